@@ -2,10 +2,10 @@
 
 The planner knows only lifetimes and sizes. It serves the CPU's arena, the GPU's arena and the NPU's SRAM.
 
-Buffers are placed one at a time, each in the lowest gap that its placed neighbours leave. Some order always gives the
-best packing, so the search is over orders: it starts from largest first, and moves forward the buffers that ended up
-too high. It stops at the peak of live bytes, which no packing can beat, or when its work is spent. Work is counted and
-not timed, so the same buffers get the same addresses on every machine.
+Buffers are placed one at a time, each in the lowest gap that its placed neighbours leave: largest first, then in a few
+orders that move forward the buffers that ended up too high. While that is further from the peak of live bytes than the
+effort allows, a backtracking search tries smaller and smaller arenas. Work is counted and not timed, so the same buffers
+always get the same addresses.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from typing import Literal
 
 import numpy as np
 
+from pocketgraph.runtime.planner_search import Search, can_search
 from pocketgraph.schema.errors import Error
 
 Buffer = tuple[int, int, int]
@@ -27,10 +28,15 @@ Buffer = tuple[int, int, int]
 @dataclass(frozen=True)
 class _Effort:
     slack: float  # The search ends within this fraction over the peak of live bytes.
-    work: int  # Neighbours visited, over all the orders tried.
+    capacities: int  # How many arena sizes the backtracking search tries.
+    work: int  # What it may spend on each.
 
 
-_EFFORTS = {"fast": _Effort(slack=0.01, work=150_000), "best": _Effort(slack=0.0, work=25_000_000)}
+_EFFORTS = {
+    "fast": _Effort(slack=0.01, capacities=1, work=15_000_000),
+    "best": _Effort(slack=0.0, capacities=7, work=100_000_000),
+}
+_GREEDY_WORK = 50_000  # Neighbours visited, over all the orders tried.
 _WORK_PER_BUFFER = 8  # What placing a buffer costs besides its neighbours, in the same unit.
 _DENSE_NEIGHBOURS = 200  # With more neighbours a buffer than this, arrays are quicker than lists.
 
@@ -46,7 +52,7 @@ def plan_memory(buffers: Iterable[Buffer], alignment: int = 1, effort: Literal["
     in_units = [(start, end, -(-size // int(alignment))) for start, end, size in (checked[index] for index in alive)]
     offsets = [0] * len(checked)
     if alive:
-        for index, offset in zip(alive, _search(in_units, _EFFORTS[effort]), strict=True):
+        for index, offset in zip(alive, _plan(in_units, _EFFORTS[effort]), strict=True):
             offsets[index] = offset * int(alignment)
     return offsets
 
@@ -76,9 +82,29 @@ def _checked(index: int, buffer: Buffer) -> Buffer:
     return start, end, size
 
 
-def _search(buffers: Sequence[Buffer], effort: _Effort) -> list[int]:
-    packer = _Packer(buffers)
+def _plan(buffers: Sequence[Buffer], effort: _Effort) -> list[int]:
     bound = peak_live_bytes(buffers)
+    enough = bound + int(bound * effort.slack)
+    best = _greedy(buffers, bound, enough)
+    if arena_bytes(buffers, best) <= enough or not can_search(buffers):
+        return best
+    search = Search(buffers)
+    capacity, too_small = enough, enough - 1
+    for _ in range(effort.capacities):
+        found = search.fit(capacity, effort.work)
+        if found is None:
+            too_small = capacity
+        else:
+            best = found
+        height = arena_bytes(buffers, best)
+        if height <= enough:
+            break
+        capacity = min((too_small + height) // 2, height - 1)
+    return best
+
+
+def _greedy(buffers: Sequence[Buffer], bound: int, enough: int) -> list[int]:
+    packer = _Packer(buffers)
     indices = range(len(buffers))
     sizes = packer.sizes
     largest = max(sizes)
@@ -87,14 +113,14 @@ def _search(buffers: Sequence[Buffer], effort: _Effort) -> list[int]:
     best: list[int] = []
     best_height = sum(sizes) + 1
     by_start = sorted(indices, key=lambda index: buffers[index][0])
-    for _ in range(max(2, effort.work // packer.work)):
+    for _ in range(max(2, _GREEDY_WORK // packer.work)):
         offsets = packer.pack(sorted(by_start, key=priority.__getitem__, reverse=True))
         height = arena_bytes(buffers, offsets)
         if height < best_height:
             best, best_height = offsets, height
-        if best_height <= bound * (1 + effort.slack):
+        if best_height <= enough:
             break
-        ceiling = bound + (best_height - bound) * 0.5
+        ceiling = bound + (best_height - bound) // 2
         for index in indices:
             if offsets[index] + sizes[index] > ceiling:
                 priority[index] += rng.random() * 0.3
