@@ -1,0 +1,46 @@
+"""The choices of a conversion that more than one stage reads."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol, TypeVar
+
+from pocketgraph.schema.types import DType
+
+T = TypeVar("T")
+
+
+class Scheme(StrEnum):
+    NONE = "none"
+    INT8 = "int8"
+    INT8_DYNAMIC = "int8-dynamic"
+    INT16X8 = "int16x8"
+    FP16 = "fp16"
+    INT4 = "int4"
+
+
+class Effort(StrEnum):
+    FAST = "fast"
+    BEST = "best"
+
+
+@dataclass(frozen=True)
+class QuantizeOptions:
+    scheme: Scheme
+    effort: Effort = Effort.FAST
+    min_sqnr: float | None = None
+    keep_float: tuple[str, ...] = ()
+    """Globs over the nodes' source names."""
+    io_type: DType = DType.FLOAT32
+    float_accumulators: bool = True
+    """Whether an integer layer may give floats straight from its accumulator, which not every target can express."""
+
+
+class Progress(Protocol):
+    """Wraps the items of a long step, to show how far it is."""
+
+    def __call__(self, items: Iterable[T], description: str, total: int, /) -> Iterable[T]: ...
+
+
+def silent(items: Iterable[T], description: str, total: int) -> Iterable[T]:
+    return items

@@ -1,0 +1,1 @@
+"""The backends that run partitions of a graph: `cpu`, `gpu` and `npu`."""

@@ -1,0 +1,75 @@
+"""Reading and writing files, with the system's complaints turned into `Error`."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from pocketgraph.schema import limits
+from pocketgraph.schema.errors import Error, quoted
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"cannot read {quoted(path)}: {error.strerror or error}; check the path") from error
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with reading(path):
+        limits.FILE_BYTES.check(os.stat(path).st_size, quoted(path))
+        return Path(path).read_bytes()
+
+
+def read_text(path: PathLike) -> str:
+    """A text file that a user typed: UTF-8, with or without a byte-order mark, and any line ending."""
+    with reading(path):
+        try:
+            return Path(path).read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise Error(f"{quoted(path)} is not UTF-8 text (at byte {error.start}); save it as UTF-8") from error
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path. The file or folder written there takes the place of `path` whole, or not at all."""
+    import shutil
+    import tempfile
+
+    target = Path(os.path.realpath(path))
+    try:
+        if target.exists() and not (target.is_file() or target.is_dir()):
+            raise OSError("it is a device or a pipe")
+        scratch = Path(tempfile.mkdtemp(prefix=".pocketgraph-", dir=target.parent))
+        try:
+            staged = scratch / target.name
+            yield staged
+            if staged.is_dir() and target.is_dir():
+                _swap_folders(staged, target, scratch / f"old-{target.name}")
+            else:
+                os.replace(staged, target)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    except OSError as error:
+        raise Error(f"cannot write {quoted(path)}: {error.strerror or error}; choose another place") from error
+
+
+def _swap_folders(new: Path, target: Path, aside: Path) -> None:
+    os.rename(target, aside)
+    try:
+        os.rename(new, target)
+    except BaseException:
+        os.rename(aside, target)
+        raise
+
+
+def write_bytes(path: PathLike, content: bytes | Iterable[bytes | memoryview]) -> None:
+    with replacing(path) as staged, open(staged, "wb") as file:
+        file.writelines([content] if isinstance(content, bytes) else content)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,101 @@
+"""From symbolic sizes to integers: the one step after which delegates see no symbol."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from pocketgraph.schema import dims
+from pocketgraph.schema.dims import Dim, Expr, Symbol
+from pocketgraph.schema.errors import Error, located, quoted
+from pocketgraph.schema.evaluate import evaluate
+from pocketgraph.schema.graph import Graph, Node, Value, constant
+from pocketgraph.schema.types import Rounding
+
+_FOLD_BYTES = 1 << 20
+"""A larger result is cheaper to compute on each run than to keep for each size."""
+
+
+def free_sizes(values: Iterable[Value]) -> list[Symbol]:
+    """The symbols in the shapes of `values`, by name."""
+    return sorted(dims.symbols(size for value in values for size in value.shape), key=str)
+
+
+def bind(inputs: Mapping[str, Value], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+    """The size of each symbol, given the shapes of real inputs. `Error` if the model does not take those."""
+    sizes: dict[str, int] = {}
+    pairs = [
+        (name, declared, size)
+        for (name, value), shape in zip(inputs.items(), shapes, strict=True)
+        if len(shape) == len(value.shape)
+        for declared, size in zip(value.shape, shape, strict=True)
+    ]
+    for name, declared, size in sorted(pairs, key=lambda pair: len(dims.symbols([pair[1]]))):
+        rest = dims.substitute(declared, sizes)
+        if isinstance(rest, Expr) and len(unknown := dims.symbols([rest])) == 1:
+            (free,) = unknown
+            offset = int(dims.substitute(rest, {free.name: 0}))
+            sizes[free.name] = (size - offset) // (int(dims.substitute(rest, {free.name: 1})) - offset or 1)
+            if not free.low <= sizes[free.name] <= free.high:
+                raise Error(
+                    f"input {quoted(name)} has {free} = {sizes[free.name]}, but the model takes {free.low} to "
+                    f"{free.high}; convert it with other bounds in --input-shape"
+                )
+    for (name, value), shape in zip(inputs.items(), shapes, strict=True):
+        if tuple(dims.substitute(size, sizes) for size in value.shape) != shape:
+            raise Error(_mismatch(name, value, shape, sizes))
+    return sizes
+
+
+def _mismatch(name: str, value: Value, shape: tuple[int, ...], sizes: Mapping[str, int]) -> str:
+    def fits(candidate: Sequence[int], declared: Sequence[Dim] = value.shape) -> bool:
+        return len(candidate) == len(declared) and all(map(dims.may_equal, candidate, declared))
+
+    message = f"input {quoted(name)} has shape {shape}, but the model takes {value.shape}"
+    if fits(shape):
+        return message + " with " + ", ".join(f"{s} = {sizes[s.name]}" for s in free_sizes([value]) if s.name in sizes)
+    if len(shape) == 4 and fits([shape[i] for i in (0, 3, 1, 2)]):
+        return f"{message}; transpose it, or convert with --channels-last"
+    if len(shape) == 4 and fits([shape[i] for i in (0, 2, 3, 1)]):
+        return f"{message}; transpose it to channels last"
+    if fits((1, *shape)):
+        return f"{message}; add the batch axis"
+    return f"{message}; change the input, or convert with another --input-shape"
+
+
+def specialize(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
+    """`graph` with the named symbols replaced and every type inferred again, node for node.
+
+    A shape rule lets through what it cannot decide for symbols, so this is where such a mismatch is caught.
+    Constants keep their identity, so that a delegate can keep what it has made of them.
+    """
+    if not sizes:
+        return graph
+    new = {v: Value(v.name, v.type.with_shape(tuple(dims.substitute(s, sizes) for s in v.shape))) for v in graph.inputs}
+    nodes = []
+    for node in graph.nodes:
+        op, inputs = node.op.substituted(sizes), tuple(new.get(value, value) for value in node.inputs)
+        try:
+            if op.subgraphs:
+                op = op.map_subgraphs(lambda subgraph: specialize(subgraph, sizes))
+            types = op.output_types([value.type for value in inputs], [value.quantization for value in node.outputs])
+        except Error:
+            with located(f"{node}, with " + ", ".join(f"{name} = {size}" for name, size in sizes.items())):
+                raise
+        outputs = tuple(Value(value.name, type) for value, type in zip(node.outputs, types, strict=True))
+        new.update(zip(node.outputs, outputs, strict=True))
+        nodes.append(Node(op, inputs, outputs, node.name))
+    return Graph(tuple(new[v] for v in graph.inputs), tuple(nodes), tuple(new.get(v, v) for v in graph.outputs))
+
+
+def fold_sizes(graph: Graph, rounding: Rounding = Rounding.FLOAT32) -> Graph:
+    """A specialized graph with what depends on sizes alone, such as positions and causal masks, made constant."""
+    folded: dict[Value, Value] = {}
+    nodes = []
+    for node in graph.nodes:
+        inputs = tuple(folded.get(value, value) for value in node.inputs)
+        small = all(value.type.nbytes <= _FOLD_BYTES for value in node.outputs)
+        if all(value.is_constant for value in inputs) and small and not node.op.subgraphs:
+            results = evaluate(node, [value.elements for value in inputs], rounding)
+            for value, result in zip(node.outputs, results, strict=True):
+                folded[value] = constant(result, value.quantization, value.name)
+        else:
+            nodes.append(node if inputs == node.inputs else Node(node.op, inputs, node.outputs, node.name))
+    return Graph(graph.inputs, tuple(nodes), tuple(folded.get(value, value) for value in graph.outputs))

@@ -1,0 +1,5 @@
+"""`python -m pocketgraph`."""
+
+from pocketgraph.tools.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The command line, and the comparing, timing and reporting behind it."""
