@@ -1,0 +1,77 @@
+"""What the quantizer needs to know about nodes: which have weights, and which tensors hold real numbers."""
+
+from collections.abc import Iterable
+
+from pocketgraph.schema import ops
+from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.types import DType
+
+
+def is_float(value: Value) -> bool:
+    return value.dtype is DType.FLOAT32
+
+
+def is_real(value: Value) -> bool:
+    """Whether it stands for float32 numbers, however it is stored."""
+    return value.type.real.dtype is DType.FLOAT32
+
+
+def activations(values: Iterable[Value]) -> list[Value]:
+    """The float tensors among `values` that are computed as the model runs."""
+    return [value for value in values if is_float(value) and not value.is_constant]
+
+
+def all_activations(graph: Graph) -> list[Value]:
+    return activations([*graph.inputs, *(value for node in graph.nodes for value in node.outputs)])
+
+
+def is_layer(node: Node) -> bool:
+    """Whether it is a convolution or a linear layer whose weight and bias are known ahead of time."""
+    return (
+        isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear)
+        and is_real(node.inputs[0])
+        and not node.inputs[0].is_constant
+        and all(value.is_constant and value.type.size > 0 for value in node.inputs[1:])
+    )
+
+
+def is_depthwise(node: Node) -> bool:
+    """Whether each output channel of a layer reads one input channel of several."""
+    return groups(node) > 1 and node.inputs[1].shape[-1] == 1
+
+
+def groups(node: Node) -> int:
+    return node.op.groups if isinstance(node.op, ops.Conv | ops.ConvTranspose) else 1
+
+
+def is_embedding(node: Node) -> bool:
+    if node.op != ops.Gather(0):
+        return False
+    table = node.inputs[0]
+    return table.is_constant and is_real(table) and table.type.rank == 2
+
+
+def weight_positions(node: Node) -> tuple[int, ...]:
+    """Which of the node's inputs are constant matrices or filters, with one output channel to each row."""
+    candidates: tuple[int, ...] = ()
+    match node.op:
+        case ops.Conv() | ops.ConvTranspose() | ops.Linear():
+            candidates = (1,)
+        case ops.Lstm():
+            candidates = (3, 4)
+        case ops.Gru():
+            candidates = (2, 3)
+        case ops.Gather() if is_embedding(node):
+            candidates = (0,)
+    return tuple(i for i in candidates if node.inputs[i].is_constant and is_real(node.inputs[i]))
+
+
+def moved(node: Node) -> tuple[Value, ...]:
+    """The inputs whose elements reach the output unchanged. Empty for an op that computes."""
+    return node.inputs[node.op.moved_inputs]
+
+
+def channel_count(value: Value) -> int:
+    """The size of the last axis, or 1 where that is not a fixed, modest number."""
+    size = value.shape[-1] if value.shape else 1
+    return size if isinstance(size, int) and 0 < size <= 1 << 16 else 1

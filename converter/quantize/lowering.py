@@ -1,0 +1,168 @@
+"""From a float graph and a recipe to the quantized graph, node for node, with conversions where precisions meet."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from pocketgraph.converter.quantize import weights
+from pocketgraph.converter.quantize.layers import is_float, is_layer, is_real, weight_positions
+from pocketgraph.converter.quantize.precision import Precision
+from pocketgraph.converter.quantize.ranges import Ranges, fixed_quantization, selected
+from pocketgraph.schema import ops
+from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.graph import Graph, Node, Value, constant
+from pocketgraph.schema.types import Array, DType, Quantization
+
+
+@dataclass
+class Recipe:
+    """All that is decided about a model. Lowering only carries it out."""
+
+    precisions: Mapping[Node, Precision]
+    """Of the nodes of every graph and subgraph. One that is missing stays as it is."""
+    float_accumulators: bool = True
+    ranges: Mapping[Graph, Ranges] = field(default_factory=dict)
+    """Of the graphs that were calibrated."""
+    weights: dict[tuple[Value, DType], Value] = field(default_factory=dict)
+    """Each weight as it is stored in each type. Those that are missing are rounded to nearest, and added."""
+    bias_shifts: dict[tuple[Node, DType], Array] = field(default_factory=dict)
+    """What is added to a layer's bias to make up for the rounding of its weight to that type."""
+
+    def precision(self, node: Node) -> Precision:
+        return self.precisions.get(node, Precision.FLOAT)
+
+    def weight(self, source: Value, dtype: DType) -> Value:
+        if source.dtype.bits <= dtype.bits:
+            return source
+        if (source, dtype) not in self.weights:
+            self.weights[source, dtype] = _STORE[dtype](source)
+        return self.weights[source, dtype]
+
+
+_STORE: dict[DType, Callable[[Value], Value]] = {
+    DType.INT4: lambda weight: weights.rounded(weight, weights.block_scales(weight.real)),
+    DType.INT8: lambda weight: weights.rounded(weight, weights.channel_scales(weight.real)),
+    DType.FLOAT16: weights.halved,
+}
+
+
+def weight_type(precision: Precision) -> DType:
+    others = {Precision.INT4_WEIGHTS: DType.INT4, Precision.FP16_WEIGHTS: DType.FLOAT16, Precision.FLOAT: DType.FLOAT32}
+    return others.get(precision, DType.INT8)
+
+
+class Lowering:
+    """The quantized form of one graph, with the same float inputs and outputs."""
+
+    def __init__(self, source: Graph, recipe: Recipe) -> None:
+        self.source, self.recipe = source, recipe
+        self.stored: dict[Value, Value] = {value: value for value in source.inputs}
+        """Each tensor of the source, as the node that makes it leaves it."""
+        self.nodes: dict[Node, Node] = {}
+        """What each node of the source became."""
+        self._builder = Builder()
+        self._converted: dict[tuple[Value, Quantization | None], Value] = {}
+        for node in source.nodes:
+            with self._builder.named(node.name):
+                outputs = self._integer(node) if recipe.precision(node).is_integer else self._float(node)
+            self.stored.update(zip(node.outputs, outputs, strict=True))
+            self.nodes[node] = self._builder.nodes[-1]
+        results = tuple(self._as_given(value) for value in source.outputs)
+        self.graph = Graph(source.inputs, tuple(self._builder.nodes), results)
+
+    def _float(self, node: Node) -> tuple[Value, ...]:
+        precision, op = self.recipe.precision(node), node.op
+        inputs = [self._as_given(value) for value in node.inputs]
+        if precision is not Precision.FLOAT:
+            for i in weight_positions(node):
+                inputs[i] = self.recipe.weight(node.inputs[i], weight_type(precision))
+            if (node, weight_type(precision)) in self.recipe.bias_shifts and (bias := self._bias(node)) is not None:
+                inputs[2:] = [constant(bias, name=f"{node.name}.bias")]
+        if precision is Precision.DYNAMIC and isinstance(op, ops.Conv | ops.Linear):
+            op = replace(op, dynamic=weights.suits_integer_kernels(inputs[1]))
+        if op.subgraphs:
+            op = op.map_subgraphs(lambda subgraph: Lowering(subgraph, self.recipe).graph)
+        return self._builder.apply(op, inputs, [value.quantization for value in node.outputs])
+
+    def _integer(self, node: Node) -> tuple[Value, ...]:
+        dtype = self.recipe.precision(node).activations
+        if is_layer(node):
+            return self._layer(node, dtype)
+        shared = selected(node)
+        if shared and not self._brings_numbers(node):
+            output = self._current(shared[0], dtype)
+        elif isinstance(node.op, ops.AveragePool):  # TFLite's does not rescale.
+            output = self._current(node.inputs[0], dtype)
+        else:
+            output = fixed_quantization(node, dtype) or self._wanted(node.output, dtype)
+        inputs = [
+            self._as(value, output if value in shared else self._current(value, dtype))
+            if is_real(value)
+            else self._as_given(value)
+            for value in node.inputs
+        ]
+        return self._builder.apply(node.op, inputs, [output])
+
+    def _layer(self, node: Node, dtype: DType) -> tuple[Value, ...]:
+        x = self._current(node.inputs[0], dtype)
+        readers = {self.recipe.precision(reader).activations for reader in self.source.consumers(node.output)}
+        output = None if self.recipe.float_accumulators and dtype not in readers else self._wanted(node.output, dtype)
+        bias = self._bias(node)
+        weight = weights.made_safe(
+            self.recipe.weight(node.inputs[1], DType.INT8), weights.least_scales(bias, x, output)
+        )
+        inputs = [self._as(node.inputs[0], x), weight]
+        if bias is not None:
+            assert weight.quantization is not None
+            inputs.append(weights.integer_bias(bias, x, weight.quantization, f"{node.name}.bias"))
+        assert isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear)
+        op = node.op if isinstance(node.op, ops.ConvTranspose) else replace(node.op, dynamic=False)
+        return self._builder.apply(op, inputs, [output])
+
+    def _bias(self, node: Node) -> Array | None:
+        shift = self.recipe.bias_shifts.get((node, weight_type(self.recipe.precision(node))))
+        if len(node.inputs) < 3:
+            return shift
+        return node.inputs[2].real if shift is None else node.inputs[2].real + shift
+
+    @staticmethod
+    def _brings_numbers(node: Node) -> bool:
+        """Whether a selecting node's output may hold numbers that its first input's range does not."""
+        return len(set(selected(node))) > 1 or (isinstance(node.op, ops.Pad) and node.op.value != 0)
+
+    def _wanted(self, value: Value, dtype: DType) -> Quantization:
+        """The quantization to make `value` in. One that only goes into a concatenation is made in that one's."""
+        ranges, last = self.recipe.ranges[self.source], value
+        while value not in ranges.pinned and (reader := self.source.sole_consumer(last)) is not None:
+            if last not in selected(reader) or self.recipe.precision(reader).activations is not dtype:
+                break
+            last = reader.output
+            if self._brings_numbers(reader) or last in ranges.pinned:
+                value = last
+        return ranges.quantization(value, dtype)
+
+    def _current(self, value: Value, dtype: DType) -> Quantization:
+        """The quantization in which an integer node reads `value`: the one that it has, if that will do."""
+        found = self.stored.get(value, value).quantization
+        if found is not None and found.dtype is dtype and found.per_tensor:
+            return found
+        if found is not None and value in self.stored and (found.dtype, dtype) == (DType.INT8, DType.INT16):
+            return Quantization(dtype, found.scale / 128)  # Exact.
+        return self._wanted(value, dtype)
+
+    def _as_given(self, value: Value) -> Value:
+        """`value` in the type that it has in the source."""
+        return self._as(value, None) if is_float(value) else self.stored.get(value, value)
+
+    def _as(self, value: Value, quantization: Quantization | None) -> Value:
+        stored = self.stored.get(value, value)
+        if stored.quantization == quantization:
+            return stored
+        if (value, quantization) not in self._converted:
+            if quantization is not None and stored.is_constant:
+                converted = weights.rounded(stored, quantization)
+            else:
+                op = ops.Dequantize() if quantization is None else ops.Quantize()
+                with self._builder.named(f"{stored.name}/{op.name}"):
+                    converted = self._builder(op, stored, quantization=quantization)
+            self._converted[value, quantization] = converted
+        return self._converted[value, quantization]

@@ -1,0 +1,188 @@
+"""In which precision each node computes.
+
+Layers take the scheme's precision. The cheap ops between them are integer too, so that a convolutional network is
+quantized once and dequantized once. Ops that integers would ruin (norms, attention, anything that touches a mask) are
+float, and draw in the cheap ops that would only convert for them. That keeps a transformer's residual stream in float.
+"""
+
+from collections.abc import Collection, Mapping
+from enum import StrEnum
+from typing import TypeAlias
+
+from pocketgraph.converter.quantize.histogram import Histogram
+from pocketgraph.converter.quantize.layers import activations, is_depthwise, is_float, is_layer, moved, weight_positions
+from pocketgraph.schema import ops
+from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.model import Entry
+from pocketgraph.schema.ops import BinaryKind, ReduceKind, UnaryKind
+from pocketgraph.schema.types import DType
+
+
+class Precision(StrEnum):
+    INT8 = "int8"
+    INT16 = "int16"
+    """Activations in 16 bits, weights in 8."""
+    DYNAMIC = "dynamic int8"
+    """int8 weights, and activations that are quantized as the model runs."""
+    INT4_WEIGHTS = "int4 weights"
+    INT8_WEIGHTS = "int8 weights"
+    FP16_WEIGHTS = "fp16 weights"
+    FLOAT = "float"
+
+    @property
+    def activations(self) -> DType:
+        return {Precision.INT8: DType.INT8, Precision.INT16: DType.INT16}.get(self, DType.FLOAT32)
+
+    @property
+    def is_integer(self) -> bool:
+        return self.activations.is_integer
+
+
+Precisions: TypeAlias = dict[Node, Precision]
+
+_SMALL_WEIGHT = 1024
+"""With fewer elements, a weight is not worth storing small unless its layer computes in integers."""
+
+_MASK_MAGNITUDE = 1e8
+"""Sources hide positions with -1e9, float32's least number or -inf. No activation comes near."""
+
+_MASKED_SCORE = -80.0
+"""Or with -100 or -10000, which is told from an activation only by being added just before a softmax."""
+
+UNLIKE_RANGES = 16
+"""A tensor that shares a scale with one this much wider loses half of its bits."""
+
+_SQUASHING = ops.Unary(UnaryKind.SIGMOID), ops.Unary(UnaryKind.TANH)
+_TABULATED = {
+    UnaryKind.ABS,
+    UnaryKind.NEG,
+    UnaryKind.SIGMOID,
+    UnaryKind.TANH,
+    UnaryKind.ELU,
+    UnaryKind.HARD_SIGMOID,
+    UnaryKind.HARD_SWISH,
+    UnaryKind.SILU,
+    UnaryKind.GELU,
+    UnaryKind.GELU_TANH,
+    UnaryKind.SOFTPLUS,
+    UnaryKind.ERF,
+}
+"""The functions whose slope is bounded, so that a step of the input is about a step of the output."""
+
+
+def for_weights(node: Node, wanted: Precision) -> Precision:
+    """The nearest to `wanted` that suits a node whose activations stay float."""
+    weights = [node.inputs[i] for i in weight_positions(node)]
+    if wanted is Precision.FLOAT or sum(weight.type.size for weight in weights) < _SMALL_WEIGHT:
+        return Precision.FLOAT
+    if wanted is Precision.FP16_WEIGHTS:
+        return wanted
+    if wanted is Precision.INT4_WEIGHTS:
+        return wanted if all(int(weight.shape[-1]) >= 16 for weight in weights) else Precision.INT8_WEIGHTS
+    # One scale for a whole image would drown the small channels of a depthwise layer, and save little time.
+    multiplies = isinstance(node.op, ops.Conv | ops.Linear) and is_float(node.output) and not is_depthwise(node)
+    return Precision.DYNAMIC if wanted is Precision.DYNAMIC and multiplies else Precision.INT8_WEIGHTS
+
+
+def has_integer_form(node: Node) -> bool:
+    if not all(is_float(value) for value in node.outputs) or not activations(node.inputs):
+        return False
+    if any(value.quantization is not None for value in node.inputs if not value.is_constant):
+        return False
+    match node.op:
+        case ops.Conv() | ops.ConvTranspose() | ops.Linear():
+            return is_layer(node)
+        case ops.Binary(kind=kind):
+            return kind in {BinaryKind(name) for name in ("add", "sub", "mul", "maximum", "minimum", "prelu")}
+        case ops.Unary(kind=kind):
+            return kind in _TABULATED
+        case ops.Reduce(kind=kind):
+            return kind is not ReduceKind.PROD
+        case ops.Resize(interpolation=interpolation):
+            return interpolation is not ops.Interpolation.CUBIC
+        case ops.Matmul() | ops.AveragePool() | ops.Softmax() | ops.Clamp() | ops.LeakyRelu():
+            return True
+    return bool(activations(moved(node)))
+
+
+def selects(node: Node) -> bool:
+    """Whether each element of its output is one of an input's, or lies between two, so that one scale serves all."""
+    kind = getattr(node.op, "kind", None)
+    extremes = BinaryKind.MAXIMUM, BinaryKind.MINIMUM, ReduceKind.MAX, ReduceKind.MIN
+    return bool(moved(node)) or kind in extremes
+
+
+def range_ratio(node: Node, histograms: Mapping[Value, Histogram]) -> float:
+    """How much wider the output of a concatenation is than its narrowest part."""
+    if not isinstance(node.op, ops.Concat):
+        return 1
+    widths = [histograms[value].high - histograms[value].low for value in activations(node.inputs)]
+    joined = histograms[node.output]
+    return (joined.high - joined.low) / min((width for width in widths if width > 0), default=float("inf"))
+
+
+def _touches_mask(node: Node, graph: Graph, histograms: Mapping[Value, Histogram]) -> bool:
+    if any(histograms[value].magnitude > _MASK_MAGNITUDE for value in activations(node.inputs + node.outputs)):
+        return True
+    constants = (value for value in node.inputs if value.is_constant and is_float(value) and not is_layer(node))
+    if not all((abs(value.elements) <= _MASK_MAGNITUDE).all() for value in constants):
+        return True
+    if not isinstance(node.op, ops.Softmax) or histograms[node.inputs[0]].low > _MASKED_SCORE:
+        return False
+    source = graph.producers.get(node.inputs[0])
+    while source is not None and len(moved(source)) == 1:
+        source = graph.producers.get(source.inputs[0])
+    return source is None or not is_layer(source)
+
+
+def _before_layers(graph: Graph) -> set[Node]:
+    """The nodes that some layer depends on."""
+    found: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if any(is_layer(reader) or reader in found for value in node.outputs for reader in graph.consumers(value)):
+            found.add(node)
+    return found
+
+
+def float_nodes(
+    entry: Entry, histograms: Mapping[Value, Histogram], kept: Collection[Node], float_tail: bool
+) -> set[Node]:
+    """The nodes of a statically quantized entry that compute in float.
+
+    With `float_tail`, those that only rearrange or squash the last layers' results are among them.
+    """
+    graph, inner = entry.graph, _before_layers(entry.graph)
+    found = {
+        node
+        for node in graph.nodes
+        if node in kept
+        or not has_integer_form(node)
+        or _touches_mask(node, graph, histograms)
+        or (node not in inner and range_ratio(node, histograms) > UNLIKE_RANGES)
+    }
+    followers = [node for node in graph.nodes if not is_layer(node)]
+    states = {*graph.inputs[len(entry.input_names) :], *graph.outputs[len(entry.output_names) :]}
+    for node in followers:
+        inputs = activations(node.inputs)
+        if not states.isdisjoint(inputs) or all(graph.producers.get(value) in found for value in inputs):
+            found.add(node)
+    for node in reversed(followers):
+        readers = [reader for value in node.outputs for reader in graph.consumers(value)]
+        if not found.issuperset(readers):
+            continue
+        rearranges = bool(moved(node)) and not isinstance(node.op, ops.MaxPool | ops.Resize)
+        if rearranges or isinstance(node.op, ops.Softmax) or node.op in _SQUASHING:
+            leaves = float_tail or bool(readers) or not states.isdisjoint(node.outputs)
+        else:
+            leaves = any(not moved(reader) for reader in readers) and _needs_float(readers, graph)
+        if leaves:
+            found.add(node)
+    return found
+
+
+def _needs_float(readers: list[Node], graph: Graph) -> bool:
+    """False for the last softmax or sigmoid, which is float only because that costs nothing."""
+    return not all(
+        (isinstance(reader.op, ops.Softmax) or reader.op in _SQUASHING) and reader.output in graph.outputs
+        for reader in readers
+    )

@@ -1,0 +1,114 @@
+"""The scale and zero point of each activation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pocketgraph.converter.quantize.histogram import Histogram, Range
+from pocketgraph.converter.quantize.layers import is_float, moved
+from pocketgraph.converter.quantize.precision import selects
+from pocketgraph.schema import ops
+from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.types import DType, Quantization
+
+_CLIPPING_WEIGHT = 16.0
+"""Rounding errors are independent and average out in later layers. Clipping errors have one sign, and add up."""
+
+_INT16_HEADROOM = 2.0
+"""Sixteen bits can spare one for inputs that reach further than the samples did."""
+
+_NARROWEST = 1e-12
+
+_PROBABILITIES = {
+    DType.INT8: Quantization(DType.INT8, 1 / 256, -128),
+    DType.INT16: Quantization(DType.INT16, 1 / 32768),
+}
+_SIGNED_UNIT = {DType.INT8: Quantization(DType.INT8, 1 / 128), DType.INT16: Quantization(DType.INT16, 1 / 32768)}
+
+
+def spanning(bounds: Range, dtype: DType) -> Quantization:
+    """The quantization that covers `bounds` and holds zero exactly. That of int16 is symmetric."""
+    low, high = min(bounds[0], 0.0), max(bounds[1], 0.0)
+    if high - low < _NARROWEST:
+        high = 1.0
+    least, most = dtype.range
+    if dtype is DType.INT16:
+        return Quantization(dtype, max(-low, high) / most)
+    scale = (high - low) / (most - least)
+    return Quantization(dtype, scale, least + round(-low / scale))
+
+
+def fixed_quantization(node: Node, dtype: DType) -> Quantization | None:
+    """The one that TFLite's kernels, and the hardware that follows them, demand of this op's output."""
+    if isinstance(node.op, ops.Softmax) or node.op == ops.Unary(ops.UnaryKind.SIGMOID):
+        return _PROBABILITIES[dtype]
+    return _SIGNED_UNIT[dtype] if node.op == ops.Unary(ops.UnaryKind.TANH) else None
+
+
+def selected(node: Node) -> tuple[Value, ...]:
+    """The inputs that must have the output's quantization."""
+    return moved(node) or (node.inputs if selects(node) else ())
+
+
+@dataclass
+class Ranges:
+    graph: Graph
+    histograms: Mapping[Value, Histogram]
+    by_error: bool = True
+    """Otherwise a range runs from the least to the greatest number seen."""
+    pinned: dict[Value, Quantization] = field(default_factory=dict)
+    """Those that are not to be chosen here."""
+    _chosen: dict[Value, Range] = field(default_factory=dict)
+
+    def quantization(self, value: Value, dtype: DType) -> Quantization:
+        if (pinned := self.pinned.get(value)) is not None and pinned.dtype is dtype:
+            return pinned
+        if dtype is not DType.INT16 or value.is_constant:
+            return spanning(self._range(value), dtype)
+        low, high = _clamp(self.graph.producers.get(value))
+        seen = self.histograms[value]
+        return spanning((max(seen.low * _INT16_HEADROOM, low), min(seen.high * _INT16_HEADROOM, high)), dtype)
+
+    def _range(self, value: Value) -> Range:
+        if value.is_constant:
+            return float(value.real.min(initial=0)), float(value.real.max(initial=0))
+        if value not in self._chosen:
+            self._chosen[value] = self._choose(value)
+        return self._chosen[value]
+
+    def _choose(self, value: Value) -> Range:
+        seen, source = self.histograms[value], self.graph.producers.get(value)
+        if source is not None and isinstance(source.op, ops.Concat):
+            # The error of the whole would let a long part clip a short one.
+            lows, highs = zip(*(self._range(part) for part in source.inputs if is_float(part)), strict=True)
+            return min(lows), max(highs)
+        if not self.by_error or self._is_seen_whole(value):
+            return seen.low, seen.high
+        reader = self.graph.sole_consumer(value)
+        if reader is not None and isinstance(reader.op, ops.Unary | ops.Clamp | ops.LeakyRelu):
+            with np.errstate(all="ignore"):
+                if np.isfinite(reader.op.compute(np.array([seen.low - 1, 0, seen.high + 1]))).all():
+                    return seen.best_range(255, _CLIPPING_WEIGHT, reader.op.compute)
+        return seen.best_range(255, _CLIPPING_WEIGHT)
+
+    def _is_seen_whole(self, value: Value) -> bool:
+        """Whether it is returned or ranked, so that its rare peaks are the very numbers that matter."""
+        pending = [value]
+        while pending:
+            value = pending.pop()
+            readers = self.graph.consumers(value)
+            ranked = (
+                isinstance(reader.op, ops.Softmax | ops.LogSoftmax | ops.ArgReduce | ops.TopK) for reader in readers
+            )
+            if value in self.graph.outputs or any(ranked):
+                return True
+            pending += [reader.output for reader in readers if value in selected(reader)]
+        return False
+
+
+def _clamp(node: Node | None) -> Range:
+    if node is not None and isinstance(node.op, ops.Clamp):
+        return node.op.bounds
+    bounds: Range = getattr(node and node.op, "clamp", ops.UNBOUNDED)
+    return bounds
