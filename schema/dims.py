@@ -1,6 +1,6 @@
 """Sizes that may be symbolic.
 
-A `Dim` is an `int` or an `Expr`: a polynomial with integer coefficients over bounded symbols, floor quotients and minima.
+A `Dim` is an `int` or an `Expr`: an integer polynomial over bounded symbols, floor quotients and minima.
 Expressions are kept in one canonical form, and one that is constant is always a plain `int`, so `==` means
 "provably equal" and `!=` only "not provably equal". An ordering that the bounds do not decide raises `Error`.
 """
@@ -312,7 +312,8 @@ def _divide(numerator: Dim, denominator: Dim) -> Dim:
 
 def _exact_quotient(numerator: Dim, denominator: Expr) -> Dim | None:
     """Polynomial long division, if it leaves no remainder. A reshape with -1 needs it."""
-    (leading, factor), quotient = denominator.terms[0], []
+    leading, factor = denominator.terms[0]
+    quotient: list[tuple[Monomial, int]] = []
     for _ in range(_MAX_TERMS):
         if numerator == 0:
             return _sum(quotient)

@@ -80,7 +80,7 @@ def lookup_table(node: Node, rounding: Rounding = Rounding.FLOAT32) -> Array:
 def trace(
     graph: Graph, inputs: Sequence[Array], rounding: Rounding = Rounding.FLOAT32
 ) -> Iterator[tuple[Node, list[Array], tuple[Array, ...]]]:
-    """Run a graph of static sizes, giving each node with its inputs and outputs. Tensors are dropped after their last use."""
+    """Run a graph of static sizes, giving each node with its inputs and outputs. Only live tensors are kept."""
     live = dict(zip(graph.inputs, inputs, strict=True))
     for node in graph.nodes:
         operands = [value.elements if value.is_constant else live[value] for value in node.inputs]

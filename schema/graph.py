@@ -62,7 +62,7 @@ class Value:
 
 
 def constant(elements: ArrayLike, quantization: Quantization | None = None, name: str = "") -> Value:
-    """A constant of the given stored elements. It shares their memory where it can, so do not change them afterwards."""
+    """A constant of the given stored elements. It may share their memory, so do not change them afterwards."""
     array = np.asarray(elements)
     dtype = DType.of(array.dtype) if quantization is None else quantization.dtype
     data = pack_int4(array) if dtype is DType.INT4 else np.asarray(array, dtype.numpy, order="C").view()

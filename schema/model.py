@@ -26,7 +26,7 @@ class Layout(StrEnum):
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """How a picture becomes an input: resize, crop the centre to the input's size, then `(pixel / 255 - mean) / std`."""
+    """How a picture becomes an input: resize, crop the centre to size, then `(pixel / 255 - mean) / std`."""
 
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)

@@ -85,6 +85,23 @@ def specialize(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
     return Graph(tuple(new[v] for v in graph.inputs), tuple(nodes), tuple(new.get(v, v) for v in graph.outputs))
 
 
+def example_sizes(graph: Graph) -> dict[str, int]:
+    """Sizes that the graph accepts, for when none are given: a batch of one, and ordinary images and sequences."""
+    batches = dims.symbols(value.shape[0] for value in graph.inputs if len(value.shape) > 1)
+    images = dims.symbols(size for value in graph.inputs if len(value.shape) == 4 for size in value.shape)
+    failures = []
+    for guess in None, 256, 512, 64, 16, 1:
+        wanted = {s: 1 if s in batches else guess or (224 if s in images else 128) for s in free_sizes(graph.inputs)}
+        sizes = {s.name: min(max(size, s.low), s.high) for s, size in wanted.items()}
+        try:
+            specialize(graph, sizes)
+        except Error as error:
+            failures.append(error)
+        else:
+            return sizes
+    raise Error(f"no usual size suits the model ({failures[0]}); give one with --input-shape")
+
+
 def fold_sizes(graph: Graph, rounding: Rounding = Rounding.FLOAT32) -> Graph:
     """A specialized graph with what depends on sizes alone, such as positions and causal masks, made constant."""
     folded: dict[Value, Value] = {}

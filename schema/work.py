@@ -24,7 +24,7 @@ def multiply_accumulates(node: Node) -> int:
 
 
 def bytes_moved(node: Node) -> int:
-    """Each input read and each output written once. Of a table or a sliced tensor, only the part that is taken counts."""
+    """Each input read and each output written once. Of a table or a sliced tensor, only the part taken counts."""
     written = sum(value.type.nbytes for value in node.outputs)
     if isinstance(node.op, ops.Gather | ops.GatherElements | ops.GatherNd | ops.Slice | ops.DynamicSlice):
         return 2 * written

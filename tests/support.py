@@ -32,7 +32,7 @@ def need_program(name):
 
 
 def run_reference(model, *inputs):
-    """The outputs of a graph, or of a model's first entry from its first state, verified and run by the ops' definitions."""
+    """The outputs of a graph, or of a model's first entry, verified and run by the ops' definitions."""
     model = model if isinstance(model, Model) else Model.of(model)
     verify(model)
     entry = model.entry()

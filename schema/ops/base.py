@@ -204,7 +204,7 @@ def clamped(x: Array, bounds: Bounds) -> Array:
     low, high = bounds
     if x.dtype.kind != "f" and bounds != UNBOUNDED:
         least, most = DType.of(x.dtype).range
-        return np.asarray(np.clip(x, *(int(min(max(bound, least), most)) for bound in bounds)))
+        return np.asarray(np.clip(x, int(min(max(low, least), most)), int(min(max(high, least), most))))
     if low != -math.inf:
         x = np.maximum(x, x.dtype.type(low))
     return x if high == math.inf else np.minimum(x, x.dtype.type(high))

@@ -170,7 +170,7 @@ class Attention(Op):
         if mask is not None:
             scores += mask
         if self.causal:
-            scores[..., ~np.tri(*scores.shape[-2:], dtype=bool)] = -np.inf
+            scores[..., np.arange(key.shape[2]) > np.arange(query.shape[2])[:, None]] = -np.inf
         blind = scores.max(-1, keepdims=True, initial=-np.inf) == -np.inf
         return np.asarray(np.where(blind, 0, softmax(scores, -1)) @ value)
 

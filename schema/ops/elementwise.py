@@ -154,7 +154,7 @@ class Clamp(Op):
 
     @property
     def name(self) -> str:
-        return {(0, math.inf): "relu", (0, 6): "relu6"}.get(self.bounds, "clamp")
+        return {(0.0, math.inf): "relu", (0.0, 6.0): "relu6"}.get(self.bounds, "clamp")
 
     @property
     def told_by_name(self) -> tuple[str, ...]:

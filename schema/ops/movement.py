@@ -103,7 +103,7 @@ class Concat(Op):
 
 @dataclass(frozen=True)
 class Slice(Op):
-    """Along each axis, `shape[i]` elements from `starts[i]` on, `steps[i]` apart. All must exist. A step may be negative."""
+    """Along each axis, `shape[i]` elements from `starts[i]` on, `steps[i]` apart. A step may be negative."""
 
     starts: Shape
     shape: Shape

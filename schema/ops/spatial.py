@@ -36,15 +36,21 @@ NO_PADDING: Padding = (0, 0, 0, 0)
 
 def same_padding(size: Dim, window: int, stride: int = 1, dilation: int = 1) -> tuple[Dim, Dim]:
     """The padding before and after that gives `ceil(size / stride)` outputs. An odd element goes after."""
-    total = dims.maximum((dims.ceil_div(size, stride) - 1) * stride + (window - 1) * dilation + 1 - size, 0)
+    reach = (window - 1) * dilation + 1
+    total = (dims.ceil_div(size, stride) - 1) * stride + reach - size
+    if reach < stride:  # Only then can it be negative. A needless maximum would make symbolic sizes grow by the layer.
+        total = dims.maximum(total, 0)
     return total // 2, total - total // 2
 
 
 def ceil_padding(size: Dim, window: int, stride: int, before: Dim, after: Dim, dilation: int = 1) -> Dim:
     """The padding after that gives the outputs of `ceil_mode`, whose last window must start before the padding."""
     reach = (window - 1) * dilation + 1
-    last = dims.minimum(dims.ceil_div(size + before + after - reach, stride), (size + before - 1) // stride)
-    return dims.maximum(last * stride + reach - size - before, 0)
+    overhanging = after + stride - 1  # With this much, rounding down gives what rounding up would.
+    enough = dims.minimum(overhanging, reach - 1)
+    if isinstance(size, int):
+        return dims.maximum(enough - (size + before + enough - reach) % stride, 0)
+    return enough
 
 
 def _slid(x: TensorType, window: Shape, strides: Pair, dilations: Pair, padding: Padding) -> Shape:
@@ -233,7 +239,7 @@ class AveragePool(Op):
             starts = np.arange(-padding[2 * i], size + padding[2 * i + 1] - self.window[i] + 1, self.strides[i])
             ends = np.minimum(starts + self.window[i], size + counted[2 * i + 1])
             lengths.append(np.maximum(ends - np.maximum(starts, -counted[2 * i]), 1))
-        return np.outer(*lengths)[..., None]
+        return np.asarray(np.outer(*lengths)[..., None])
 
     def compute(self, x: Array) -> Array:
         return np.asarray(self.sums(x) / self.counts(*x.shape[1:3]).astype(x.dtype))
@@ -288,7 +294,7 @@ class Resize(Op):
         return x.with_shape((x.shape[0], *self.size, x.shape[3]))
 
     def taps(self, axis: int, length: int) -> tuple[Array, Array]:
-        """For the height (0) or width (1) of an input of `length`: the pixels that each output reads, and their weights.
+        """For the height (0) or width (1) of an input of `length`: the pixels that each output reads, and weights.
 
         Both are (outputs, 1, 2 or 4). Positions are worked out in float32, as PyTorch and TFLite do.
         """

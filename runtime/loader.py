@@ -1,0 +1,186 @@
+"""Deciding which delegate really runs each node, and loading the partitions.
+
+A stored plan is followed on the processors that are here. Every other node goes to the first delegate that supports
+it: those that the user named, then `cpu`, then `reference`. What falls back is said once.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import TypeAlias
+
+from pocketgraph.devices import host
+from pocketgraph.runtime import registry
+from pocketgraph.runtime.delegate import Delegate, Options
+from pocketgraph.runtime.executable import ControlProgram, Executable, Step
+from pocketgraph.runtime.scheduler import HOST, Workers
+from pocketgraph.schema.errors import Error, Notice, printable, quoted, require
+from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.model import Entry, Model, Partition, Plan
+from pocketgraph.schema.specialize import fold_sizes, specialize
+from pocketgraph.schema.verify import check_value
+
+DelegateChoice: TypeAlias = str | type[Delegate] | Delegate
+
+_FALLBACKS = "cpu", "reference"
+_MAX_THREADS = 256
+
+
+class Loader:
+    def __init__(
+        self, model: Model, delegates: Iterable[DelegateChoice] | str | None = None, threads: int | None = None
+    ) -> None:
+        threads = host.default_threads() if threads is None else threads
+        valid = isinstance(threads, int) and 1 <= threads <= _MAX_THREADS
+        require(valid, f"cannot run on {threads!r} threads; give a whole number from 1 to {_MAX_THREADS}")
+        self._model, self._threads = model, threads
+        choices = [name.strip() for name in delegates.split(",")] if isinstance(delegates, str) else delegates or ()
+        self._named = {_name_of(choice): choice for choice in choices}
+        if self._named and all(isinstance(c, str) and not registry.is_installed(c) for c in self._named.values()):
+            registry.find(next(iter(self._named)))  # With nothing else on the list, it is a slip and not a preference.
+        self._order = [*dict.fromkeys([*self._named, *_FALLBACKS])]
+        self._delegates: dict[str, Delegate | None] = {}
+        self._standby: dict[str, str | None] = {}
+        self._said: set[str] = set()
+        self.workers = Workers()
+
+    def load(self, entry: Entry, sizes: Mapping[str, int]) -> Executable:
+        graph, plan = specialize(entry.graph, sizes), entry.plan
+        for node in graph.walk() if sizes else ():
+            for value in node.outputs:
+                check_value(value)
+        if plan is None:
+            return self._executable(graph)
+        planned = {node.output: placed.delegate for node, placed in zip(graph.nodes, plan.placements, strict=True)}
+        if sizes:  # The partitions were compiled for no particular size.
+            return self._executable(graph, planned)
+        return Executable(graph, self._follow(graph, plan, planned), self.workers)
+
+    def _executable(self, graph: Graph, planned: Mapping[Value, str] | None = None) -> Executable:
+        graph = fold_sizes(graph, self._model.rounding).pruned()
+        return Executable(graph, self._steps(graph, planned or {}), self.workers)
+
+    def _follow(self, graph: Graph, plan: Plan, planned: Mapping[Value, str]) -> list[Step]:
+        """Keep each accelerator's partition as it was compiled, and group what lies between them afresh."""
+
+        def kept(partition: Partition) -> bool:
+            name = partition.delegate
+            nodes = [graph.nodes[index] for index in partition.nodes]
+            return name not in _FALLBACKS and all(self._choose(node, name) == name for node in nodes)
+
+        steps = []
+        for keep, partitions in groupby(plan.partitions, kept):
+            if keep:
+                for partition in partitions:
+                    part = graph.extract(graph.nodes[index] for index in partition.nodes)
+                    steps += self._load(part, partition.delegate, self._blob(partition))
+            else:
+                indices = sorted(index for partition in partitions for index in partition.nodes)
+                steps += self._steps(_part(graph, [graph.nodes[index] for index in indices]), planned)
+        return steps
+
+    def _blob(self, partition: Partition) -> bytes:
+        delegate = self._delegate(partition.delegate)
+        if delegate is None or not partition.blob or partition.version == delegate.version:
+            return partition.blob
+        versions = f"version {partition.version}, and this is version {delegate.version}"
+        self._say(partition.delegate, f"the model was compiled for {delegate.name} {versions}; compiling it again")
+        return b""
+
+    def _steps(self, graph: Graph, planned: Mapping[Value, str], failed: frozenset[str] = frozenset()) -> list[Step]:
+        """Group nodes by delegate and stage, the most changes of delegate on any path to them. That forms no cycle."""
+        groups: dict[tuple[int, str | Node], list[Node]] = {}
+        made_in: dict[Value, tuple[int, str | Node]] = {}
+        for node in graph.nodes:
+            owner = node if node.op.subgraphs else self._choose(node, planned.get(node.output), failed)
+            sources = (made_in[value] for value in node.inputs if value in made_in)
+            key = max((stage + (other != owner) for stage, other in sources), default=0), owner
+            groups.setdefault(key, []).append(node)
+            made_in.update(dict.fromkeys(node.outputs, key))
+        steps = []
+        for (_, owner), nodes in sorted(groups.items(), key=lambda group: group[0][0]):
+            part = _part(graph, nodes)
+            if isinstance(owner, Node):
+                steps.append(Step(part, HOST, ControlProgram(part, self._executable)))
+            else:
+                steps += self._load(part, owner, b"", failed)
+        return steps
+
+    def _load(self, graph: Graph, name: str, blob: bytes, failed: frozenset[str] = frozenset()) -> list[Step]:
+        delegate = self._delegate(name)
+        if not graph.outputs:
+            return []
+        assert delegate is not None
+        try:
+            return [Step(graph, name, delegate.load(graph, blob))]
+        except Exception as error:  # A plug-in or a driver can fail in any way.
+            if name == "reference":
+                raise
+            self._say(name, f"the delegate {quoted(name)} failed to load, so its nodes run elsewhere: {error}")
+            return self._steps(graph, {}, failed | {name})
+
+    def _choose(self, node: Node, planned: str | None, failed: frozenset[str] = frozenset()) -> str:
+        follow = [planned] if planned is not None and not node.op.subgraphs and self._follows(planned) else []
+        for name in *follow, *self._order:
+            if name not in failed and (delegate := self._delegate(name)) and delegate.supports(node) is None:
+                return name
+        raise AssertionError("the reference delegate supports every node")
+
+    def _follows(self, name: str) -> bool:
+        """Whether the plan's choice of this delegate stands."""
+        if name in self._named or name == "reference":
+            return True
+        if self._named:
+            return name == "cpu" and "reference" not in self._named
+        if (delegate := self._delegate(name)) is None:
+            return False
+        if name not in self._standby:
+            self._standby[name] = delegate.standby()
+        if (reason := self._standby[name]) is not None:
+            self._say(name, f"nodes planned for {name} run on the CPU: {reason}; name it in --delegate to use it")
+        return reason is None
+
+    def _delegate(self, name: str) -> Delegate | None:
+        if name not in self._delegates:
+            choice = self._named.get(name, name)
+            try:
+                kind = registry.find(choice) if isinstance(choice, str) else choice
+                self._delegates[name] = kind if isinstance(kind, Delegate) else kind(self._options(name))
+            except Exception as error:
+                if name == "cpu" and isinstance(error, Error) and error.__cause__ is None:
+                    raise  # It is there, and objects to a setting such as POCKETGRAPH_ISA.
+                self._delegates[name] = None
+                self._say(name, f"{error}; its nodes run elsewhere")
+        return self._delegates[name]
+
+    def _options(self, name: str) -> Options:
+        profile = None
+        if self._model.profile and name not in _FALLBACKS:
+            from pocketgraph.devices import parse_profile
+
+            profile = parse_profile(self._model.profile)
+        return Options(self._threads, self._model.rounding, profile)
+
+    def _say(self, name: str, message: str) -> None:
+        if name not in self._said:
+            self._said.add(name)
+            warnings.warn(printable(message), Notice, stacklevel=2)
+
+
+def _name_of(choice: DelegateChoice) -> str:
+    name = choice if isinstance(choice, str) else getattr(choice, "name", None)
+    if not isinstance(name, str):
+        raise Error(f"{choice!r} is not a delegate; give a name such as 'cpu', or a Delegate that has a `name`")
+    return name
+
+
+def _part(graph: Graph, nodes: Sequence[Node]) -> Graph:
+    """`graph.extract`, but all of a graph keeps the order of its inputs and outputs where it can."""
+    part = graph.extract(nodes)
+    same = len(nodes) == len(graph.nodes) and (len(part.inputs), len(part.outputs)) == (
+        len(graph.inputs),
+        len(graph.outputs),
+    )
+    return graph if same and set(part.outputs) == set(graph.outputs) else part

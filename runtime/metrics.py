@@ -1,0 +1,75 @@
+"""How close one result is to another."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pocketgraph.schema.types import Array
+
+EXACT_DB = 200.0
+"""What an exact match counts as, so that it can be averaged and printed. float32 rounding alone gives about 140."""
+
+
+def _comparable(expected: ArrayLike, actual: ArrayLike) -> tuple[Array, Array]:
+    """Both as flat float64, without the places where both hold the same infinity or NaN."""
+    a, b = np.asarray(expected, np.float64), np.asarray(actual, np.float64)
+    assert a.shape == b.shape, f"{a.shape} and {b.shape} cannot be compared"
+    if np.isfinite(a).all():
+        return a.ravel(), b.ravel()
+    keep = np.isfinite(a) | ~((a == b) | (np.isnan(a) & np.isnan(b)))
+    return a[keep], b[keep]
+
+
+def sqnr(expected: ArrayLike, actual: ArrayLike) -> float:
+    """Signal to noise in dB, within plus and minus `EXACT_DB`. An infinity or NaN on one side only is the worst."""
+    a, b = _comparable(expected, actual)
+    with np.errstate(all="ignore"):
+        signal, noise = float(a @ a), float(np.square(a - b).sum())
+    if noise == 0:
+        return EXACT_DB
+    if not (signal > 0 and math.isfinite(noise)):
+        return -EXACT_DB
+    return min(max(10 * (math.log10(signal) - math.log10(noise)), -EXACT_DB), EXACT_DB)
+
+
+@dataclass
+class Agreement:
+    """One output's agreement with its reference, gathered sample by sample."""
+
+    samples: int = 0
+    max_error: float = 0.0
+    worst_sqnr: float = EXACT_DB
+    _sqnr: float = 0.0
+    _cosine: float = 0.0
+    _rows: int = 0
+    _agreeing: int = 0
+
+    def add(self, expected: Array, actual: Array) -> None:
+        a, b = _comparable(expected, actual)
+        ratio = sqnr(a, b)
+        self.samples += 1
+        self.worst_sqnr = min(self.worst_sqnr, ratio)
+        self._sqnr += ratio
+        with np.errstate(all="ignore"):
+            error, lengths = float(np.abs(a - b).max(initial=0)), float(np.linalg.norm(a) * np.linalg.norm(b))
+        self.max_error = max(self.max_error, math.inf if math.isnan(error) else error)
+        self._cosine += float(a @ b) / lengths if 0 < lengths < math.inf else float(error == 0)
+        if expected.ndim >= 1 and expected.shape[-1] > 1 and expected.size:
+            same = np.asarray(expected.argmax(-1) == actual.argmax(-1))
+            self._rows, self._agreeing = self._rows + same.size, self._agreeing + int(same.sum())
+
+    @property
+    def sqnr(self) -> float:
+        """The mean over the samples, in dB."""
+        return self._sqnr / self.samples
+
+    @property
+    def cosine(self) -> float:
+        return self._cosine / self.samples
+
+    @property
+    def top1(self) -> float | None:
+        """The share of rows, along the last axis, whose greatest element is the same one."""
+        return self._agreeing / self._rows if self._rows else None

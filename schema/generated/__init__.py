@@ -1,0 +1,1 @@
+"""Bindings that flatc makes from `model.fbs`: run `make schema`."""

@@ -1,0 +1,209 @@
+"""From a `Model` to a `.pocket` file. The same model always gives the same bytes."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+
+from pocketgraph.schema import dims, files
+from pocketgraph.schema.container import FORMAT_VERSION, IDENTIFIER, SEGMENT_ALIGNMENT, frame
+from pocketgraph.schema.dims import Dim, Expr
+from pocketgraph.schema.errors import Error
+from pocketgraph.schema.generated import model_generated as fb
+from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.model import Entry, Model, Partition, Plan
+from pocketgraph.schema.ops.attributes import attributes
+from pocketgraph.schema.specialize import free_sizes
+from pocketgraph.schema.types import Quantization
+from pocketgraph.schema.verify import verify
+
+_SMALL_BYTES, _SMALL_ALIGNMENT = 256, 16
+
+
+def save(model: Model, path: files.PathLike) -> None:
+    files.write_bytes(path, _pieces(model))
+
+
+def serialize(model: Model) -> bytes:
+    return b"".join(_pieces(model))
+
+
+def _pieces(model: Model) -> Iterator[bytes | memoryview]:
+    verify(model)
+    writer = _Writer()
+    writer.builder.Finish(writer.model(model), IDENTIFIER)
+    return frame(bytes(writer.builder.Output()), writer.segment.pieces)
+
+
+class _Segment:
+    def __init__(self) -> None:
+        self.pieces: list[bytes | memoryview] = []
+        self._size = 0
+        self._placed: dict[tuple[int, int], tuple[int, memoryview]] = {}
+
+    def place(self, content: memoryview) -> tuple[int, int]:
+        """The offset and size of `content`, which is added unless the same bytes are there already."""
+        key = len(content), zlib.crc32(content)
+        if key in self._placed and np.array_equal(self._placed[key][1], content):
+            return self._placed[key][0], len(content)
+        gap = -self._size % (_SMALL_ALIGNMENT if len(content) < _SMALL_BYTES else SEGMENT_ALIGNMENT)
+        offset = self._size + gap
+        self.pieces += [bytes(gap), content]
+        self._size, self._placed[key] = offset + len(content), (offset, content)
+        return offset, len(content)
+
+
+class _Writer:
+    """Each method adds one table to the flatbuffer, and returns its offset."""
+
+    def __init__(self) -> None:
+        self.builder = flatbuffers.Builder()
+        self.segment = _Segment()
+        self._constants: dict[Value, int] = {}
+        self._quantizations: dict[tuple[Quantization, tuple[int, ...]], int] = {}
+
+    def model(self, model: Model) -> int:
+        entries = [self._entry(entry) for entry in model.entries]
+        states = [self._table("State", Name=name, Initial=self._constant(v)) for name, v in model.states.items()]
+        preprocessing = model.preprocessing and self._table(
+            "Preprocessing",
+            Mean=np.array(model.preprocessing.mean, np.float64),
+            Std=np.array(model.preprocessing.std, np.float64),
+            Resize=model.preprocessing.resize,
+            Layout=getattr(fb.Layout, model.preprocessing.layout.name) if model.preprocessing.layout else None,
+        )
+        return self._table(
+            "Model",
+            FormatVersion=FORMAT_VERSION,
+            Entries=entries,
+            Constants=[self._tensor(value) for value in self._constants],
+            States=states,
+            Rounding=getattr(fb.Rounding, model.rounding.name),
+            Preprocessing=preprocessing,
+            Labels=list(model.labels),
+            Profile=model.profile,
+            Metadata=[self._table("Metadata", Key=key, Value=value) for key, value in model.metadata.items()],
+        )
+
+    def _entry(self, entry: Entry) -> int:
+        symbols = free_sizes(entry.graph.inputs)
+        return self._table(
+            "Entry",
+            Name=entry.name,
+            Symbols=[self._table("Symbol", Name=s.name, Low=s.low, High=min(s.high, 2**63 - 1)) for s in symbols],
+            Graph=self._graph(entry.graph),
+            InputNames=list(entry.input_names),
+            Reads=list(entry.reads),
+            OutputNames=list(entry.output_names),
+            Writes=list(entry.writes),
+            Partitions=entry.plan and [self._partition(part, entry.plan) for part in entry.plan.partitions],
+        )
+
+    def _partition(self, partition: Partition, plan: Plan) -> int:
+        return self._table(
+            "Partition",
+            Delegate=partition.delegate,
+            Nodes=np.array(partition.nodes, np.int32),
+            Reasons=[plan.placements[index].reason for index in partition.nodes],
+            Version=partition.version,
+            Blob=self.segment.place(memoryview(partition.blob)) if partition.blob else None,
+        )
+
+    def _graph(self, graph: Graph) -> int:
+        tensors = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
+        positions = {value: i for i, value in enumerate(tensors)}
+
+        def references(values: Sequence[Value]) -> Any:
+            return np.array([-1 - self._constant(v) if v.is_constant else positions[v] for v in values], np.int32)
+
+        def node_table(node: Node) -> int:
+            stated = [
+                self._attribute(name, getattr(node.op, name), attribute.element)
+                for name, attribute in attributes(node.op.key).items()
+                if attribute.required or getattr(node.op, name) != getattr(type(node.op), name)
+            ]
+            inputs, outputs = references(node.inputs), references(node.outputs)
+            return self._table(
+                "Node", Name=node.name, Op=node.op.key, Attributes=stated, Inputs=inputs, Outputs=outputs
+            )
+
+        return self._table(
+            "Graph",
+            Tensors=[self._tensor(value) for value in tensors],
+            Nodes=[node_table(node) for node in graph.nodes],
+            Inputs=references(graph.inputs),
+            Outputs=references(graph.outputs),
+        )
+
+    def _attribute(self, name: str, value: Any, element: object) -> int:
+        if isinstance(value, Graph):
+            return self._table("Attribute", Name=name, Graph=self._graph(value))
+        if isinstance(value, str):
+            return self._table("Attribute", Name=name, Text=str(value))
+        items = value if isinstance(value, tuple) else (value,)
+        if element is float:
+            return self._table("Attribute", Name=name, Floats=np.array(items, np.float64))
+        integers, expressions = _sizes(items)
+        return self._table("Attribute", Name=name, Integers=integers, Expressions=expressions)
+
+    def _constant(self, value: Value) -> int:
+        return self._constants.setdefault(value, len(self._constants))
+
+    def _tensor(self, value: Value) -> int:
+        shape, expressions = _sizes(value.shape)
+        return self._table(
+            "Tensor",
+            Name=value.name,
+            Dtype=getattr(fb.DType, value.dtype.name),
+            Shape=shape,
+            Expressions=expressions,
+            Quantization=value.quantization and self._quantization(value.quantization),
+            Data=None if value.data is None else self.segment.place(value.data.reshape(-1).view(np.uint8).data),
+        )
+
+    def _quantization(self, quantization: Quantization) -> int:
+        key = quantization, quantization.scales.shape
+        if key not in self._quantizations:
+            zero_points = quantization.zero_points.ravel()
+            self._quantizations[key] = self._table(
+                "Quantization",
+                Scales=quantization.scales.ravel(),
+                ZeroPoints=zero_points[:1] if (zero_points == zero_points[0]).all() else zero_points,
+                Axis=quantization.axis,
+                BlockSize=quantization.block_size,
+            )
+        return self._quantizations[key]
+
+    def _table(self, kind: str, **values: Any) -> int:
+        """A tuple is a `Span`, an array a vector of numbers, a list one of strings or tables, and None is left out."""
+        ready = {name: self._child(value) for name, value in values.items() if value is not None}
+        getattr(fb, f"{kind}Start")(self.builder)
+        for name, value in ready.items():
+            field = fb.CreateSpan(self.builder, *value) if isinstance(value, tuple) else value
+            getattr(fb, f"{kind}Add{name}")(self.builder, field)
+        return int(getattr(fb, f"{kind}End")(self.builder))
+
+    def _child(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.builder.CreateSharedString(value, errors="backslashreplace")
+        if isinstance(value, np.ndarray):
+            return self.builder.CreateNumpyVector(value)
+        if isinstance(value, list):
+            offsets = [self._child(item) for item in value]
+            self.builder.StartVector(4, len(offsets), 4)
+            for offset in reversed(offsets):
+                self.builder.PrependUOffsetTRelative(offset)
+            return self.builder.EndVector()
+        return value
+
+
+def _sizes(sizes: Sequence[Dim]) -> tuple[Any, list[str] | None]:
+    try:
+        integers = np.array([0 if isinstance(size, Expr) else size for size in sizes], np.int64)
+    except OverflowError:
+        raise Error(f"the numbers {tuple(sizes)} do not fit in 64 bits") from None
+    if dims.is_static(sizes):
+        return integers, None
+    return integers, [str(size) if isinstance(size, Expr) else "" for size in sizes]
