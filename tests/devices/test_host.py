@@ -1,0 +1,62 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from pocketgraph.devices import host
+
+
+def pretend(patch: pytest.MonkeyPatch, folder: Path, megahertz: list[int], usable: range, quota: str = "max") -> None:
+    for core, speed in enumerate(megahertz):
+        (folder / f"cpu{core}/cpufreq").mkdir(parents=True)
+        (folder / f"cpu{core}/cpufreq/cpuinfo_max_freq").write_text(f"{speed}000\n")
+    (folder / "cpu.max").write_text(f"{quota} 100000\n")
+    patch.setattr(sys, "platform", "linux")
+    patch.setattr(host, "_CPU_FOLDER", folder)
+    patch.setattr(host, "_CGROUP_QUOTA", folder / "cpu.max")
+    patch.setattr(host, "usable_cores", lambda: tuple(usable))
+
+
+@pytest.mark.parametrize(
+    ("megahertz", "usable", "big"),
+    [
+        ([1800] * 4 + [2400] * 3 + [3000], range(8), (4, 5, 6, 7)),
+        ([1800] * 6 + [2200] * 2, range(8), (6, 7)),
+        ([1800] * 4 + [2400] * 4, range(4), (0, 1, 2, 3)),  # A background app is kept to the little cores.
+        ([4600, 4800, 4600, 4900], range(4), (0, 1, 2, 3)),  # A desktop's favoured cores.
+        ([], range(3), (0, 1, 2)),  # The speeds cannot be read.
+    ],
+)
+def test_big_cores(
+    monkeypatch: pytest.MonkeyPatch, tmp_path: Path, megahertz: list[int], usable: range, big: tuple[int, ...]
+) -> None:
+    pretend(monkeypatch, tmp_path, megahertz, usable)
+    assert host.big_cores() == big
+    assert set(host.little_cores()) == set(usable) - set(big)
+    assert host.default_threads() == len(big)
+
+
+def test_threads_keep_within_a_containers_quota(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    pretend(monkeypatch, tmp_path, [], range(64), quota="150000")
+    assert host.default_threads() == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "sets"),
+    [
+        ("sse2 avx", ("portable",)),
+        ("avx2 fma avx512f avx512bw avx512dq avx512vl", ("portable", "avx2")),
+        ("asimd asimddp", ("portable", "neon", "dotprod")),
+    ],
+)
+def test_instruction_sets(monkeypatch: pytest.MonkeyPatch, flags: str, sets: tuple[str, ...]) -> None:
+    monkeypatch.setattr(host, "_flags", lambda: set(flags.split()))
+    assert host.instruction_sets.__wrapped__() == sets
+
+
+def test_android_is_known_by_either_sign(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(sys, "platform", "android")
+    assert host.system() == "Android"
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setenv("ANDROID_ROOT", "/system")
+    assert host.system() == "Android"
