@@ -1,0 +1,135 @@
+"""Ops that only move data. Their inputs are first stored as the output is, so the kernels see bytes of any type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pocketgraph.delegates.gpu.arguments import Copy, collapsed, strides
+from pocketgraph.delegates.gpu.lowering import UNCHECKED, Fault, KernelName, Lowering, Tensor, scratch, table
+from pocketgraph.delegates.gpu.pointwise import converted
+from pocketgraph.schema import dims, ops
+from pocketgraph.schema.graph import Node
+from pocketgraph.schema.types import Array, DType, TensorType
+
+_COPY, _GATHER = KernelName("copy", ("movement.cl",)), KernelName("gather", ("movement.cl",))
+_WIDEST_UNIT = 16
+
+
+def copy(
+    lowering: Lowering,
+    x: Tensor,
+    y: Tensor,
+    shape: Sequence[int],
+    steps: Sequence[int],
+    x_start: int = 0,
+    y_start: int = 0,
+) -> Tensor:
+    """Copies the view of `x` that has these strides to a box of `shape` in `y`."""
+    width = x.type.dtype.bits // 8
+    sizes, sources, targets = collapsed(shape, steps, strides(y.shape))
+    if sources[0] == targets[0] == 1:  # Runs are contiguous, so wider units move them in fewer work items.
+        run = math.gcd(_WIDEST_UNIT // width, sizes[0], x_start, y_start, *sources[1:], *targets[1:])
+        width, sizes[0], x_start, y_start = width * run, sizes[0] // run, x_start // run, y_start // run
+        sources[1:], targets[1:] = ([step // run for step in view[1:]] for view in (sources, targets))
+    walk = Copy(math.prod(sizes), len(sizes), x_start, y_start, sizes, sources, targets)
+    lowering.launch(_COPY, walk.items, x.memory, y.memory, walk, width)
+    return y
+
+
+def transposed(lowering: Lowering, x: Tensor, permutation: Sequence[int]) -> Tensor:
+    shape, steps = tuple(x.shape[axis] for axis in permutation), [strides(x.shape)[axis] for axis in permutation]
+    if steps == strides(shape):  # Only axes of size 1 move.
+        return x.reshaped(shape)
+    return copy(lowering, x, scratch(x.type.with_shape(shape)), shape, steps)
+
+
+def broadcast_to(lowering: Lowering, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if math.prod(shape) == x.type.size:
+        return x.reshaped(shape)
+    return copy(lowering, x, scratch(x.type.with_shape(shape)), shape, strides(x.shape, shape))
+
+
+def taken(lowering: Lowering, x: Tensor, axis: int, indices: Tensor | Array, fault: Fault = UNCHECKED) -> Tensor:
+    """`numpy.take`. Indices that are given as an array are known to be in range."""
+    if not isinstance(indices, Tensor):
+        if np.array_equal(indices, np.arange(x.shape[axis])):
+            return x
+        indices = Tensor(table(indices, np.int32), TensorType(DType.INT32, indices.shape))
+    y = scratch(x.type.with_shape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :]))
+    inner_bytes = math.prod(x.shape[axis + 1 :]) * x.type.dtype.bits // 8
+    width = math.gcd(inner_bytes, _WIDEST_UNIT)
+    items, wide = y.type.nbytes // width, indices.type.dtype is DType.INT64
+    sizes = x.shape[axis], indices.type.size, inner_bytes // width
+    lowering.launch(_GATHER, items, x.memory, indices.memory, y.memory, items, *sizes, wide, width, fault)
+    return y
+
+
+def moved_input(lowering: Lowering, node: Node, index: int = 0) -> Tensor:
+    return converted(lowering, lowering.read(node.inputs[index]), node.output.type)
+
+
+def reshape(lowering: Lowering, node: Node) -> None:
+    lowering.tensors[node.output] = moved_input(lowering, node).reshaped(node.output.shape)
+
+
+def reinterpret(lowering: Lowering, node: Node) -> None:
+    lowering.tensors[node.output] = Tensor(lowering.read(node.inputs[0]).memory, node.output.type)
+
+
+def transpose(lowering: Lowering, node: Node) -> None:
+    assert isinstance(node.op, ops.Transpose)
+    lowering.tensors[node.output] = transposed(lowering, moved_input(lowering, node), node.op.permutation)
+
+
+def broadcast(lowering: Lowering, node: Node) -> None:
+    lowering.tensors[node.output] = broadcast_to(lowering, moved_input(lowering, node), node.output.type.static_shape)
+
+
+def slice_(lowering: Lowering, node: Node) -> None:
+    assert isinstance(node.op, ops.Slice)
+    x, y = moved_input(lowering, node), lowering.write(node.output)
+    ranges = zip(strides(x.shape), node.op.steps, y.shape, strict=True)
+    steps = [stride * step * (size != 1) for stride, step, size in ranges]
+    copy(lowering, x, y, y.shape, steps, x_start=_offset(x, dims.static(node.op.starts)))
+
+
+def concat(lowering: Lowering, node: Node) -> None:
+    assert isinstance(node.op, ops.Concat)
+    y, start = lowering.write(node.output), 0
+    for index in range(len(node.inputs)):
+        x = moved_input(lowering, node, index)
+        copy(lowering, x, y, x.shape, strides(x.shape), y_start=start * strides(y.shape)[node.op.axis])
+        start += x.shape[node.op.axis]
+
+
+def pad(lowering: Lowering, node: Node) -> None:
+    assert isinstance(node.op, ops.Pad)
+    x, type = moved_input(lowering, node), node.output.type
+    before, after = dims.static(node.op.before), dims.static(node.op.after)
+    if node.op.mode is ops.PadMode.CONSTANT:
+        value = np.asarray(node.op.value) if type.quantization is None else type.quantization.quantize(node.op.value)
+        filler, y = Tensor(table(value, type.dtype.numpy.type), type.with_shape(())), lowering.write(node.output)
+        copy(lowering, filler, y, y.shape, [0] * type.rank)
+        copy(lowering, x, y, x.shape, strides(x.shape), y_start=_offset(y, before))
+        return
+    for axis, size in enumerate(x.shape):
+        along = ops.Pad((before[axis],), (after[axis],), node.op.mode)
+        x = taken(lowering, x, axis, along.compute(np.arange(size)))
+    lowering.tensors[node.output] = x
+
+
+def gather(lowering: Lowering, node: Node) -> None:
+    """It converts only the rows that it takes, as an embedding table is large."""
+    assert isinstance(node.op, ops.Gather)
+    x, indices = map(lowering.read, node.inputs)
+    fault = Fault(f"{node}: an index is out of range for an axis of {x.shape[node.op.axis]}")
+    lowering.tensors[node.output] = converted(
+        lowering, taken(lowering, x, node.op.axis, indices, fault), node.output.type
+    )
+
+
+def _offset(x: Tensor, position: Sequence[int]) -> int:
+    return sum(stride * index for stride, index in zip(strides(x.shape), position, strict=True))

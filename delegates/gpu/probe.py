@@ -1,0 +1,65 @@
+"""Tries the devices of one OpenCL library. `drivers` runs this in a child process, since some drivers crash or hang.
+
+It takes the library's path, how many devices to skip, and whether a device that is really a CPU will do. It prints a
+line of JSON before and after each trial, and stops at the first device that works.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import sys
+
+from pocketgraph.delegates.gpu.opencl import Context, Device, Kernel, Library, OpenClError, Queue
+
+MARK = "pocketgraph-probe "  # Drivers print to standard output too.
+
+_SOURCE = """
+kernel void trial(global float* x) {
+    if (get_global_id(0) == 0) vstore4(convert_float4(convert_int4_sat_rte(vload4(0, x) * 0.5f)), 0, x);
+}
+"""
+
+
+def _trial(library: Library, device: Device) -> None:
+    context = Context(library, device)
+    values = (ctypes.c_float * 4)(1, 3, 5, -7)
+    queue, buffer = Queue(context), context.buffer(ctypes.sizeof(values))
+    kernel = Kernel(context.compile(_SOURCE, ""), "trial", [buffer], 1)
+    queue.write(buffer, ctypes.addressof(values), ctypes.sizeof(values))
+    queue.launch(kernel)
+    queue.read(buffer, ctypes.addressof(values), ctypes.sizeof(values))
+    if list(values) != [0, 2, 2, -4]:
+        raise OpenClError(f"{device.name} gives a wrong answer to a test kernel")
+
+
+def _report(**fields: object) -> None:
+    print(f"\n{MARK}{json.dumps(fields)}", flush=True)
+
+
+def main(path: str, skip: int, allow_cpu: bool) -> None:
+    try:
+        library = Library(path)
+        devices = library.devices()
+        if not devices:
+            raise OpenClError("lists no device")
+    except OpenClError as error:
+        _report(problem=str(error))
+        return
+    for index, device in sorted(enumerate(devices), key=lambda pair: pair[1].is_cpu)[skip:]:
+        identity = {"index": index, "device": device.name, "is_cpu": device.is_cpu}
+        if device.is_cpu and not allow_cpu:
+            _report(**identity, problem=f"{device.name} is really a CPU, so it is used only when gpu is named")
+            continue
+        _report(**identity, problem=None)
+        try:
+            _trial(library, device)
+        except OpenClError as error:
+            _report(**identity, problem=str(error))
+        else:
+            _report(**identity, problem="")
+            return
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3] == "True")
