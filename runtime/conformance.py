@@ -159,10 +159,10 @@ def main(arguments: Sequence[str]) -> int:
 def _delegate_class(name: str) -> type[Delegate]:
     import pkgutil
 
-    from pocketgraph.runtime.registry import find_delegate
+    from pocketgraph.runtime import registry
 
     if ":" not in name:
-        return find_delegate(name)
+        return registry.find(name)
     try:
         found: type[Delegate] = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

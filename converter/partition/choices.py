@@ -1,0 +1,89 @@
+"""Where each node may run, at what cost, and the words for why it went where it did."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import TypeAlias
+
+from pocketgraph.devices import Accelerator, Profile
+from pocketgraph.runtime.delegate import Delegate
+from pocketgraph.schema.graph import Node
+
+Pin: TypeAlias = tuple[str, str]
+"""A glob over the nodes' names, and the delegate that they should go to."""
+
+HOSTS = "cpu", "reference"
+"""The delegates that run on the CPU, in order of preference."""
+
+
+@dataclass
+class Choice:
+    """One node's options."""
+
+    node: Node
+    pin: Pin | None
+    seconds: dict[str, float] = field(default_factory=dict)
+    """For each delegate that takes it. Exactly one of them is a host."""
+    refusals: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def host(self) -> str:
+        return next(name for name in HOSTS if name in self.seconds)
+
+    @property
+    def allowed(self) -> dict[str, float]:
+        if self.pin is not None and self.pin[1] in self.seconds:
+            return {self.pin[1]: self.seconds[self.pin[1]]}
+        return self.seconds
+
+    def refuse(self, delegate: str, reason: str) -> None:
+        del self.seconds[delegate]
+        self.refusals[delegate] = reason
+
+    def reason(self, chosen: str) -> str:
+        """It holds no figure of the node's own but those of a refusal, so that like nodes can be counted together."""
+        if self.pin is not None and self.pin[1] == chosen:
+            return f"pinned by --place {'='.join(self.pin)}"
+        if self.node.op.subgraphs:
+            return "the interpreter runs control flow itself"
+        reasons = [f"not on {name}: {refusal}" for name, refusal in self.refusals.items()]
+        for name, seconds in self.seconds.items():
+            if seconds < self.seconds[chosen]:
+                reasons.append(f"{name} would save less than the launch and transfers cost")
+        if not reasons or (chosen not in HOSTS and self.seconds[chosen] == min(self.seconds.values())):
+            reasons.insert(0, "estimated to be fastest here" if len(self.seconds) > 1 else "the only processor")
+        return "; ".join(reasons)
+
+
+def matches(node: Node, glob: str) -> bool:
+    """A name such as `blocks[0]` matches itself, though brackets mean something else in a glob."""
+    return node.name == glob or fnmatchcase(node.name, glob)
+
+
+def choice_for(node: Node, profile: Profile, pins: Sequence[Pin], delegates: Mapping[str, Delegate]) -> Choice:
+    """The last pin that matches counts. A delegate that the device does not list gets only what is pinned to it."""
+    choice = Choice(node, next((pin for pin in reversed(pins) if matches(node, pin[0])), None))
+    if node.op.subgraphs:
+        choice.seconds["cpu"] = 0.0
+        return choice
+    accelerators, pinned = profile.accelerators, choice.pin[1] if choice.pin else "cpu"
+    for name in dict.fromkeys([*accelerators, pinned, *HOSTS]):
+        if name in HOSTS and not choice.seconds.keys().isdisjoint(HOSTS):
+            continue
+        refusal = _outside_profile(node, accelerators[name]) if name in accelerators else None
+        if (refusal := refusal or delegates[name].supports(node)) is None:
+            choice.seconds[name] = delegates[name].cost(node)
+        else:
+            choice.refusals[name] = refusal
+    return choice
+
+
+def _outside_profile(node: Node, accelerator: Accelerator) -> str | None:
+    if not accelerator.has_op(node.op.name):
+        return f"{node.op.name} is not among its ops in the device profile"
+    for value in node.inputs + node.outputs:
+        if not value.is_constant and not accelerator.has_type(value.dtype):
+            return f"{value.dtype} is not among its types in the device profile"
+    return None
