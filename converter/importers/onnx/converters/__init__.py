@@ -1,0 +1,26 @@
+"""The converters, in tables by op family. `table.py` says how one is written."""
+
+from pocketgraph.converter.importers.onnx.converters import (
+    dense,
+    elementwise,
+    indexing,
+    movement,
+    normalization,
+    reduction,
+    spatial,
+)
+from pocketgraph.converter.importers.onnx.table import Converter
+
+_FAMILIES = dense, elementwise, indexing, movement, normalization, reduction, spatial
+
+CONVERTERS: dict[str, Converter] = {name: found for family in _FAMILIES for name, found in family.table.items()}
+
+EXPANDED = frozenset(
+    {
+        *("AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "GeGLU"),
+        *("GroupedMatMul", "HammingWindow", "HannWindow", "LayerNormalization", "LinearAttention", "LogCumSumExp"),
+        *("MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "RotaryEmbedding", "SoftmaxCrossEntropyLoss"),
+        "SwiGLU",
+    }
+)
+"""Ops that are replaced by the standard's own definition of them, where no converter takes them."""
