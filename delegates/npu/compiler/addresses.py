@@ -1,0 +1,122 @@
+"""Gives every buffer its place in SRAM, and every tensor that is transferred its place in DRAM.
+
+Prefetching is decided here and nowhere else. A DMA starts a load as soon as nothing still needs the bytes that it
+overwrites. So to prefetch into a buffer is to make its lifetime begin earlier.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pocketgraph.delegates.npu.compiler.emit import Buffer, Draft, Role
+from pocketgraph.delegates.npu.compiler.network import Network, Tensor
+from pocketgraph.delegates.npu.compiler.settings import Settings
+from pocketgraph.delegates.npu.executable import Contents, Segment
+from pocketgraph.delegates.npu.machine import ALIGNMENT, Machine, aligned
+from pocketgraph.runtime.planner import arena_bytes, plan_memory
+from pocketgraph.schema.graph import Graph
+from pocketgraph.schema.types import Array
+
+_FILLS = (0.99, 0.95, 0.88, 0.75)  # How full prefetching may make SRAM. The rest is for gaps between buffers.
+_BUS_SHARE = 0.7  # What weights can count on, beside feature maps.
+
+Lifetimes = list[tuple[int, int, int]]
+
+
+def place_in_sram(draft: Draft, machine: Machine, settings: Settings) -> list[int] | None:
+    """An address for each buffer, or None if the gaps between them leave too little room."""
+    for lifetimes in _ever_shorter_lifetimes(draft, machine, settings):
+        if settings.feature_bytes is None:
+            addresses = plan_memory(lifetimes, ALIGNMENT)
+        else:
+            addresses = _place_apart(draft.buffers, lifetimes, settings.feature_bytes, machine.sram_bytes)
+        if arena_bytes(lifetimes, addresses) <= machine.sram_bytes:
+            return addresses
+    return None
+
+
+def _place_apart(buffers: Sequence[Buffer], lifetimes: Lifetimes, feature_bytes: int, sram_bytes: int) -> list[int]:
+    weights = [buffer.role is Role.WEIGHTS for buffer in buffers]
+    low = [(start, end, 0 if weight else size) for weight, (start, end, size) in zip(weights, lifetimes, strict=True)]
+    high = [(start, end, size if weight else 0) for weight, (start, end, size) in zip(weights, lifetimes, strict=True)]
+    below, above = plan_memory(low, ALIGNMENT, "best"), plan_memory(high, ALIGNMENT)
+    floor = aligned(feature_bytes) if arena_bytes(low, below) <= feature_bytes else sram_bytes
+    return [floor + up if weight else down for weight, down, up in zip(weights, below, above, strict=True)]
+
+
+def _ever_shorter_lifetimes(draft: Draft, machine: Machine, settings: Settings) -> Iterator[Lifetimes]:
+    buffers = draft.buffers
+    if settings.feature_bytes is None and (settings.prefetch or settings.double_buffer):
+        wanted = _timely_starts(draft, machine, settings)
+        for fill in _FILLS:
+            starts = _affordable_starts(draft, wanted, int(machine.sram_bytes * fill))
+            yield [(starts.get(buffer, buffer.start), buffer.end, buffer.size) for buffer in buffers]
+    yield [(buffer.start, buffer.end, buffer.size) for buffer in buffers]
+
+
+def _timely_starts(draft: Draft, machine: Machine, settings: Settings) -> dict[Buffer, int]:
+    """For each buffer that a DMA fills, in order of use: the operation from which it must be free to stall nothing."""
+    busy = [0 if operation.engine.is_dma else operation.cycles(machine) for operation in draft.operations]
+    clock: Array = np.cumsum([0, *busy])
+    starts, deadline = {}, float("inf")
+    for buffer in sorted(draft.buffers, key=lambda buffer: buffer.start, reverse=True):
+        needed = clock[buffer.start] - machine.dram_latency_cycles
+        if buffer.role is Role.WEIGHTS and settings.prefetch:
+            time = deadline = min(deadline, needed) - machine.bus_cycles(buffer.size) / _BUS_SHARE
+        elif buffer.role is Role.LOADED and settings.double_buffer:
+            time = needed - draft.operations[buffer.start].cycles(machine)
+        else:
+            continue
+        starts[buffer] = max(int(clock.searchsorted(time, "right")) - 1, 0)
+    return dict(reversed(starts.items()))
+
+
+def _affordable_starts(draft: Draft, wanted: dict[Buffer, int], capacity: int) -> dict[Buffer, int]:
+    """Spare SRAM goes first to what is needed first. Weights load in order, so none starts before the one ahead."""
+    live = np.zeros(len(draft.operations), np.int64)
+    for buffer in draft.buffers:
+        live[buffer.start : buffer.end] += buffer.size
+    starts, ahead = {}, 0
+    for buffer, start in wanted.items():
+        start = max(start, ahead) if buffer.role is Role.WEIGHTS else start
+        full = np.flatnonzero(live[start : buffer.start] > capacity - buffer.size)
+        starts[buffer] = start + int(full[-1]) + 1 if len(full) else start
+        live[starts[buffer] : buffer.start] += buffer.size
+        if buffer.role is Role.WEIGHTS:
+            ahead = starts[buffer]
+    return starts
+
+
+def place_in_dram(draft: Draft, network: Network, graph: Graph) -> tuple[dict[Tensor, int], list[Segment], list[bytes]]:
+    """The tensors' addresses, the segments, and the bytes of the tables."""
+    operands = {value: index for index, value in enumerate(value for node in graph.nodes for value in node.inputs)}
+    edges = {tensor: (Contents.INPUT, index) for index, tensor in enumerate(network.inputs)}
+    edges |= {tensor: (Contents.OUTPUT, index) for index, tensor in enumerate(network.outputs)}
+    addresses: dict[Tensor, int] = {}
+    segments: list[Segment] = []
+    tables: list[bytes] = []
+    spilled: dict[Tensor, tuple[int, int, int]] = {}
+
+    def append(contents: Contents, index: int, size: int) -> int:
+        segments.append(
+            Segment(contents, index, aligned(segments[-1].address + segments[-1].size) if segments else 0, size)
+        )
+        return segments[-1].address
+
+    for tensor, (start, end) in draft.dram_uses.items():
+        if tensor in edges:
+            addresses[tensor] = append(*edges[tensor], tensor.nbytes)
+        elif tensor.constant is not None:
+            addresses[tensor] = append(Contents.CONSTANT, operands[tensor.constant], tensor.nbytes)
+        elif tensor.table is not None:
+            addresses[tensor] = append(Contents.TABLE, len(tables), tensor.nbytes)
+            tables.append(tensor.table.astype(tensor.element.numpy).tobytes())
+        else:
+            spilled[tensor] = start, end, tensor.nbytes
+    if spilled:
+        offsets = plan_memory(spilled.values(), ALIGNMENT)
+        base = append(Contents.SPILL, 0, arena_bytes(spilled.values(), offsets))
+        addresses |= {tensor: base + offset for tensor, offset in zip(spilled, offsets, strict=True)}
+    return addresses, segments, tables

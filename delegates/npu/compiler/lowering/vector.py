@@ -1,0 +1,119 @@
+"""Ops of the vector unit without a window: tables, broadcasting arithmetic, reductions and softmax."""
+
+import math
+
+import numpy as np
+
+from pocketgraph.delegates.npu import isa
+from pocketgraph.delegates.npu.compiler.lowering import geometry, scaling
+from pocketgraph.delegates.npu.compiler.lowering.context import (
+    Context,
+    check_activations,
+    elementwise,
+    shape_of,
+    stage,
+    table,
+    zero_point,
+    zero_points,
+)
+from pocketgraph.delegates.npu.compiler.lowering.movement import copy
+from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Tile
+from pocketgraph.schema import integer, ops
+from pocketgraph.schema.errors import Error, require
+from pocketgraph.schema.graph import Node
+
+_COMBINE = {
+    ops.ReduceKind.SUM: isa.Combine.SUM,
+    ops.ReduceKind.MEAN: isa.Combine.SUM,
+    ops.ReduceKind.MAX: isa.Combine.MAX,
+    ops.ReduceKind.MIN: isa.Combine.MIN,
+}
+ARITHMETIC = (ops.BinaryKind.ADD, ops.BinaryKind.SUB, ops.BinaryKind.MUL)
+REDUCTIONS = tuple(_COMBINE)
+
+
+def lookup(cx: Context, node: Node, op: ops.Op) -> Layer:
+    found = cx.table_of(node)
+    if found is None:
+        check_activations(*node.inputs, node.output)
+        raise Error(f"the NPU does {op.name} only as a table, which needs one tensor that varies")
+    output = cx.operand(node.output)
+    return copy(node, cx.operand(found[0], output.shape), output, found[1])
+
+
+def binary(cx: Context, node: Node, op: ops.Binary) -> Layer:
+    # A 16-bit table is large, so arithmetic is better where the vector unit has it.
+    direct = op.kind in ARITHMETIC and integer.all_activations(node)
+    if not direct or (node.inputs[0].dtype.bits == 8 and cx.table_of(node)):
+        return lookup(cx, node, op)
+    full = shape_of(node.output)
+    shapes = [geometry.with_rank(shape_of(value), len(full)) for value in node.inputs]
+    fold = geometry.find(full, lambda fold: all(fold.broadcasts(shape, full) for shape in shapes), "its broadcast")
+    output = cx.operand(node.output, fold(full))
+    reads = {
+        name: elementwise(cx.operand(value, fold(shape)), output.shape)
+        for name, value, shape in zip(("first", "second"), node.inputs, shapes, strict=True)
+    }
+    return (_multiply if op.kind is ops.BinaryKind.MUL else _add)(cx, node, op, reads, output)
+
+
+def _add(cx: Context, node: Node, op: ops.Binary, reads: dict[str, Read], output: Operand) -> Layer:
+    centres, finish, add = zero_points(node.inputs), stage(node.output, clamp=op.clamp), integer.add_scaling(node)
+
+    def instructions(tile: Tile) -> list[isa.Operation]:
+        inputs = tile.views["first"], tile.views["second"]
+        return [isa.Add(tile.target, *inputs, centres, finish, (add.first, add.second), add.shift)]
+
+    return Layer(node, reads, output, instructions)
+
+
+def _multiply(cx: Context, node: Node, op: ops.Binary, reads: dict[str, Read], output: Operand) -> Layer:
+    mode, scales = scaling.of_product(node, cx.rounding)
+    centres, finish = zero_points(node.inputs), stage(node.output, mode, op.clamp)
+
+    def instructions(tile: Tile) -> list[isa.Operation]:
+        views = tile.views
+        return [isa.Multiply(tile.target, views["first"], views["second"], centres, finish, views["scales"])]
+
+    return Layer(node, {**reads, "scales": Read(table(scales))}, output, instructions)
+
+
+def reduce(cx: Context, node: Node, op: ops.Reduce) -> Layer:
+    (x,) = node.inputs
+    check_activations(x, node.output)
+    require(op.kind in _COMBINE, f"the NPU has no {op.name}")
+    full = shape_of(x)
+    kept = tuple(1 if axis in op.axes else size for axis, size in enumerate(full))
+    fold = geometry.find(full, lambda fold: fold.broadcasts(kept, full), "its choice of axes")
+    source, output = cx.operand(x, fold(full)), cx.operand(node.output, fold(kept))
+    reads, combine, mode = {"source": elementwise(source, output.shape)}, _COMBINE[op.kind], isa.Scaling.FLOAT
+    if combine is isa.Combine.SUM:
+        count = math.prod(full[axis] for axis in op.axes) if op.kind is ops.ReduceKind.MEAN else 1
+        mode, scales = scaling.of_average(node, cx.rounding, count)
+        reads["scales"] = Read(table(scales))
+    else:
+        require(x.quantization == node.output.quantization, f"the NPU's {op.name} cannot change the scale")
+    centre, finish = zero_point(x), stage(node.output, mode)
+
+    def instructions(tile: Tile) -> list[isa.Operation]:
+        return [isa.Reduce(tile.target, tile.views["source"], tile.views.get("scales"), combine, centre, finish)]
+
+    return Layer(node, reads, output, instructions)
+
+
+def softmax(cx: Context, node: Node, op: ops.Softmax) -> Layer:
+    (x,) = node.inputs
+    check_activations(x, node.output)
+    shape = shape_of(x)
+    fold = geometry.find(shape, lambda fold: op.axis >= fold.columns and fold.isolates([op.axis], shape), "its axis")
+    axis, output, finish = fold.group_of(op.axis), cx.operand(node.output, fold(shape)), stage(node.output)
+    powers, unit = integer.softmax_table(node)
+    reads = {
+        "source": elementwise(cx.operand(x, output.shape), output.shape),
+        "powers": Read(table(powers[: np.count_nonzero(powers) + 1])),
+    }
+
+    def instructions(tile: Tile) -> list[isa.Operation]:
+        return [isa.Softmax(tile.target, tile.views["source"], tile.views["powers"], axis, unit, finish)]
+
+    return Layer(node, reads, output, instructions, channel_step=output.shape[2] if axis == 2 else 1)

@@ -1,0 +1,93 @@
+"""What one inference costs on the simulated NPU, beside what it must cost at least."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, fields
+
+from pocketgraph.delegates.npu.compiler.network import Network
+from pocketgraph.delegates.npu.executable import Contents, Executable
+from pocketgraph.delegates.npu.isa import Transfer
+from pocketgraph.delegates.npu.machine import Engine
+from pocketgraph.delegates.npu.simulator.timing import run_clock
+from pocketgraph.delegates.npu.simulator.traps import accesses, segment_of, sram_peak_bytes
+
+
+@dataclass(frozen=True)
+class Figures:
+    """All cycles, times and energies are simulated. Those of partitions that run one after another add up."""
+
+    sram_bytes: int
+    sram_peak_bytes: int
+    dram_bytes: int
+    dram_bound_bytes: int
+    cycles: int
+    cycles_bound: int
+    milliseconds: float
+    microjoules: float
+    weight_bytes: int
+    """Like the next four, a part of `dram_bytes`."""
+    table_bytes: int
+    input_bytes: int
+    output_bytes: int
+    spill_bytes: int
+    macs: int
+    mac_capacity: int
+    """The multiply-accumulates that the array could have done in `cycles`."""
+    mac_cycles: int
+    vector_cycles: int
+    bus_cycles: int
+    instructions: int
+
+    @property
+    def mac_utilization(self) -> float:
+        return self.macs / max(self.mac_capacity, 1)
+
+    def __add__(self, other: Figures) -> Figures:
+        sums = {field.name: getattr(self, field.name) + getattr(other, field.name) for field in fields(self)}
+        peaks = {name: max(getattr(self, name), getattr(other, name)) for name in ("sram_bytes", "sram_peak_bytes")}
+        return Figures(**sums | peaks)
+
+    def to_json(self) -> dict[str, int | float]:
+        return {**vars(self), "mac_utilization": self.mac_utilization}
+
+
+def measure(executable: Executable, network: Network) -> Figures:
+    """The bounds come from the network. All else is counted from the stream."""
+    machine = executable.machine
+    spans, cycles = run_clock(executable)
+    traffic, busy, operations, sram_traffic = Counter[Contents](), Counter[Engine](), Counter[Engine](), 0
+    for span in spans:
+        operation = span.operation
+        busy[operation.engine] += span.end - span.start
+        operations[operation.engine] += operation.operations()
+        sram_traffic += sum(view.nbytes for view, _, in_dram in accesses(operation) if not in_dram)
+        if isinstance(operation, Transfer):
+            traffic[segment_of(executable, operation.dram).contents] += operation.dram.nbytes
+    picojoules = (
+        operations[Engine.MAC] * machine.mac_pj
+        + operations[Engine.VECTOR] * machine.vector_pj
+        + sram_traffic * machine.sram_byte_pj
+        + traffic.total() * machine.dram_byte_pj
+    )
+    return Figures(
+        sram_bytes=machine.sram_bytes,
+        sram_peak_bytes=sram_peak_bytes(executable),
+        dram_bytes=traffic.total(),
+        dram_bound_bytes=network.dram_bound_bytes(),
+        cycles=cycles,
+        cycles_bound=network.cycles_bound(machine),
+        milliseconds=cycles / machine.clock_mhz / 1e3,
+        microjoules=picojoules / 1e6,
+        weight_bytes=traffic[Contents.CONSTANT],
+        table_bytes=traffic[Contents.TABLE],
+        input_bytes=traffic[Contents.INPUT],
+        output_bytes=traffic[Contents.OUTPUT],
+        spill_bytes=traffic[Contents.SPILL],
+        macs=operations[Engine.MAC],
+        mac_capacity=cycles * machine.macs_per_cycle,
+        mac_cycles=busy[Engine.MAC],
+        vector_cycles=busy[Engine.VECTOR],
+        bus_cycles=sum(busy[engine] for engine in Engine if engine.is_dma),
+        instructions=len(executable.stream),
+    )

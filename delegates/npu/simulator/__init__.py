@@ -1,0 +1,62 @@
+"""Executes an instruction stream on two byte arrays. It never sees the graph."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pocketgraph.delegates.npu.executable import Contents, Executable, Segment
+from pocketgraph.delegates.npu.isa import Operation, Store, Transfer
+from pocketgraph.delegates.npu.simulator.arithmetic import RESULTS
+from pocketgraph.delegates.npu.simulator.traps import check_form, check_order
+from pocketgraph.delegates.npu.view import View
+from pocketgraph.schema.types import Array
+
+
+class Simulator:
+    """A chip with a program in it. Making one raises `Trap` if the stream is unsafe.
+
+    Once no hazard is left uncovered, every order that the waits allow gives the same bytes. So `run` takes the stream's.
+    """
+
+    def __init__(self, executable: Executable) -> None:
+        check_form(executable)
+        check_order(executable)
+        self._operations = [instruction for instruction in executable.stream if isinstance(instruction, Operation)]
+        self._outputs = [segment for segment in executable.segments if segment.contents is Contents.OUTPUT]
+        self._sram = np.zeros(executable.machine.sram_bytes, np.uint8)
+        self._dram = np.zeros(max((s.address + s.size for s in executable.segments), default=0), np.uint8)
+
+    def write(self, contents: Mapping[Segment, Array]) -> None:
+        """What the host does before a run: put arrays in DRAM."""
+        for segment, array in contents.items():
+            self._bytes(segment)[:] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+    def run(self) -> dict[Segment, Array]:
+        """The bytes of each output, valid until the next run."""
+        with np.errstate(all="ignore"):
+            for operation in self._operations:
+                if isinstance(operation, Store):
+                    _write(self._dram, operation.target, self._read(operation.source))
+                elif isinstance(operation, Transfer):
+                    _write(self._sram, operation.target, _array(self._dram, operation.source))
+                else:
+                    _write(self._sram, operation.target, RESULTS[type(operation)](operation, self._read))
+        return {segment: self._bytes(segment) for segment in self._outputs}
+
+    def _bytes(self, segment: Segment) -> Array:
+        return self._dram[segment.address : segment.address + segment.size]
+
+    def _read(self, view: View) -> Array:
+        pieces = [_array(self._sram, piece) for piece in view.pieces()]
+        return np.concatenate(pieces) if pieces else np.zeros(view.shape, view.element.numpy)
+
+
+def _array(memory: Array, piece: View) -> Array:
+    return np.ndarray(piece.shape, piece.element.numpy, memory, piece.address, piece.strides)
+
+
+def _write(memory: Array, view: View, elements: Array) -> None:
+    elements, row = np.broadcast_to(elements, view.shape), 0
+    for piece in view.pieces():
+        _array(memory, piece)[...] = elements[row : row + piece.shape[0]]
+        row += piece.shape[0]

@@ -1,0 +1,184 @@
+"""Quantized graphs for the NPU's tests, built by hand or at random, and ways to run them."""
+
+import math
+import random
+from dataclasses import replace
+
+import numpy as np
+
+from pocketgraph.delegates.npu.delegate import NpuProgram, machine_of
+from pocketgraph.schema import ops
+from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.evaluate import evaluate_graph
+from pocketgraph.schema.types import DType, Quantization, Rounding
+
+
+def machine(sram_bytes, **changes):
+    return replace(machine_of(None), **{"macs_per_cycle": 256, "sram_bytes": sram_bytes, **changes})
+
+
+class Net(Builder):
+    """Scales are chosen so that tensors use their range without saturating much."""
+
+    def __init__(self, seed=0, dtype=DType.INT8):
+        super().__init__()
+        self.rng, self.dtype = np.random.default_rng(seed), dtype
+
+    def scale(self, reach=4.0):
+        low, high = self.dtype.range
+        zero_point = 0 if self.dtype is DType.INT16 else (low + high) // 2 + int(self.rng.integers(-20, 20))
+        return Quantization(self.dtype, self.rng.uniform(0.8, 1.25) * 2 * reach / (high - low), zero_point)
+
+    def image(self, *shape):
+        return self.input(f"x{len(self.inputs)}", shape, quantization=self.scale())
+
+    def noise(self, *shape):
+        return self.constant(self.rng.integers(*self.dtype.range, shape), self.scale())
+
+    def weighted(self, op, x, shape, bias=True):
+        scales = self.rng.uniform(0.7, 1.3, shape[0]) / 74 / math.sqrt(math.prod(shape[1:]))
+        operands = [self.constant(self.rng.integers(-127, 128, shape), Quantization(DType.INT8, scales, 0, 0))]
+        if bias:
+            stored = Quantization(DType.INT64 if x.dtype.bits == 16 else DType.INT32, scales * x.quantization.scale, 0, 0)
+            operands.append(self.constant(stored.quantize(self.rng.normal(0, 0.3, shape[0])), stored))
+        return self(op, x, *operands, quantization=self.scale())
+
+    def conv(self, x, channels, size=1, stride=1, groups=1):
+        op = ops.Conv((stride, stride), (size // 2,) * 4, groups=groups)
+        return self.weighted(op, x, (channels, size, size, x.shape[3] // groups))
+
+    def apply_scaled(self, op, *inputs):
+        return self(op, *inputs, quantization=self.scale())
+
+    def bottleneck(self, x, expansion=6):
+        wide = self.conv(x, x.shape[3] * expansion)
+        wide = self.conv(wide, wide.shape[3], 3, groups=wide.shape[3])
+        return self.apply_scaled(ops.ADD, x, self.conv(wide, x.shape[3]))
+
+
+def residual_network(size=32, blocks=2):
+    net = Net()
+    x = net.conv(net.image(1, size, size, 3), 8, 3)
+    for _ in range(blocks):
+        x = net.bottleneck(x)
+    return net.graph(net.conv(x, 4, 3, 2))
+
+
+def random_inputs(graph, seed=0):
+    rng = np.random.default_rng(seed)
+    return [rng.integers(*x.dtype.range, x.shape, x.dtype.numpy, endpoint=True) for x in graph.inputs]
+
+
+def simulate(graph, executable, inputs):
+    outputs = [np.zeros(value.shape, value.dtype.numpy) for value in graph.outputs]
+    NpuProgram(graph, executable).run(inputs, outputs, np.zeros(0, np.uint8))
+    return outputs
+
+
+def assert_exact(graph, executable, rounding=Rounding.FLOAT32):
+    inputs = random_inputs(graph)
+    for actual, expected in zip(
+        simulate(graph, executable, inputs), evaluate_graph(graph, inputs, rounding), strict=True
+    ):
+        np.testing.assert_array_equal(actual, expected)
+
+
+def _window(net, rng, x):
+    size = [rng.randint(1, 4) for _ in range(2)]
+    dilations, strides = (tuple(rng.choice([1, 1, 1, 2, 3]) for _ in range(2)) for _ in range(2))
+    kind = rng.choice(["conv", "conv", "conv", "max", "average"])
+    padding = []
+    for axis in range(2):
+        reach = (size[axis] - 1) * (1 if kind == "average" else dilations[axis]) + 1
+        before = rng.randint(0, reach - (kind != "conv"))
+        padding += [before, max(rng.randrange(reach), reach - before - x.shape[1 + axis])]
+    padding = tuple(padding)
+    if kind == "max":
+        return net(ops.MaxPool(tuple(size), strides, padding, dilations), x)
+    if kind == "average":
+        counted = rng.choice([padding, (0, 0, 0, 0)])
+        return net(ops.AveragePool(tuple(size), strides, padding, counted), x, quantization=x.quantization)
+    groups = rng.choice([1, 1, *(count for count in (2, 3, x.shape[3]) if x.shape[3] % count == 0)])
+    channels = groups * rng.randint(1, max(24 // groups, 2))
+    op = ops.Conv(strides, padding, dilations, groups, rng.choice([(-math.inf, math.inf), (-1.0, 2.0)]))
+    return net.weighted(op, x, (channels, *size, x.shape[3] // groups), rng.random() < 0.8)
+
+
+def _branches(net, rng, x):
+    other = x
+    for _ in range(rng.randint(1, 3)):
+        other = net.conv(other, x.shape[3], rng.choice([1, 3, 5]))
+    if rng.random() < 0.6:
+        return net.apply_scaled(rng.choice([ops.ADD, ops.SUB, ops.MUL]), *rng.sample([x, other], 2))
+    return net(ops.Concat(rng.randint(1, 3)), other, x, quantization=x.quantization) if x.dtype.bits == 8 else other
+
+
+def _broadcast(net, rng, x):
+    axes = tuple(sorted(rng.sample([1, 2, 3], rng.randint(1, 3))))
+    kind = rng.choice([ops.ReduceKind.MEAN, ops.ReduceKind.MEAN, ops.ReduceKind.MAX, ops.ReduceKind.MIN])
+    other = net(ops.Reduce(kind, axes, True), x, quantization=x.quantization)
+    other = rng.choice([other, other, x, net.noise(*other.shape[1:])])
+    return net.apply_scaled(rng.choice([ops.ADD, ops.MUL]), x, other)
+
+
+def _table(net, rng, x):
+    op = rng.choice([ops.Unary(ops.UnaryKind.HARD_SWISH), ops.Unary(ops.UnaryKind.TANH), ops.LeakyRelu(0.3)])
+    return net.apply_scaled(op, x) if x.dtype.bits == 8 else x
+
+
+def _slice(net, rng, x):
+    axis, step = rng.randint(1, 3), rng.choice([1, 1, 1, 2, -1])
+    start = rng.randint(0, x.shape[axis] // 3)
+    first, length = ops.Slice.extent(x.shape[axis], start if step > 0 else -1 - start, None, step)
+    return net(ops.Slice.along(x.shape, axis, first, length, step), x)
+
+
+def _pad(net, rng, x):
+    mode = rng.choice([ops.PadMode.CONSTANT] * 4 + list(ops.PadMode))
+    sides = [(0, rng.randint(0, 3), rng.randint(0, 2), rng.randint(0, mode is ops.PadMode.CONSTANT)) for _ in range(2)]
+    return net(ops.Pad(*sides, mode, 0.5), x)
+
+
+def _resize(net, rng, x):
+    interpolation = rng.choice([ops.Interpolation.NEAREST, ops.Interpolation.LINEAR])
+    return net(ops.Resize((rng.randint(1, 30), rng.randint(1, 12)), interpolation, rng.choice(list(ops.Coordinates))), x)
+
+
+def _rearrange(net, rng, x):
+    order = (0, *rng.sample([1, 2, 3], 3))
+    return net(rng.choice([ops.Transpose(order), ops.Reshape(tuple(x.shape[axis] for axis in order))]), x)
+
+
+def _dense(net, rng, x):
+    match rng.randrange(4):
+        case 0:
+            return net.weighted(ops.Linear(), x, (rng.randint(1, 40), x.shape[3]))
+        case 1:
+            return net(ops.Matmul(True), x, x, quantization=net.scale(8 * x.shape[3] ** 0.5))
+        case 2:
+            return net(ops.Matmul(), x, net.noise(x.shape[3], 9), quantization=net.scale(8 * x.shape[3] ** 0.5))
+    return net(ops.Softmax(rng.randint(1, 3)), x, quantization=net.scale(1)) if x.dtype.bits == 8 else x
+
+
+_MOVES = [_window] * 4 + [_branches] * 3 + [_broadcast, _table, _table, _slice, _pad, _resize, _rearrange, _dense]
+
+
+def random_graph(seed):
+    rng = random.Random(seed)
+    net = Net(seed, rng.choice([DType.INT8] * 4 + [DType.UINT8, DType.INT16]))
+    values = [net.image(1, rng.randint(1, 30), rng.randint(1, 12), rng.randint(1, 8)) for _ in range(rng.randint(1, 2))]
+    while len(net.nodes) < 10:
+        values.append(rng.choice(_MOVES)(net, rng, values[-1] if rng.random() < 0.8 else rng.choice(values)))
+    made = [node.output for node in net.nodes]
+    return net.graph(*dict.fromkeys([made[-1], *rng.sample(made, rng.randint(0, 2))]))
+
+
+def random_machine(seed, least_bytes):
+    rng = random.Random(seed)
+    return machine(
+        int(least_bytes * rng.choice([1, 1.3, 2, 4, 10, 50])),
+        macs_per_cycle=rng.choice([4, 32, 100, 256, 2048]),
+        vector_lanes=rng.choice([1, 16, 256]),
+        dram_bytes_per_cycle=rng.choice([1, 8, 24]),
+        dram_latency_cycles=rng.choice([1, 32, 500]),
+    )
