@@ -34,6 +34,8 @@ class FoldingBuilder(Builder):
         """For each output that the source node declares, whether anything reads it."""
         self.four_bit: set[Value] = set()
         """The constants that are int4 or uint4 in the source, and take a byte each here."""
+        self.weights: dict[tuple[Value, Quantization], Value] = {}
+        """Constants that were given a quantization, so that one that is dequantized twice is stored once."""
         self._known: dict[Value, Array] = {}
         self._folded: dict[tuple[object, ...], tuple[Value, ...]] = {}
 

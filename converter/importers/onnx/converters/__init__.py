@@ -1,17 +1,27 @@
 """The converters, in tables by op family. `table.py` says how one is written."""
 
 from pocketgraph.converter.importers.onnx.converters import (
+    control,
     dense,
     elementwise,
     indexing,
+    integer,
     movement,
     normalization,
+    quantization,
+    recurrent,
     reduction,
+    resize,
+    sequences,
+    signal,
     spatial,
 )
 from pocketgraph.converter.importers.onnx.table import Converter
 
-_FAMILIES = dense, elementwise, indexing, movement, normalization, reduction, spatial
+_FAMILIES = (
+    *(control, dense, elementwise, indexing, integer, movement, normalization),
+    *(quantization, recurrent, reduction, resize, sequences, signal, spatial),
+)
 
 CONVERTERS: dict[str, Converter] = {name: found for family in _FAMILIES for name, found in family.table.items()}
 
