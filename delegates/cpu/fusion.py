@@ -1,0 +1,160 @@
+"""Which nodes run as one call. Every fusion here gives the bits that the nodes would give apart.
+
+A `Layer` is a convolution or linear node with the activation and the residual sum that follow it. A `Block` is a
+depthwise layer with the convolution before it and the pointwise one after it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from pocketgraph.delegates.cpu.abi import PG, Struct
+from pocketgraph.delegates.cpu.lowering import shape_of, single
+from pocketgraph.schema import ops
+from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.integer import is_activation, is_integer_layer
+from pocketgraph.schema.types import DType
+
+_MOST_EXACT_TAPS = 2**24 // (255 * 255)
+
+
+class Mode(Enum):
+    FLOAT = auto()
+    INTEGER = auto()
+    DYNAMIC = auto()
+
+
+def mode_of(node: Node) -> Mode:
+    if getattr(node.op, "dynamic", False):
+        return Mode.DYNAMIC
+    return Mode.INTEGER if is_integer_layer(node) else Mode.FLOAT
+
+
+def is_int8(value: Value) -> bool:
+    return value.dtype is DType.INT8 and is_activation(value)
+
+
+def activation_of(op: ops.Op) -> Struct | None:
+    """The op as a function that an epilogue can apply to floats."""
+    match op:
+        case ops.Clamp(bounds=(low, high)):
+            return Struct("pg_activation", op=PG.CLAMP, first=single(low), second=single(high))
+        case ops.LeakyRelu():
+            return Struct("pg_activation", op=PG.LEAKY_RELU, first=single(op.slope))
+        case ops.Unary() if vars(PG).get(op.kind.name, PG.SIGN) < PG.SIGN:
+            return Struct("pg_activation", op=vars(PG)[op.kind.name])
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    node: Node
+    activation: Node | None = None
+    sum: Node | None = None
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(node for node in (self.node, self.activation, self.sum) if node)
+
+    @property
+    def input(self) -> Value:
+        return self.node.inputs[0]
+
+    @property
+    def output(self) -> Value:
+        return (self.sum or self.activation or self.node).output
+
+    @property
+    def residual(self) -> Value | None:
+        own = (self.activation or self.node).output
+        return next(value for value in self.sum.inputs if value is not own) if self.sum else None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it reads and writes float32, or int8, with nothing done before or after the kernel."""
+        tensors, mode = (self.input, self.node.output), mode_of(self.node)
+        if mode is Mode.INTEGER:
+            return all(map(is_int8, tensors))
+        return mode is Mode.FLOAT and all(value.dtype is DType.FLOAT32 for value in tensors)
+
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether the depthwise kernel can run it."""
+        if not isinstance(self.node.op, ops.Conv):
+            return False
+        outputs, height, width, inputs = shape_of(self.node.inputs[1])
+        exact = self.is_plain and height * width <= _MOST_EXACT_TAPS
+        return inputs == 1 and outputs == self.node.op.groups > 1 and (exact or mode_of(self.node) is not Mode.INTEGER)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    expand: Layer | None
+    depthwise: Layer
+    project: Layer | None
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [layer for layer in (self.expand, self.depthwise, self.project) if layer]
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(node for layer in self.layers for node in layer.nodes)
+
+
+def is_layer(node: Node) -> bool:
+    weighted = isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear)
+    return weighted and all(value.is_constant for value in node.inputs[1:]) and 0 not in node.output.shape
+
+
+def _layer(graph: Graph, node: Node, taken: set[Node]) -> Layer:
+    real = node.output.dtype is DType.FLOAT32
+    if not (real or (is_int8(node.output) and mode_of(node) is Mode.INTEGER)):
+        return Layer(node)
+
+    def fits(value: Value) -> bool:
+        return value.shape == node.output.shape and (value.dtype is DType.FLOAT32 if real else is_int8(value))
+
+    activation, after = None, graph.sole_consumer(node.output)
+    if after and isinstance(after.op, ops.Unary | ops.Clamp | ops.LeakyRelu):
+        if not fits(after.output) or (real and not activation_of(after.op)):
+            return Layer(node)
+        activation, after = after, graph.sole_consumer(after.output)
+    is_sum = after is not None and isinstance(after.op, ops.Binary) and after.op.kind is ops.BinaryKind.ADD
+    if after and is_sum and after not in taken and len(set(after.inputs)) == 2 and all(map(fits, after.inputs + after.outputs)):
+        taken.add(after)
+        return Layer(node, activation, after)
+    return Layer(node, activation)
+
+
+def _is_dense_conv(layer: Layer) -> bool:
+    return isinstance(layer.node.op, ops.Conv) and layer.node.op.groups == 1 and layer.is_plain
+
+
+def _block(graph: Graph, middle: Layer, layers: dict[Node, Layer], makers: dict[Value, Layer]) -> Block:
+    """Takes the neighbours that it uses out of `layers`."""
+    if not middle.is_plain or middle.input.shape[2] == 1:
+        return Block(None, middle, None)
+    before, reader = makers.get(middle.input), graph.sole_consumer(middle.output)
+    expand = project = None
+    if before and before.node in layers and _is_dense_conv(before) and graph.sole_consumer(middle.input) and not before.sum:
+        _, height, width, inputs = shape_of(before.node.inputs[1])
+        if height * width == 1 or inputs < 16:  # Others are too costly to compute twice in a halo.
+            expand = layers.pop(before.node)
+    after = layers.get(reader) if reader else None
+    if after and _is_dense_conv(after) and not middle.sum:
+        assert isinstance(after.node.op, ops.Conv)
+        if after.node.inputs[1].shape[1:3] == (1, 1) == after.node.op.strides and not any(after.node.op.padding):
+            project = layers.pop(after.node)
+    return Block(expand, middle, project)
+
+
+def fuse(graph: Graph) -> list[Node | Layer | Block]:
+    """The graph's nodes in groups, in an order that can run: each group stands where its last node did."""
+    sums: set[Node] = set()
+    layers = {node: _layer(graph, node, sums) for node in graph.nodes if is_layer(node)}
+    makers = {layer.output: layer for layer in layers.values()}
+    blocks = [_block(graph, layers.pop(layer.node), layers, makers) for layer in makers.values() if layer.is_depthwise]
+    groups: dict[Node, Layer | Block] = {node: group for group in (*layers.values(), *blocks) for node in group.nodes}
+    return [groups.get(node, node) for node in graph.nodes if node not in groups or groups[node].nodes[-1] is node]

@@ -1,0 +1,221 @@
+"""A convolution or linear layer as a kernel sees it: its shape, its packed constants and its epilogue."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from pocketgraph.delegates.cpu import schedule, weights
+from pocketgraph.delegates.cpu.abi import PG, TYPES, Struct
+from pocketgraph.delegates.cpu.fusion import Layer, Mode, activation_of, mode_of
+from pocketgraph.delegates.cpu.lowering import Field, Lowering, constant, shape_of, single
+from pocketgraph.delegates.cpu.schedule import Product, Window
+from pocketgraph.delegates.cpu.tensors import Tensor
+from pocketgraph.delegates.cpu.weights import Arrangement, Packed
+from pocketgraph.schema import integer, ops
+from pocketgraph.schema.evaluate import lookup_table
+from pocketgraph.schema.graph import Node, Value
+from pocketgraph.schema.integer import quantization
+from pocketgraph.schema.types import Array, DType
+
+T = TypeVar("T")
+
+_WINOGRAD_LIMITS = {2: 2**29, 4: 2**25}
+"""The sums that can be recovered from 4 and 576 times themselves, modulo 2**32."""
+_WINOGRAD_OFFSET = 128
+
+
+def window_of(node: Node, kernel: tuple[int, ...]) -> Window:
+    """Of a convolution or a pool. A stride or dilation that is never stepped over is 1."""
+    op = node.op
+    assert isinstance(op, ops.Conv | ops.MaxPool | ops.AveragePool)
+    size, out = shape_of(node.inputs[0])[1:3], shape_of(node.output)[1:3]
+    stride_y, stride_x = (stride if count > 1 else 1 for stride, count in zip(op.strides, out, strict=True))
+    dilation_y, dilation_x = (d if taps > 1 else 1 for d, taps in zip(getattr(op, "dilations", (1, 1)), kernel, strict=True))
+    top, left = int(op.padding[0]), int(op.padding[2])
+    return Window(size[0], size[1], out[0], out[1], kernel[0], kernel[1], stride_y, stride_x, dilation_y, dilation_x, top, left)
+
+
+def steps_range(value: Value, clamp: ops.Bounds = ops.UNBOUNDED) -> dict[str, int]:
+    """The fields with which a kernel rounds to this value: its zero point, and its bounds as steps from that."""
+    low, high = value.dtype.range if clamp == ops.UNBOUNDED else integer.output_range(value, clamp)
+    zero_point = quantization(value).zero_point
+    return {"low": low - zero_point, "high": high - zero_point, "zero_point": zero_point}
+
+
+def sum_of(node: Node, swapped: bool = False) -> Struct:
+    """A quantized sum or difference. For int8 the zero points are in the offset, modulo 2**32."""
+    assert isinstance(node.op, ops.Binary)
+    scaling, (a, b) = integer.add_scaling(node), (quantization(value).zero_point for value in node.inputs)
+    offset = (1 << scaling.shift - 1) - a * scaling.first - b * scaling.second
+    first, second = (scaling.second, scaling.first) if swapped else (scaling.first, scaling.second)
+    low, high = integer.output_range(node.output, node.op.clamp)
+    return Struct(
+        "pg_sum", a_multiplier=first, b_multiplier=second, offset=(offset + 2**31) % 2**32 - 2**31, shift=scaling.shift,
+        zero_point=quantization(node.output).zero_point, low=low, high=high,
+    )  # fmt: skip
+
+
+def table_of(node: Node) -> Tensor:
+    """Indexed by the input's bits read as signed, from the least."""
+    table = lookup_table(node)
+    return constant(np.roll(table, 128) if node.inputs[0].dtype is DType.UINT8 else table)
+
+
+def _merged_groups(groups: int, outputs: int, lanes: int) -> int:
+    """How many groups to run as one: as many as one vector holds."""
+    return max(count for count in range(1, max(lanes // outputs, 1) + 1) if groups % count == 0)
+
+
+class Prepared:
+    """`taps` picks part of the window, for one phase of a transposed convolution."""
+
+    def __init__(
+        self, b: Lowering, layer: Layer, images: int, window: Window, taps: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    ) -> None:
+        self._b, self.layer, self._node, self._kernels = b, layer, layer.node, b.target.kernels
+        self._weight, self._bias = self._node.inputs[1], next(iter(self._node.inputs[2:]), None)
+        self.mode = Mode.FLOAT if layer.is_depthwise and mode_of(layer.node) is Mode.DYNAMIC else mode_of(layer.node)
+        self.in_dtype = {Mode.FLOAT: DType.FLOAT32, Mode.DYNAMIC: DType.INT8}.get(self.mode, layer.input.dtype)
+        self.out_dtype = layer.output.dtype if self.mode is Mode.INTEGER else DType.FLOAT32
+        self._zero_point = quantization(layer.input).zero_point if self.mode is Mode.INTEGER else 0
+
+        self._outputs, inputs = shape_of(self._weight)[0], shape_of(self._weight)[-1]
+        groups = getattr(self._node.op, "groups", 1)
+        merged = 1 if layer.is_depthwise else _merged_groups(groups, self._outputs // groups, self._kernels.lanes)
+        self._arrangement = Arrangement(groups, merged, taps, window.dilation_x > 1)
+        self.wide = self.mode is not Mode.FLOAT and not layer.is_depthwise and self._may_overflow()
+        arithmetic = PG.FLOAT if self.mode is Mode.FLOAT else PG.PAIRS
+        if arithmetic == PG.PAIRS and self._kernels.dot and self.in_dtype is DType.INT8 and self._is_narrow() and not self.wide:
+            arithmetic = PG.BYTES
+        self.product = Product(window, images, groups // merged, inputs * merged, self._outputs // groups * merged, arithmetic)
+        self.tile = 0
+        self._offset = self._kernels.dot_offset if arithmetic == PG.BYTES else 0
+
+    def _cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        return self._b.cache.get(self._weight, (self.mode, self._arrangement, key), make)
+
+    @cached_property
+    def _integers(self) -> Array:
+        return weights.integers(self._weight)
+
+    def _is_narrow(self) -> bool:
+        return self._cached("narrow", lambda: self._integers.itemsize == 1)
+
+    def _filters(self) -> Array:
+        """The integers of each output, as a row."""
+        return replace(self._arrangement, merged=1).filters(self._integers).reshape(self._outputs, -1)
+
+    def _largest_weight_sum(self) -> int:
+        return self._cached("size", lambda: int(np.abs(self._filters(), dtype=np.int16).sum(1, dtype=np.int64).max()))
+
+    def _integer_bias(self) -> Array:
+        has_bias = self._bias is not None and self.mode is Mode.INTEGER
+        return self._bias.elements.astype(np.int64) if self._bias and has_bias else np.zeros(self._outputs, np.int64)
+
+    def _largest_bias(self) -> int:
+        return self._cached(("bias", self._bias), lambda: int(np.abs(self._integer_bias()).max()))
+
+    def _may_overflow(self, limit: int = 2**31) -> bool:
+        low, high = self.in_dtype.range
+        reach = high - low if self.mode is Mode.DYNAMIC else max(high - self._zero_point, self._zero_point - low)
+        room = (limit - 1 - self._largest_bias()) // reach
+        return 255 * math.prod(shape_of(self._weight)[1:]) > room and self._largest_weight_sum() > room
+
+    def choose_winograd(self) -> None:
+        """Takes Winograd's algorithm where it is quicker, exact for integers, and no small weights would grow."""
+        if self.wide or self._arrangement.taps or self.in_dtype is DType.INT16:
+            return
+        for tile in schedule.winograd_tiles(self.product, self._b.target):
+            if self.mode is Mode.FLOAT and self._weight.dtype is DType.FLOAT32:
+                self.tile = tile
+                return
+            if self.mode is not Mode.FLOAT and self._is_narrow() and self._largest_half_sum() * 255 < _WINOGRAD_LIMITS[tile]:
+                self.tile, self._offset, self.product = tile, _WINOGRAD_OFFSET, replace(self.product, arithmetic=PG.PAIRS)
+                return
+
+    def _largest_half_sum(self) -> int:
+        """Of an output's positive or negative weights. Staged inputs are not negative, so this bounds their sums."""
+        return self._cached("half", lambda: int(max(self._filters().clip(0, None).sum(1).max(), -self._filters().clip(None, 0).sum(1).min())))
+
+    @cached_property
+    def packed(self) -> Packed:
+        def pack() -> Packed:
+            if self.layer.is_depthwise or self.tile:
+                numbers = self._weight.real if self.mode is Mode.FLOAT else self._integers
+                if self.tile:
+                    return weights.pack_winograd(numbers, self.tile, self._kernels)
+                return Packed(weights.pack_depthwise(numbers, self._kernels))
+            if self.mode is Mode.FLOAT:
+                return weights.pack_floats(self._weight, self._arrangement, self._kernels)
+            return weights.pack_integers(self._integers, self._arrangement, self.product.arithmetic, self._kernels)
+
+        return self._cached((self.product.arithmetic, self.tile, self.layer.is_depthwise), pack)
+
+    @property
+    def has_whole_sums(self) -> bool:
+        """For a depthwise layer: whether its biases are too large to add in floats."""
+        return self.mode is Mode.INTEGER and self._may_overflow(2**24)
+
+    def _pack_channels(self) -> Tensor:
+        depthwise = self.layer.is_depthwise
+        where = self._outputs, 1 if depthwise else self.product.groups, self._kernels
+        real_bias = self._bias.real if self._bias and self.mode is not Mode.INTEGER else None
+        if self.mode is Mode.FLOAT:
+            return weights.pack_channels(*where, bias=real_bias, real_bias=real_bias)
+        bias = self._integer_bias()
+        scales = quantization(self._weight).scales if self.mode is Mode.DYNAMIC else integer.product_multipliers(self._node)
+        if depthwise:
+            return weights.pack_channels(*where, bias, scales, real_bias=None if self.has_whole_sums else bias.astype(np.float32))
+        sums = self._cached("sums", lambda: self._filters().sum(1, dtype=np.int64))
+        bias = bias - (self._zero_point + self._offset) * sums
+        if self.wide:
+            return weights.pack_channels(*where, bias & 0xFFFF, scales, bias >> 16)
+        return weights.pack_channels(*where, bias, scales, sums, real_bias)
+
+    @property
+    def constants(self) -> list[Tensor | None]:
+        """The operands from `PG_WEIGHTS` on."""
+        types = self.layer.input.quantization, self._node.output.quantization
+        channels = self._cached((self._bias, types, self._offset, self.wide), self._pack_channels)
+        table = table_of(self.layer.activation) if self._has_table and self.layer.activation else None
+        return [self.packed.weights, channels, table or self.packed.scales]
+
+    @property
+    def _has_table(self) -> bool:
+        return self.layer.activation is not None and self.out_dtype is DType.INT8
+
+    def _epilogue(self) -> Struct:
+        layer, op = self.layer, self._node.op
+        assert isinstance(op, ops.Conv | ops.ConvTranspose | ops.Linear)
+        fields: dict[str, Field] = {"has_table": self._has_table, "has_residual": layer.sum is not None}
+        if self.out_dtype is DType.FLOAT32:
+            fields.update(low=single(op.clamp[0]), high=single(op.clamp[1]))
+            if layer.activation and (function := activation_of(layer.activation.op)):
+                fields["activation"] = function
+            if layer.sum and isinstance(layer.sum.op, ops.Binary):
+                fields.update(residual_low=single(layer.sum.op.clamp[0]), residual_high=single(layer.sum.op.clamp[1]))
+        else:
+            fields.update(steps_range(self._node.output, op.clamp))
+            if layer.sum:
+                fields["sum"] = sum_of(layer.sum, swapped=layer.sum.inputs[0] is layer.residual)
+        by_row = self.mode is Mode.DYNAMIC and isinstance(op, ops.Linear)
+        return Struct("pg_epilogue", type=TYPES[self.out_dtype], range_for_each_pixel=by_row, **fields)
+
+    def struct(self, rows: int) -> Struct:
+        """For tasks of `rows` pixels."""
+        p, packed = self.product, self.packed
+        chunk, block_rows = schedule.chunking(p.depth, rows, packed.format != PG.AS_READ, self._b.target)
+        if self.wide:
+            chunk, block_rows = min(chunk, 254 if self._is_narrow() else 126), min(rows, 96)
+        return Struct(
+            "pg_layer", window=p.window.struct, groups=p.groups, in_channels=p.inputs, out_channels=p.outputs,
+            arithmetic=p.arithmetic, in_type=TYPES[self.in_dtype], in_zero_point=self._zero_point, in_offset=self._offset,
+            weights=packed.format, block=packed.block, has_zero_points=packed.has_zero_points, chunk=chunk,
+            block_rows=block_rows, epilogue=self._epilogue(),
+        )  # fmt: skip

@@ -1,0 +1,295 @@
+#include "extents.h"
+
+#include "sets.h"
+
+#define REQUIRE(condition) if (!(condition)) return 0
+#define MEASURE(type) static int measure_##type(const type *p, int kernel, pg_tiling t, pg_extents *e)
+#define POSITIVE(...) all_positive((const int32_t[]){__VA_ARGS__}, sizeof((const int32_t[]){__VA_ARGS__}) / sizeof(int32_t))
+
+static int all_positive(const int32_t *numbers, size_t count) {
+    while (count > 0) REQUIRE(numbers[--count] > 0);
+    return 1;
+}
+
+static int is_window(const pg_window *w) {
+    return POSITIVE(w->height, w->width, w->out_height, w->out_width, w->kernel_y, w->kernel_x, w->stride_y, w->stride_x,
+                    w->dilation_y, w->dilation_x);
+}
+
+static int split_tasks(const pg_split *split, int64_t lines, pg_extents *e) {
+    REQUIRE(POSITIVE(split->images, split->lines, split->parts));
+    e->tasks = split->images * pg_divide_up(lines, split->lines) * split->parts;
+    return 1;
+}
+
+static int shared_tasks(int64_t count, int32_t share, pg_extents *e) {
+    REQUIRE(count > 0 && count <= INT32_MAX && share > 0);
+    e->tasks = pg_divide_up(count, share);
+    return 1;
+}
+
+/* The weights, channels and extra of a matrix product, from `operands[PG_WEIGHTS]` on. */
+static int measure_layer(const pg_layer *l, pg_tiling t, int64_t *operands) {
+    REQUIRE(is_window(&l->window) && POSITIVE(l->groups, l->in_channels, l->out_channels, l->chunk, l->block_rows));
+    REQUIRE((l->arithmetic != PG_BYTES || t.dot) && (l->arithmetic == PG_FLOAT) == (l->in_type == PG_F32));
+    REQUIRE(l->weights == PG_AS_READ || l->arithmetic == (l->weights == PG_NARROW_PAIRS ? PG_PAIRS : PG_FLOAT));
+    REQUIRE((l->block > 0) == (l->weights >= PG_SCALED_BYTES));
+    REQUIRE(l->weights != PG_SCALED_NIBBLES || (l->block | l->chunk | pg_run_steps(l, t)) % 2 == 0);
+    const int64_t vectors = l->groups * pg_divide_up(l->out_channels, t.lanes);
+    operands[PG_WEIGHTS] = pg_weight_bytes(l->weights, vectors * t.lanes * pg_depth(l, t));
+    operands[PG_CHANNELS] = vectors * PG_CHANNEL_FIELDS * 4 * t.lanes;
+    operands[PG_EXTRA] = l->block ? vectors * pg_scales_bytes(l, t) : l->epilogue.has_table ? 256 : 0;
+    return 1;
+}
+
+MEASURE(pg_conv) {
+    const pg_layer *l = &p->layer;
+    const pg_window *w = &l->window;
+    REQUIRE(measure_layer(l, t, e->operands) && p->out_image >= 0 && p->out_line >= 0 && p->out_step >= 0);
+    REQUIRE(p->wide == (kernel == PG_KERNEL_conv_wide));
+    if (kernel == PG_KERNEL_winograd_float || kernel == PG_KERNEL_winograd_integer) {
+        REQUIRE((p->tile == 2 || p->tile == 4) && l->groups == 1 && l->weights == PG_AS_READ && l->arithmetic != PG_BYTES);
+        REQUIRE(split_tasks(&p->split, pg_divide_up(w->out_height, p->tile), e) && !l->epilogue.range_for_each_pixel);
+        e->operands[PG_WEIGHTS] = pg_round_up(l->out_channels, t.lanes) * (p->tile + 2) * (p->tile + 2) * pg_channel_steps(l, t) * 4;
+        e->space = pg_winograd_layout_of(p, t).total;
+    } else {
+        REQUIRE(split_tasks(&p->split, w->out_height, e));
+        e->space = pg_conv_space(p, t);
+        if (pg_is_staged(l, t)) e->space += pg_staged_bytes(l, pg_span_y(w, p->split.lines), pg_span_x(w, w->out_width));
+    }
+    const int64_t last_pixel = (p->split.images - 1LL) * p->out_image + (w->out_height - 1LL) * p->out_line + (w->out_width - 1LL) * p->out_step;
+    e->operands[PG_OUT] = (last_pixel + (int64_t)l->groups * l->out_channels) * pg_type_size(l->epilogue.type);
+    e->operands[PG_IN] = p->split.images * pg_image_bytes(l);
+    e->operands[PG_RESIDUAL] = l->epilogue.has_residual ? e->operands[PG_OUT] : 0;
+    REQUIRE(!l->epilogue.range_for_each_pixel || (p->split.images == 1 && w->out_width == 1));
+    if (p->dynamic) e->operands[PG_RANGES] = (int64_t)sizeof(pg_range) * (l->epilogue.range_for_each_pixel ? w->out_height : p->split.images);
+    return e->multiplies = 1;
+}
+
+MEASURE(pg_block) {
+    (void)kernel;
+    const pg_layer *middle = &p->depthwise, *last = p->has_project ? &p->project : middle;
+    const pg_window *w = &middle->window;
+    REQUIRE(is_window(w) && w->pad_left >= 0 && middle->groups > 0 && middle->in_channels == 1);
+    REQUIRE(split_tasks(&p->split, w->out_height, e));
+    if (p->has_expand) {
+        REQUIRE(measure_layer(&p->expand, t, e->operands + PG_EXPAND_OPERANDS) && p->expand.groups == 1);
+        REQUIRE(p->expand.out_channels == middle->groups && !p->expand.epilogue.has_residual);
+        REQUIRE(p->expand.window.out_height == w->height && p->expand.window.out_width == w->width);
+    }
+    if (p->has_project) {
+        REQUIRE(measure_layer(last, t, e->operands + PG_PROJECT_OPERANDS) && last->groups == 1 && p->split.parts == 1);
+        REQUIRE(last->in_channels == middle->groups && last->window.kernel_y == 1 && last->window.kernel_x == 1);
+    }
+    const int64_t columns = pg_round_up(middle->groups, t.lanes), pixels = (int64_t)p->split.images * w->out_height * w->out_width;
+    e->operands[PG_OUT] = pixels * last->groups * last->out_channels * pg_type_size(last->epilogue.type);
+    e->operands[PG_IN] = p->split.images * pg_image_bytes(p->has_expand ? &p->expand : middle);
+    e->operands[PG_RESIDUAL] = last->epilogue.has_residual ? e->operands[PG_OUT] : 0;
+    e->operands[PG_WEIGHTS] = columns * w->kernel_y * w->kernel_x * 4;
+    e->operands[PG_CHANNELS] = columns * PG_CHANNEL_FIELDS * 4;
+    e->operands[PG_EXTRA] = middle->epilogue.has_table ? 256 : 0;
+    e->space = pg_block_layout_of(p, t).total;
+    return e->multiplies = middle->out_channels == 1;
+}
+
+/* Elements from the first to the last of a batch of matrices; negative if a stride is. */
+static int64_t matrices(const pg_strides *s, const pg_split *split, int64_t inner, int64_t rows, int64_t columns) {
+    if ((s->outer | s->inner | s->row | s->column) < 0) return -1;
+    return (split->images - 1) / inner * s->outer + (inner - 1) * s->inner + (rows - 1) * s->row + (columns - 1) * s->column + 1;
+}
+
+MEASURE(pg_matmul) {
+    (void)kernel;
+    const pg_layer *l = &p->layer;
+    REQUIRE(POSITIVE(p->inner, p->rows, p->depth, p->columns, l->chunk, l->block_rows) && split_tasks(&p->split, p->rows, e));
+    REQUIRE(p->out.column == 1 && p->a.column == 1 && l->weights == PG_AS_READ && !l->block && l->arithmetic != PG_BYTES);
+    e->operands[0] = matrices(&p->out, &p->split, p->inner, p->rows, p->columns) * pg_type_size(l->epilogue.type);
+    e->operands[1] = matrices(&p->a, &p->split, p->inner, p->rows, p->depth) * 4;
+    e->operands[2] = matrices(&p->b, &p->split, p->inner, p->depth, p->columns) * 4;
+    e->operands[3] = t.panel * PG_CHANNEL_FIELDS * 4 * t.lanes;
+    e->space = pg_product_space(l, t) + 4LL * p->depth * t.panel * t.lanes;
+    return e->multiplies = 1;
+}
+
+MEASURE(pg_attention) {
+    (void)kernel;
+    REQUIRE(POSITIVE(p->heads, p->queries, p->keys, p->depth, p->value_depth) && split_tasks(&p->split, p->queries, e));
+    REQUIRE(p->out.column == 1 && p->query.column == 1 && p->mask.column <= 1);
+    e->operands[0] = matrices(&p->out, &p->split, p->heads, p->queries, p->value_depth) * 4;
+    e->operands[1] = matrices(&p->query, &p->split, p->heads, p->queries, p->depth) * 4;
+    e->operands[2] = matrices(&p->key, &p->split, p->heads, p->keys, p->depth) * 4;
+    e->operands[3] = matrices(&p->value, &p->split, p->heads, p->keys, p->value_depth) * 4;
+    e->operands[4] = p->has_mask ? matrices(&p->mask, &p->split, p->heads, p->queries, p->keys) * 4 : 0;
+    e->space = pg_attention_layout_of(p, t).total;
+    return e->multiplies = 1;
+}
+
+MEASURE(pg_recurrent) {
+    const int64_t gates = kernel == PG_KERNEL_lstm ? 4 : 3, state = 4LL * p->batch * p->size;
+    REQUIRE(measure_layer(&p->layer, t, e->operands) && POSITIVE(p->batch, p->length, p->size));
+    REQUIRE(pg_depth(&p->layer, t) == p->size && p->layer.in_channels == p->size && p->layer.out_channels == gates * p->size);
+    e->operands[0] = state * p->length, e->operands[1] = gates * state * p->length;
+    e->operands[2] = e->operands[PG_EXTRA + 1] = state;
+    e->operands[3] = e->operands[PG_EXTRA + 2] = gates == 4 ? state : 0;
+    e->written |= 3u << (PG_EXTRA + 1);
+    e->tasks = p->batch, e->space = pg_product_space(&p->layer, t) + 4 * pg_round_up(gates * p->size, t.lanes);
+    return e->multiplies = 1;
+}
+
+/* What a kernel's rows may be like in an operand. */
+typedef enum { CONTIGUOUS, OR_REPEATED, ANY_STRIDE } row_kind;
+
+static int measure_view(const pg_walk *w, int operand, row_kind kind, int64_t size, pg_extents *e) {
+    const pg_view *view = operand == 0 ? &w->out : operand == 1 ? &w->a : operand == 2 ? &w->b : &w->c;
+    const int32_t last = view->strides[PG_RANK - 1];
+    int64_t low = view->start, high = view->start, count = 1;
+    for (int axis = 0; axis < PG_RANK; axis++) {
+        REQUIRE(w->sizes[axis] > 0 && (count *= w->sizes[axis]) <= INT32_MAX);
+        *(view->strides[axis] < 0 ? &low : &high) += (w->sizes[axis] - 1LL) * view->strides[axis];
+    }
+    REQUIRE(low >= 0 && (kind == ANY_STRIDE || last == 1 || w->sizes[PG_RANK - 1] == 1 || (kind == OR_REPEATED && last == 0)));
+    e->operands[operand] = (high + 1) * size;
+    return shared_tasks(count, w->share, e);
+}
+
+MEASURE(pg_unary) {
+    (void)t;
+    const int32_t op = p->function.op;
+    REQUIRE(kernel == PG_KERNEL_unary ? op > PG_IDENTITY && op < PG_SIGN : op >= PG_SIGN && op <= PG_SOFTPLUS);
+    return measure_view(&p->walk, 0, CONTIGUOUS, 4, e) && measure_view(&p->walk, 1, CONTIGUOUS, 4, e);
+}
+
+MEASURE(pg_binary) {
+    (void)t;
+    const row_kind kind = kernel == PG_KERNEL_binary_scalar ? ANY_STRIDE : OR_REPEATED;
+    REQUIRE(kernel != PG_KERNEL_binary || (p->type == PG_F32 && p->out_type == PG_F32));
+    return measure_view(&p->walk, 0, CONTIGUOUS, pg_type_size(p->out_type), e) &&
+           measure_view(&p->walk, 1, kind, pg_type_size(p->type), e) && measure_view(&p->walk, 2, kind, pg_type_size(p->type), e);
+}
+
+MEASURE(pg_rescale) {
+    (void)t;
+    const row_kind kind = kernel == PG_KERNEL_cast ? ANY_STRIDE : CONTIGUOUS;
+    return measure_view(&p->walk, 0, kind, pg_type_size(p->out_type), e) && measure_view(&p->walk, 1, kind, pg_type_size(p->in_type), e);
+}
+
+MEASURE(pg_lookup) {
+    (void)t, (void)kernel;
+    const int64_t size = p->type == PG_I16 ? 2 : 1;
+    e->operands[2] = size << 8 * size;
+    return measure_view(&p->walk, 0, CONTIGUOUS, size, e) && measure_view(&p->walk, 1, CONTIGUOUS, size, e);
+}
+
+static int is_size(int32_t size) { return size == 1 || size == 2 || size == 4 || size == 8; }
+
+MEASURE(pg_copy) {
+    (void)t;
+    const int chooses = kernel == PG_KERNEL_choose;
+    REQUIRE(is_size(p->size));
+    REQUIRE(!chooses || (measure_view(&p->walk, 2, ANY_STRIDE, p->size, e) && measure_view(&p->walk, 3, ANY_STRIDE, 1, e)));
+    return measure_view(&p->walk, 0, chooses ? CONTIGUOUS : ANY_STRIDE, p->size, e) && measure_view(&p->walk, 1, ANY_STRIDE, p->size, e);
+}
+
+static int measure_rows(int32_t rows, int32_t length, int32_t share, int out_type, int in_type, pg_extents *e) {
+    e->operands[0] = (int64_t)rows * length * pg_type_size(out_type), e->operands[1] = (int64_t)rows * length * pg_type_size(in_type);
+    return length > 0 && shared_tasks(rows, share, e);
+}
+
+MEASURE(pg_quantize_rows) {
+    (void)t, (void)kernel;
+    if (p->out_type != PG_F32) e->operands[2] = p->rows * (int64_t)sizeof(pg_range), e->written |= 1u << 2;
+    return measure_rows(p->rows, p->length, p->share, p->out_type, PG_F32, e);
+}
+
+MEASURE(pg_softmax) {
+    (void)t;
+    REQUIRE((kernel == PG_KERNEL_softmax_float) == (p->type == PG_F32) && (p->type == PG_F32) == (p->out_type == PG_F32));
+    e->operands[2] = p->type == PG_F32 ? 0 : p->type == PG_I8 ? 4 << 8 : 4 << 16;
+    return measure_rows(p->rows, p->length, p->share, p->out_type, p->type, e);
+}
+
+MEASURE(pg_normalize) {
+    (void)t, (void)kernel;
+    e->operands[2] = 4LL * p->length, e->operands[3] = p->centre ? 4LL * p->length : 0;
+    return measure_rows(p->rows, p->length, p->share, PG_F32, PG_F32, e);
+}
+
+MEASURE(pg_pooling) {
+    (void)t;
+    const pg_window *w = &p->window;
+    const int64_t pixel = (int64_t)p->split.images * p->channels * pg_type_size(p->type);
+    REQUIRE(is_window(w) && p->channels > 0 && (kernel == PG_KERNEL_pool_float) == (p->type == PG_F32));
+    e->operands[0] = pixel * w->out_height * w->out_width, e->operands[1] = pixel * w->height * w->width;
+    e->operands[2] = p->average ? 4LL * w->out_height * w->out_width : 0;
+    return split_tasks(&p->split, w->out_height, e);
+}
+
+MEASURE(pg_resize) {
+    (void)t;
+    const int64_t pixel = (int64_t)p->split.images * p->channels * pg_type_size(p->type);
+    REQUIRE(POSITIVE(p->height, p->width, p->out_height, p->out_width, p->channels, p->taps));
+    REQUIRE(kernel == PG_KERNEL_resize_float ? p->type == PG_F32 : p->taps == 2);
+    e->operands[0] = pixel * p->out_height * p->out_width, e->operands[1] = pixel * p->height * p->width;
+    e->operands[2] = e->operands[3] = 4LL * p->out_height * p->taps;
+    e->operands[4] = e->operands[5] = 4LL * p->out_width * p->taps;
+    e->space = 4LL * p->width * p->channels + PG_SLACK;
+    return split_tasks(&p->split, p->out_height, e);
+}
+
+MEASURE(pg_reduce) {
+    const int64_t outputs = (int64_t)p->outer * p->inner;
+    REQUIRE(POSITIVE(p->outer, p->length, p->inner) && (kernel != PG_KERNEL_reduce_float || (p->type | p->out_type) == PG_F32));
+    e->operands[0] = outputs * pg_type_size(p->out_type), e->operands[1] = outputs * p->length * pg_type_size(p->type);
+    return shared_tasks(kernel == PG_KERNEL_reduce_scalar ? outputs : p->outer * pg_divide_up(p->inner, t.lanes), p->share, e);
+}
+
+MEASURE(pg_interleave) {
+    (void)t, (void)kernel;
+    REQUIRE(POSITIVE(p->planes, p->pixels) && (p->size == 1 || p->size == 4));
+    e->operands[0] = e->operands[1] = (int64_t)p->images * p->planes * p->pixels * p->size;
+    return split_tasks(&(pg_split){p->images, p->share, 1}, p->pixels, e);
+}
+
+MEASURE(pg_gather) {
+    (void)t, (void)kernel;
+    REQUIRE(POSITIVE(p->outer, p->count, p->depth, p->bytes) && p->depth <= PG_RANK && all_positive(p->sizes, (size_t)p->depth));
+    e->operands[0] = (int64_t)p->outer * p->count * p->bytes, e->operands[1] = (int64_t)p->outer * p->bytes;
+    for (int axis = 0; axis < p->depth; axis++) e->operands[1] *= p->sizes[axis];
+    e->operands[2] = (int64_t)p->count * p->depth * (p->index_type == PG_I32 ? 4 : 8);
+    return shared_tasks((int64_t)p->outer * p->count, p->share, e);
+}
+
+MEASURE(pg_copy_window) {
+    (void)t, (void)kernel;
+    int64_t whole = p->size, window = p->size;
+    REQUIRE(p->rank >= 0 && p->rank <= PG_RANK && is_size(p->size));
+    for (int axis = 0; axis < p->rank; axis++) {
+        REQUIRE(p->window[axis] > 0 && p->window[axis] <= p->whole[axis]);
+        whole *= p->whole[axis], window *= p->window[axis];
+    }
+    e->operands[0] = p->into ? whole : window, e->operands[1] = p->into ? window : whole;
+    e->operands[2] = p->rank * (p->index_type == PG_I32 ? 4 : 8);
+    return e->tasks = 1;
+}
+
+int pg_find_kernel(const char *name) {
+#define MATCH(kernel, params, file) if (!strcmp(name, #kernel)) return PG_KERNEL_##kernel;
+    PG_KERNELS(MATCH)
+    return -1;
+}
+
+size_t pg_params_bytes(int kernel) {
+#define SIZE(name, params, file) sizeof(params),
+    static const size_t sizes[] = {PG_KERNELS(SIZE)};
+    return sizes[kernel];
+}
+
+int pg_measure(int kernel, const pg_params *p, pg_tiling tiling, pg_extents *e) {
+    *e = (pg_extents){.written = 1};
+    switch (kernel) {
+#define DISPATCH(name, params, file) case PG_KERNEL_##name: REQUIRE(measure_##params(&p->name, kernel, tiling, e)); break;
+        PG_KERNELS(DISPATCH)
+    }
+    e->space = pg_aligned(e->space);
+    return e->tasks <= INT32_MAX;
+}

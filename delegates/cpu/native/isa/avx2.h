@@ -1,0 +1,84 @@
+/* Vector primitives for AVX2, FMA and F16C; `portable.h` says what each does. PG_VNNI adds the dot products. */
+#ifndef PG_ISA_H
+#define PG_ISA_H
+
+#include <immintrin.h>
+
+#include "../base.h"
+
+#define PG_LANES 8
+#define PG_PANEL 2
+#define PG_ROWS 6
+#define PG_NARROW_ROWS 8
+
+#define PG_KEEP_IN_REGISTER(v) __asm__("" : "+x"(v))
+
+typedef float vf __attribute__((vector_size(32)));
+typedef int32_t vi __attribute__((vector_size(32)));
+typedef uint32_t vu __attribute__((vector_size(32)));
+
+PG_INLINE __m256i first_lanes(int n) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+PG_INLINE vf vf_set(float x) { return _mm256_set1_ps(x); }
+PG_INLINE vi vi_set(int32_t x) { return (vi)_mm256_set1_epi32(x); }
+PG_INLINE vf vf_load(const void *p) { return _mm256_loadu_ps(p); }
+PG_INLINE vi vi_load(const void *p) { return (vi)_mm256_loadu_si256(p); }
+PG_INLINE void vf_store(void *p, vf v) { _mm256_storeu_ps(p, v); }
+PG_INLINE void vi_store(void *p, vi v) { _mm256_storeu_si256(p, (__m256i)v); }
+PG_INLINE vf vf_load_n(const void *p, int n) { return _mm256_maskload_ps(p, first_lanes(n)); }
+PG_INLINE void vf_store_n(void *p, vf v, int n) { _mm256_maskstore_ps(p, first_lanes(n), v); }
+
+PG_INLINE vi vi_load_i8(const void *p) { return (vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64(p)); }
+PG_INLINE vi vi_load_i16(const void *p) { return (vi)_mm256_cvtepi16_epi32(_mm_loadu_si128(p)); }
+PG_INLINE void vi_store_i8(void *p, vi v) {
+    __m256i halves = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0c080400));
+    _mm_storel_epi64(p, _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+}
+PG_INLINE void vi_store_i16(void *p, vi v) {
+    __m256i halves = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi64x(0x0d0c090805040100));
+    _mm_storeu_si128(p, _mm256_castsi256_si128(_mm256_permute4x64_epi64(halves, 0x08)));
+}
+
+#include "partial_lanes.h"
+
+PG_INLINE vf vf_from_bits(vi v) { return (vf)v; }
+PG_INLINE vi vi_from_bits(vf v) { return (vi)v; }
+PG_INLINE vf vf_from_int(vi v) { return _mm256_cvtepi32_ps((__m256i)v); }
+PG_INLINE vf vf_round(vf v) { return _mm256_round_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+PG_INLINE vi vi_round(vf v) { return (vi)_mm256_cvtps_epi32(v); }
+PG_INLINE vf vf_load_f16(const void *p) { return _mm256_cvtph_ps(_mm_loadu_si128(p)); }
+
+PG_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+PG_INLINE vf vf_sqrt(vf v) { return _mm256_sqrt_ps(v); }
+PG_INLINE vf vf_min(vf bound, vf x) { return _mm256_min_ps(bound, x); }
+PG_INLINE vf vf_max(vf bound, vf x) { return _mm256_max_ps(bound, x); }
+PG_INLINE vi vi_min(vi a, vi b) { return (vi)_mm256_min_epi32((__m256i)a, (__m256i)b); }
+PG_INLINE vi vi_max(vi a, vi b) { return (vi)_mm256_max_epi32((__m256i)a, (__m256i)b); }
+PG_INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) { return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ)); }
+PG_INLINE vf vf_if_nan(vf a, vf yes, vf no) { return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, a, _CMP_UNORD_Q)); }
+
+PG_INLINE float vf_sum(vf v) {
+    __m128 four = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
+}
+PG_INLINE float vf_largest(vf v) {
+    __m128 four = _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
+}
+
+PG_INLINE vi vi_gather(const int32_t *table, vi index) { return (vi)_mm256_i32gather_epi32(table, (__m256i)index, 4); }
+/* Gathers the aligned word that holds the entry, so that nothing past the table is read. */
+PG_INLINE vi vi_lookup_i8(const int8_t *table, vi index) {
+    vu word = (vu)vi_gather((const void *)(table + 128), index >> 2);
+    return (vi)(word << (vu)((~index & 3) << 3)) >> 24;
+}
+
+PG_INLINE vi vi_load_i8_pairs(const void *p) { return (vi)_mm256_cvtepi8_epi16(_mm_loadu_si128(p)); }
+
+#include "x86_dot.h"
+
+#endif

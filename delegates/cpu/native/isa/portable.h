@@ -1,0 +1,91 @@
+/* Vector primitives in plain C11: a vector is one number.
+ *
+ * This header also states what every instruction set must offer. `vf`, `vi` and `vu` hold PG_LANES floats, signed and
+ * unsigned 32-bit integers, and take C's arithmetic operators. No pointer needs any alignment. */
+#ifndef PG_ISA_H
+#define PG_ISA_H
+
+#include <math.h>
+
+#include "../base.h"
+
+#define PG_LANES 1
+#define PG_PANEL 4       /* Vectors across a matrix tile. */
+#define PG_ROWS 3        /* Rows of a tile that is a whole panel wide. */
+#define PG_NARROW_ROWS 4 /* Rows of a narrower tile. */
+#define PG_DOT 0         /* Bytes that `vi_dot_bytes` sums into a lane; 0 where there is no such instruction. */
+
+/* Stops the compiler from loading a value again for each instruction that uses it. */
+#define PG_KEEP_IN_REGISTER(v) (void)(v)
+
+typedef float vf;
+typedef int32_t vi;
+typedef uint32_t vu;
+
+PG_INLINE vf vf_set(float x) { return x; }
+PG_INLINE vi vi_set(int32_t x) { return x; }
+PG_INLINE vf vf_load(const void *p) { vf v; memcpy(&v, p, sizeof v); return v; }
+PG_INLINE vi vi_load(const void *p) { vi v; memcpy(&v, p, sizeof v); return v; }
+PG_INLINE void vf_store(void *p, vf v) { memcpy(p, &v, sizeof v); }
+PG_INLINE void vi_store(void *p, vi v) { memcpy(p, &v, sizeof v); }
+
+/* The first `n` lanes only, with 0 < n <= PG_LANES. A load sets the others to zero. */
+PG_INLINE vf vf_load_n(const void *p, int n) { (void)n; return vf_load(p); }
+PG_INLINE void vf_store_n(void *p, vf v, int n) { (void)n; vf_store(p, v); }
+
+/* Narrow integers: loads extend the sign, stores keep the low bits. */
+PG_INLINE vi vi_load_i8(const void *p) { return *(const int8_t *)p; }
+PG_INLINE vi vi_load_i16(const void *p) { int16_t v; memcpy(&v, p, sizeof v); return v; }
+PG_INLINE void vi_store_i8(void *p, vi v) { *(uint8_t *)p = (uint8_t)v; }
+PG_INLINE void vi_store_i16(void *p, vi v) { uint16_t low = (uint16_t)v; memcpy(p, &low, sizeof low); }
+PG_INLINE vi vi_load_i8_n(const void *p, int n) { (void)n; return vi_load_i8(p); }
+PG_INLINE vi vi_load_i16_n(const void *p, int n) { (void)n; return vi_load_i16(p); }
+PG_INLINE void vi_store_i8_n(void *p, vi v, int n) { (void)n; vi_store_i8(p, v); }
+PG_INLINE void vi_store_i16_n(void *p, vi v, int n) { (void)n; vi_store_i16(p, v); }
+
+/* The same bits under the other type. */
+PG_INLINE vf vf_from_bits(vi v) { return vf_load(&v); }
+PG_INLINE vi vi_from_bits(vf v) { return vi_load(&v); }
+
+/* Conversions round to nearest, ties to even. `vi_round` takes only values that fit; of NaN it makes any number. */
+PG_INLINE vf vf_from_int(vi v) { return (float)v; }
+PG_INLINE vf vf_round(vf v) { return rintf(v); }
+PG_INLINE vi vi_round(vf v) { return v == v ? (int32_t)rintf(v) : 0; }
+PG_INLINE vf vf_load_f16(const void *p) { return half_to_float((uint16_t)vi_load_i16(p)); }
+
+/* a * b + c, fused or not. */
+PG_INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
+PG_INLINE vf vf_sqrt(vf v) { return sqrtf(v); }
+
+/* A NaN in `x` comes through; one in `bound` may not. */
+PG_INLINE vf vf_min(vf bound, vf x) { return bound < x ? bound : x; }
+PG_INLINE vf vf_max(vf bound, vf x) { return bound > x ? bound : x; }
+PG_INLINE vi vi_min(vi a, vi b) { return a < b ? a : b; }
+PG_INLINE vi vi_max(vi a, vi b) { return a > b ? a : b; }
+
+PG_INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) { return a < b ? yes : no; }
+PG_INLINE vf vf_if_nan(vf a, vf yes, vf no) { return a != a ? yes : no; }
+
+/* Across the lanes. */
+PG_INLINE float vf_sum(vf v) { return v; }
+PG_INLINE float vf_largest(vf v) { return v; }
+
+/* table[index + 128], for an index in -128..127. */
+PG_INLINE vi vi_lookup_i8(const int8_t *table, vi index) { return table[index + 128]; }
+/* table[index]. */
+PG_INLINE vi vi_gather(const int32_t *table, vi index) { return table[index]; }
+
+/* A lane as two int16: 2 * PG_LANES bytes widened, and sum + a[0] * b[0] + a[1] * b[1], modulo 2^32. */
+PG_INLINE vi vi_load_i8_pairs(const void *p) {
+    const int16_t pair[2] = {((const int8_t *)p)[0], ((const int8_t *)p)[1]};
+    return vi_load(pair);
+}
+
+PG_INLINE vi vi_dot_pairs(vi sum, vi a, vi b) {
+    int16_t x[2], y[2];
+    vi_store(x, a);
+    vi_store(y, b);
+    return (vi)((vu)sum + (vu)(x[0] * y[0]) + (vu)(x[1] * y[1]));
+}
+
+#endif

@@ -1,0 +1,136 @@
+/* From sums to results: the epilogue that convolutions, depthwise convolutions and matrix products share.
+ *
+ * It takes a column of sums: one vector of channels for each of `count` pixels, packed together, which it may
+ * overwrite. */
+#ifndef PG_EPILOGUE_H
+#define PG_EPILOGUE_H
+
+#include "functions.h"
+#include "tile.h"
+
+/* Beside the tensor types: quantized values as floats, less their zero point, which is how depthwise kernels read. */
+enum { CENTERED = -1 };
+
+/* Where results go, and what is done to them on the way. Every pointer stands at the same channel. */
+typedef struct {
+    const pg_epilogue *how;
+    int form;
+    int32_t offset; /* Added to a quantized value as it is stored, for a next layer that reads it so. */
+    char *data;
+    const char *residual; /* Laid out as `data`. */
+    pixel_pitch pitch;
+    ptrdiff_t vector; /* Bytes from one vector of channels to the next. */
+    int32_t columns;  /* Channels that may be written. */
+    const char *channels;
+    const int8_t *table;
+    const pg_range *ranges; /* Of a dynamically quantized input: one for each pixel, or one for all. */
+} sink;
+
+typedef void (*finish_function)(const sink *, char *sums, int32_t count, ptrdiff_t at, int32_t pixel);
+
+/* The same sink, from its `vectors`-th vector of channels on. */
+PG_INLINE sink sink_from(sink s, ptrdiff_t vectors) {
+    s.data += vectors * s.vector;
+    if (s.residual) s.residual += vectors * s.vector;
+    s.channels = channel_field(s.channels, vectors, BIAS);
+    s.columns -= (int32_t)vectors * PG_LANES;
+    return s;
+}
+
+/* A sink for a dense tensor that has `channels` channels. */
+PG_INLINE sink tensor_sink(const pg_epilogue *how, void *data, int32_t width, int32_t channels) {
+    const ptrdiff_t size = pg_type_size(how->type), step = channels * size;
+    return (sink){.how = how, .form = how->type, .data = data, .pitch = {width * step, step},
+                  .vector = PG_LANES * size, .columns = channels};
+}
+
+/* Float sums. The first pixel goes `at` bytes into the sink, and the others follow at its step. */
+PG_SHARED void finish_real(const sink *s, char *sums, int32_t count, ptrdiff_t at, int32_t pixel) {
+    (void)pixel;
+    const pg_epilogue *how = s->how;
+    const int n = lanes_left(s->columns);
+    const ptrdiff_t step = s->pitch.step;
+    char *out = s->data + at, *const end = sums + count * VECTOR_BYTES;
+    vf low = vf_set(how->low), high = vf_set(how->high);
+    if (how->activation.op != PG_IDENTITY) {
+        if (how->low > -INFINITY || how->high < INFINITY)
+            for (char *p = sums; p != end; p += VECTOR_BYTES) vf_store(p, vf_clamp(vf_load(p), low, high));
+        apply_activation(&how->activation, sums, sums, count * PG_LANES);
+        low = vf_set(-INFINITY), high = vf_set(INFINITY);
+    }
+    if (s->residual) {
+        const vf last_low = vf_set(how->residual_low), last_high = vf_set(how->residual_high);
+        for (ptrdiff_t i = 0; i < count; i++) {
+            vf x = vf_clamp(vf_load(sums + i * VECTOR_BYTES), low, high) + vf_read(s->residual + at + i * step, n);
+            vf_write(out + i * step, vf_clamp(x, last_low, last_high), n);
+        }
+    } else if (n == PG_LANES) {
+        for (ptrdiff_t i = 0; i < count; i++) vf_store(out + i * step, vf_clamp(vf_load(sums + i * VECTOR_BYTES), low, high));
+    } else {
+        for (ptrdiff_t i = 0; i < count; i++)
+            vf_store_n(out + i * step, vf_clamp(vf_load(sums + i * VECTOR_BYTES), low, high), n);
+    }
+}
+
+/* `plain` promises whole vectors, no table and no residual. */
+PG_INLINE void requantize_as(const sink *s, const char *sums, int32_t count, ptrdiff_t at, const int whole_sums,
+                             const int form, const int plain) {
+    const pg_epilogue how = *s->how;
+    const int n = plain ? PG_LANES : lanes_left(s->columns);
+    const int8_t *const table = plain ? NULL : s->table;
+    const char *const residual = plain ? NULL : s->residual;
+    const vf scale = vf_load(channel_field(s->channels, 0, SCALE)), low = vf_set(how.low), high = vf_set(how.high);
+    const vi zero_point = vi_set(how.zero_point + (plain ? s->offset : 0)), offset = vi_set(plain ? 0 : s->offset);
+    const ptrdiff_t step = s->pitch.step;
+    char *const out = s->data;
+    for (; count > 0; count--, sums += VECTOR_BYTES, at += step) {
+        vf sum = whole_sums ? vf_from_int(vi_load(sums)) : vf_load(sums);
+        vi q = vi_round(vf_clamp(sum * scale, low, high)) + zero_point;
+        if (table) q = vi_lookup_i8(table, q);
+        if (residual) q = quantized_sum(&how.sum, q, vi_read(residual + at, form, n));
+        if (form == CENTERED) vf_store(out + at, vf_from_int(q + offset));
+        else vi_write(out + at, q + offset, form, n);
+    }
+}
+
+PG_INLINE void requantize(const sink *s, const char *sums, int32_t count, ptrdiff_t at, const int whole_sums) {
+    const int plain = PG_LANES > 1 && s->columns >= PG_LANES && !s->table && !s->residual;
+    if (s->form == CENTERED) requantize_as(s, sums, count, at, whole_sums, CENTERED, 0);
+    else if (s->form == PG_I8 && plain) requantize_as(s, sums, count, at, whole_sums, PG_I8, 1);
+    else if (s->form == PG_I8) requantize_as(s, sums, count, at, whole_sums, PG_I8, 0);
+    else if (plain) requantize_as(s, sums, count, at, whole_sums, PG_I16, 1);
+    else requantize_as(s, sums, count, at, whole_sums, PG_I16, 0);
+}
+
+/* Integer sums, to a quantized result. */
+PG_SHARED void finish_quantized(const sink *s, char *sums, int32_t count, ptrdiff_t at, int32_t pixel) {
+    (void)pixel;
+    requantize(s, sums, count, at, 1);
+}
+
+/* Integer sums that floats hold exactly, to a quantized result. */
+PG_SHARED void finish_exact(const sink *s, char *sums, int32_t count, ptrdiff_t at, int32_t pixel) {
+    (void)pixel;
+    requantize(s, sums, count, at, 0);
+}
+
+/* Integer sums, to a float result. */
+PG_SHARED void finish_dequantized(const sink *s, char *sums, int32_t count, ptrdiff_t at, int32_t pixel) {
+    const vf scale = vf_load(channel_field(s->channels, 0, SCALE));
+    char *const end = sums + count * VECTOR_BYTES;
+    if (s->ranges) {
+        const vu weight_sum = (vu)vi_load(channel_field(s->channels, 0, WEIGHT_SUM));
+        const vf bias = vf_load(channel_field(s->channels, 0, REAL_BIAS));
+        const ptrdiff_t stride = s->how->range_for_each_pixel;
+        const pg_range *range = s->ranges + pixel * stride;
+        for (char *p = sums; p != end; p += VECTOR_BYTES, range += stride) {
+            vi sum = (vi)((vu)vi_load(p) - weight_sum * (uint32_t)range->zero_point);
+            vf_store(p, vf_from_int(sum) * range->scale * scale + bias);
+        }
+    } else {
+        for (char *p = sums; p != end; p += VECTOR_BYTES) vf_store(p, vf_from_int(vi_load(p)) * scale);
+    }
+    finish_real(s, sums, count, at, pixel);
+}
+
+#endif

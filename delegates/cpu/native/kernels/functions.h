@@ -1,0 +1,104 @@
+/* Functions of one float, a vector at a time. The polynomials are minimax fits, good to about 1e-7. NaN comes through. */
+#ifndef PG_FUNCTIONS_H
+#define PG_FUNCTIONS_H
+
+#include "common.h"
+
+PG_INLINE vf horner(vf x, const float *coefficients, const int count) {
+    vf y = vf_set(coefficients[0]);
+    PG_UNROLL for (int i = 1; i < count; i++) y = vf_fma(y, x, vf_set(coefficients[i]));
+    return y;
+}
+
+#define POLYNOMIAL(x, ...) horner(x, (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
+
+/* 2^n, for a whole n in -126..127. */
+PG_INLINE vf two_to(vi n) { return vf_from_bits((vi)(((vu)n + 127) << 23)); }
+
+PG_INLINE vf vf_copy_sign(vf size, vf sign) { return vf_from_bits(vi_from_bits(size) | (vi_from_bits(sign) & INT32_MIN)); }
+
+/* e^x - 1, for |x| up to ln(2) / 2. */
+PG_INLINE vf small_expm1(vf x) { return x * POLYNOMIAL(x, 0.00829021f, 0.041898496f, 0.16667642f, 0.49999145f, 0.9999997f); }
+
+/* Results that would be subnormal are zero. */
+PG_INLINE vf vf_exp(vf x) {
+    const vf least = vf_set(-86.6f), held = vf_clamp(x, least, vf_set(88.8f));
+    const vi n = vi_round(held * 1.442695f);
+    const vf whole = vf_from_int(n), rest = vf_fma(whole, vf_set(2.1219444e-4f), vf_fma(whole, vf_set(-0.693359375f), held));
+    const vf power = vf_fma(small_expm1(rest), vf_set(2), vf_set(2)) * two_to((vi)((vu)n - 1));
+    return vf_if_less(x, least, vf_set(0), power);
+}
+
+PG_INLINE vf vf_sigmoid(vf x) { return 1.0f / (1.0f + vf_exp(-x)); }
+
+PG_INLINE vf vf_tanh(vf x) {
+    const vf size = vf_abs(x), square = size * size;
+    const vf near = vf_fma(size * square, POLYNOMIAL(square, 0.016458752f, -0.05268414f, 0.13320942f, -0.3333296f), size);
+    const vf far = 1.0f - 2.0f / (vf_exp(vf_min(vf_set(20), size + size)) + 1.0f);
+    return vf_copy_sign(vf_if_less(size, vf_set(0.55f), near, far), x);
+}
+
+/* The chance that a standard normal number is above x, for x in 0..6: a power of two whose exponent is a polynomial. */
+PG_INLINE vf normal_tail(vf x) {
+    const vf exponent = POLYNOMIAL(x, 6.465233e-06f, -3.6165493e-05f, -0.00047952656f, 0.0074776416f, -0.05275301f,
+                                   -0.45913625f, -1.1511117f, -1.0f);
+    const vi n = vi_round(exponent);
+    const vf rest = exponent - vf_from_int(n);
+    return POLYNOMIAL(rest, 0.0013264727f, 0.009671513f, 0.055507336f, 0.24022242f, 0.693147f, 1.0f) * two_to(n);
+}
+
+PG_INLINE vf vf_gelu(vf x) {
+    const vf size = vf_min(vf_set(6), vf_abs(x));
+    return vf_fma(-size, normal_tail(size), vf_max(vf_set(0), x));
+}
+
+PG_INLINE vf vf_erf(vf x) {
+    const vf size = vf_abs(x), near = size * POLYNOMIAL(x * x, -0.024401197f, 0.11246076f, -0.37610775f, 1.128379f);
+    const vf far = 1.0f - 2.0f * normal_tail(vf_min(vf_set(6), size * 1.4142135f));
+    return vf_copy_sign(vf_if_less(size, vf_set(0.5f), near, far), x);
+}
+
+PG_INLINE vf vf_elu(vf x) {
+    return vf_if_less(vf_set(0), x, x, vf_if_less(vf_set(-0.34f), x, small_expm1(x), vf_exp(x) - 1.0f));
+}
+
+PG_INLINE vf vf_floor(vf x) { return vf_if_less(x, vf_round(x), vf_round(x) - 1.0f, vf_round(x)); }
+PG_INLINE vf vf_hard_sigmoid(vf x) { return vf_clamp(x + 3.0f, vf_set(0), vf_set(6)) * (1.0f / 6); }
+
+/* `out` may be `in`. */
+PG_SHARED void apply_activation(const pg_activation *function, char *out, const char *in, ptrdiff_t count) {
+    const vf first = vf_set(function->first), second = vf_set(function->second);
+#define MAP(op, ...)                                                                                                   \
+    case op:                                                                                                           \
+        for (ptrdiff_t i = 0; i < count; i += PG_LANES) {                                                              \
+            const int n = lanes_left(count - i);                                                                       \
+            const vf x = vf_read(in + 4 * i, n);                                                                       \
+            vf_write(out + 4 * i, __VA_ARGS__, n);                                                                     \
+        }                                                                                                              \
+        break
+    switch (function->op) {
+        MAP(PG_CLAMP, vf_clamp(x, first, second));
+        MAP(PG_LEAKY_RELU, vf_if_less(vf_set(0), x, x, x * first));
+        MAP(PG_ABS, vf_abs(x));
+        MAP(PG_NEG, -x);
+        MAP(PG_FLOOR, vf_floor(x));
+        MAP(PG_CEIL, -vf_floor(-x));
+        MAP(PG_ROUND, vf_round(x));
+        MAP(PG_RECIPROCAL, 1.0f / x);
+        MAP(PG_SQRT, vf_sqrt(x));
+        MAP(PG_RSQRT, 1.0f / vf_sqrt(x));
+        MAP(PG_EXP, vf_exp(x));
+        MAP(PG_TANH, vf_tanh(x));
+        MAP(PG_ERF, vf_erf(x));
+        MAP(PG_SIGMOID, vf_sigmoid(x));
+        MAP(PG_ELU, vf_elu(x));
+        MAP(PG_HARD_SIGMOID, vf_hard_sigmoid(x));
+        MAP(PG_HARD_SWISH, x * vf_hard_sigmoid(x));
+        MAP(PG_SILU, x / (1.0f + vf_exp(-x)));
+        MAP(PG_GELU, vf_gelu(x));
+        MAP(PG_GELU_TANH, x / (1.0f + vf_exp(x * vf_fma(x * x, vf_set(-0.071354816f), vf_set(-1.5957691f)))));
+    }
+#undef MAP
+}
+
+#endif

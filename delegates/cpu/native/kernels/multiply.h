@@ -1,0 +1,119 @@
+/* A left matrix times one panel of weights, through the epilogue.
+ *
+ * A deep panel is taken in chunks that fit the cache, and the next chunk is fetched while one is multiplied. Weights
+ * that are stored smaller than a tile reads them are expanded a chunk at a time, so they stay small in memory. */
+#ifndef PG_MULTIPLY_H
+#define PG_MULTIPLY_H
+
+#include "epilogue.h"
+
+/* Expands steps `first` to `first + steps` of a panel. `extra` is the operand that goes with the weights. */
+typedef void (*expand_function)(const pg_layer *, char *to, const char *panel, const char *extra, int vectors,
+                                int32_t first, int32_t steps);
+
+/* What differs between the kinds of layer. A model links only the engines that it names. */
+typedef struct {
+    const sweep_function (*sweeps)[2];
+    finish_function finish;
+    expand_function expand;
+} engine;
+
+typedef struct {
+    const pg_layer *layer;
+    const char *weights, *extra;
+    char *sums, *expanded; /* Working space: see `pg_product_space`. */
+} right_matrix;
+
+typedef void (*multiply_function)(const engine *, const left_matrix *, const right_matrix *, ptrdiff_t first_vector,
+                                  int vectors, const sink *);
+
+PG_INLINE right_matrix right_matrix_of(const pg_layer *layer, const void *weights, const void *extra, char *space) {
+    return (right_matrix){layer, weights, extra, space, space + pg_sums_bytes(layer, TILING)};
+}
+
+static const char no_bias[PG_PANEL * PG_CHANNEL_FIELDS * VECTOR_BYTES] = {0};
+
+/* The epilogue that a tile can do by itself, if any. */
+PG_INLINE tile_end tile_end_for(const pg_layer *layer, const sink *out, int vectors) {
+    if (out->columns < vectors * PG_LANES || out->residual || out->table) return KEEP_SUMS;
+    if (layer->arithmetic == PG_FLOAT) return out->how->activation.op == PG_IDENTITY ? STORE_CLAMPED : KEEP_SUMS;
+    return out->form == CENTERED ? STORE_CENTERED : out->form == PG_I8 ? STORE_BYTES : KEEP_SUMS;
+}
+
+/* Finishes pixels `first` to `first + count`, whose sums lie as [vector][pixel], `next` bytes to a vector. */
+static inline void finish_pixels(finish_function finish, const sink *out, char *sums, ptrdiff_t next, int vectors,
+                                 int32_t width, int32_t first, int32_t count) {
+    const int unbroken = out->pitch.line == width * out->pitch.step;
+    for (int v = 0; v < vectors; v++) {
+        const sink column = sink_from(*out, v);
+        int32_t y = unbroken ? 0 : first / width, x = first - y * width;
+        for (int32_t done = 0, run; done < count; done += run, x = 0, y++) {
+            run = unbroken ? count : (int32_t)pg_min(count - done, width - x);
+            finish(&column, sums + v * next + done * VECTOR_BYTES, run, y * out->pitch.line + x * out->pitch.step,
+                   first + done);
+        }
+    }
+}
+
+/* The left matrix from step `first` on, for at most `most` steps and no further than the end of that run. */
+static inline left_matrix part_of_run(const left_matrix *left, int32_t first, int32_t most) {
+    const int32_t run = first / left->steps, step = first % left->steps;
+    left_matrix part = *left;
+    part.data += run / left->runs_across * left->run_pitch.line + run % left->runs_across * left->run_pitch.step;
+    part.data += (ptrdiff_t)step * STEP_BYTES;
+    part.runs_down = part.runs_across = 1, part.steps = (int32_t)pg_min(most, left->steps - step);
+    return part;
+}
+
+/* Points a sweep at steps `first` to `first + steps` of the panel, and at the weights that follow them. */
+static inline void take_chunk(const engine *e, const right_matrix *right, const char *panel, const char *extra,
+                              sweep *s, int vectors, int32_t first, int32_t steps, int32_t rows) {
+    const int weights = right->layer->weights;
+    const int32_t columns = vectors * PG_LANES, tile_bytes = (int32_t)pg_weight_bytes(weights, columns * TILE_ROWS(vectors));
+    s->right = panel + pg_weight_bytes(weights, (int64_t)first * columns);
+    s->ahead = (uintptr_t)s->right + (uintptr_t)pg_weight_bytes(weights, (int64_t)steps * columns);
+    s->ahead_step = (size_t)pg_min(PG_CACHE_LINE, tile_bytes / rows + 1);
+    if (weights == PG_AS_READ) return;
+    e->expand(right->layer, right->expanded, panel, extra, vectors, first, steps);
+    s->right = right->expanded;
+}
+
+/* Multiplies by the panel that starts at vector `first_vector` of the weights. `out` stands at its first channel. */
+PG_SHARED void multiply_panel(const engine *e, const left_matrix *left, const right_matrix *right,
+                              ptrdiff_t first_vector, int vectors, const sink *out) {
+    const pg_layer *layer = right->layer;
+    const int32_t depth = left->runs_down * left->runs_across * left->steps;
+    const char *panel = right->weights + pg_weight_bytes(layer->weights, (int64_t)first_vector * PG_LANES * depth);
+    const char *extra = layer->block ? right->extra + first_vector * pg_scales_bytes(layer, TILING) : NULL;
+    sweep s = {.left = *left, .channels = out->channels};
+
+    s.end = depth <= layer->chunk ? tile_end_for(layer, out, vectors) : KEEP_SUMS;
+    if (depth <= layer->chunk) take_chunk(e, right, panel, extra, &s, vectors, 0, depth, left->count);
+    if (s.end != KEEP_SUMS) {
+        s.out = out->data, s.out_pitch = out->pitch, s.out_vector = out->vector;
+        s.low = out->how->low, s.high = out->how->high, s.zero_point = out->how->zero_point + out->offset;
+        sweep_rows(e->sweeps, &s, vectors, 0, left->count);
+        return;
+    }
+
+    const int32_t block = layer->block_rows;
+    s.out = right->sums, s.out_vector = (block + 1) * VECTOR_BYTES;
+    s.out_pitch = (pixel_pitch){(ptrdiff_t)left->width * VECTOR_BYTES, VECTOR_BYTES};
+    for (int32_t first = 0; first < left->count; first += block) {
+        const int32_t count = (int32_t)pg_min(block, left->count - first);
+        s.out_origin = -(ptrdiff_t)first * VECTOR_BYTES;
+        if (depth <= layer->chunk) {
+            sweep_rows(e->sweeps, &s, vectors, first, count);
+        } else {
+            s.channels = out->channels;
+            for (int32_t k = 0; k < depth; k += s.left.steps, s.channels = NULL) {
+                s.left = part_of_run(left, k, layer->chunk);
+                take_chunk(e, right, panel, extra, &s, vectors, k, s.left.steps, count);
+                sweep_rows(e->sweeps, &s, vectors, first, count);
+            }
+        }
+        finish_pixels(e->finish, out, right->sums, s.out_vector, vectors, left->width, first, count);
+    }
+}
+
+#endif

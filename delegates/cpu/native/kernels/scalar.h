@@ -1,0 +1,153 @@
+/* One element at a time, for any strides: rare functions, and the integer and bool arithmetic of masks and indices.
+ * Integers wrap, as NumPy's do. */
+#ifndef PG_SCALAR_H
+#define PG_SCALAR_H
+
+#include "walk.h"
+
+static float sign_of(float x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+static float softplus(float x) { return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x))); }
+
+PG_KERNEL(unary_library) {
+    (void)space;
+    static float (*const functions[])(float) = {sign_of, truncf, expm1f, logf,  log1pf, sinf,   cosf,   tanf,    asinf,
+                                                acosf,   atanf,  sinhf,  coshf, asinhf, acoshf, atanhf, softplus};
+    const pg_unary *p = params;
+    EACH_ROW(w, p) {
+        for (ptrdiff_t i = 0; i < w.count; i++)
+            ((float *)operands[0])[w.out + i] = functions[p->function.op - PG_SIGN](((const float *)operands[1])[w.a + i]);
+    }
+    return PG_OK;
+}
+
+PG_INLINE int64_t integer_at(const void *p, int type, ptrdiff_t i) {
+    switch (type) {
+    case PG_I64: return ((const int64_t *)p)[i];
+    case PG_I32: return ((const int32_t *)p)[i];
+    case PG_I16: return ((const int16_t *)p)[i];
+    case PG_I8: return ((const int8_t *)p)[i];
+    case PG_BOOL: return ((const uint8_t *)p)[i] != 0;
+    case PG_LOW_I4: return ((((const uint8_t *)p)[i] & 15) ^ 8) - 8;
+    case PG_HIGH_I4: return ((((const uint8_t *)p)[i] >> 4) ^ 8) - 8;
+    default: return ((const uint8_t *)p)[i];
+    }
+}
+
+PG_INLINE void set_integer(void *p, int type, ptrdiff_t i, int64_t x) {
+    switch (type) {
+    case PG_F32: ((float *)p)[i] = (float)x; break;
+    case PG_I64: ((int64_t *)p)[i] = x; break;
+    case PG_I32: ((uint32_t *)p)[i] = (uint32_t)x; break;
+    case PG_I16: ((uint16_t *)p)[i] = (uint16_t)x; break;
+    case PG_BOOL: ((uint8_t *)p)[i] = x != 0; break;
+    default: ((uint8_t *)p)[i] = (uint8_t)x;
+    }
+}
+
+#define COMPARISONS(a, b)                                                                                              \
+    case PG_EQUAL: return a == b;                                                                                      \
+    case PG_NOT_EQUAL: return a != b;                                                                                  \
+    case PG_LESS: return a < b;                                                                                        \
+    case PG_LESS_EQUAL: return a <= b;                                                                                 \
+    case PG_GREATER: return a > b;                                                                                     \
+    default: return a >= b
+
+static inline int compare_floats(int op, float a, float b) {
+    switch (op) { COMPARISONS(a, b); }
+}
+
+static inline int64_t combine_integers(int op, int64_t a, int64_t b) {
+    switch (op) {
+    case PG_ADD: return (int64_t)((uint64_t)a + (uint64_t)b);
+    case PG_SUB: return (int64_t)((uint64_t)a - (uint64_t)b);
+    case PG_MUL: return (int64_t)((uint64_t)a * (uint64_t)b);
+    case PG_MAXIMUM: return pg_max(a, b);
+    case PG_MINIMUM: return pg_min(a, b);
+    case PG_AND: return a & b;
+    case PG_OR: return a | b;
+    case PG_XOR: return a ^ b;
+    COMPARISONS(a, b);
+    }
+}
+
+PG_KERNEL(binary_scalar) {
+    (void)space;
+    const pg_binary p = *(const pg_binary *)params;
+    EACH_ROW(w, &p) {
+        for (ptrdiff_t i = 0; i < w.count; i++) {
+            const ptrdiff_t a = w.a + i * LAST_STRIDE(p.walk.a), b = w.b + i * LAST_STRIDE(p.walk.b), out = w.out + i;
+            if (p.type != PG_F32) {
+                set_integer(operands[0], p.out_type, out,
+                            combine_integers(p.op, integer_at(operands[1], p.type, a), integer_at(operands[2], p.type, b)));
+                continue;
+            }
+            const float x = ((const float *)operands[1])[a], y = ((const float *)operands[2])[b];
+            if (p.out_type == PG_BOOL) {
+                ((uint8_t *)operands[0])[out] = (uint8_t)compare_floats(p.op, x, y);
+            } else {
+                const float z = p.op == PG_POW ? powf(x, y) : atan2f(x, y);
+                ((float *)operands[0])[out] = z < p.low ? p.low : z > p.high ? p.high : z;
+            }
+        }
+    }
+    return PG_OK;
+}
+
+PG_KERNEL(choose) {
+    (void)space;
+    const pg_copy p = *(const pg_copy *)params;
+    const int type = p.size == 8 ? PG_I64 : p.size == 4 ? PG_I32 : p.size == 2 ? PG_I16 : PG_I8;
+    EACH_ROW(w, &p) {
+        for (ptrdiff_t i = 0; i < w.count; i++) {
+            const int yes = ((const uint8_t *)operands[3])[w.c + i * LAST_STRIDE(p.walk.c)];
+            const ptrdiff_t at = yes ? w.a + i * LAST_STRIDE(p.walk.a) : w.b + i * LAST_STRIDE(p.walk.b);
+            set_integer(operands[0], type, w.out + i, integer_at(operands[yes ? 1 : 2], type, at));
+        }
+    }
+    return PG_OK;
+}
+
+/* A float that no integer of the type is near has no defined result; here it gives the low bits of the least int64. */
+PG_KERNEL(cast) {
+    (void)space;
+    const pg_rescale p = *(const pg_rescale *)params;
+    EACH_ROW(w, &p) {
+        for (ptrdiff_t i = 0; i < w.count; i++) {
+            const ptrdiff_t in = w.a + i * LAST_STRIDE(p.walk.a), out = w.out + i * LAST_STRIDE(p.walk.out);
+            if (p.in_type != PG_F32 && p.in_type != PG_F16) {
+                set_integer(operands[0], p.out_type, out, integer_at(operands[1], p.in_type, in));
+                continue;
+            }
+            const float x = p.in_type == PG_F32 ? ((const float *)operands[1])[in] : half_to_float(((const uint16_t *)operands[1])[in]);
+            if (p.out_type == PG_F32) ((float *)operands[0])[out] = x;
+            else set_integer(operands[0], p.out_type, out, p.out_type == PG_BOOL ? x != 0 : fabsf(x) < 0x1p63f ? (int64_t)x : INT64_MIN);
+        }
+    }
+    return PG_OK;
+}
+
+/* Whether element `i` comes before `best` as the extreme. NaN comes before any number. */
+PG_INLINE int beats(const void *in, int type, int op, ptrdiff_t i, ptrdiff_t best) {
+    if (type != PG_F32) return (int)combine_integers(op == PG_ARGMAX ? PG_GREATER : PG_LESS, integer_at(in, type, i), integer_at(in, type, best));
+    const float x = ((const float *)in)[i], y = ((const float *)in)[best];
+    return y == y && !(op == PG_ARGMAX ? x <= y : x >= y);
+}
+
+/* Reductions of integers, and the position of an extreme. A task is `share` outputs. */
+PG_KERNEL(reduce_scalar) {
+    (void)space;
+    const pg_reduce p = *(const pg_reduce *)params;
+    EACH_SHARED(out, (int64_t)p.outer * p.inner, p.share) {
+        const ptrdiff_t first = out / p.inner * p.length * p.inner + out % p.inner;
+        int64_t result = p.op >= PG_ARGMAX ? 0 : integer_at(operands[1], p.type, first);
+        for (ptrdiff_t k = 1; k < p.length; k++) {
+            const ptrdiff_t at = first + k * p.inner;
+            if (p.op < PG_ARGMAX) result = combine_integers(p.op, result, integer_at(operands[1], p.type, at));
+            else if (beats(operands[1], p.type, p.op, at, first + (ptrdiff_t)result * p.inner)) result = k;
+        }
+        set_integer(operands[0], p.out_type, out, result);
+    }
+    return PG_OK;
+}
+
+#endif

@@ -1,0 +1,169 @@
+/* The inner loop of every matrix product: a tile of sums that stays in registers.
+ *
+ * The left matrix has a row for each output pixel. A row is a grid of runs in memory, which is how a convolution reads
+ * its window in place. The right matrix is a panel of up to PG_PANEL vectors of columns, stored as [step][column].
+ * One step takes four bytes of a row and a column: a float, two int16, or four int8.
+ *
+ * Tiles are PG_ROWS x PG_PANEL vectors, PG_NARROW_ROWS high in a narrower panel, and two rows high for what is left. */
+#ifndef PG_TILE_H
+#define PG_TILE_H
+
+#include "common.h"
+
+#define STEP_BYTES 4
+
+/* What a tile does with its sums. All but the first are the whole epilogue of the commonest layers. */
+typedef enum { KEEP_SUMS, STORE_CLAMPED, STORE_BYTES, STORE_CENTERED } tile_end;
+
+/* Where pixel `i` of an image lies: i / width * line + i % width * step, in bytes. */
+typedef struct {
+    ptrdiff_t line, step;
+} pixel_pitch;
+
+typedef struct {
+    const char *data;
+    pixel_pitch pitch;
+    int32_t width, count;
+    int32_t runs_down, runs_across, steps; /* The grid of runs, and the length of each. */
+    pixel_pitch run_pitch;
+} left_matrix;
+
+/* One pass of tiles down a panel. */
+typedef struct {
+    left_matrix left;
+    const char *right;
+    uintptr_t ahead; /* Weights for the next pass, fetched `ahead_step` bytes a step. It may point anywhere. */
+    size_t ahead_step;
+    const char *channels; /* The sums start from its biases; from what `out` holds if it is NULL. */
+    tile_end end;
+    char *out;
+    ptrdiff_t out_origin, out_vector; /* The offset of pixel 0 from `out`, and of each vector from the last. */
+    pixel_pitch out_pitch;
+    float low, high;
+    int32_t zero_point;
+} sweep;
+
+typedef void (*sweep_function)(sweep *, int32_t first, int32_t count);
+
+#define TILE_ROWS(vectors) ((vectors) == PG_PANEL ? PG_ROWS : PG_NARROW_ROWS)
+#define EACH_SUM PG_UNROLL for (int r = 0; r < rows; r++) PG_UNROLL for (int v = 0; v < vectors; v++)
+
+PG_INLINE vi dot(const int arithmetic, vi sum, vi a, vi b) {
+#if PG_DOT
+    if (arithmetic == PG_BYTES) return vi_dot_bytes(sum, a, b);
+#endif
+    (void)arithmetic;
+    return vi_dot_pairs(sum, a, b);
+}
+
+/* Rows `first` to `first + count`. A tile that runs past them computes the last row again. */
+PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int arithmetic, const int rows,
+                           const int vectors) {
+    const left_matrix *left = &s->left;
+    const int32_t width = left->width, y = first < width ? 0 : first / width;
+    const ptrdiff_t in_step = left->pitch.step, in_wrap = left->pitch.line - width * in_step;
+    const ptrdiff_t out_step = s->out_pitch.step, out_wrap = s->out_pitch.line - width * out_step;
+    int32_t x = first - y * width;
+    ptrdiff_t in_at = y * left->pitch.line + x * in_step;
+    ptrdiff_t out_at = s->out_origin + y * s->out_pitch.line + x * out_step;
+
+    for (; count > 0; count -= rows) {
+        const char *in[PG_NARROW_ROWS];
+        char *out[PG_NARROW_ROWS];
+        PG_UNROLL for (int r = 0; r < rows; r++) {
+            in[r] = left->data + in_at;
+            out[r] = s->out + out_at;
+            if (r + 1 >= count) continue;
+            in_at += in_step, out_at += out_step;
+            if (++x == width) x = 0, in_at += in_wrap, out_at += out_wrap;
+        }
+
+        vf real[PG_NARROW_ROWS][PG_PANEL];
+        vi whole[PG_NARROW_ROWS][PG_PANEL];
+        const ptrdiff_t next = s->out_vector;
+        if (s->channels) EACH_SUM {
+            if (arithmetic == PG_FLOAT) real[r][v] = vf_load(channel_field(s->channels, v, BIAS));
+            else whole[r][v] = vi_load(channel_field(s->channels, v, BIAS));
+        } else EACH_SUM {
+            if (arithmetic == PG_FLOAT) real[r][v] = vf_load(out[r] + v * next);
+            else whole[r][v] = vi_load(out[r] + v * next);
+        }
+
+        const char *right = s->right;
+        uintptr_t ahead = s->ahead;
+        const size_t ahead_step = s->ahead_step;
+        int32_t down = 0, across = 0;
+        do {
+            ptrdiff_t k = down * left->run_pitch.line + across * left->run_pitch.step;
+            const ptrdiff_t end = k + STEP_BYTES * (ptrdiff_t)left->steps;
+            do {
+                PG_PREFETCH(ahead);
+                ahead += ahead_step;
+                if (arithmetic == PG_FLOAT) {
+                    vf b[PG_PANEL];
+                    PG_UNROLL for (int v = 0; v < vectors; v++) b[v] = vf_load(right + v * VECTOR_BYTES);
+                    EACH_SUM real[r][v] = vf_fma(vf_set(load_f32(in[r] + k)), b[v], real[r][v]);
+                } else {
+                    vi b[PG_PANEL];
+                    PG_UNROLL for (int v = 0; v < vectors; v++) b[v] = vi_load(right + v * VECTOR_BYTES);
+                    EACH_SUM whole[r][v] = dot(arithmetic, whole[r][v], vi_set(load_i32(in[r] + k)), b[v]);
+                }
+                right += vectors * VECTOR_BYTES;
+            } while ((k += STEP_BYTES) != end);
+            if (++across == left->runs_across) across = 0, down++;
+        } while (down != left->runs_down);
+        s->ahead = ahead;
+
+        if (s->end == KEEP_SUMS) {
+            EACH_SUM {
+                if (arithmetic == PG_FLOAT) vf_store(out[r] + v * next, real[r][v]);
+                else vi_store(out[r] + v * next, whole[r][v]);
+            }
+            continue;
+        }
+        const vf low = vf_set(s->low), high = vf_set(s->high);
+        if (arithmetic == PG_FLOAT) {
+            EACH_SUM vf_store(out[r] + v * next, vf_clamp(real[r][v], low, high));
+            continue;
+        }
+        const char *channels = s->channels;
+#define SCALED vf_clamp(vf_from_int(whole[r][v]) * vf_load(channel_field(channels, v, SCALE)), low, high)
+        if (s->end == STORE_CENTERED) {
+            EACH_SUM vf_store(out[r] + v * next, vf_round(SCALED));
+        } else {
+            const vi zero_point = vi_set(s->zero_point);
+            EACH_SUM vi_store_i8(out[r] + v * PG_LANES, vi_round(SCALED) + zero_point);
+        }
+#undef SCALED
+    }
+}
+
+/* Defines `name[vectors - 1][is short]`, the sweeps of one arithmetic. */
+#define SWEEP_PAIR(name, arithmetic, vectors)                                                                          \
+    static void name##_##vectors(sweep *s, int32_t first, int32_t count) {                                             \
+        sweep_tiles(s, first, count, arithmetic, TILE_ROWS(vectors), vectors);                                         \
+    }                                                                                                                  \
+    static void name##_##vectors##_short(sweep *s, int32_t first, int32_t count) {                                     \
+        sweep_tiles(s, first, count, arithmetic, 2, vectors);                                                          \
+    }
+#if PG_PANEL == 2
+#define DEFINE_SWEEPS(name, arithmetic)                                                                                \
+    SWEEP_PAIR(name, arithmetic, 1) SWEEP_PAIR(name, arithmetic, 2)                                                    \
+    static const sweep_function name[PG_PANEL][2] = {{name##_1, name##_1_short}, {name##_2, name##_2_short}};
+#else
+#define DEFINE_SWEEPS(name, arithmetic)                                                                                \
+    SWEEP_PAIR(name, arithmetic, 1) SWEEP_PAIR(name, arithmetic, 2)                                                    \
+    SWEEP_PAIR(name, arithmetic, 3) SWEEP_PAIR(name, arithmetic, 4)                                                    \
+    static const sweep_function name[PG_PANEL][2] = {                                                                  \
+        {name##_1, name##_1_short}, {name##_2, name##_2_short}, {name##_3, name##_3_short}, {name##_4, name##_4_short}};
+#endif
+
+/* Sweeps with tall tiles, and with short ones where those waste less on the last rows. */
+static inline void sweep_rows(const sweep_function sweeps[][2], sweep *s, int vectors, int32_t first, int32_t count) {
+    const int32_t tall = TILE_ROWS(vectors), left_over = count % tall;
+    const int32_t rest = left_over + 2 <= tall ? left_over : 0;
+    if (count > rest) sweeps[vectors - 1][0](s, first, count - rest);
+    if (rest) sweeps[vectors - 1][1](s, first + count - rest, rest);
+}
+
+#endif

@@ -1,0 +1,283 @@
+/* The kernels and their parameters: the whole contract between the lowering, in Python, and the C.
+ *
+ * `abi.py` reads this file, so keep to its plain style: enums that count from 0, and structs of 32-bit numbers.
+ * A call is a kernel, its parameters, pointers to its operands in the order that a comment here gives, and working space.
+ * It is done by running each of its tasks once, in any order and on any threads. */
+#ifndef PG_PARAMS_H
+#define PG_PARAMS_H
+
+#include "base.h"
+
+/* X(kernel, parameters, file in kernels/). Sets that differ only in their dot products share the second list, and all
+ * sets share the third. */
+#define PG_DOT_KERNELS(X)                                                                                              \
+    X(conv_quantized, pg_conv, conv)                                                                                   \
+    X(conv_dequantized, pg_conv, conv)                                                                                 \
+    X(conv_wide, pg_conv, wide)                                                                                        \
+    X(winograd_integer, pg_conv, winograd)                                                                             \
+    X(block_quantized, pg_block, depthwise)                                                                            \
+    X(matmul_integer, pg_matmul, matmul)
+#define PG_VECTOR_KERNELS(X)                                                                                           \
+    X(conv_float, pg_conv, conv)                                                                                       \
+    X(winograd_float, pg_conv, winograd)                                                                               \
+    X(block_float, pg_block, depthwise)                                                                                \
+    X(matmul_float, pg_matmul, matmul)                                                                                 \
+    X(attention, pg_attention, matmul)                                                                                 \
+    X(lstm, pg_recurrent, recurrent)                                                                                   \
+    X(gru, pg_recurrent, recurrent)                                                                                    \
+    X(unary, pg_unary, elementwise)                                                                                    \
+    X(binary, pg_binary, elementwise)                                                                                  \
+    X(binary_quantized, pg_binary, quantize)                                                                           \
+    X(rescale, pg_rescale, quantize)                                                                                   \
+    X(lookup, pg_lookup, quantize)                                                                                     \
+    X(quantize_rows, pg_quantize_rows, quantize)                                                                       \
+    X(pool_float, pg_pooling, pooling)                                                                                 \
+    X(pool_quantized, pg_pooling, pooling)                                                                             \
+    X(resize_float, pg_resize, resize)                                                                                 \
+    X(resize_quantized, pg_resize, resize)                                                                             \
+    X(reduce_float, pg_reduce, reduce)                                                                                 \
+    X(reduce_quantized, pg_reduce, reduce)                                                                             \
+    X(softmax_float, pg_softmax, rows)                                                                                 \
+    X(normalize, pg_normalize, rows)                                                                                   \
+    X(interleave, pg_interleave, movement)
+#define PG_SCALAR_KERNELS(X)                                                                                           \
+    X(softmax_quantized, pg_softmax, rows)                                                                             \
+    X(copy, pg_copy, movement)                                                                                         \
+    X(gather, pg_gather, movement)                                                                                     \
+    X(copy_window, pg_copy_window, movement)                                                                           \
+    X(unary_library, pg_unary, scalar)                                                                                 \
+    X(binary_scalar, pg_binary, scalar)                                                                                \
+    X(choose, pg_copy, scalar)                                                                                         \
+    X(cast, pg_rescale, scalar)                                                                                        \
+    X(reduce_scalar, pg_reduce, scalar)
+#define PG_KERNELS(X) PG_DOT_KERNELS(X) PG_VECTOR_KERNELS(X) PG_SCALAR_KERNELS(X)
+
+#define PG_MAX_OPERANDS 13
+#define PG_RANK 5
+
+/* What a task gives. */
+enum { PG_OK, PG_NOT_A_NUMBER, PG_BAD_INDEX };
+
+/* Element types. The last two are the halves of a byte of two int4, which only `cast` reads. */
+enum { PG_F32, PG_I8, PG_I16, PG_I32, PG_I64, PG_U8, PG_BOOL, PG_F16, PG_LOW_I4, PG_HIGH_I4 };
+
+/* Functions of one number. `unary` and epilogues have those before PG_SIGN, and `unary_library` the rest. */
+enum {
+    PG_IDENTITY, PG_CLAMP, PG_LEAKY_RELU, PG_ABS, PG_NEG, PG_FLOOR, PG_CEIL, PG_ROUND, PG_RECIPROCAL, PG_SQRT, PG_RSQRT,
+    PG_EXP, PG_TANH, PG_ERF, PG_SIGMOID, PG_ELU, PG_HARD_SIGMOID, PG_HARD_SWISH, PG_SILU, PG_GELU, PG_GELU_TANH,
+    PG_SIGN, PG_TRUNC, PG_EXPM1, PG_LOG, PG_LOG1P, PG_SIN, PG_COS, PG_TAN, PG_ASIN, PG_ACOS, PG_ATAN, PG_SINH, PG_COSH,
+    PG_ASINH, PG_ACOSH, PG_ATANH, PG_SOFTPLUS
+};
+
+/* Functions of two, and reductions. `binary` has those before PG_POW. */
+enum {
+    PG_ADD, PG_SUB, PG_MUL, PG_DIV, PG_MAXIMUM, PG_MINIMUM, PG_PRELU,
+    PG_POW, PG_ATAN2, PG_AND, PG_OR, PG_XOR, PG_EQUAL, PG_NOT_EQUAL, PG_LESS, PG_LESS_EQUAL, PG_GREATER, PG_GREATER_EQUAL,
+    PG_ARGMAX, PG_ARGMIN
+};
+
+/* What a tile multiplies: floats, pairs of int16, or bytes with a dot-product instruction. */
+enum { PG_FLOAT, PG_PAIRS, PG_BYTES };
+
+/* How weights are stored: as a tile reads them; int8 for pairs; float16, int8 or int4 for floats. */
+enum { PG_AS_READ, PG_NARROW_PAIRS, PG_HALVES, PG_SCALED_BYTES, PG_SCALED_NIBBLES };
+
+/* The operands of a convolution. A block has the last three again for the layers before and after its depthwise one.
+ * PG_EXTRA is the epilogue's table or the weights' scales. */
+enum { PG_OUT, PG_IN, PG_RESIDUAL, PG_RANGES, PG_WEIGHTS, PG_CHANNELS, PG_EXTRA };
+#define PG_EXPAND_OPERANDS 3
+#define PG_PROJECT_OPERANDS 6
+
+/* How a row was quantized as the model ran. */
+typedef struct {
+    float scale;
+    int32_t zero_point;
+} pg_range;
+
+typedef struct {
+    int32_t op;
+    float first, second; /* The bounds of a clamp, or a slope. */
+} pg_activation;
+
+/* clamp((a * a_multiplier + b * b_multiplier + offset >> shift) + zero_point), on stored values. */
+typedef struct {
+    int32_t a_multiplier, b_multiplier, offset, shift, zero_point, low, high;
+} pg_sum;
+
+/* In order: the clamp; the activation or the table; the residual, with its own clamp or as `sum` says. */
+typedef struct {
+    int32_t type;
+    float low, high; /* For a quantized result, in steps from the zero point. */
+    int32_t zero_point;
+    pg_activation activation;
+    int32_t has_table, has_residual;
+    float residual_low, residual_high;
+    pg_sum sum;
+    int32_t range_for_each_pixel;
+} pg_epilogue;
+
+/* Padding after follows from the output's size. Negative padding crops. */
+typedef struct {
+    int32_t height, width, out_height, out_width;
+    int32_t kernel_y, kernel_x, stride_y, stride_x, dilation_y, dilation_x, pad_top, pad_left;
+} pg_window;
+
+typedef struct {
+    pg_window window;
+    int32_t groups, in_channels, out_channels; /* Channels are those of one group. */
+    int32_t arithmetic, in_type, in_zero_point, in_offset;
+    int32_t weights, block, has_zero_points; /* `block` steps share a scale. */
+    int32_t chunk, block_rows;               /* Steps that are multiplied, and rows that are finished, at a time. */
+    pg_epilogue epilogue;
+} pg_layer;
+
+/* Tasks: each image in strips of `lines`, and each strip's channels in `parts`. */
+typedef struct {
+    int32_t images, lines, parts;
+} pg_split;
+
+typedef struct {
+    pg_layer layer;
+    pg_split split;
+    int32_t out_image, out_line, out_step; /* Strides of the output and the residual, in elements. */
+    int32_t dynamic;                       /* Whether PG_RANGES holds the input's quantization. */
+    int32_t tile;                          /* Winograd's output tile, 2 or 4, of whose rows strips are made; or 0. */
+    int32_t wide;                          /* Whether sums may pass 32 bits. */
+} pg_conv;
+
+typedef struct {
+    pg_layer expand, depthwise, project;
+    int32_t has_expand, has_project;
+    int32_t whole_sums; /* Whether a bias is too large for floats to add exactly. */
+    pg_split split;
+} pg_block;
+
+/* Matrices under two batch axes. Strides are in words of four bytes, but an output's in elements. */
+typedef struct {
+    int32_t outer, inner, row, column;
+} pg_strides;
+
+/* Operands: out, a, b, channels. A word holds a float, or two int16 along the depth. The split's lines are rows. */
+typedef struct {
+    pg_layer layer;
+    pg_split split;
+    int32_t inner, rows, depth, columns;
+    pg_strides out, a, b;
+} pg_matmul;
+
+/* Operands: out, query, key, value, mask. */
+typedef struct {
+    pg_split split;
+    int32_t heads, queries, keys, depth, value_depth;
+    pg_strides out, query, key, value, mask;
+    float scale;
+    int32_t has_mask, causal;
+} pg_attention;
+
+/* Operands: states, projected inputs, first hidden state, first cell, weights, channels, extra, last hidden state,
+ * last cell. A task is one sequence; the layer is the recurrent product. */
+typedef struct {
+    pg_layer layer;
+    int32_t batch, length, size, reverse;
+    float clip;
+} pg_recurrent;
+
+/* Where an operand's elements lie, in elements from its lowest address. */
+typedef struct {
+    int32_t start, strides[PG_RANK];
+} pg_view;
+
+/* Elementwise work, in tasks of `share` elements. Operands: out, a, b, c. */
+typedef struct {
+    int32_t sizes[PG_RANK], share;
+    pg_view out, a, b, c;
+} pg_walk;
+
+typedef struct {
+    pg_walk walk;
+    pg_activation function;
+} pg_unary;
+
+typedef struct {
+    pg_walk walk;
+    int32_t op, type, out_type;
+    float low, high;
+    pg_sum sum;
+    float multiplier; /* Of a quantized product, with its zero points. */
+    int32_t a_zero_point, b_zero_point, zero_point;
+} pg_binary;
+
+/* (a - in_zero_point) * multiplier; a quantized output is that rounded and clamped, plus the zero point. */
+typedef struct {
+    pg_walk walk;
+    int32_t in_type, out_type, in_zero_point, zero_point;
+    float multiplier, low, high;
+} pg_rescale;
+
+/* Operands: out, a, table. The table is indexed by the signed value, from the least. */
+typedef struct {
+    pg_walk walk;
+    int32_t type;
+} pg_lookup;
+
+/* For `choose`, c is the condition. */
+typedef struct {
+    pg_walk walk;
+    int32_t size;
+} pg_copy;
+
+/* Operands: out, in, ranges. A float output holds the numbers that the integers would stand for. */
+typedef struct {
+    int32_t rows, length, share, out_type;
+} pg_quantize_rows;
+
+/* Operands: out, in, and for an average a float for each output pixel: the divisor, or if quantized the multiplier. */
+typedef struct {
+    pg_window window;
+    pg_split split;
+    int32_t channels, type, average, in_zero_point, zero_point;
+    float low, high;
+} pg_pooling;
+
+/* Operands: out, in, then for rows and for columns the pixels and the weights, each [output][tap]. */
+typedef struct {
+    pg_split split;
+    int32_t height, width, out_height, out_width, channels, taps, type;
+} pg_resize;
+
+/* Over the middle axis of [outer][length][inner]. Operands: out, in. A float sum is divided by `scale`, and a quantized
+ * one multiplied. */
+typedef struct {
+    int32_t outer, length, inner, share, op, type, out_type, in_zero_point, zero_point;
+    float scale, low, high;
+} pg_reduce;
+
+/* Operands: out, in, and if quantized the table of powers. `unit` is 64 bits, low half first. */
+typedef struct {
+    int32_t rows, length, share, logarithm, type, out_type, unit[2], zero_point, low, high;
+} pg_softmax;
+
+/* Operands: out, in, weight, and if `centre` a bias. */
+typedef struct {
+    int32_t rows, length, share, centre;
+    float epsilon;
+} pg_normalize;
+
+/* [image][plane][pixel] to [image][pixel][plane], in tasks of `share` pixels. Operands: out, in. */
+typedef struct {
+    int32_t images, planes, pixels, share, size;
+} pg_interleave;
+
+/* Operands: out, in, indices. Each of `count` rows of `depth` indices picks `bytes` from [outer][sizes...][bytes]. */
+typedef struct {
+    int32_t outer, count, depth, sizes[PG_RANK], bytes, index_type, share;
+} pg_gather;
+
+/* Operands: out, in, starts. Copies a window out of a whole tensor, or `into` one. */
+typedef struct {
+    int32_t rank, whole[PG_RANK], window[PG_RANK], size, index_type, into;
+} pg_copy_window;
+
+typedef int (*pg_kernel)(const void *params, void *const *operands, char *space, int32_t task);
+
+#endif

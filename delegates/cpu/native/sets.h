@@ -1,0 +1,52 @@
+/* Kernel sets. Each file of sets/ compiles the kernels for one instruction set, and exports their table. */
+#ifndef PG_SETS_H
+#define PG_SETS_H
+
+#include "layout.h"
+
+#define PG_KERNEL_NUMBER(name, params, file) PG_KERNEL_##name,
+enum { PG_KERNELS(PG_KERNEL_NUMBER) PG_KERNEL_COUNT };
+
+typedef struct pg_kernel_set {
+    const char *name;
+    pg_tiling tiling;
+    const struct pg_kernel_set *base; /* Has the kernels that are NULL here. */
+    pg_kernel kernels[PG_KERNEL_COUNT];
+} pg_kernel_set;
+
+#define PG_KERNEL_ENTRY(name, params, file) [PG_KERNEL_##name] = name,
+
+/* Code between these two may use the instructions that `features` names, with no flag on the command line. */
+#define PG_PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define PG_BEGIN_TARGET(features) PG_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define PG_END_TARGET PG_PRAGMA(clang attribute pop)
+#else
+#define PG_BEGIN_TARGET(features) PG_PRAGMA(GCC push_options) PG_PRAGMA(GCC target(features))
+#define PG_END_TARGET PG_PRAGMA(GCC pop_options)
+#endif
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define PG_X86 1
+#if defined(__apple_build_version__) ? __clang_major__ >= 14 : defined(__clang__) ? __clang_major__ >= 12 : __GNUC__ >= 11
+#define PG_AVXVNNI 1
+#endif
+#endif
+
+/* What an x86 set may use of VNNI: nothing, when it is built with stand-ins. */
+#ifdef PG_EMULATE_VNNI
+#define PG_AVX2_VNNI_FEATURES "avx2,fma,f16c"
+#define PG_AVX512_VNNI_FEATURES "avx512f,avx512bw,avx512dq,avx512vl,fma"
+#else
+#define PG_AVX2_VNNI_FEATURES "avx2,fma,f16c,avxvnni"
+#define PG_AVX512_VNNI_FEATURES "avx512f,avx512bw,avx512dq,avx512vl,fma,avx512vnni"
+#endif
+
+extern const pg_kernel_set pg_portable, pg_avx2, pg_avxvnni, pg_avx512, pg_avx512vnni;
+
+/* The sets that this processor can run, slowest first; NULL after the last. */
+const pg_kernel_set *pg_usable_set(int index);
+
+pg_kernel pg_kernel_of(const pg_kernel_set *, int kernel);
+
+#endif

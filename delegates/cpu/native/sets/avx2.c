@@ -1,0 +1,16 @@
+#include "../sets.h"
+
+#ifdef PG_X86
+#include <float.h>
+#include <immintrin.h>
+#include <math.h>
+
+PG_BEGIN_TARGET("avx2,fma,f16c")
+#include "../isa/avx2.h"
+#include "../kernels/all.h"
+PG_END_TARGET
+
+const pg_kernel_set pg_avx2 = {
+    "avx2", {PG_LANES, PG_PANEL, PG_DOT}, &pg_portable, {PG_DOT_KERNELS(PG_KERNEL_ENTRY) PG_VECTOR_KERNELS(PG_KERNEL_ENTRY)},
+};
+#endif

@@ -1,0 +1,17 @@
+#include "../sets.h"
+
+#ifdef PG_X86
+#include <float.h>
+#include <immintrin.h>
+#include <math.h>
+
+#define PG_VNNI
+PG_BEGIN_TARGET(PG_AVX512_VNNI_FEATURES)
+#include "../isa/avx512.h"
+#include "../kernels/all.h"
+PG_END_TARGET
+
+const pg_kernel_set pg_avx512vnni = {
+    "avx512vnni", {PG_LANES, PG_PANEL, PG_DOT}, &pg_avx512, {PG_DOT_KERNELS(PG_KERNEL_ENTRY)},
+};
+#endif

@@ -1,0 +1,17 @@
+#include "../sets.h"
+
+#ifdef PG_AVXVNNI
+#include <float.h>
+#include <immintrin.h>
+#include <math.h>
+
+#define PG_VNNI
+PG_BEGIN_TARGET(PG_AVX2_VNNI_FEATURES)
+#include "../isa/avx2.h"
+#include "../kernels/all.h"
+PG_END_TARGET
+
+const pg_kernel_set pg_avxvnni = {
+    "avxvnni", {PG_LANES, PG_PANEL, PG_DOT}, &pg_avx2, {PG_DOT_KERNELS(PG_KERNEL_ENTRY)},
+};
+#endif
