@@ -1,0 +1,239 @@
+"""From Python to a model, by running the code on tensors that stand for a graph's values.
+
+A tensor that exists before the capture, such as a parameter, becomes a constant. If the code changes it, it becomes a
+state instead: then the code is run once more, with that tensor as one of the graph's inputs.
+"""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from pocketgraph.converter.eager import trees
+from pocketgraph.converter.eager.context import Storage, Watch, context, setting, watching
+from pocketgraph.converter.eager.core import Leaf, Tensor, type_of, wrap
+from pocketgraph.converter.eager.creation import as_tensor
+from pocketgraph.converter.eager.nn.module import Module
+from pocketgraph.converter.eager.symbolic import SymbolicSize
+from pocketgraph.converter.eager.trace import Constants, Trace
+from pocketgraph.schema.errors import Error, Notice, located, quoted, require
+from pocketgraph.schema.graph import Graph, Value
+from pocketgraph.schema.model import MAIN, Entry, InputShapes, Model
+from pocketgraph.schema.types import TensorType
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One run of a function under capture. Everything that the run changed has been put back."""
+
+    trace: Trace
+    watch: Watch
+    inputs: list[Value]
+    result: Any
+    """What the function returned, with tensors that stand for values."""
+    outputs: list[Value]
+    """For the tensors of `result`."""
+    reads: dict[Storage, Value]
+    writes: dict[Storage, Value]
+    changed_inputs: dict[int, Value]
+    """The new contents of the arguments that were changed in place, by position."""
+    grads: dict[Leaf, Value | None]
+
+
+def record(
+    call: Callable[[list[Tensor]], Any],
+    inputs: Sequence[tuple[str, TensorType]],
+    states: Sequence[Storage],
+    trace: Trace,
+) -> Recording:
+    values = [trace.input(Value(name, type)) for name, type in inputs]
+    reads = {storage: trace.input(Value("state", type_of(storage.payload))) for storage in states}
+
+    def value(x: Tensor) -> Value:
+        return trace.value(x._payload, x._storage)
+
+    with watching() as watch, setting(trace=trace, grad_enabled=trace.deploying or context.grad_enabled):
+        try:
+            for storage, read in reads.items():
+                storage.write(read)
+            arguments = [wrap(x) for x in values]
+            leaves, rebuild = trees.flatten(call(arguments))
+            result = rebuild(as_tensor(x) if isinstance(x, SymbolicSize) else x for x in leaves)
+            outputs = list(map(value, trees.tensors(result)))
+            writes = {s: trace.value(s.payload, s) for s in watch.written if s.payload is not reads.get(s)}
+            for (module, name), old in trace.rebound.items():
+                if isinstance(new := getattr(module, name), Tensor) and new is not old and old._storage in watch.read:
+                    require(old._base is None, f"the attribute {quoted(name)} is state, so it cannot start as a view")
+                    writes[old._storage] = value(new)
+            changed = {i: value(x) for i, x in enumerate(arguments) if x._payload is not values[i]}
+            grads = {leaf: None if leaf.grad is None else value(leaf.grad) for leaf in trace.graded}
+        finally:
+            watch.undo()
+    for storage, written in writes.items():
+        if written.type != type_of(storage.payload):
+            raise Error(f"a state starts as {type_of(storage.payload)} and becomes {written.type}; keep its type fixed")
+    return Recording(trace, watch, values, result, outputs, reads, writes, changed, grads)
+
+
+def record_with_state(run: Callable[[Sequence[Storage]], list[Recording]]) -> list[Recording]:
+    """Run again until all that is written was an input."""
+    states: list[Storage] = []
+    for _ in range(4):
+        recordings = run(states)
+        found = list(dict.fromkeys([*states, *(storage for each in recordings for storage in each.writes)]))
+        if len(found) == len(states):
+            return recordings
+        states = found
+    raise Error("the captured code changes other tensors on each call; make its state beforehand")
+
+
+def _parameter_names(function: Function) -> Iterator[str]:
+    try:
+        parameters = inspect.signature(function.forward if isinstance(function, Module) else function).parameters
+    except (TypeError, ValueError):
+        parameters = MappingProxyType({})
+    for parameter in parameters.values():
+        if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            return
+        yield parameter.name
+
+
+def _as_example(leaf: Any) -> Any:
+    """Arrays and other frameworks' tensors become ours. Other things, such as flags, are passed on as they are."""
+    if isinstance(leaf, Tensor) or not hasattr(leaf, "__array__"):
+        return leaf
+    return as_tensor(np.asarray(leaf.detach() if hasattr(leaf, "detach") else leaf))
+
+
+def _unique(names: Sequence[str]) -> tuple[str, ...]:
+    taken: dict[str, None] = {}
+    for name in names:
+        taken[next(x for i in range(len(names) + 1) if (x := f"{name}_{i}" if i else name) not in taken)] = None
+    return tuple(taken)
+
+
+@dataclass(frozen=True)
+class _Call:
+    """A function with its example arguments."""
+
+    run: Callable[[list[Tensor]], Any]
+    inputs: dict[str, TensorType]
+
+    @staticmethod
+    def of(function: Function, examples: Any) -> _Call:
+        require(callable(function), f"a model is a module or a function, not {type(function).__name__}")
+        require(examples is not None, "capturing a model needs example_inputs, one tensor for each argument")
+        by_name = isinstance(examples, Mapping)
+        if not by_name:
+            given = list(examples) if isinstance(examples, tuple | list) else [examples]
+            names = [*_parameter_names(function), *(f"input_{i}" if i else "input" for i in range(len(given)))]
+            examples = dict(zip(_unique(names), given, strict=False))
+        leaves, rebuild = trees.flatten(examples)
+        examples = rebuild(map(_as_example, leaves))
+        _check_arguments(function, examples, by_name)
+        found = [("_".join(map(str, path)), x) for path, x in trees.items(examples) if isinstance(x, Tensor)]
+        join = trees.split(examples)[1]
+
+        def run(tensors: list[Tensor]) -> Any:
+            return function(**join(tensors)) if by_name else function(*join(tensors).values())
+
+        types = [type_of(x._payload) for _, x in found]
+        return _Call(run, dict(zip(_unique([name for name, _ in found]), types, strict=True)))
+
+    def shaped(self, shapes: InputShapes) -> list[tuple[str, TensorType]]:
+        return [(name, type.with_shape(tuple(shapes.get(name, type.shape)))) for name, type in self.inputs.items()]
+
+
+def _check_arguments(function: Function, examples: Mapping[str, Any], by_name: bool) -> None:
+    try:
+        signature = inspect.signature(function.forward if isinstance(function, Module) else function)
+        signature.bind(**examples) if by_name else signature.bind(*examples.values())
+    except ValueError:
+        return
+    except TypeError as error:
+        raise Error(f"example_inputs do not fit the model's arguments: {error}") from None
+
+
+def _output_names(result: Any) -> tuple[str, ...]:
+    paths = []
+    for path, leaf in trees.items(result):
+        if isinstance(leaf, Tensor):
+            paths.append(path if path and isinstance(path[0], str) else ("output", *path))
+        elif leaf is not None:
+            raise Error(f"the model returns {type(leaf).__name__}; return only tensors, or tuples or dicts of them")
+    return ("output",) if paths == [("output", 0)] else _unique(["_".join(map(str, path)) for path in paths])
+
+
+def _entry(name: str, recording: Recording, states: Mapping[Storage, str]) -> Entry:
+    output_names = _output_names(recording.result)
+    writes = {states[storage]: value for storage, value in recording.writes.items() if storage in states}
+    require(output_names or writes, "the model returns no tensor")
+    graph = Graph((), tuple(recording.trace.builder.nodes), (*recording.outputs, *writes.values())).pruned()
+    reads = {
+        states[storage]: value
+        for storage, value in recording.reads.items()
+        if graph.consumers(value) or value in graph.outputs
+    }
+    graph = Graph((*recording.inputs, *reads.values()), graph.nodes, graph.outputs)
+    return Entry(name, graph, tuple(x.name for x in recording.inputs), output_names, tuple(reads), tuple(writes))
+
+
+def _live_states(recordings: Sequence[Recording]) -> list[Storage]:
+    """The states that some output depends on, now or in a later call. A counter that nothing reads is not one."""
+    live: set[Storage] = set()
+    while True:
+        count = len(live)
+        for each in recordings:
+            roots = (*each.outputs, *(value for storage, value in each.writes.items() if storage in live))
+            graph = Graph((), tuple(each.trace.builder.nodes), roots).pruned()
+            live |= {storage for storage, value in each.reads.items() if graph.consumers(value) or value in roots}
+        if len(live) == count:
+            return [storage for storage in recordings[0].reads if storage in live]
+
+
+def capture(
+    source: Function | Mapping[str, Function], example_inputs: Any, shapes: InputShapes = MappingProxyType({})
+) -> Model:
+    """The model of a function or module. For a dict of them, and a dict of their examples, each is an entry point.
+
+    Modules count as in eval mode, with a notice if that matters, unless the captured code itself calls `train()`.
+    """
+    if isinstance(source, Mapping):
+        keyed = isinstance(example_inputs, Mapping) and source and set(example_inputs) == set(source)
+        require(keyed, f"give example_inputs as a dict with the keys of the entry points, {list(source)}")
+        calls = {name: _Call.of(function, example_inputs[name]) for name, function in source.items()}
+    else:
+        calls = {MAIN: _Call.of(source, example_inputs)}
+    known = list(dict.fromkeys(name for call in calls.values() for name in call.inputs))
+    for name in shapes:
+        require(name in known, f"the model has no input {quoted(name)}; choose from {', '.join(map(quoted, known))}")
+    constants = Constants()
+
+    def run_entry(name: str, states: Sequence[Storage]) -> Recording:
+        return record(calls[name].run, calls[name].shaped(shapes), states, Trace(constants, deploying=True))
+
+    def run(states: Sequence[Storage]) -> list[Recording]:
+        if not isinstance(source, Mapping):
+            return [run_entry(MAIN, states)]
+        recordings = []
+        for name in calls:
+            with located(f"entry {quoted(name)}"):
+                recordings.append(run_entry(name, states))
+        return recordings
+
+    recordings = record_with_state(run)
+    if any(training for each in recordings for training in each.trace.modes_read.values()):
+        message = "the model is in training mode, and was captured in eval mode; call .eval() on it first"
+        warnings.warn(message, Notice, stacklevel=2)
+    live = _live_states(recordings)
+    states = dict(zip(live, _unique([constants.names.get(storage, "state") for storage in live]), strict=True))
+    entries = tuple(_entry(name, recording, states) for name, recording in zip(calls, recordings, strict=True))
+    return Model(entries, {name: recordings[0].trace.value(s.payload, s) for s, name in states.items()})

@@ -1,0 +1,127 @@
+"""What is going on in this thread: whether gradients are recorded, and who is watching or capturing."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, TypeAlias
+
+from pocketgraph.schema.errors import printable
+from pocketgraph.schema.graph import Value
+from pocketgraph.schema.types import Array
+
+if TYPE_CHECKING:
+    from pocketgraph.converter.eager.trace import Trace
+
+Payload: TypeAlias = Array | Value
+"""A tensor's elements, or under capture the value that will hold them. An array is never written to."""
+
+tick = itertools.count(1).__next__
+"""The clock that orders storages, their versions and recorded steps."""
+
+
+class Storage:
+    """What a tensor shares with its views. A change in place gives it a new payload and version."""
+
+    __slots__ = ("born", "payload", "version")
+
+    def __init__(self, payload: Payload) -> None:
+        self.payload = payload
+        self.born = self.version = tick()
+
+    def write(self, payload: Payload) -> None:
+        for watch in context.watches:
+            if self.born < watch.start:
+                watch.written.setdefault(self, (self.payload, self.version))
+        self.payload, self.version = payload, tick()
+
+
+class Watch:
+    """Notes what a piece of code does to the tensors and modules that were there before it, so that it can be undone."""
+
+    def __init__(self) -> None:
+        self.start = tick()
+        self.read: dict[Storage, int] = {}
+        """The version at the first read."""
+        self.written: dict[Storage, tuple[Payload, int]] = {}
+        """The payload and version before the first write."""
+        self.restorers: list[Callable[[], object]] = []
+
+    def unchanged(self) -> bool:
+        """Whether all that the code read, and did not write itself, is as it was."""
+        return all(storage.version == seen or storage in self.written for storage, seen in self.read.items())
+
+    def undo(self) -> None:
+        for storage, before in self.written.items():
+            storage.payload, storage.version = before
+        while self.restorers:
+            self.restorers.pop()()
+
+
+class Context(threading.local):
+    grad_enabled = True
+    trace: Trace | None = None
+    watches: tuple[Watch, ...] = ()
+
+
+context = Context()
+
+
+@contextmanager
+def setting(**changes: object) -> Iterator[None]:
+    before = {name: getattr(context, name) for name in changes}
+    vars(context).update(changes)
+    try:
+        yield
+    finally:
+        vars(context).update(before)
+
+
+@contextmanager
+def watching() -> Iterator[Watch]:
+    watch = Watch()
+    with setting(watches=(*context.watches, watch)):
+        yield watch
+
+
+def note_read(storage: Storage) -> None:
+    for watch in context.watches:
+        if storage.born < watch.start:
+            watch.read.setdefault(storage, storage.version)
+
+
+def undoable_set(owner: object, name: str, value: object, born: int = 0) -> None:
+    """Set an attribute in a way that the watches which began after `born` can undo."""
+    for watch in context.watches:
+        if born < watch.start:
+            before = getattr(owner, name)
+            watch.restorers.append(lambda before=before: object.__setattr__(owner, name, before))  # type: ignore[misc]
+    object.__setattr__(owner, name, value)
+
+
+def no_grad() -> AbstractContextManager[None]:
+    """Record nothing for `backward`. A context manager, or a decorator."""
+    return setting(grad_enabled=False)
+
+
+def enable_grad() -> AbstractContextManager[None]:
+    return setting(grad_enabled=True)
+
+
+def is_grad_enabled() -> bool:
+    return context.grad_enabled
+
+
+def user_line() -> str:
+    """The innermost line that is running outside pocketgraph and NumPy, as `file.py:12`."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("pocketgraph", "numpy", "contextlib"):
+            return printable(f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
+        frame = frame.f_back
+    return "the model"

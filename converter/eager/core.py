@@ -1,0 +1,458 @@
+"""The tensor, and the one way in which an op is applied to it.
+
+`apply` computes an op with its NumPy reference, or adds a node to the graph that is being captured, and either way
+records the step for `backward`. So differentiation works the same on numbers and on graphs.
+
+Arrays are never written to. A change in place computes a new payload for the storage, which views then read again.
+That keeps captured graphs free of side effects, and lets a recorded step see that its operand has changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+import numpy as np
+
+from pocketgraph.converter.eager.context import Payload, Storage, context, note_read, tick, undoable_set, user_line
+from pocketgraph.converter.eager.symbolic import as_axis, shown
+from pocketgraph.converter.eager.trace import escaped
+from pocketgraph.schema import dims, ops
+from pocketgraph.schema.dims import Shape
+from pocketgraph.schema.errors import Error, located, require
+from pocketgraph.schema.graph import Value
+from pocketgraph.schema.types import Array, DType, TensorType
+
+Edge: TypeAlias = "tuple[Step, int]"
+"""Where a tensor's gradient goes: to an output of the step that made it."""
+Gradients: TypeAlias = "Sequence[Tensor | None]"
+Pullback: TypeAlias = "Callable[[Gradients], Gradients]"
+Saved: TypeAlias = tuple[Payload, Storage, int]
+
+
+class Step:
+    """A recorded computation, which is what `grad_fn` shows: an op, or anything else that has a `pullback`.
+
+    A step is made after those that it reads, so `serial` is a topological order.
+    """
+
+    __slots__ = ("edges", "hooks", "inputs", "op", "outputs", "pullback", "serial", "title")
+
+    def __init__(self, source: ops.Op | str, inputs: Sequence[Tensor] = (), pullback: Pullback | None = None) -> None:
+        self.serial = tick()
+        self.op = source if isinstance(source, ops.Op) else None
+        self.title = source
+        self.pullback = pullback
+        self.inputs: Sequence[Saved] = [x._saved() for x in inputs]
+        self.edges: Sequence[Edge | None] = [x._edge for x in inputs]
+        self.outputs: Sequence[Saved] = ()
+        self.hooks: Sequence[tuple[int, Callable[[Tensor], Tensor | None]]] = ()
+
+    def name(self) -> str:
+        return self.title if isinstance(self.title, str) else self.title.name
+
+    def produce(self, outputs: Sequence[Tensor]) -> None:
+        """Make this the step that the float ones of `outputs` come from."""
+        self.outputs = [y._saved() for y in outputs]
+        for i, y in enumerate(outputs):
+            if y.dtype.is_float:
+                y._edge = self, i
+
+    def input(self, i: int) -> Tensor:
+        return restored(self.inputs[i], self.edges[i], self)
+
+    def output(self, i: int = 0) -> Tensor:
+        is_float = type_of(self.outputs[i][0]).dtype.is_float
+        return restored(self.outputs[i], (self, i) if is_float else None, self)
+
+    def input_shape(self, i: int) -> Shape:
+        return self.inputs[i][0].shape
+
+    def release(self) -> None:
+        self.inputs = self.outputs = ()
+        self.pullback = None
+
+    def __repr__(self) -> str:
+        return f"<backward of {self.name()}>"
+
+
+class Leaf(Step):
+    """Where the gradient of a tensor that the user made comes to rest."""
+
+    __slots__ = ("grad",)
+
+    def __init__(self) -> None:
+        super().__init__("a leaf")
+        self.grad: Tensor | None = None
+
+    def set(self, grad: Tensor | None) -> None:
+        if context.trace is not None:
+            context.trace.graded[self] = None
+        undoable_set(self, "grad", grad)
+
+
+class Tensor:
+    """An array that records how it was made. Its methods are the functions of the same names: see `methods.py`."""
+
+    __slots__ = ("__dict__", "__weakref__", "_base", "_cached", "_edge", "_leaf", "_path", "_seen", "_storage")
+    __array_ufunc__ = None  # NumPy then leaves mixed arithmetic to the tensor.
+
+    _storage: Storage
+    _cached: Payload
+    _seen: int
+    """The version of the storage that `_cached` and `_edge` belong to."""
+    _edge: Edge | None
+    _leaf: Leaf | None
+    _base: Tensor | None
+    _path: tuple[ops.Op, ...]
+    """For a view, the ops that lead to it from `_base`, which is not a view."""
+
+    def __init__(self, data: Any = ()) -> None:
+        """A float32 copy of `data`. `pg.tensor` is the usual way to make one."""
+        require(not isinstance(data, int), "Tensor takes elements, not sizes; use pg.empty or pg.zeros")
+        self._own(np.array(data, np.float32))
+
+    def _own(self, payload: Payload, edge: Edge | None = None) -> None:
+        self._storage = storage = Storage(payload)
+        self._cached, self._seen, self._edge = payload, storage.version, edge
+        self._leaf = self._base = None
+        self._path = ()
+
+    @property
+    def _payload(self) -> Payload:
+        if self._seen != self._storage.version:
+            self._catch_up()
+        if context.watches:
+            note_read(self._storage)
+        return self._cached
+
+    def _catch_up(self) -> None:
+        if self._base is None:
+            self._cached = self._storage.payload
+        else:
+            enabled, context.grad_enabled = context.grad_enabled, True
+            try:
+                now = replay(self._path, self._base)
+            finally:
+                context.grad_enabled = enabled
+            self._cached, self._edge = now._cached, now._edge
+        self._seen = self._storage.version
+
+    def _saved(self) -> Saved:
+        return self._payload, self._storage, self._seen
+
+    @property
+    def _shape(self) -> Shape:
+        return self._payload.shape
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Under capture with symbolic shapes, some sizes may be `SymbolicSize`s."""
+        payload = self._payload
+        return tuple(map(shown, payload.shape)) if isinstance(payload, Value) else payload.shape
+
+    @property
+    def dtype(self) -> DType:
+        payload = self._payload
+        return payload.dtype if isinstance(payload, Value) else DType.of(payload.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._payload.shape)
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[as_axis(dim, self.ndim)]
+
+    def __len__(self) -> int:
+        require(self.ndim, "a scalar tensor has no length")
+        return self.shape[0].__index__()
+
+    # Values
+
+    def _array(self, use: str = "reading it") -> Array:
+        payload = self._payload
+        if not isinstance(payload, Value):
+            return payload
+        if context.trace is None:
+            raise escaped()
+        raise Error(
+            f"{user_line()}: a tensor's value is not known while the model is captured, so {use} cannot be converted; "
+            "use pg.cond, pg.while_loop or pg.where"
+        )
+
+    def numpy(self) -> Array:
+        """The elements, read-only. Later changes to the tensor do not reach them."""
+        elements = self._array().view()
+        elements.flags.writeable = False
+        return elements
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
+
+    def item(self) -> Any:
+        return self._number("reading it")
+
+    def _number(self, use: str) -> Any:
+        elements = self._array(use)
+        require(elements.size == 1, f"{use} needs a tensor of one element, not one of shape {elements.shape}")
+        return elements.item()
+
+    def tolist(self) -> Any:
+        return self._array().tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self._number("branching on it"))
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.is_float:
+            raise TypeError("only an integer tensor can serve as an index")
+        return int(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if self.ndim == 0 and not is_traced(self) else format(str(self), spec)
+
+    def __repr__(self) -> str:
+        payload = self._payload
+        if isinstance(payload, Value):
+            return f"tensor(<captured {payload.type}>)"
+        parts = [np.array2string(payload, precision=4, separator=", ", prefix="tensor(")]
+        if self.dtype not in (DType.FLOAT32, DType.INT64, DType.BOOL):
+            parts.append(f"dtype={self.dtype}")
+        if self.requires_grad:
+            parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
+        return f"tensor({', '.join(parts)})"
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        require(self.is_leaf, "only a leaf tensor can be copied or pickled; .detach() it first")
+        return _rebuilt, (type(self), self._array(), self.requires_grad)
+
+    # Gradients
+
+    @property
+    def _gradient_edge(self) -> Edge | None:
+        if self._seen != self._storage.version:
+            self._catch_up()
+        return self._edge
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._gradient_edge is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted == self.requires_grad:
+            return
+        require(self.is_leaf, "only a leaf tensor can stop requiring a gradient; use .detach()")
+        require(self.dtype.is_float, f"a tensor of {self.dtype} cannot have a gradient; make it float")
+        if self._base is not None:
+            self._own(self._payload)
+        self._leaf = self._leaf or Leaf()
+        self._edge = (self._leaf, 0) if wanted else None
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def grad_fn(self) -> Step | None:
+        edge = self._gradient_edge
+        return None if edge is None or isinstance(edge[0], Leaf) else edge[0]
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.grad_fn is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        return None if self._leaf is None else self._leaf.grad
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if grad is not None and (grad._shape, grad.dtype) != (self._shape, self.dtype):
+            raise Error(f"a tensor of {type_of(self._payload)} cannot have a gradient of {type_of(grad._payload)}")
+        self._leaf = self._leaf or Leaf()
+        self._leaf.set(grad)
+
+    def detach(self) -> Tensor:
+        """The same storage, cut off from the record."""
+        base = None if self._base is None else self._base.detach()
+        return _sharing(wrap(self._payload), self._storage, base, self._path)
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        if self._base is not None:
+            self._own(value._payload, self._edge)
+        elif value._storage is not self._storage or value._base is not None:
+            self._storage.write(value._payload)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Callable[..., Tensor]: ...
+        def __getitem__(self, index: Any) -> Tensor: ...
+        def __setitem__(self, index: Any, value: Any) -> None: ...
+        def __neg__(self) -> Tensor: ...
+        def _operator(self, other: Any) -> Tensor: ...
+
+        __invert__ = __abs__ = __neg__
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _operator
+        __floordiv__ = __mod__ = __pow__ = __rpow__ = __matmul__ = __and__ = __or__ = __xor__ = _operator
+        __lt__ = __le__ = __gt__ = __ge__ = _operator
+        T: Tensor
+        mT: Tensor
+
+
+def wrap(payload: Payload, edge: Edge | None = None) -> Tensor:
+    """A tensor with a storage of its own."""
+    tensor = object.__new__(Tensor)
+    tensor._own(payload, edge)
+    return tensor
+
+
+def _rebuilt(kind: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
+    tensor = object.__new__(kind)
+    tensor._own(array)
+    return tensor.requires_grad_(requires_grad)
+
+
+def _sharing(tensor: Tensor, storage: Storage, base: Tensor | None, path: tuple[ops.Op, ...]) -> Tensor:
+    tensor._storage, tensor._seen, tensor._base, tensor._path = storage, storage.version, base, path
+    return tensor
+
+
+def snapshot(x: Tensor) -> Tensor:
+    """`x` as it is now, with its place in the record, whatever is done to it later."""
+    return wrap(x._payload, x._edge)
+
+
+def alias(x: Tensor) -> Tensor:
+    """`x` behind a step of its own, which is always recorded, so that its gradient can be told from that of `x`."""
+    result = wrap(x._payload)
+    Step("clone", [x], lambda grads: grads).produce([result])
+    return result
+
+
+def restored(saved: Saved, edge: Edge | None, reader: Step | str) -> Tensor:
+    """A tensor that was saved for a gradient, if it still is what it was."""
+    payload, storage, version = saved
+    if storage.version != version:
+        raise Error(
+            f"a tensor of shape {payload.shape} that the gradient of "
+            f"{reader if isinstance(reader, str) else reader.name()} needs was changed in place; "
+            "change a .clone() of it, or use the operation that is not in place"
+        )
+    return wrap(payload, edge)
+
+
+def is_traced(x: Tensor) -> bool:
+    return isinstance(x._payload, Value)
+
+
+def type_of(payload: Payload) -> TensorType:
+    return payload.type if isinstance(payload, Value) else TensorType.of(payload)
+
+
+@lru_cache(maxsize=4096)
+def _check(op: ops.Op, *operands: tuple[np.dtype[Any], tuple[int, ...]]) -> bool:
+    """Apply the op's type rule. Returns whether the op can be computed now, as it names no symbolic size."""
+    with located(op.name):
+        op.output_types([TensorType(DType.of(dtype), shape) for dtype, shape in operands])
+    return not op.sizes
+
+
+def apply_many(op: ops.Op, *inputs: Tensor) -> list[Tensor]:
+    try:
+        payloads: list[Any] = [x._payload for x in inputs]
+    except AttributeError:
+        wrong = next(type(x).__name__ for x in inputs if not isinstance(x, Tensor))
+        raise Error(f"{op.name} takes tensors, not {wrong}; make one with pg.tensor") from None
+    if Value not in map(type, payloads) and _check(op, *[(x.dtype, x.shape) for x in payloads]):
+        with np.errstate(all="ignore"):
+            result = op.compute(*payloads)
+        outputs = [wrap(np.asarray(y)) for y in (result if isinstance(result, tuple) else (result,))]
+    elif (trace := context.trace) is not None:
+        outputs = [wrap(y) for y in trace.emit(op, [trace.value(x._cached, x._storage) for x in inputs])]
+    else:
+        raise escaped()
+    if context.grad_enabled and any(x._edge for x in inputs):
+        Step(op, inputs).produce(outputs)
+    return outputs
+
+
+def apply(op: ops.Op, *inputs: Tensor) -> Tensor:
+    return apply_many(op, *inputs)[0]
+
+
+def view(op: ops.Op, x: Tensor) -> Tensor:
+    """Apply a reshape, transpose, slice or broadcast, so that the result and `x` see each other's changes."""
+    result, base = apply(op, x), x if x._base is None else x._base
+    if not context.grad_enabled and base._edge is not None:
+        base = base.detach()
+    return _sharing(result, x._storage, base, (*x._path, op))
+
+
+def replay(path: Sequence[ops.Op], x: Tensor) -> Tensor:
+    for op in path:
+        x = apply(op, x)
+    return x
+
+
+def assign(target: Tensor, value: Tensor) -> None:
+    """Change `target` in place to `value`, which has its type."""
+    base = target if target._base is None else target._base
+    if context.grad_enabled and base._edge is not None and isinstance(base._edge[0], Leaf):
+        raise Error("a leaf tensor that requires a gradient is changed in place; do that under pg.no_grad()")
+    sources = [snapshot(base)]
+    for op in target._path[:-1]:
+        sources.append(apply(op, sources[-1]))
+    for op, source in zip(reversed(target._path), reversed(sources), strict=False):
+        value = _written_back(op, source, value)
+    base._storage.write(value._payload)
+    if context.grad_enabled:
+        undoable_set(base, "_edge", value._edge, base._storage.born)
+
+
+def _written_back(op: ops.Op, source: Tensor, part: Tensor) -> Tensor:
+    """`source`, with `part` where the view `op` reads it."""
+    if isinstance(op, ops.Transpose):
+        return apply(op.inverse, part)
+    if not isinstance(op, ops.Slice):
+        if isinstance(op, ops.Broadcast) and dims.product(op.shape) != dims.product(source._shape):
+            raise Error("an expanded tensor is changed in place, but its elements share memory; .clone() it first")
+        return apply(ops.Reshape(source._shape), part)
+    if 0 in op.shape:
+        return source
+    if set(op.steps) <= {1} and not op.sizes:
+        return apply(ops.UpdateSlice(), source, part, wrap(np.array(op.starts, np.int64)))
+    return scattered(source, apply(op, positions(source)), part)
+
+
+def positions(x: Tensor) -> Tensor:
+    """The place of each element of `x` in row-major order."""
+    return apply(ops.Reshape(x._shape), apply(ops.Arange(dims.product(x._shape))))
+
+
+def scattered(x: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    """`x` with `values` at `places`, which are some of its `positions`."""
+    flat, places, values = (apply(ops.Reshape.to((-1,), source=t._shape), t) for t in (x, places, values))
+    return apply(ops.Reshape(x._shape), apply(ops.ScatterElements(0), flat, places, values))

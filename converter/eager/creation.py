@@ -1,0 +1,149 @@
+"""Making tensors: from data, from sizes, and at random."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pocketgraph.converter.eager.context import context, user_line
+from pocketgraph.converter.eager.core import Tensor, apply, wrap
+from pocketgraph.converter.eager.symbolic import SymbolicSize, as_dim, as_shape
+from pocketgraph.schema import dims, ops
+from pocketgraph.schema.errors import Error, quoted, require
+from pocketgraph.schema.types import Array, DType
+
+generator = np.random.default_rng()
+
+
+def as_dtype(dtype: Any) -> DType:
+    """The element type meant by `pg.float32`, a NumPy type or one of Python's."""
+    try:
+        found = dtype if isinstance(dtype, DType) else DType.of(dtype)
+    except TypeError:
+        raise Error(f"{quoted(dtype)} is not an element type; use one such as pg.float32") from None
+    require(found not in (DType.FLOAT16, DType.INT4), f"tensors are not {found}; use float32, and --quantize")
+    return found
+
+
+def check_device(device: object) -> None:
+    require(device in (None, "cpu"), f"tensors live on the cpu; use pg.jit(f, delegates=[{quoted(device)}]) instead")
+
+
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    return x if dtype is None or x.dtype is dtype or x.dtype is as_dtype(dtype) else apply(ops.Cast(as_dtype(dtype)), x)
+
+
+def _finished(x: Tensor, dtype: Any = None, device: object = None, requires_grad: bool = False) -> Tensor:
+    check_device(device)
+    return cast(x, dtype).requires_grad_(requires_grad)
+
+
+def tensor(data: Any, dtype: Any = None, device: object = None, requires_grad: bool = False) -> Tensor:
+    """A copy of `data`. Python's floats become float32 and its integers int64; an array keeps its type."""
+    if isinstance(data, Tensor):
+        return _finished(wrap(data._payload), dtype, device, requires_grad)
+    if isinstance(data, SymbolicSize):
+        return _finished(apply(ops.Size(data.expression)), dtype, device, requires_grad)
+    try:
+        array = np.array(data, order="C")
+    except ValueError as error:
+        raise Error(f"cannot make a tensor of this {type(data).__name__}: {error}") from None
+    if dtype is None:
+        narrowed = array.dtype == np.float16 or (array.dtype == np.float64 and not hasattr(data, "dtype"))
+        dtype = DType.FLOAT32 if narrowed else array.dtype
+    return _finished(wrap(array.astype(as_dtype(dtype).numpy, copy=False)), None, device, requires_grad)
+
+
+def as_tensor(data: Any, dtype: Any = None, device: object = None) -> Tensor:
+    check_device(device)
+    return cast(data, dtype) if isinstance(data, Tensor) else tensor(data, dtype)
+
+
+def from_numpy(array: Array) -> Tensor:
+    """Unlike PyTorch's, this copies."""
+    return tensor(array)
+
+
+def full(size: Any, fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    filled = apply(ops.Broadcast(as_shape([size])), tensor(fill_value, dtype))
+    return _finished(filled, **options)
+
+
+def _filler(name: str, value: int) -> Callable[..., Tensor]:
+    def fill(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+        return full(as_shape(sizes) if size is None else size, value, dtype=dtype or DType.FLOAT32, **options)
+
+    fill.__name__ = name
+    return fill
+
+
+def _like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def like(input: Tensor, *arguments: Any, dtype: Any = None, **options: Any) -> Tensor:
+        return make(input._shape, *arguments, dtype=dtype or input.dtype, **options)
+
+    like.__name__ = f"{make.__name__}_like"
+    return like
+
+
+def arange(start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
+    start, end = (0, start) if end is None else (start, end)
+    require(step != 0, "the step of arange cannot be 0")
+    if isinstance(start, SymbolicSize) or isinstance(end, SymbolicSize):
+        length = dims.maximum(-((as_dim(start) - as_dim(end)) // as_dim(step)), 0)
+        counted = apply(ops.Arange(length))
+        counted = counted if step == 1 else counted * step
+        return _finished(counted if as_dim(start) == 0 else counted + start, dtype, **options)
+    start, end, step = (x.item() if isinstance(x, Tensor) else x for x in (start, end, step))
+    values = start + step * np.arange(max(math.ceil((end - start) / step), 0), dtype=np.int64)
+    return tensor(values, dtype or (DType.FLOAT32 if values.dtype.kind == "f" else DType.INT64), **options)
+
+
+def linspace(start: float, end: float, steps: int, *, dtype: Any = None, **options: Any) -> Tensor:
+    return tensor(np.linspace(start, end, steps), dtype or DType.FLOAT32, **options)
+
+
+def eye(n: Any, m: Any = None, *, dtype: Any = None, **options: Any) -> Tensor:
+    return _finished(arange(n).unsqueeze(1).eq(arange(n if m is None else m)), dtype or DType.FLOAT32, **options)
+
+
+def manual_seed(seed: int) -> None:
+    """Make initial weights, dropout and random tensors repeat. The numbers are not PyTorch's."""
+    generator.bit_generator.state = np.random.default_rng(seed % 2**64).bit_generator.state
+
+
+def random_source() -> np.random.Generator:
+    if context.trace is not None:
+        raise Error(
+            f"{user_line()}: random numbers, as in dropout, would be the same on every run of a captured model; "
+            "call .eval() on the model, or pass them as an input"
+        )
+    return generator
+
+
+def rand(*sizes: Any, dtype: Any = None, **options: Any) -> Tensor:
+    wide = dtype is not None and as_dtype(dtype) is DType.FLOAT64
+    values = random_source().random(dims.static(as_shape(sizes)), np.float64 if wide else np.float32)
+    return tensor(values, dtype or DType.FLOAT32, **options)
+
+
+def randn(*sizes: Any, dtype: Any = None, **options: Any) -> Tensor:
+    return tensor(random_source().standard_normal(dims.static(as_shape(sizes))), dtype or DType.FLOAT32, **options)
+
+
+def randint(low: int, high: Any = None, size: Any = None, *, dtype: Any = None, **options: Any) -> Tensor:
+    if size is None or high is None:
+        low, high, size = 0, low, high if size is None else size
+    require(low < high, f"there is no integer from {low} up to {high}")
+    return tensor(random_source().integers(low, high, dims.static(as_shape([size]))), dtype or DType.INT64, **options)
+
+
+def randperm(n: int, *, dtype: Any = None, **options: Any) -> Tensor:
+    return tensor(random_source().permutation(n), dtype or DType.INT64, **options)
+
+
+zeros, ones, empty = _filler("zeros", 0), _filler("ones", 1), _filler("empty", 0)
+zeros_like, ones_like, empty_like, full_like = _like(zeros), _like(ones), _like(empty), _like(full)
+rand_like, randn_like = _like(rand), _like(randn)

@@ -1,0 +1,96 @@
+"""The graph that grows while a function is captured."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from pocketgraph.converter.eager.context import Payload, Storage, user_line
+from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.errors import Error
+from pocketgraph.schema.graph import Node, Value, constant
+from pocketgraph.schema.ops import Op
+from pocketgraph.schema.types import Array, Quantization
+
+if TYPE_CHECKING:
+    from pocketgraph.converter.eager.core import Leaf, Tensor
+    from pocketgraph.converter.eager.nn.module import Module
+
+
+class Constants:
+    """One constant for each array, however often and by whichever entry point it is read."""
+
+    def __init__(self) -> None:
+        self.names: dict[Storage, str] = {}
+        self._found: dict[object, tuple[Array, Value]] = {}  # The array is held so that its address is not reused.
+
+    def of(self, array: Array, storage: Storage) -> Value:
+        key = array.tobytes() if array.size == 1 else (array.ctypes.data, array.strides), array.shape, array.dtype
+        if key not in self._found:
+            self._found[key] = array, constant(array, name=self.names.get(storage, ""))
+        return self._found[key][1]
+
+
+class Trace:
+    def __init__(self, constants: Constants, deploying: bool) -> None:
+        self.builder = Builder()
+        self.constants = constants
+        self.deploying = deploying
+        """Whether modules count as in eval mode, unless the captured code sets their mode itself."""
+        self.paths: dict[Module, str] = {}
+        self.modes_read: dict[Module, bool] = {}
+        self.modes_set: set[Module] = set()
+        self.rebound: dict[tuple[Module, str], Tensor] = {}
+        """The tensor that each attribute held before the captured code put another there."""
+        self.graded: dict[Leaf, None] = {}
+        """The leaves whose `grad` the captured code set."""
+        self._inputs: set[Value] = set()
+
+    def input(self, value: Value) -> Value:
+        self._inputs.add(value)
+        return value
+
+    def value(self, payload: Payload, storage: Storage) -> Value:
+        if not isinstance(payload, Value):
+            return self.constants.of(payload, storage)
+        if not (payload in self.builder.producers or payload in self._inputs):
+            raise escaped()
+        return payload
+
+    def emit(
+        self, op: Op, inputs: Sequence[Value], quantizations: Sequence[Quantization | None] = ()
+    ) -> tuple[Value, ...]:
+        return self.builder.apply(op, inputs, quantizations)
+
+    @contextmanager
+    def inside(self, module: Module) -> Iterator[None]:
+        """Name new nodes by the module's path. The first module met names all those within it."""
+        if module not in self.paths:
+            taken = self.builder.name or ("" if not self.paths else type(module).__name__.lower())
+            for path, inner in module.named_modules(prefix=taken):
+                self.paths.setdefault(inner, path)
+            for name, tensor in module._state(taken and f"{taken}.").items():
+                self.constants.names.setdefault(tensor._storage, name)
+        with self.builder.named(self.paths[module]):
+            yield
+
+    @contextmanager
+    def branch(self) -> Iterator[list[Node]]:
+        """Collect new nodes apart, for a subgraph. Their outputs cannot be read afterwards."""
+        outer, nodes = self.builder.nodes, []  # type: ignore[var-annotated]
+        self.builder.nodes = nodes
+        try:
+            yield nodes
+        finally:
+            self.builder.nodes = outer
+            for node in nodes:
+                for value in node.outputs:
+                    del self.builder.producers[value]
+
+
+def escaped() -> Error:
+    return Error(
+        f"{user_line()}: this tensor was made while a function or a branch was captured, and has no value outside it; "
+        "return it, or keep state in a tensor that exists beforehand"
+    )
