@@ -1,0 +1,51 @@
+"""PyTorch models, from `.pt2` files and live modules, through `torch.export`.
+
+Reading a `.pt2` file can run code that the file holds, as importing a `.py` file does.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pocketgraph.converter.importers.pytorch import (  # noqa: F401 (each module adds its ops to the table)
+    control,
+    dense,
+    elementwise,
+    indexing,
+    movement,
+    recurrent,
+    reduction,
+    signal,
+    spatial,
+)
+from pocketgraph.converter.importers.pytorch.context import CONVERTERS
+from pocketgraph.converter.importers.pytorch.export import export_module, read_program
+from pocketgraph.converter.importers.pytorch.program import import_program
+from pocketgraph.schema.errors import located, quoted
+from pocketgraph.schema.files import PathLike
+from pocketgraph.schema.model import InputShapes, Model
+
+__all__ = ["from_module", "from_program", "load", "read_program", "supported_ops"]
+
+
+def load(path: PathLike, shapes: InputShapes | None = None) -> Model:
+    """Import a file that `torch.export.save` wrote. `shapes` can only narrow the sizes that it left free."""
+    program = read_program(path)
+    with located(quoted(path)):
+        return from_program(program, shapes)
+
+
+def from_program(program: Any, shapes: InputShapes | None = None) -> Model:
+    """Import a `torch.export.ExportedProgram`."""
+    return import_program(program, shapes or {})
+
+
+def from_module(
+    module: Any, example_inputs: Sequence[Any] | Mapping[str, Any], shapes: InputShapes | None = None
+) -> Model:
+    """Import a `torch.nn.Module`, in evaluation mode, at the sizes of its example inputs or those in `shapes`."""
+    return import_program(export_module(module, example_inputs, shapes or {}), shapes or {})
+
+
+def supported_ops() -> frozenset[str]:
+    """The ATen ops that are read whole. PyTorch decomposes most others into these."""
+    return frozenset(name.partition(".")[0] for name in CONVERTERS)

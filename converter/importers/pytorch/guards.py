@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def check_guards(program: Any, sizes: Any) -> None:
+    pass

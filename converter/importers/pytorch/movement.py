@@ -1,0 +1,222 @@
+"""Making tensors, and moving their elements by rules that are known before the model runs."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pocketgraph.converter.importers.pytorch.context import (
+    CONVERTERS,
+    Context,
+    Operand,
+    axis_of,
+    converts,
+    known,
+    replaced,
+)
+from pocketgraph.converter.importers.pytorch.elementwise import scaled
+from pocketgraph.converter.importers.pytorch.signal import Complex, frames
+from pocketgraph.converter.importers.pytorch.tensors import Untranslatable, constant_of, torch
+from pocketgraph.schema import dims, ops
+from pocketgraph.schema.dims import Dim, Shape
+from pocketgraph.schema.graph import Value
+from pocketgraph.schema.types import DType
+
+
+@converts("clone", "alias", "detach", "lift_fresh_copy", "_to_copy", "alias_copy")
+def _copy(c: Context, x: Value) -> Value:
+    return c.tensor(x)
+
+
+@converts("view", "_unsafe_view", "view_copy", "squeeze", "squeeze.dim", "squeeze.dims", "unsqueeze")
+def _reshape(c: Context, x: Value | Complex, *_: Any) -> Value | Complex:
+    return Complex(c.reshape(x.parts, (*c.shape, 2))) if isinstance(x, Complex) else c.reshape(x, c.shape)
+
+
+@converts("expand", "expand_copy")
+def _expand(c: Context, x: Value, sizes: Shape, implicit: bool) -> Value:
+    return c.broadcast(x, c.shape)
+
+
+@converts("copy", "fill.Scalar", "fill.Tensor", "full", "full_like")
+def _fill(c: Context, _: Any, source: Operand) -> Value:
+    source = c.tensor(source)
+    return c.broadcast(c.reshape(source, source.shape[max(source.type.rank - len(c.shape), 0) :]), c.shape)
+
+
+@converts("empty.memory_format", "empty_strided", "empty_permuted", "empty_like")
+def _empty(c: Context, *_: Any) -> Value:
+    return c.full(c.shape, 0)
+
+
+@converts("scalar_tensor")
+def _scalar(c: Context, number: Operand) -> Value:
+    return c.tensor(number)
+
+
+@converts("arange.start_step")
+def _arange(c: Context, start: Operand, end: Operand, step: Operand) -> Value:
+    (length,) = c.shape
+    if isinstance(length, int) and isinstance(start, int | float) and isinstance(step, int | float):
+        return c.constant((start + np.arange(length) * step).astype(c.dtype.numpy))
+    steps = scaled(c, c(ops.Arange(length)), step)
+    return steps if start == 0 else c.binary("add", steps, start)
+
+
+@converts(*(f"{name}_window{form}" for name in ("hann", "hamming", "blackman") for form in ("", ".periodic")))
+@converts("tril_indices", "triu_indices")
+def _table(c: Context, *args: Operand) -> Value:
+    """PyTorch computes these, as they depend on no tensor."""
+    return constant_of(c.node.target(*(known(x, "size") for x in args), dtype=c.result.dtype))
+
+
+@converts("permute", "permute_copy")
+def _permute(c: Context, x: Value | Complex, order: Sequence[int]) -> Value | Complex:
+    order = [axis % len(order) for axis in order]
+    return Complex(c.transpose(x.parts, (*order, len(order)))) if isinstance(x, Complex) else c.transpose(x, order)
+
+
+@converts("cat")
+def _cat(c: Context, parts: Sequence[Value], dim: int) -> Value:
+    rank = len(c.shape)  # A tensor of shape (0,) joins tensors of any rank.
+    return c.concat([c.tensor(part) for part in parts if part.type.rank == rank], dim % rank)
+
+
+@converts("split_with_sizes", "split_with_sizes_copy")
+def _split(c: Context, x: Value, lengths: Sequence[Dim], dim: int) -> list[Value]:
+    parts = []
+    start: Dim = 0
+    for length in lengths:
+        parts.append(c.slice(x, axis_of(x, dim), start, length))
+        start += length
+    return parts
+
+
+def window_corner(c: Context, x: Value, axis: int, start: Operand) -> Value:
+    """The corner of a window that begins at `start` along one axis, which may count from the end."""
+    start = c.tensor(start, DType.INT64)
+    start = c.where(c.compare("less", start, 0), c.binary("add", start, x.shape[axis], DType.INT64), start, DType.INT64)
+    return c.binary("mul", start, c.constant(np.eye(x.type.rank, dtype=np.int64)[axis]), DType.INT64)
+
+
+def _first(size: Dim, start: Dim | None) -> Dim:
+    """A free size is taken for an index from the front unless it is provably negative, as PyTorch's tracing took it."""
+    if start is None:
+        return 0
+    return dims.maximum(start + size, 0) if dims.at_most(start, -1) else dims.minimum(start, size)
+
+
+@converts("slice.Tensor", "slice_copy.Tensor")
+def _slice(c: Context, x: Value | Complex, dim: int, start: Dim | Value | None, end: Any, step: int) -> Value | Complex:
+    axis = dim % len(c.shape)
+    if isinstance(x, Complex):
+        return Complex(c.slice(x.parts, axis, _first(x.parts.shape[axis], _size(start)), c.shape[axis], step))
+    if isinstance(start, Value) and step == 1:
+        return c(ops.DynamicSlice(c.shape), x, window_corner(c, x, axis, start))
+    return c.slice(x, axis, _first(x.shape[axis], _size(start)), c.shape[axis], int(known(step, "step")))
+
+
+def _size(size: Dim | Value | None) -> Dim | None:
+    if isinstance(size, Value):
+        raise Untranslatable("with a position that depends on data")
+    return size
+
+
+@converts("select.int", "select_copy.int")
+def _select(c: Context, x: Value, dim: int, index: Dim | Value) -> Value:
+    axis = axis_of(x, dim)
+    if isinstance(index, Value):
+        return c(ops.Gather(axis), x, index)
+    return c.reshape(c.slice(x, axis, index + x.shape[axis] if dims.at_most(index, -1) else index, 1), c.shape)
+
+
+@converts("slice_scatter")
+def _slice_scatter(
+    c: Context, x: Value, part: Value, dim: int, start: Dim | Value | None, end: Any, step: int
+) -> Value:
+    axis, part = axis_of(x, dim), c.tensor(part)
+    if isinstance(start, Value) and step == 1:
+        return c(ops.UpdateSlice(), x, part, window_corner(c, x, axis, start))
+    first, length = _first(x.shape[axis], _size(start)), part.shape[axis]
+    if step != 1:
+        positions = c.binary("add", c.binary("mul", c(ops.Arange(length)), step, DType.INT64), first, DType.INT64)
+        along = c.reshape(positions, replaced((1,) * x.type.rank, axis, length))
+        return c(ops.ScatterElements(axis), x, c.broadcast(along, part.shape), part)
+    before = [c.slice(x, axis, 0, first)] if first != 0 else []
+    rest = x.shape[axis] - first - length
+    return c.concat([*before, part, *([c.slice(x, axis, first + length, rest)] if rest != 0 else [])], axis)
+
+
+@converts("select_scatter")
+def _select_scatter(c: Context, x: Value, part: Value, dim: int, index: Dim | Value) -> Value:
+    return _slice_scatter(c, x, c.reshape(part, replaced(x.shape, axis_of(x, dim), 1)), dim, index, None, 1)
+
+
+@converts("flip")
+def _flip(c: Context, x: Value, axes: Sequence[int]) -> Value:
+    for axis in (axis_of(x, dim) for dim in axes if x.shape):
+        x = c.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+    return x
+
+
+@converts("roll")
+def _roll(c: Context, x: Value, shifts: Sequence[Dim], axes: Sequence[int]) -> Value:
+    if not axes:
+        return c.reshape(_roll(c, c.reshape(x, (-1,)), shifts, (0,)), x.shape)
+    for shift, axis in zip(shifts, (axis_of(x, dim) for dim in axes), strict=True):
+        size = x.shape[axis]
+        if size != 0 and (wrapped := shift % size) != 0:
+            x = c.concat([c.slice(x, axis, size - wrapped, wrapped), c.slice(x, axis, 0, size - wrapped)], axis)
+    return x
+
+
+@converts("repeat")
+def _repeat(c: Context, x: Value, counts: Sequence[Dim]) -> Value:
+    x = c.reshape(x, (1,) * (len(counts) - x.type.rank) + x.shape)
+    for axis, count in enumerate(counts):
+        if count != 1:
+            size, shape = x.shape[axis], x.shape
+            copies = c.broadcast(c.reshape(x, replaced(shape, axis, 1, size)), replaced(shape, axis, count, size))
+            x = c.reshape(copies, replaced(shape, axis, count * size))
+    return x
+
+
+def _pad(mode: ops.PadMode, c: Context, x: Value, amounts: Sequence[Dim], value: Operand = 0) -> Value:
+    """The amounts run from the last axis backwards. A negative one crops."""
+    untouched = (0,) * (x.type.rank - len(amounts) // 2)
+    before, after = ((*untouched, *amounts[side::2][::-1]) for side in range(2))
+    grown = (tuple(dims.maximum(amount, 0) for amount in side) for side in (before, after))
+    x = c(ops.Pad(*grown, mode, float(known(value, "value"))), x)
+    if all(dims.at_most(0, amount) for amount in amounts):
+        return x
+    return c(ops.Slice(tuple(dims.maximum(-amount, 0) for amount in before), c.shape, (1,) * x.type.rank), x)
+
+
+CONVERTERS["constant_pad_nd"] = partial(_pad, ops.PadMode.CONSTANT)
+for _rank in (1, 2, 3):
+    CONVERTERS[f"reflection_pad{_rank}d"] = partial(_pad, ops.PadMode.REFLECT)
+    CONVERTERS[f"replication_pad{_rank}d"] = partial(_pad, ops.PadMode.EDGE)
+
+
+@converts("pad")
+def _pad_by_name(c: Context, x: Value, amounts: Sequence[Dim], mode: str, value: Operand | None) -> Value:
+    if mode == "circular" and not all(dims.at_most(0, amount) for amount in amounts):
+        raise Untranslatable("that is circular and crops")
+    return _pad(ops.PadMode({"replicate": "edge", "circular": "wrap"}.get(mode, mode)), c, x, amounts, value or 0)
+
+
+@converts("unfold", "unfold_copy")
+def _unfold(c: Context, x: Value, dim: int, size: int, step: int) -> Value:
+    return frames(c, x, axis_of(x, dim), size, step)
+
+
+@converts("diagonal", "diagonal_copy", "as_strided", "as_strided_copy")
+def _strided(c: Context, x: Value, *args: Any) -> Value:
+    """PyTorch applies the view to a tensor of positions, which are then gathered."""
+    example = c.node.args[0].meta["val"]
+    whole = "diagonal" in str(c.node.target) or (example.is_contiguous() and example.storage_offset() == 0)
+    if not (whole and dims.is_static(x.shape) and dims.is_static(c.shape)):
+        raise Untranslatable("of a view, or with free sizes")
+    positions = c.node.target(torch().arange(x.type.size).reshape(x.shape), *args)
+    return c(ops.Gather(), c.reshape(x, (-1,)), constant_of(positions))
