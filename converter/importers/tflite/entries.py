@@ -25,7 +25,7 @@ from pocketgraph.schema.verify import check_value, verify
 
 
 def model_of(file: File, shapes: InputShapes) -> Model:
-    context, signatures = Context(file), file.signatures or (_default_signature(file.subgraphs[0]),)
+    context, signatures = Context(file), signatures_of(file)
     for subgraph in file.subgraphs:
         for operator in subgraph.operators:
             if operator.code not in CONVERTERS:
@@ -48,6 +48,17 @@ def model_of(file: File, shapes: InputShapes) -> Model:
     return model
 
 
+def signatures_of(file: File) -> list[Signature]:
+    """The file's signatures, or one for its first subgraph, with the names in the order of the subgraph's tensors."""
+    signatures = []
+    for signature in file.signatures or [_default_signature(file.subgraphs[0])]:
+        subgraph = file.subgraphs[signature.subgraph]
+        inputs, outputs = _in_order(signature.inputs, subgraph.inputs), _in_order(signature.outputs, subgraph.outputs)
+        require(tuple(inputs.values()) == subgraph.inputs, "a signature leaves out an input; export the model again")
+        signatures.append(Signature(signature.key or MAIN, signature.subgraph, inputs, outputs))
+    return signatures
+
+
 def _default_signature(subgraph: Subgraph) -> Signature:
     """Inputs and outputs go by their tensors' names, numbered where those are missing or the same."""
 
@@ -63,14 +74,14 @@ def _default_signature(subgraph: Subgraph) -> Signature:
     return Signature(MAIN, 0, named(subgraph.inputs, "input"), named(subgraph.outputs, "output"))
 
 
-def _in_order(names: Mapping[str, int], indices: Sequence[int]) -> list[tuple[str, int]]:
-    """Each name with its position among a subgraph's inputs or outputs, in that order, unlike a signature."""
+def _in_order(names: Mapping[str, int], indices: Sequence[int]) -> dict[str, int]:
+    """Converters sort a signature by name, which puts `output_10` before `output_2`."""
     places: dict[int, list[int]] = {}
     for position, index in enumerate(indices):
         places.setdefault(index, []).append(position)
     require(all(index in places for index in names.values()), "a signature names a tensor that is no input or output")
     found = [(name, places[i].pop(0) if len(places[i]) > 1 else places[i][0]) for name, i in names.items()]
-    return sorted(found, key=lambda pair: pair[1])
+    return {name: names[name] for name, _ in sorted(found, key=lambda pair: pair[1])}
 
 
 def _declared_shapes(inputs: Mapping[str, Tensor]) -> dict[str, Shape]:
@@ -111,31 +122,22 @@ def _output(scope: Scope, name: str, tensor: Tensor, item: Item) -> Value:
 
 def _entry(context: Context, signature: Signature, shapes: InputShapes) -> Entry:
     subgraph, scope = context.subgraph(signature.subgraph), Scope(context)
-    input_places, output_places = (
-        _in_order(signature.inputs, subgraph.inputs),
-        _in_order(signature.outputs, subgraph.outputs),
-    )
-    require(
-        [place for _, place in input_places] == list(range(len(subgraph.inputs))), "a signature leaves out an input"
-    )
-    declared = {name: subgraph.tensors[subgraph.inputs[place]] for name, place in input_places}
+    declared = {name: subgraph.tensors[index] for name, index in signature.inputs.items()}
     chosen = input_shapes(_declared_shapes(declared), {name: shapes[name] for name in declared if name in shapes})
     inputs = [_input(scope, name, tensor, chosen[name]) for name, tensor in declared.items()]
     named = tuple(scope.builder.inputs)
     before = {name: Value(name, value.type) for name, value in context.states.items()}
     scope.variables = dict(before)
-    results = scope.run(signature.subgraph, inputs)
-    outputs = [
-        _output(scope, name, subgraph.tensors[subgraph.outputs[place]], results[place]) for name, place in output_places
-    ]
+    results = dict(zip(subgraph.outputs, scope.run(signature.subgraph, inputs), strict=True))
+    outputs = [_output(scope, name, subgraph.tensors[i], results[i]) for name, i in signature.outputs.items()]
     writes = {name: value for name, value in scope.variables.items() if value is not before[name]}
     graph = scope.builder.graph(*outputs, *writes.values()).pruned()
     reads = {name: value for name, value in before.items() if graph.consumers(value) or value in graph.outputs}
     return Entry(
-        signature.key or MAIN,
+        signature.key,
         Graph((*named, *reads.values()), graph.nodes, graph.outputs),
         tuple(declared),
-        tuple(name for name, _ in output_places),
+        tuple(signature.outputs),
         tuple(reads),
         tuple(writes),
     )

@@ -142,7 +142,7 @@ class Scope:
         node = self.builder.producers.get(value)
         if node is not None and isinstance(node.op, ops.Quantize):
             source = node.inputs[0]
-            if _same_steps(source.quantization, value.quantization) or _same_steps(value.quantization, quantization):
+            if same_steps(source.quantization, value.quantization) or same_steps(value.quantization, quantization):
                 value = source
         return (
             value if value.quantization == quantization else self.emit(ops.Quantize(), value, quantization=quantization)
@@ -178,7 +178,7 @@ class Scope:
             calling.pop()
 
 
-def _same_steps(a: Quantization | None, b: Quantization | None) -> bool:
+def same_steps(a: Quantization | None, b: Quantization | None) -> bool:
     """Whether the two hold the same set of numbers."""
     if a is None or b is None or not (a.per_tensor and b.per_tensor) or a.dtype.bits != b.dtype.bits:
         return False

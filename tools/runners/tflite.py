@@ -1,0 +1,90 @@
+"""Runs a `.tflite` file on LiteRT, or on `tflite-runtime`, which is its older name and all that Termux packages."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from pocketgraph.converter.importers.tflite.entries import signatures_of
+from pocketgraph.converter.importers.tflite.reader import read
+from pocketgraph.schema.errors import Error, located, printable, quoted, require
+from pocketgraph.schema.extras import import_extra
+from pocketgraph.schema.files import read_bytes
+from pocketgraph.schema.types import Array
+from pocketgraph.tools.runners.base import Port, Runner
+
+
+def _runtime() -> tuple[str, ModuleType]:
+    for package, title in ("ai_edge_litert", "LiteRT"), ("tflite_runtime", "tflite-runtime"):
+        with suppress(ImportError):
+            module = importlib.import_module(f"{package}.interpreter")
+            return f"{title} {importlib.import_module(package).__version__}", module
+    return "LiteRT", import_extra("ai_edge_litert.interpreter", "tflite", "running TFLite")
+
+
+def _port(name: str, details: Mapping[str, Any]) -> Port:
+    dtype, (scale, zero_point) = np.dtype(details["dtype"]), details["quantization"]
+    shape = tuple(None if size < 0 else int(size) for size in details["shape_signature"])
+    if scale and dtype.kind in "iu" and dtype.itemsize <= 2:
+        return Port(name, shape, dtype, float(scale), int(zero_point))
+    return Port(name, shape, dtype)
+
+
+class TfliteRunner(Runner):
+    def __init__(self, model: Path | bytes, threads: int = 1, entry: str | None = None, kernels: str = "AUTO") -> None:
+        """`entry` is a signature's key, by default the first. `kernels` names one of the runtime's `OpResolverType`s."""
+        self.runtime, module = _runtime()
+        self._subject = "the TFLite model" if isinstance(model, bytes) else quoted(model)
+        content = model if isinstance(model, bytes) else read_bytes(model)
+        with located(self._subject):
+            self._file = read(content)
+            signatures = [found for found in signatures_of(self._file) if entry in (None, found.key)]
+            require(signatures, f"it has no signature {quoted(entry)}")
+        self._signature = signatures[0]
+        with self._complaints():
+            resolver = getattr(module.OpResolverType, kernels)
+            self._interpreter = module.Interpreter(
+                model_content=content, num_threads=threads, experimental_op_resolver_type=resolver
+            )
+            self._interpreter.allocate_tensors()
+            if self._signature.subgraph:
+                self._call = self._interpreter.get_signature_runner(self._signature.key)
+                details = [*self._call.get_input_details().values(), *self._call.get_output_details().values()]
+            else:
+                details = [*self._interpreter.get_input_details(), *self._interpreter.get_output_details()]
+        by_index = {found["index"]: found for found in details}
+        self.inputs = [_port(name, by_index[index]) for name, index in self._signature.inputs.items()]
+        self.outputs = [_port(name, by_index[index]) for name, index in self._signature.outputs.items()]
+        self._shapes = [tuple(by_index[index]["shape"]) for index in self._signature.inputs.values()]
+
+    @contextmanager
+    def _complaints(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, ValueError) as error:
+            raise Error(
+                f"{self.runtime} cannot run {self._subject}: {printable(' '.join(str(error).split()))}"
+            ) from error
+
+    def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        interpreter, signature = self._interpreter, self._signature
+        arrays = [np.asarray(x, order="C") for x in inputs]
+        with self._complaints():
+            if signature.subgraph:
+                results = self._call(**dict(zip(signature.inputs, arrays, strict=True)))
+                return [results[name] for name in signature.outputs]
+            if (shapes := [x.shape for x in arrays]) != self._shapes:
+                for index, shape in zip(signature.inputs.values(), shapes, strict=True):
+                    interpreter.resize_tensor_input(index, np.array(shape, np.int32))
+                interpreter.allocate_tensors()
+                self._shapes = shapes
+            for index, x in zip(signature.inputs.values(), arrays, strict=True):
+                interpreter.set_tensor(index, x)
+            interpreter.invoke()
+            return [interpreter.get_tensor(index) for index in signature.outputs.values()]
