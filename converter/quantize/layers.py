@@ -75,3 +75,8 @@ def channel_count(value: Value) -> int:
     """The size of the last axis, or 1 where that is not a fixed, modest number."""
     size = value.shape[-1] if value.shape else 1
     return size if isinstance(size, int) and 0 < size <= 1 << 16 else 1
+
+
+def clamp_of(node: Node) -> ops.Bounds:
+    """The bounds that a clamp, fused or not, holds the node's output to."""
+    return node.op.bounds if isinstance(node.op, ops.Clamp) else getattr(node.op, "clamp", ops.UNBOUNDED)

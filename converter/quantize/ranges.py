@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pocketgraph.converter.quantize.histogram import Histogram, Range
-from pocketgraph.converter.quantize.layers import is_float, moved
+from pocketgraph.converter.quantize.layers import clamp_of, is_float, moved
 from pocketgraph.converter.quantize.precision import selects
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
@@ -66,7 +66,7 @@ class Ranges:
             return pinned
         if dtype is not DType.INT16 or value.is_constant:
             return spanning(self._range(value), dtype)
-        low, high = _clamp(self.graph.producers.get(value))
+        low, high = clamp_of(self.graph.producers[value]) if value in self.graph.producers else ops.UNBOUNDED
         seen = self.histograms[value]
         return spanning((max(seen.low * _INT16_HEADROOM, low), min(seen.high * _INT16_HEADROOM, high)), dtype)
 
@@ -105,10 +105,3 @@ class Ranges:
                 return True
             pending += [reader.output for reader in readers if value in selected(reader)]
         return False
-
-
-def _clamp(node: Node | None) -> Range:
-    if node is not None and isinstance(node.op, ops.Clamp):
-        return node.op.bounds
-    bounds: Range = getattr(node and node.op, "clamp", ops.UNBOUNDED)
-    return bounds

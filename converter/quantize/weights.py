@@ -17,6 +17,10 @@ _BIAS_LIMIT = 2.0**30
 _LEAST_SCALE = 1e-30
 
 
+def step_range(dtype: DType) -> tuple[int, int]:
+    return (-INT8_LIMIT, INT8_LIMIT) if dtype is DType.INT8 else dtype.range
+
+
 def channel_scales(weight: Array) -> Quantization:
     """Symmetric int8, with a scale for each row. A row of zeros takes a harmless scale."""
     scales = np.abs(weight).reshape(len(weight), -1).max(axis=1, initial=0) / INT8_LIMIT
