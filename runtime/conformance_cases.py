@@ -259,6 +259,7 @@ _OPS: dict[str, _Recipe] = {
     **{str(kind): _one(ops.Compare(kind), (4, 9), (4, 1)) for kind in ops.CompareKind},
     "sub from a scalar": _one(ops.Binary(ops.BinaryKind.SUB, (-1, 2)), (), (3, 6)),
     "relu6": _one(ops.RELU6, (2, 33), high=9),
+    "clamp": _one(ops.Clamp((-1.5, 0.7)), (2, 33)),
     "leaky_relu": _one(ops.LeakyRelu(0.1), (2, 33)),
     "where": _where,
     "matmul": _one(ops.Matmul(), (2, 3, 5, 13), (2, 3, 13, 10)),

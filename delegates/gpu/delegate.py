@@ -56,3 +56,9 @@ class GpuDelegate(Delegate):
     @cached_property
     def _memory(self) -> Memory:
         return Memory(drivers.open_context(self._trial or drivers.choose(allow_cpu=True)))
+
+
+class SeparateBuffers(GpuDelegate):
+    """For checkers such as Oclgrind, which cannot see one tensor overrun into the next within an arena."""
+
+    share_arena = False

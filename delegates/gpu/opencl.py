@@ -5,7 +5,9 @@ Each object releases its handle when it is collected, and keeps alive the object
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import os
 import weakref
 from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
@@ -74,6 +76,7 @@ class Library:
     """A driver, or a loader of installed drivers. The empty path means one that was preloaded into this process."""
 
     def __init__(self, path: str) -> None:
+        self._process = os.getpid()
         try:
             library = ctypes.CDLL(path or None)
             self._functions = {name: _bind(library, name) for name in _SIGNATURES}
@@ -81,11 +84,11 @@ class Library:
             raise OpenClError(str(error)) from None
 
     def call(self, name: str, *arguments: Any) -> None:
-        _check(name, self._functions[name](*arguments))
+        _check(name, self._function(name)(*arguments))
 
     def create(self, name: str, *arguments: Any) -> int:
         status = c_int32()
-        handle: int = self._functions[name](*arguments, byref(status))
+        handle: int = self._function(name)(*arguments, byref(status))
         _check(name, status.value)
         return handle
 
@@ -107,6 +110,11 @@ class Library:
             for platform in self._handles("clGetPlatformIDs")
             for device in self._handles("clGetDeviceIDs", platform, _DEVICE_TYPE_ALL)
         ]
+
+    def _function(self, name: str) -> Any:
+        if os.getpid() != self._process:  # The driver's threads are gone, and a call would wait for them for ever.
+            raise OpenClError("OpenCL does not work after a fork; start worker processes with the spawn method")
+        return self._functions[name]
 
     def _handles(self, name: str, *arguments: Any) -> list[int]:
         """Drivers report an empty list as an error."""
@@ -174,9 +182,10 @@ class Program(_Object):
         try:
             self.library.call("clBuildProgram", handle, 0, None, options.encode(), None, None)
         except OpenClError as error:
-            log = self.library.text(
-                "clGetProgramBuildInfo", handle, self.device.handle, _PROGRAM_BUILD_LOG
-            ).splitlines()
+            log: list[str] = []
+            with contextlib.suppress(OpenClError):
+                query = handle, self.device.handle, _PROGRAM_BUILD_LOG
+                log = self.library.text("clGetProgramBuildInfo", *query).splitlines()
             cause = next((line for line in log if "error" in line.lower()), log[0] if log else str(error))
             raise OpenClError(f"{self.device.name} cannot compile: {cause}") from None
 
@@ -248,4 +257,5 @@ def _check(name: str, status: int) -> None:
 
 def _release(library: Library, kind: str, handle: int, parent: _Object | None) -> None:
     """Takes `parent` only so that it outlives the handle."""
-    library.call(f"clRelease{kind}", handle)
+    with contextlib.suppress(OpenClError):
+        library.call(f"clRelease{kind}", handle)

@@ -49,7 +49,7 @@ def main(path: str, skip: int, allow_cpu: bool) -> None:
     for index, device in sorted(enumerate(devices), key=lambda pair: pair[1].is_cpu)[skip:]:
         identity = {"index": index, "device": device.name, "is_cpu": device.is_cpu}
         if device.is_cpu and not allow_cpu:
-            _report(**identity, problem=f"the OpenCL device {device.name} is really a CPU")
+            _report(**identity, problem=f"the OpenCL device {device.name} is really a CPU; name gpu in --delegate to use it")
             continue
         _report(**identity, problem=None)
         try:

@@ -53,7 +53,7 @@ def build(context: Context, source: str) -> Program:
 
     compiled = context.compile(source, _OPTIONS)
     with contextlib.suppress(OSError, Error):  # With nowhere to write, the next start compiles again.
+        path.parent.mkdir(parents=True, exist_ok=True)
         if binary := compiled.binary():
-            path.parent.mkdir(parents=True, exist_ok=True)
             write_bytes(path, hashlib.sha256(key.digest() + binary).digest() + binary)
     return compiled

@@ -19,7 +19,7 @@ INLINE int3 find(const Walk* walk, int line, int column) {
 
 #ifndef PLAIN
 
-INLINE float4 truth(int4 mask) { return convert_float4(-mask); }
+INLINE float4 truth(int4 mask) { return select((float4)0.0f, (float4)1.0f, mask); }
 
 INLINE float4 apply(int op, float4 a, float4 b, float4 c, AddScaling sum) {
     switch (op) {

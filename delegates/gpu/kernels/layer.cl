@@ -91,7 +91,7 @@ typedef struct {
 } Tile;
 
 INLINE Tile tile_at(int first, int pixels, Slide down, Slide across) {
-    int4 pixel = min(first + (int4)(0, 1, 2, 3), pixels - 1), line = pixel / across.output;
+    int4 pixel = min(first + (int4)(0, 1, 2, 3), (int4)(pixels - 1)), line = pixel / across.output;
     Tile tile = {line / down.output, line % down.output, pixel % across.output};
     return tile;
 }

@@ -162,7 +162,7 @@ KERNEL quantize_rows(global const uchar* x, global short* y, global float* scale
     if (me.lane == 0 && me.length) scales[me.row] = scale;
     for (int i = me.lane * 4; i < me.length; i += LANES * 4) {
         int count = me.length - i;
-        float4 steps = fmin(fmax(rint(load4(x, x_format, me.start + i, count) * inverse), first), first + 255.0f);
+        float4 steps = bounded(rint(load4(x, x_format, me.start + i, count) * inverse), first, first + 255.0f);
         short4 quad = convert_short4_sat(steps);
         PUT_QUAD(y + me.start + i, quad, count)
     }

@@ -1,0 +1,50 @@
+"""The conformance suite, on the installed driver and under Oclgrind."""
+
+import subprocess
+import sys
+from fnmatch import fnmatchcase
+
+import pytest
+
+from pocketgraph.delegates.gpu import GpuDelegate, supported_ops
+from pocketgraph.runtime.conformance import Verdict, check_case
+from pocketgraph.runtime.conformance_cases import CASES, Storage
+from tests.support import need_program
+
+# Each of these storages has its own builds of the layers' kernels. They take PoCL seconds, and Oclgrind no time.
+LEFT_TO_OCLGRIND = [
+    f"{storage}/{family}*"
+    for storage in (Storage.FLOAT16, Storage.UINT8, Storage.INT16)
+    for family in ("conv", "linear", "chain", "matmul")
+]
+UNDER_OCLGRIND = [
+    *(f"{storage}/chain with a residual" for storage in Storage if storage is not Storage.INT4),
+    *("*/linear of extreme products", "uint8/matmul by one matrix", "dynamic/linear of one row"),
+    *("float32/conv dilated", "float32/conv_transpose*", "float32/attention with a hidden row", "float32/layer_norm"),
+    *("float32/mean over (3,)", "float32/resize cubic half_pixel", "float32/where", "float32/concat channels"),
+    *("int8/softmax", "int8/mean over (1, 2)", "int8/average_pool", "int8/tanh", "int8/quantize", "int8/slice"),
+    *("int8/gather*", "int8/pad reflect", "int64/less"),
+]
+
+
+def test_every_op_that_the_gpu_claims_has_a_case_that_it_takes():
+    delegate = GpuDelegate()
+    nodes = (node for name, make in CASES.items() if "16" not in name for node in make().graph.nodes)
+    assert {node.op.name for node in nodes if delegate.supports(node) is None} >= supported_ops()
+
+
+@pytest.mark.parametrize("storage", dict.fromkeys(name.partition("/")[0] for name in CASES))
+def test_conformance(context, storage):
+    names = [name for name in CASES if name.startswith(f"{storage}/")]
+    names = [name for name in names if not any(fnmatchcase(name, glob) for glob in LEFT_TO_OCLGRIND)]
+    results = [check_case(GpuDelegate(), name, CASES[name]()) for name in names]
+    assert [result for result in results if result.verdict is Verdict.FAILED] == []
+    assert sum(result.verdict is Verdict.PASSED for result in results) > 0.7 * len(results)
+
+
+def test_kernels_are_free_of_races_and_stay_within_their_tensors():
+    command = [need_program("oclgrind"), "--data-races", "--uniform-writes", "--check-api", sys.executable]
+    command += ["-m", "pocketgraph.runtime.conformance", "pocketgraph.delegates.gpu.delegate:SeparateBuffers"]
+    done = subprocess.run([*command, *UNDER_OCLGRIND], capture_output=True, text=True)
+    count = sum(any(fnmatchcase(name, glob) for glob in UNDER_OCLGRIND) for name in CASES)
+    assert (done.stdout, done.stderr) == (f"{count} passed, 0 declined, 0 failed\n", "")
