@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -100,8 +100,8 @@ class View:
     def part(self, axis: int, start: int, stop: int) -> View:
         shape = replaced(self.shape, axis, stop - start)
         if axis == 0 and self.ring:
-            return replace(self, shape=shape, first=(self.first + start) % self.ring)
-        return replace(self, shape=shape, address=self.address + start * self.strides[axis])
+            return View(self.address, self.element, shape, self.strides, self.ring, (self.first + start) % self.ring)
+        return View(self.address + start * self.strides[axis], self.element, shape, self.strides, self.ring, self.first)
 
     def __str__(self) -> str:
         dense = dense_strides(self.shape, self.element.size)

@@ -1,12 +1,12 @@
 """Gives every buffer its place in SRAM, and every tensor that is transferred its place in DRAM.
 
 Prefetching is decided here and nowhere else. A DMA starts a load as soon as nothing still needs the bytes that it
-overwrites. So to prefetch into a buffer is to make its lifetime begin earlier.
+overwrites. So to prefetch into a buffer is to put it where SRAM falls free early.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from pocketgraph.runtime.planner import arena_bytes, plan_memory
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.types import Array
 
-_FILLS = (0.99, 0.95, 0.88, 0.75)  # How full prefetching may make SRAM. The rest is for gaps between buffers.
 _BUS_SHARE = 0.7  # What weights can count on, beside feature maps.
 
 Lifetimes = list[tuple[int, int, int]]
@@ -27,14 +26,16 @@ Lifetimes = list[tuple[int, int, int]]
 
 def place_in_sram(draft: Draft, machine: Machine, settings: Settings) -> list[int] | None:
     """An address for each buffer, or None if the gaps between them leave too little room."""
-    for lifetimes in _ever_shorter_lifetimes(draft, machine, settings):
-        if settings.feature_bytes is None:
-            addresses = plan_memory(lifetimes, ALIGNMENT)
-        else:
-            addresses = _place_apart(draft.buffers, lifetimes, settings.feature_bytes, machine.sram_bytes)
-        if arena_bytes(lifetimes, addresses) <= machine.sram_bytes:
-            return addresses
-    return None
+    lifetimes = [(buffer.start, buffer.end, buffer.size) for buffer in draft.buffers]
+    if settings.feature_bytes is None:
+        addresses = plan_memory(lifetimes, ALIGNMENT)
+    else:
+        addresses = _place_apart(draft.buffers, lifetimes, settings.feature_bytes, machine.sram_bytes)
+    if arena_bytes(lifetimes, addresses) > machine.sram_bytes:
+        return None
+    if settings.feature_bytes is not None:
+        return addresses
+    return _moved_to_load_early(lifetimes, addresses, _timely_starts(draft, machine, settings), machine.sram_bytes)
 
 
 def _place_apart(buffers: Sequence[Buffer], lifetimes: Lifetimes, feature_bytes: int, sram_bytes: int) -> list[int]:
@@ -46,22 +47,12 @@ def _place_apart(buffers: Sequence[Buffer], lifetimes: Lifetimes, feature_bytes:
     return [floor + up if weight else down for weight, down, up in zip(weights, below, above, strict=True)]
 
 
-def _ever_shorter_lifetimes(draft: Draft, machine: Machine, settings: Settings) -> Iterator[Lifetimes]:
-    buffers = draft.buffers
-    if settings.feature_bytes is None and (settings.prefetch or settings.double_buffer):
-        wanted = _timely_starts(draft, machine, settings)
-        for fill in _FILLS:
-            starts = _affordable_starts(draft, wanted, int(machine.sram_bytes * fill))
-            yield [(starts.get(buffer, buffer.start), buffer.end, buffer.size) for buffer in buffers]
-    yield [(buffer.start, buffer.end, buffer.size) for buffer in buffers]
-
-
-def _timely_starts(draft: Draft, machine: Machine, settings: Settings) -> dict[Buffer, int]:
+def _timely_starts(draft: Draft, machine: Machine, settings: Settings) -> dict[int, int]:
     """For each buffer that a DMA fills, in order of use: the operation from which it must be free to stall nothing."""
     busy = [0 if operation.engine.is_dma else operation.cycles(machine) for operation in draft.operations]
     clock: Array = np.cumsum([0, *busy])
     starts, deadline = {}, float("inf")
-    for buffer in sorted(draft.buffers, key=lambda buffer: buffer.start, reverse=True):
+    for index, buffer in sorted(enumerate(draft.buffers), key=lambda item: item[1].start, reverse=True):
         needed = clock[buffer.start] - machine.dram_latency_cycles
         if buffer.role is Role.WEIGHTS and settings.prefetch:
             time = deadline = min(deadline, needed) - machine.bus_cycles(buffer.size) / _BUS_SHARE
@@ -69,24 +60,26 @@ def _timely_starts(draft: Draft, machine: Machine, settings: Settings) -> dict[B
             time = needed - draft.operations[buffer.start].cycles(machine)
         else:
             continue
-        starts[buffer] = max(int(clock.searchsorted(time, "right")) - 1, 0)
+        starts[index] = min(max(int(clock.searchsorted(time, "right")) - 1, 0), buffer.start)
     return dict(reversed(starts.items()))
 
 
-def _affordable_starts(draft: Draft, wanted: dict[Buffer, int], capacity: int) -> dict[Buffer, int]:
-    """Spare SRAM goes first to what is needed first. Weights load in order, so none starts before the one ahead."""
-    live = np.zeros(len(draft.operations), np.int64)
-    for buffer in draft.buffers:
-        live[buffer.start : buffer.end] += buffer.size
-    starts, ahead = {}, 0
-    for buffer, start in wanted.items():
-        start = max(start, ahead) if buffer.role is Role.WEIGHTS else start
-        full = np.flatnonzero(live[start : buffer.start] > capacity - buffer.size)
-        starts[buffer] = start + int(full[-1]) + 1 if len(full) else start
-        live[starts[buffer] : buffer.start] += buffer.size
-        if buffer.role is Role.WEIGHTS:
-            ahead = starts[buffer]
-    return starts
+def _moved_to_load_early(lifetimes: Lifetimes, addresses: list[int], wanted: dict[int, int], sram_bytes: int) -> list[int]:
+    """Moves each buffer to the lowest address that is free from its wanted start, or else to the one free soonest.
+
+    The place that it had is among the choices, so the plan always still fits.
+    """
+    starts, ends, sizes = np.array(lifetimes, np.int64).reshape(-1, 3).T
+    bottoms = np.array(addresses, np.int64)
+    for index, start in wanted.items():
+        size, in_the_way = sizes[index], (starts < ends[index]) & (ends > start)
+        in_the_way[index] = False
+        lows, highs = bottoms[in_the_way], (bottoms + sizes)[in_the_way]
+        choices = np.unique(np.concatenate(([0, bottoms[index]], highs[highs + size <= sram_bytes])))
+        overlaps = (lows < choices[:, None] + size) & (choices[:, None] < highs)
+        free_from = (overlaps * ends[in_the_way]).max(axis=1, initial=start)
+        bottoms[index], starts[index] = choices[free_from.argmin()], free_from.min()
+    return [int(bottom) for bottom in bottoms]
 
 
 def place_in_dram(draft: Draft, network: Network, graph: Graph) -> tuple[dict[Tensor, int], list[Segment], list[bytes]]:

@@ -7,6 +7,7 @@ time and spare SRAM have let it prefetch.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -25,6 +26,7 @@ _LONGEST_CASCADE = 32
 _STATES_PER_CUT = 6
 _FITS_TRIED = 3  # Of the ever finer ways to cut a sweep into ticks, after the first that fits.
 _TRAFFIC_PRICE = 2.0  # Cycles for each cycle on the bus: DRAM costs energy even when its time is hidden.
+_TILE_BYTES = 200  # About what a tile adds to the stream, with its transfers and waits. Priced as traffic.
 _CREDIT_WORTH = 0.5  # How much of the credit a path can expect to use.
 
 
@@ -58,8 +60,7 @@ def choose_groups(network: Network, machine: Machine, settings: Settings, headro
 def least_bytes(network: Network, machine: Machine, index: int) -> int:
     """The SRAM that a layer needs when it runs alone, from DRAM to DRAM, in its smallest tiles."""
     layer, cascades = network.layers[index], Cascades(network, index + 1)
-    ticks = max(layer.rows, *(read.operand.shape[0] for read in layer.features))
-    groups = (Group(machine, cascades, index, ticks, width, False) for width in (layer.channel_step, layer.channels))
+    groups = (Group(machine, cascades, index, layer.tallest, width, False) for width in (layer.channel_step, layer.channels))
     return min(group.weight_room + sum(ring.nbytes for ring in group.rings.values()) for group in groups)
 
 
@@ -76,6 +77,13 @@ class _Search:
     def __init__(self, network: Network, machine: Machine, settings: Settings, headroom: float) -> None:
         self.network, self.machine, self.settings, self.usable = network, machine, settings, 1 - headroom
         self.last_use = {tensor: max(readers, default=-1) for tensor, readers in network.readers.items()}
+        self.groups: dict[tuple[int, int, int, int, bool], Group] = {}
+        # Halving the commonest tall height keeps stripes even in a network whose strides are 2.
+        heights = Counter[int]()
+        for layer in network.layers:
+            heights[layer.rows] += layer.rows
+        common, most = max(heights, key=heights.__getitem__), max(layer.tallest for layer in network.layers)
+        self.halvings = sorted({ceil_div(common << most.bit_length(), 1 << shift) for shift in range(2 * most.bit_length() + 1)})
         if settings.resident_edges:
             self.last_use.update(dict.fromkeys(network.outputs, len(network.layers)))
 
@@ -83,6 +91,7 @@ class _Search:
         network = self.network
         states: list[list[_Path]] = [list(self._starts())]
         for stop in range(1, len(network.layers) + 1):
+            self.groups.clear()
             cascades, found = Cascades(network, stop), dict[Resident, _Path]()
             for start in self._cascade_starts(stop):
                 for path in self._steps(cascades, start, states[start]):
@@ -146,12 +155,10 @@ class _Search:
         """The best way to run these layers after each path, for each choice of what stays in SRAM."""
         layers = self.network.layers[start : cascades.stop]
         made = [layer.output.tensor for layer in layers if self.last_use[layer.output.tensor] >= cascades.stop]
-        choices, tick_counts = list(self._kept_choices(made)), _tick_counts(layers)
-        widths = _widths(layers[0], self.machine) if len(layers) == 1 else [layers[-1].channels]
+        choices, tick_counts = list(self._kept_choices(made)), self._tick_counts(layers)
+        widths = _widths(layers[0], self.machine) if len(layers) == 1 else [layers[0].channels]
         ladders = {
-            buffered: [
-                [Group(self.machine, cascades, start, n, width, buffered) for n in tick_counts] for width in widths
-            ]
+            buffered: [[self._group(cascades, start, n, width, buffered) for n in tick_counts] for width in widths]
             for buffered in ((True, False) if self.settings.double_buffer else (False,))
         }
         for path in paths:
@@ -166,6 +173,20 @@ class _Search:
                     if fits:
                         yield min(fits, key=lambda step: step.rank)
                         break
+
+    def _tick_counts(self, layers: Sequence[Layer]) -> list[int]:
+        """From one tick to a tick for each row of the tallest tensor."""
+        most = max(layer.tallest for layer in layers)
+        return [*(count for count in self.halvings if count < most), most]
+
+    def _group(self, cascades: Cascades, start: int, ticks: int, width: int, buffered: bool) -> Group:
+        key = cascades.stop, start, ticks, width, buffered
+        if key not in self.groups:
+            rest = None
+            if start + 1 < cascades.stop:
+                rest = self._group(cascades, start + 1, ticks, self.network.layers[start + 1].channels, buffered)
+            self.groups[key] = Group(self.machine, cascades, start, ticks, width, buffered, rest)
+        return self.groups[key]
 
     def _kept_choices(self, made: list[Tensor]) -> Iterator[Resident]:
         outputs, settings = self.network.outputs, self.settings
@@ -204,6 +225,7 @@ class _Search:
     def _extend(self, path: _Path, group: Group, whole: Resident, after: Resident, spare: float) -> _Path:
         rate, latency = self.machine.dram_bytes_per_cycle, self.machine.dram_latency_cycles
         moved = [r for r in group.edges if r.operand.tensor not in whole or r.operand.tensor in group.stored_anyway]
+        cycles, instructions = group.work
         feature_cycles = sum(ring.bus_cycles for ring in moved)
         credit = min(path.credit, spare + group.weight_room)
         lead_in = max(group.first_weight_bytes - credit, 0) / rate
@@ -211,20 +233,15 @@ class _Search:
         if group.double_buffered:
             # The first stripe in and the last one out have nothing to hide behind.
             ends = sum(ring.bus_cycles * ring.stripes.tallest / ring.operand.shape[0] / ring.sweeps for ring in moved)
-            running = max(group.cycles + ends + latency * len(moved), feature_cycles + later)
+            running = max(cycles + ends + latency * len(moved), feature_cycles + later)
         else:
             transfers = sum(len(ring.stripes.ticks) * ring.sweeps for ring in moved) + group.passes - 1
-            running = group.cycles + feature_cycles + later + latency * transfers
+            running = cycles + feature_cycles + later + latency * transfers
         idle_bytes = (running - feature_cycles - later) * rate
         credit = min(spare, max(credit - group.weight_traffic, 0) + idle_bytes) * self.settings.prefetch
-        cost = path.cost + lead_in + running + _TRAFFIC_PRICE * sum(ring.traffic for ring in moved) / rate
+        traffic = sum(ring.traffic for ring in moved) + instructions * _TILE_BYTES
+        cost = path.cost + lead_in + running + _TRAFFIC_PRICE * traffic / rate
         return _Path(cost, cost - _CREDIT_WORTH * credit / rate, credit, after, group, path)
-
-
-def _tick_counts(layers: Sequence[Layer]) -> list[int]:
-    """From one tick to a tick for each row of the tallest tensor, by halves so that stripes stay even."""
-    most = max(max(layer.rows, *(read.operand.shape[0] for read in layer.features)) for layer in layers)
-    return sorted({ceil_div(most, 1 << shift) for shift in range(most.bit_length() + 1)})
 
 
 def _widths(layer: Layer, machine: Machine) -> list[int]:

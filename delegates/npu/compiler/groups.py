@@ -15,10 +15,9 @@ from itertools import pairwise
 from pocketgraph.delegates.npu.compiler.cascade import Cascades, Stream, Stripes
 from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Tensor
 from pocketgraph.delegates.npu.machine import ISSUE_CYCLES, Machine, aligned, ceil_div
-from pocketgraph.delegates.npu.view import View
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Ring:
     """The rolling buffer of a stream, for when its tensor is not whole in SRAM."""
 
@@ -27,34 +26,38 @@ class Ring:
     sliced: bool
     stripes: Stripes
     rows: int
+    nbytes: int
     sweeps: int
     """How many times the group fills it from top to bottom."""
     traffic: int
     bus_cycles: int
     """Like `traffic`, of all its sweeps to or from DRAM."""
 
-    @property
-    def nbytes(self) -> int:
-        return aligned(self.operand.nbytes // self.operand.shape[0] * self.rows)
-
 
 @dataclass(frozen=True, eq=False)
 class Group:
+    """A layer, followed by the group `rest` if it is a cascade. Sums over a cascade are worked out from its rest's."""
+
     machine: Machine
     cascades: Cascades
     start: int
     ticks: int
     width: int
-    """Of a slice of the last layer's channels."""
+    """Of a slice of the first layer's channels. All of them, in a cascade."""
     double_buffered: bool
+    rest: Group | None = None
 
-    @cached_property
+    @property
     def layers(self) -> tuple[Layer, ...]:
         return self.cascades.network.layers[self.start : self.cascades.stop]
 
-    @cached_property
+    @property
+    def head(self) -> Layer:
+        return self.cascades.network.layers[self.start]
+
+    @property
     def passes(self) -> int:
-        return ceil_div(self.layers[-1].channels, self.width)
+        return ceil_div(self.head.channels, self.width)
 
     def channels(self, layer: Layer, pass_: int) -> range:
         if self.passes == 1:
@@ -69,25 +72,43 @@ class Group:
         network = self.cascades.network
         return max(network.readers[tensor], default=0) < self.cascades.stop and tensor not in network.outputs
 
+    def is_sliced(self, read: Read) -> bool:
+        return self.passes > 1 and read.sliced_axis is not None
+
     def stream(self, read: Read) -> Stream:
         tensor = read.operand.tensor
         return tensor if self.cascades.network.makers.get(tensor, -1) >= self.start else read.operand
 
     @cached_property
     def rings(self) -> dict[Stream, Ring]:
+        head, made = self.head, self.head.output.tensor
         rings: dict[Stream, Ring] = {}
-        for layer in self.layers:
-            for read in layer.features:
-                if (stream := self.stream(read)) not in rings:
-                    # Passes that read the same operand both whole and in slices need it whole.
-                    twins = (other for other in layer.features if other.operand == stream)
-                    sliced = self.passes > 1 and all(
-                        other.sliced_axis == read.sliced_axis is not None for other in twins
-                    )
-                    rings[stream] = self._ring(stream, layer, read if sliced else Read(read.operand), moved=True)
-            made = layer.output.tensor
-            rings[made] = self._ring(made, layer, Read(layer.output, sliced_axis=2), moved=not self.is_inner(made))
+        if self.rest:
+            rings = {stream: ring for stream, ring in self.rest.rings.items() if ring.operand.tensor is not made}
+        for read in head.features:
+            # An operand that is also read whole, or sliced another way, is loaded whole.
+            agreed = all(other.sliced_axis == read.sliced_axis for other in head.features if other.operand == read.operand)
+            rings[read.operand] = self._ring(read.operand, read if agreed else Read(read.operand), moved=True)
+        rings[made] = self._ring(made, Read(head.output, sliced_axis=2), moved=not self.is_inner(made))
         return rings
+
+    def _ring(self, stream: Stream, read: Read, moved: bool) -> Ring:
+        stripes, whole, sliced = self.stripes(stream), read.operand, self.is_sliced(read)
+        view = read.channels(whole.at(0), range(self.width), self.head.channels)
+        rows = stripes.held + stripes.tallest * (moved and self.double_buffered)
+        sweeps = self.passes if sliced or rows < whole.shape[0] else 1
+        rows = min(rows, whole.shape[0] * sweeps)
+        traffic, burst = whole.nbytes * (1 if sliced else sweeps) * moved, view.burst_bytes()
+        return Ring(
+            Operand(whole.tensor, view.shape, whole.strides, whole.offset),
+            sliced,
+            stripes,
+            rows,
+            aligned(view.nbytes // view.shape[0] * rows),
+            sweeps,
+            traffic,
+            ceil_div(traffic, burst) * self.machine.bus_cycles(burst),
+        )
 
     @cached_property
     def edges(self) -> list[Ring]:
@@ -95,8 +116,9 @@ class Group:
         return [ring for ring in self.rings.values() if ring.traffic]
 
     @cached_property
-    def stored_anyway(self) -> set[Tensor]:
-        return {layer.output.tensor for layer in self.layers}.intersection(self.cascades.network.outputs)
+    def stored_anyway(self) -> frozenset[Tensor]:
+        own = frozenset([self.head.output.tensor]).intersection(self.cascades.network.outputs)
+        return own | self.rest.stored_anyway if self.rest else own
 
     def ring_bytes(self, whole: Collection[Tensor]) -> int:
         return self._all_ring_bytes - sum(ring.nbytes for ring in self.edges if ring.operand.tensor in whole)
@@ -105,55 +127,30 @@ class Group:
     def _all_ring_bytes(self) -> int:
         return sum(ring.nbytes for ring in self.rings.values())
 
-    def _ring(self, stream: Stream, layer: Layer, read: Read, moved: bool) -> Ring:
-        stripes, whole = self.stripes(stream), read.operand
-        part = read.channels(whole.at(0), self.channels(layer, 0), layer.channels)
-        sliced = part.shape != whole.shape
-        rows = stripes.held + stripes.tallest * (moved and self.double_buffered)
-        sweeps = self.passes if sliced or rows < whole.shape[0] else 1
-        traffic = whole.nbytes * (1 if sliced else sweeps) if moved else 0
-        operand = Operand(whole.tensor, part.shape, whole.strides, whole.offset) if sliced else whole
-        bus_cycles = self._bus_cycles(part, traffic) if moved else 0
-        return Ring(operand, sliced, stripes, min(rows, whole.shape[0] * sweeps), sweeps, traffic, bus_cycles)
-
-    def _bus_cycles(self, view: View, nbytes: int) -> int:
-        burst = view.burst_bytes()
-        return ceil_div(nbytes, burst) * self.machine.bus_cycles(burst)
-
-    def parameter_views(self, layer: Layer, pass_: int) -> dict[Read, View]:
-        """What a pass needs of each parameter, were its tensor at address 0."""
-        channels = self.channels(layer, pass_)
-        return {read: read.channels(read.operand.at(0), channels, layer.channels) for read in layer.parameters}
-
-    def is_sliced(self, read: Read) -> bool:
-        return self.passes > 1 and read.sliced_axis is not None
-
     @cached_property
     def first_weight_bytes(self) -> int:
         """What the first pass needs in SRAM."""
-        return sum(self._weight_bytes(layer) for layer in self.layers)
-
-    def _weight_bytes(self, layer: Layer) -> int:
         if self.passes == 1:
-            return layer.parameter_bytes
-        return sum(aligned(view.nbytes) for view in self.parameter_views(layer, 0).values())
+            return self.weight_traffic
+        views = (read.channels(read.operand.at(0), range(self.width), self.head.channels) for read in self.head.parameters)
+        return sum(aligned(view.nbytes) for view in views)
 
     @cached_property
     def weight_traffic(self) -> int:
-        return sum(layer.parameter_bytes for layer in self.layers)
+        return self.head.parameter_bytes + (self.rest.weight_traffic if self.rest else 0)
 
-    @cached_property
+    @property
     def weight_room(self) -> int:
         return self.first_weight_bytes * (2 if self.passes > 1 and self.double_buffered else 1)
 
     @cached_property
-    def cycles(self) -> int:
-        """Of the MAC array and the vector unit. A cascade's layers depend on each other, so the two take turns."""
-        total = 0
-        for layer in self.layers:
-            heights = Counter(stop - start for start, stop in pairwise(self.stripes(layer.output.tensor).starts))
-            for pass_, passes in (0, self.passes - 1), (self.passes - 1, 1):
-                for rows, count in heights.items() if passes else ():
-                    busy, instructions = layer.work(self.machine, rows, len(self.channels(layer, pass_)))
-                    total += passes * count * (busy + instructions * ISSUE_CYCLES)
-        return total
+    def work(self) -> tuple[int, int]:
+        """Cycles of the MAC array and the vector unit, which take turns in a cascade, and their instructions."""
+        cycles, instructions = self.rest.work if self.rest else (0, 0)
+        heights = Counter(stop - start for start, stop in pairwise(self.stripes(self.head.output.tensor).starts))
+        for pass_, passes in (0, self.passes - 1), (self.passes - 1, 1):
+            for rows, stripes in heights.items() if passes else ():
+                busy, count = self.head.work(self.machine, rows, len(self.channels(self.head, pass_)))
+                cycles += passes * stripes * (busy + count * ISSUE_CYCLES)
+                instructions += passes * stripes * count
+        return cycles, instructions

@@ -116,6 +116,11 @@ class Layer:
         return self.output.shape[2]
 
     @cached_property
+    def tallest(self) -> int:
+        """The most rows in its output or a feature map that it reads."""
+        return max(self.rows, *(read.operand.shape[0] for read in self.features))
+
+    @cached_property
     def features(self) -> list[Read]:
         return [read for read in self.reads.values() if read.rows is not None]
 
