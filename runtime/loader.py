@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
 from typing import TypeAlias
 
 from pocketgraph.devices import host
@@ -63,22 +62,20 @@ class Loader:
         return Executable(graph, self._steps(graph, planned or {}), self.workers)
 
     def _follow(self, graph: Graph, plan: Plan, planned: Mapping[Value, str]) -> list[Step]:
-        """Keep each accelerator's partition as it was compiled, and group what lies between them afresh."""
+        """Keep the partitions as they were planned and compiled, unless no accelerator is left to take any."""
 
         def kept(partition: Partition) -> bool:
             name = partition.delegate
             nodes = [graph.nodes[index] for index in partition.nodes]
             return name not in _FALLBACKS and all(self._choose(node, name) == name for node in nodes)
 
+        keeps = list(map(kept, plan.partitions))
+        if not any(keeps):
+            return self._steps(graph, planned)
         steps = []
-        for keep, partitions in groupby(plan.partitions, kept):
-            if keep:
-                for partition in partitions:
-                    part = graph.extract(graph.nodes[index] for index in partition.nodes)
-                    steps += self._load(part, partition.delegate, self._blob(partition))
-            else:
-                indices = sorted(index for partition in partitions for index in partition.nodes)
-                steps += self._steps(_part(graph, [graph.nodes[index] for index in indices]), planned)
+        for partition, keep in zip(plan.partitions, keeps, strict=True):
+            part = graph.extract(graph.nodes[index] for index in partition.nodes)
+            steps += self._load(part, partition.delegate, self._blob(partition)) if keep else self._steps(part, planned)
         return steps
 
     def _blob(self, partition: Partition) -> bytes:
@@ -139,7 +136,7 @@ class Loader:
         if name not in self._standby:
             self._standby[name] = delegate.standby()
         if (reason := self._standby[name]) is not None:
-            self._say(name, f"nodes planned for {name} run on the CPU: {reason}; name it in --delegate to use it")
+            self._say(name, f"nodes planned for {name} run on the CPU: {reason}")
         return reason is None
 
     def _delegate(self, name: str) -> Delegate | None:

@@ -18,7 +18,7 @@ from pocketgraph.schema import dims
 from pocketgraph.schema.errors import Error, Notice, located, printable, quoted, require
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import Entry, Preprocessing
-from pocketgraph.schema.specialize import bind
+from pocketgraph.schema.specialize import bind, example_sizes, specialize
 from pocketgraph.schema.types import Array
 
 Sample: TypeAlias = dict[str, Array]
@@ -222,8 +222,9 @@ def _files(path: Path) -> list[Path]:
     )
 
 
-def random_samples(inputs: Mapping[str, Value], count: int = 1) -> Samples:
-    """Seeded noise for inputs of static sizes. Plain integers are 1, which suits indices, lengths and masks alike."""
+def random_samples(entry: Entry, count: int = 1) -> Samples:
+    """Seeded noise, of ordinary sizes. Plain integers are 1, which suits indices, lengths and masks alike."""
+    inputs = entry.with_graph(specialize(entry.graph, example_sizes(entry.graph))).inputs
     generator = np.random.default_rng(0)
 
     def noise(value: Value) -> Array:

@@ -8,6 +8,10 @@ class Error(Exception):
     """Bad input. The message says what is wrong, where, and what to do."""
 
 
+class BudgetError(Error):
+    """The input was sound, but the result falls short of what was asked. Commands exit with status 1, not 2."""
+
+
 class Notice(UserWarning):
     """Something that the user should know, though the result is right: a fall-back, or doubtful samples."""
 

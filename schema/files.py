@@ -35,6 +35,12 @@ def read_text(path: PathLike) -> str:
             raise Error(f"{quoted(path)} is not UTF-8 text (at byte {error.start}); save it as UTF-8") from error
 
 
+def check_not_source(output: PathLike, *sources: PathLike) -> None:
+    for source in sources:
+        if os.path.exists(output) and os.path.exists(source) and os.path.samefile(output, source):
+            raise Error(f"cannot write {quoted(output)}: it is the source; choose another name")
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path. The file or folder written there takes the place of `path` whole, or not at all."""

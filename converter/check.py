@@ -1,0 +1,100 @@
+"""Holding a conversion's result against the model that went in."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from pocketgraph.converter import quantize
+from pocketgraph.converter.options import Progress
+from pocketgraph.converter.sources import Source
+from pocketgraph.runtime.interpreter import Interpreter
+from pocketgraph.runtime.metrics import Agreement, sqnr
+from pocketgraph.runtime.samples import Sample, Samples
+from pocketgraph.schema.errors import Error, Notice, quoted
+from pocketgraph.schema.model import Model
+from pocketgraph.schema.types import Array, DType
+
+
+class Damage(Notice):
+    """The result is far enough from its source that it should not be shipped unexamined."""
+
+    prominent = True
+
+
+class Precision(IntEnum):
+    """How coarsely a model stores its numbers. The value is the signal to noise, in dB, below which it is doubted."""
+
+    QUANTIZED = 15
+    FLOAT16 = 35
+    FLOAT32 = 60
+
+    @staticmethod
+    def of(model: Model) -> "Precision":
+        graphs = [entry.graph for entry in model.entries]
+        values = [value for graph in graphs for node in graph.walk() for value in node.inputs + node.outputs]
+        if any(value.quantization is not None for value in values):
+            return Precision.QUANTIZED
+        return Precision.FLOAT16 if any(value.dtype is DType.FLOAT16 for value in values) else Precision.FLOAT32
+
+
+@dataclass(frozen=True)
+class Check:
+    inputs: str
+    """Which inputs it was made on."""
+    outputs: dict[str, Agreement]
+
+    @property
+    def sqnr(self) -> float:
+        """That of the worst output."""
+        return min(agreement.sqnr for agreement in self.outputs.values())
+
+
+def _real_outputs(model: Model) -> Callable[[Sample], list[Array]]:
+    interpreter, values = Interpreter(model, ["cpu"]), model.entry().outputs
+    return lambda sample: [values[name].type.to_real(array) for name, array in interpreter.run(sample).items()]
+
+
+def check_conversion(
+    source: Model,
+    result: Model,
+    samples: Samples,
+    as_result: Callable[[Sample], Sample],
+    inputs: str,
+    progress: Progress,
+) -> Check:
+    """`as_result` turns a sample of the source into one of the result."""
+    expected, actual = _real_outputs(source), _real_outputs(result)
+    outputs = {name: Agreement() for name in source.entry().output_names}
+    for sample in progress(samples, "Checking the result", len(samples)):
+        for agreement, a, b in zip(outputs.values(), expected(sample), actual(as_result(sample)), strict=True):
+            agreement.add(a, b)
+    return Check(inputs, outputs)
+
+
+def check_capture(source: Source, sample: Sample) -> None:
+    """The graph must do what the user's own code does. It would not if, say, that code kept a counter."""
+    if source.call is None:
+        return
+    expected, actual = source.call(list(sample.values())), _real_outputs(source.model)(sample)
+    for name, a, b in zip(source.model.entry().output_names, expected, actual, strict=False):
+        if len(expected) == len(actual) and (a.shape != b.shape or sqnr(a, b) < Precision.of(source.model)):
+            advice = "look for randomness, training mode, or Python state that changes between calls"
+            warnings.warn(f"output {quoted(name)} of the graph is not what the source gives; {advice}", Damage, 2)
+
+
+def warn_of_damage(check: Check, floats: Model, result: Model, samples: Samples, flags: Sequence[str]) -> None:
+    """`floats` is the model before quantization, and takes the `samples`."""
+    if not check.outputs or check.sqnr >= Precision.of(result):
+        return
+    name = min(check.outputs, key=lambda name: check.outputs[name].sqnr)
+    message = f"output {quoted(name)} keeps only {check.sqnr:.1f} dB of signal to noise on {check.inputs}"
+    if floats is result:
+        message += "; find the pass that is to blame with --disable-pass"
+    else:
+        try:
+            worst = [quoted(layer.name) for layer in quantize.worst_layers(floats, result, samples)[:3]]
+        except Error:
+            worst = []
+        message += f"; most noise enters at {', '.join(worst)}" * bool(worst) + f"; try {' or '.join(flags)}"
+    warnings.warn(message, Damage, stacklevel=2)

@@ -1,0 +1,187 @@
+"""The conversion, stage by stage: open, simplify and fuse, quantize, place, check."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pocketgraph.converter import naming, passes, settings
+from pocketgraph.converter import quantize as quantizer
+from pocketgraph.converter.check import Check, Precision, check_capture, check_conversion, warn_of_damage
+from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme, silent
+from pocketgraph.converter.result import Converted, Report
+from pocketgraph.converter.sources import Location, Source, locate, open_source
+from pocketgraph.converter.targets import Format, with_fixed_sizes
+from pocketgraph.devices import Profile, load_profile
+from pocketgraph.runtime.samples import Sample, Samples, load_samples, random_samples
+from pocketgraph.schema.errors import BudgetError, Error, Notice, require
+from pocketgraph.schema.files import PathLike
+from pocketgraph.schema.model import Model
+from pocketgraph.schema.types import DType, Rounding
+from pocketgraph.schema.verify import verify
+
+_CHECKED_SAMPLES = 16
+_STATIC_SCHEMES = Scheme.INT8, Scheme.INT16X8
+
+
+def convert(
+    source: Any,
+    example_inputs: Any = None,
+    *,
+    to: str = "flatbuf",
+    quantize: str | None = None,
+    calibration: Any = None,
+    effort: str = "fast",
+    rounding: str | None = None,
+    min_sqnr: float | None = None,
+    keep_float: str | Iterable[str] | None = None,
+    device: PathLike = "host",
+    place: Mapping[str, str] | Iterable[str] | None = None,
+    input_shape: Mapping[str, Any] | Iterable[str] | None = None,
+    channels_last: bool = False,
+    io_type: str = "float32",
+    target: str = "portable",
+    mean: str | float | Sequence[float] | None = None,
+    std: str | float | Sequence[float] | None = None,
+    resize: int | None = None,
+    labels: PathLike | Sequence[str] | None = None,
+    disable_pass: str | Iterable[str] | None = None,
+    progress: Progress = silent,
+) -> Converted:
+    """Convert a pocketgraph or PyTorch module, a function, or a model file. The keywords are the command's flags.
+
+    `calibration` is a path, "synthetic", arrays stacked on their first axis, or an iterable of arrays, tuples or dicts.
+    `progress(items, description, total)` wraps each long loop, as `tqdm` does.
+    """
+    format = settings.choose("--to", to, Format)
+    options = QuantizeOptions(
+        scheme=settings.choose("--quantize", quantize or "none", Scheme),
+        effort=settings.choose("--effort", effort, Effort),
+        min_sqnr=min_sqnr,
+        io_type=settings.choose("--io-type", io_type, (DType.FLOAT32, DType.INT8, DType.UINT8)),
+    )
+    profile, pins = load_profile(device), settings.pairs("--place", "'layer1.*=gpu'", place)
+    disabled = settings.several(disable_pass)
+    require(target == "portable" or format is Format.C, "--target is the instruction set of --to c; leave it out")
+
+    source = locate(source) if isinstance(source, str | os.PathLike) else source
+    opened = open_source(source, example_inputs, settings.parse_shapes(input_shape))
+    original = _annotated(opened.model, rounding, mean, std, resize, labels)
+    planned = format is Format.FLATBUF and bool(profile.accelerators or pins)
+    integers = options.scheme in _STATIC_SCHEMES or Precision.of(original) is Precision.QUANTIZED
+    if format is Format.C or (planned and profile.npu and integers):
+        original = with_fixed_sizes(original, "--to c" if format is Format.C else f"the NPU of {profile.name}")
+
+    calibration = opened.calibration if calibration is None else calibration
+    samples = _calibration(calibration, original, options, disabled, progress)
+    options = _settled(options, samples, profile, format, original)
+
+    floats = naming.with_unique_names(passes.optimize(original, disabled))
+    moved = passes.channels_first_inputs(floats.entry()) if channels_last else frozenset()
+    if channels_last:
+        floats = passes.channels_last(floats)
+
+    def as_floats(sample: Sample) -> Sample:
+        return {n: x.transpose(0, 2, 3, 1).copy() if n in moved else x for n, x in sample.items()}
+
+    model, notes = floats, tuple[str, ...]()
+    if options.scheme is not Scheme.NONE:
+        kept = tuple(part for glob in settings.several(keep_float) for part in naming.covering(glob, floats))
+        result = quantizer.quantize(
+            floats, replace(options, keep_float=kept), samples and samples.map(as_floats), progress
+        )
+        if not result.budget_met:
+            raise BudgetError(f"--min-sqnr {min_sqnr:g} cannot be met ({'; '.join(result.notes)}); lower it")
+        model, notes = result.model, result.notes
+    quantized, model = model, naming.with_unique_names(model)
+
+    check: Check | None = None
+    try:
+        trial, inputs = _trial_samples(opened, original, samples)
+        check_capture(opened, trial[0])
+        check = check_conversion(
+            original, model, trial, lambda x: quantizer.as_inputs(floats, model, as_floats(x)), inputs, progress
+        )
+    except Error as error:
+        if samples is not None:
+            raise
+        warnings.warn(f"the result was not checked, for want of --calibration samples: {error}", Notice, stacklevel=2)
+    if check is not None and min_sqnr is None:
+        flags = ["--min-sqnr 25", "--keep-float"] if samples else ["--calibration with real samples", "--keep-float"]
+        warn_of_damage(check, floats, quantized, trial.map(as_floats), flags)
+
+    if planned:
+        from pocketgraph.converter import partition
+
+        model = partition.place(
+            model, profile, [(part, to) for glob, to in pins for part in naming.covering(glob, model)]
+        )
+    verify(model)
+    path = source.path if isinstance(source, Location) else None
+    before = sum(1 for entry in original.entries for _ in entry.graph.walk())
+    return Converted(model, Report(format, target, path, options.scheme, before, check, notes))
+
+
+def _annotated(model: Model, rounding: str | None, mean: Any, std: Any, resize: Any, labels: Any) -> Model:
+    model = settings.with_preprocessing(model, mean, std, resize)
+    model = replace(
+        model,
+        entries=tuple(replace(entry, plan=None) for entry in model.entries),
+        profile="",
+        rounding=model.rounding if rounding is None else settings.choose("--rounding", rounding, Rounding),
+        labels=model.labels if labels is None else settings.read_labels(labels),
+    )
+    settings.check_labels(model)
+    verify(model)
+    return model
+
+
+def _calibration(
+    data: Any, model: Model, options: QuantizeOptions, disabled: Sequence[str], progress: Progress
+) -> Samples | None:
+    if data is None:
+        return None
+
+    def with_batch_norms() -> Model:
+        return passes.optimize(model, {*disabled, "fold_batch_norm"})
+
+    if isinstance(data, str) and data == "synthetic":
+        return quantizer.synthesize(with_batch_norms(), progress)
+    samples = load_samples(data() if callable(data) else data, model.entry(), model.preprocessing)
+    for _ in progress(samples, "Reading the samples", len(samples)):  # A bad one should stop the work before it starts.
+        pass
+    if options.scheme in _STATIC_SCHEMES:
+        quantizer.check_samples(with_batch_norms(), samples)
+    return samples
+
+
+def _settled(
+    options: QuantizeOptions, samples: Samples | None, profile: Profile, format: Format, model: Model
+) -> QuantizeOptions:
+    """The options once it is known whether there are samples."""
+    if options.scheme is Scheme.NONE:
+        require(options.io_type is DType.FLOAT32, f"--io-type {options.io_type} needs --quantize int8")
+        require(options.min_sqnr is None, "--min-sqnr is a budget for quantization; add --quantize")
+    if options.scheme is Scheme.INT8 and samples is None:
+        advice = "give --calibration a folder of real samples, or 'synthetic'"
+        require(profile.npu is None, f"the NPU of {profile.name} needs integer activations; {advice}")
+        require(options.io_type is DType.FLOAT32, f"--io-type {options.io_type} needs integer activations; {advice}")
+        warnings.warn(f"with no samples, int8 is int8-dynamic; for full-integer, {advice}", Notice, stacklevel=3)
+        options = replace(options, scheme=Scheme.INT8_DYNAMIC)
+    return replace(options, float_accumulators=format is not Format.TFLITE and model.rounding is Rounding.FLOAT32)
+
+
+def _trial_samples(source: Source, model: Model, samples: Samples | None) -> tuple[Samples, str]:
+    """The most real inputs that there are to check the result on, and what to call them."""
+    if samples is not None:
+        chosen = samples.spread(_CHECKED_SAMPLES)
+        return chosen, f"{len(chosen)} of the {len(samples)} calibration samples"
+    if source.example_inputs is not None:
+        try:
+            examples = load_samples(source.example_inputs, model.entry(), whole=True)
+            if any(array.size > 1 and array.min() < array.max() for array in examples[0].values()):
+                return examples, "the example inputs"
+        except Error:  # --input-shape has asked for other sizes.
+            pass
+    return random_samples(model.entry(), 2), "random inputs"

@@ -1,0 +1,65 @@
+"""What `convert` returns."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pocketgraph.converter import targets
+from pocketgraph.converter.check import Check
+from pocketgraph.converter.targets import Format
+from pocketgraph.schema.errors import quoted, require
+from pocketgraph.schema.files import PathLike, check_not_source
+from pocketgraph.schema.model import Model
+
+
+@dataclass(frozen=True)
+class Report:
+    format: Format
+    instruction_set: str
+    source: Path | None
+    scheme: str
+    ops_before: int
+    check: Check | None
+    notes: tuple[str, ...]
+
+
+class Converted:
+    """A converted model. Save it, or give it to `Interpreter` as it is."""
+
+    def __init__(self, model: Model, report: Report) -> None:
+        self._model, self._report = model, report
+
+    @property
+    def sqnr(self) -> float | None:
+        """The signal to noise of its worst output against the source's, in dB; None if it could not be measured."""
+        check = self._report.check
+        return check.sqnr if check and check.outputs else None
+
+    def save(self, path: PathLike) -> None:
+        """Write it in the format that `convert` was asked for: whole or not at all, and never over its source."""
+        check_destination(Path(path), self._report.source, self._report.format)
+        targets.write(self._model, self._report.format, Path(path), self._report.instruction_set)
+
+    def __repr__(self) -> str:
+        report, nodes = self._report, sum(1 for entry in self._model.entries for _ in entry.graph.walk())
+        noise = f", {self.sqnr:.1f} dB on {report.check.inputs}" if report.check and self.sqnr is not None else ""
+        return f"<converted model: {report.format}, {report.scheme}, {nodes} ops{noise}>"
+
+
+def check_destination(path: Path, source: Path | None, format: Format) -> None:
+    """Refuse what is sure to go wrong, so that a long conversion can find out first."""
+    subject = f"cannot write {quoted(path)}"
+    if source is not None:
+        check_not_source(path, source)
+    require(os.path.isdir(path.parent), f"{subject}: there is no folder {quoted(path.parent)}; make it first")
+    require(os.access(path.parent, os.W_OK), f"{subject}: its folder is not writable; choose another with -o")
+    package = format is Format.COREML and path.suffix == format.suffix
+    require(package or not os.path.isdir(path), f"{subject}: it is a folder; give a file's name with -o")
+    for other in Format:
+        claimed = path.suffix.lower() == other.suffix and other is not format
+        require(
+            not claimed,
+            f"{subject}: the model is for --to {format}; convert with --to {other}, or end in {format.suffix}",
+        )

@@ -1,0 +1,112 @@
+"""Reading a conversion's settings, which come as text from the command line or as values from Python."""
+
+import operator
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from enum import StrEnum
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pocketgraph.schema import dims, files
+from pocketgraph.schema.dims import Dim, Shape
+from pocketgraph.schema.errors import Error, quoted, require
+from pocketgraph.schema.model import Model, Preprocessing
+from pocketgraph.schema.verify import check_preprocessing
+
+E = TypeVar("E", bound=StrEnum)
+
+
+def choose(flag: str, value: object, choices: Iterable[E]) -> E:
+    choices = list(choices)
+    for choice in choices:
+        if choice == value:
+            return choice
+    raise Error(f"{flag} cannot be {quoted(value)}; choose from {', '.join(choices)}")
+
+
+def several(values: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (values,) if isinstance(values, str) else tuple(values or ())
+
+
+def pairs(flag: str, example: str, given: Mapping[str, Any] | Iterable[str] | str | None) -> list[tuple[str, Any]]:
+    """From a mapping, or from `KEY=VALUE` texts."""
+    if isinstance(given, Mapping):
+        return list(given.items())
+    for text in several(given):
+        require("=" in text, f"{flag} {quoted(text)} has no '='; write it like {example}")
+    return [(key, value) for key, _, value in (text.rpartition("=") for text in several(given))]
+
+
+def parse_shapes(given: Mapping[str, Any] | Iterable[str] | str | None) -> dict[str, Shape]:
+    """Each size is a number, or a symbol with bounds: `tokens:1..512`. Bounds need be given only once for each symbol."""
+    texts = {
+        name: [size.strip() for size in shape.split(",") if shape] if isinstance(shape, str) else list(map(str, shape))
+        for name, shape in pairs("--input-shape", "image=1,3,224,224", given)
+    }
+    symbols: dict[str, Dim] = {}
+    for size in (size for shape in texts.values() for size in shape):
+        if found := re.fullmatch(r"([A-Za-z_]\w*):(\d{1,18})\.\.(\d{1,18})", size, re.ASCII):
+            new = dims.symbol(found[1], int(found[2]), int(found[3]))
+            require(symbols.setdefault(found[1], new) == new, f"--input-shape gives {found[1]} two different bounds")
+            symbols[size] = new
+
+    def parse(size: str) -> Dim:
+        if size in symbols:
+            return symbols[size]
+        if re.fullmatch(r"[A-Za-z_]\w*", size, re.ASCII):
+            return dims.symbol(size)
+        valid = re.fullmatch(r"\d{1,18}", size, re.ASCII) and int(size) > 0
+        require(valid, f"{quoted(size)} in --input-shape is no size; give a number above 0, or a range like n:1..512")
+        return int(size)
+
+    return {name: tuple(map(parse, shape)) for name, shape in texts.items()}
+
+
+def with_preprocessing(model: Model, mean: Any = None, std: Any = None, resize: Any = None) -> Model:
+    """The model with the settings that are given stored in it, over those that it has."""
+    if mean is None and std is None and resize is None:
+        return model
+    old = model.preprocessing or Preprocessing()
+    try:
+        new = replace(
+            old,
+            mean=old.mean if mean is None else _numbers(mean),
+            std=old.std if std is None else _numbers(std),
+            resize=old.resize if resize is None else operator.index(resize),
+        )
+    except (TypeError, ValueError):
+        raise Error("--mean and --std take numbers like 0.485,0.456,0.406, and --resize one whole number") from None
+    check_preprocessing(new)
+    for flag, numbers in ("--mean", new.mean), ("--std", new.std):
+        require(len(numbers) in (1, 3), f"{flag} has {len(numbers)} numbers; give one, or three as R,G,B")
+        scaled = ",".join(f"{number / 255:.4g}" for number in numbers)
+        require(max(numbers) <= 2, f"{flag} is for pixels from 0 to 1; for pixels up to 255, write {flag} {scaled}")
+    return replace(model, preprocessing=new)
+
+
+def _numbers(given: Any) -> tuple[float, ...]:
+    return tuple(map(float, given.split(",") if isinstance(given, str) else np.ravel(given)))
+
+
+def read_labels(given: files.PathLike | Sequence[str]) -> tuple[str, ...]:
+    """Class names as they are given, or from a text file with one on each line. Blank lines are passed over."""
+    if not isinstance(given, str | os.PathLike):
+        require(isinstance(given, Iterable) and not isinstance(given, Mapping), "give the labels as a list or a path")
+        return tuple(map(str, given))
+    labels = tuple(filter(None, map(str.strip, files.read_text(given).split("\n"))))
+    require(labels, f"{quoted(given)} holds no labels; write one class name on each line")
+    return labels
+
+
+def check_labels(model: Model) -> None:
+    """Labels that are off by one would name every picture wrongly."""
+    outputs = model.entry().outputs.values()
+    if model.labels and not any(dims.may_equal(size, len(model.labels)) for value in outputs for size in value.shape):
+        if all(value.type.real.dtype.is_float for value in outputs) and len(outputs) == 1:
+            shape = model.graph.outputs[0].shape
+            raise Error(
+                f"there are {len(model.labels)} labels, but the output has shape {shape}; give one for each class"
+            )

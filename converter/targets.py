@@ -1,0 +1,61 @@
+"""The formats that a conversion can write."""
+
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+
+from pocketgraph.schema import dims, files, writer
+from pocketgraph.schema.errors import Error, quoted
+from pocketgraph.schema.model import Model
+from pocketgraph.schema.specialize import free_sizes, specialize
+
+
+class Format(StrEnum):
+    FLATBUF = "flatbuf"
+    TFLITE = "tflite"
+    COREML = "coreml"
+    ONNX = "onnx"
+    C = "c"
+
+    @property
+    def suffix(self) -> str:
+        return {Format.FLATBUF: ".pocket", Format.COREML: ".mlpackage"}.get(self, f".{self}")
+
+
+def write(model: Model, format: Format, path: Path, instruction_set: str = "portable") -> None:
+    """Each exporter is imported only when it is used, as some need optional packages."""
+    match format:
+        case Format.FLATBUF:
+            writer.save(model, path)
+        case Format.TFLITE:
+            from pocketgraph.converter.exporters import tflite
+
+            files.write_bytes(path, tflite.export(model))
+        case Format.ONNX:
+            from pocketgraph.converter.exporters import onnx
+
+            files.write_bytes(path, onnx.export(model))
+        case Format.COREML:
+            from pocketgraph.converter.exporters import coreml
+
+            coreml.save(model, path)
+        case Format.C:
+            from pocketgraph.converter.exporters import c
+
+            c.save(model, path, instruction_set)
+
+
+def with_fixed_sizes(model: Model, needed_by: str) -> Model:
+    """For a target that takes no symbols: a free batch size becomes 1, and any other free size is an error."""
+    entries = []
+    for entry in model.entries:
+        batches = dims.symbols(value.shape[0] for value in entry.graph.inputs if len(value.shape) > 1)
+        entry = entry.with_graph(specialize(entry.graph, {size.name: max(size.low, 1) for size in batches}))
+        for name, value in entry.inputs.items():
+            if free_sizes([value]):
+                shape = ",".join(map(str, value.shape))
+                raise Error(
+                    f"{needed_by} needs fixed sizes; give {quoted(name)} numbers in --input-shape {name}={shape}"
+                )
+        entries.append(entry)
+    return replace(model, entries=tuple(entries))

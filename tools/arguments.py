@@ -1,0 +1,126 @@
+"""The commands and their flags. Nothing heavy is imported here, so `--help` and `run` start quickly."""
+
+import argparse
+import math
+from typing import NoReturn
+
+from pocketgraph import __version__
+from pocketgraph.schema.errors import Error
+
+_MODEL = "a .py, .pt2, .onnx, .tflite or .pocket file; without a suffix, the first of those that exists"
+_DATA = "a picture, a .npy, a .npz keyed by input name, or a folder of them"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Error(f"{message}; see {self.prog} --help")
+
+
+def decibels(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError
+    return value
+
+
+def count(text: str) -> int:
+    if (value := int(text)) < 1:
+        raise ValueError
+    return value
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="pocketgraph", description="Take a neural network from a laptop to a phone.", allow_abbrev=False)
+    top.add_argument("--version", action="version", version=f"pocketgraph {__version__}")
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for declare in _convert, _run, _compare, _bench, _inspect, _devices:
+        summary = declare.__doc__
+        command = commands.add_parser(declare.__name__[1:], help=summary, description=summary, allow_abbrev=False)
+        declare(command)
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+    return top
+
+
+def _convert(command: argparse.ArgumentParser) -> None:
+    """Fuse, quantize and place a model, check the result, and write it."""
+    add = command.add_argument
+    add("model", metavar="MODEL", help=_MODEL)
+    add(
+        "--to", default="flatbuf", metavar="FORMAT", help="flatbuf (a .pocket file; default), tflite, coreml, onnx or c"
+    )
+    add("-o", "--output", metavar="PATH", help="default: the model's name with the format's suffix, in this folder")
+    add("--target", default="portable", metavar="ISA", help="with --to c, the kernel set (default: portable)")
+    add("--input-shape", action="append", metavar="NAME=SHAPE", help="as in image=1,3,224,224 or ids=1,tokens:1..512")
+    add("--channels-last", action="store_true", help="take images as (batch, height, width, channels)")
+    add("--disable-pass", action="append", metavar="NAME", help="leave out a graph pass; may repeat")
+
+    add = command.add_argument_group("quantization").add_argument
+    add("--quantize", metavar="SCHEME", help="none (default), int8, int8-dynamic, int16x8, fp16 or int4")
+    add("--calibration", metavar="DATA", help=f"{_DATA}; or 'synthetic', to make samples from batch norm statistics")
+    add("--effort", default="fast", help="fast (default), or best, which learns how to round each weight")
+    add("--rounding", help="float32 (default), or fixed, for processors without floating point")
+    add("--min-sqnr", type=decibels, metavar="DB", help="raise layers' precision until signal to noise is this high")
+    add("--keep-float", action="append", metavar="GLOB", help="source layers to leave in float; may repeat")
+    add("--io-type", default="float32", metavar="TYPE", help="of inputs and outputs: float32 (default), int8 or uint8")
+
+    add = command.add_argument_group("placement").add_argument
+    add("--device", default="host", help="host (default), phone, microcontroller, or a profile's .toml file")
+    add("--place", action="append", metavar="GLOB=DELEGATE", help="pin source layers to a delegate; may repeat")
+
+    add = command.add_argument_group("pictures (stored in the file)").add_argument
+    add("--mean", metavar="R,G,B", help="subtracted from pixels, which run from 0 to 1")
+    add("--std", metavar="R,G,B", help="what they are then divided by")
+    add("--resize", type=count, metavar="N", help="length of the shorter side before the centre is cropped")
+    add("--labels", metavar="FILE", help="class names, one on each line")
+
+
+def _execution(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--delegate", metavar="NAMES", help="in order of preference, as in npu,gpu,cpu; or reference")
+    add("--threads", type=count, metavar="N", help="default: the number of big cores")
+
+
+def _run(command: argparse.ArgumentParser) -> None:
+    """Run a converted model."""
+    add = command.add_argument
+    add("model", metavar="MODEL.pocket")
+    add("data", nargs="*", metavar="DATA", help=f"{_DATA}; or NAME=FILE for each input (default: seeded noise)")
+    add("-o", "--output", metavar="OUT.npz", help="save the outputs by name, with samples stacked on the first axis")
+    add("--entry", metavar="NAME", help="the entry point (default: the first)")
+    _execution(command)
+
+
+def _compare(command: argparse.ArgumentParser) -> None:
+    """Hold other models' outputs against one model's, each in its own runtime."""
+    add = command.add_argument
+    add("model", metavar="MODEL", help=f"the reference: {_MODEL}")
+    add("others", nargs="*", metavar="OTHER", help="the same kinds, or .mlpackage")
+    add("--with", dest="formats", metavar="FORMATS", help="also export MODEL and run that: tflite, coreml, onnx")
+    add("--inputs", metavar="DATA", help=f"{_DATA} (default: seeded noise)")
+    add("--per-layer", action="store_true", help="feed each layer the reference's inputs; name the first that departs")
+    add("--min-sqnr", type=decibels, metavar="DB", help="to pass (default: 60 for float32, 35 for fp16, 15 quantized)")
+
+
+def _bench(command: argparse.ArgumentParser) -> None:
+    """Time a converted model, interleaved with other runtimes."""
+    add = command.add_argument
+    add("model", metavar="MODEL.pocket")
+    add("--against", nargs="+", action="extend", default=[], metavar="FILE", help=".tflite, .onnx or .pocket files")
+    add("--inputs", metavar="DATA", help=f"{_DATA}; the first sample is used (default: seeded noise)")
+    add("--per-layer", action="store_true", help="time each fused step")
+    add("--trace", metavar="OUT.json", help="write a timeline for Perfetto, with a track for each processor")
+    add("--sram-sweep", action="store_true", help="simulated NPU cycles and traffic against the size of its SRAM")
+    _execution(command)
+
+
+def _inspect(command: argparse.ArgumentParser) -> None:
+    """Show a model's inputs, outputs, memory and nodes, where each node runs, and why."""
+    add = command.add_argument
+    add("model", metavar="MODEL", help=_MODEL)
+    add("--html", metavar="OUT.html", help="write a self-contained report")
+    add("--graph", action="store_true", help="print the graph in its text form")
+    add("--npu-listing", action="store_true", help="print the NPU's instructions")
+
+
+def _devices(command: argparse.ArgumentParser) -> None:
+    """Show the device profiles, and what this machine has."""
+    command.add_argument("--check", action="store_true", help="test every kernel set and delegate here")

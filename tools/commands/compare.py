@@ -1,0 +1,141 @@
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pocketgraph.converter import settings
+from pocketgraph.converter.targets import Format
+from pocketgraph.runtime.metrics import Agreement
+from pocketgraph.runtime.samples import Samples, load_samples, random_samples
+from pocketgraph.schema.errors import located, quoted
+from pocketgraph.schema.types import Array
+from pocketgraph.tools import reconcile, subjects, terminal
+from pocketgraph.tools.cli import FAILED
+from pocketgraph.tools.layers import compare_layers
+from pocketgraph.tools.models import find_model
+from pocketgraph.tools.subjects import Subject
+
+_RANDOM_SAMPLES = 4
+
+
+def run(arguments: Namespace) -> int:
+    reference, others = _subjects(arguments)
+    samples = _samples(arguments.inputs, reference, others)
+    agreements = [{port.name: Agreement() for port in reference.runner.outputs} for _ in others]
+    for sample in terminal.progress(samples, "Comparing", len(samples)):
+        inputs = list(sample.values())
+        expected = _outputs(reference, inputs)
+        for other, by_output in zip(others, agreements, strict=True):
+            with located(quoted(other.name)):
+                actual = _outputs(other, reconcile.inputs_for(other, reference, inputs))
+                order = reconcile.pairing("output", other.runner.outputs, reference.runner.outputs)
+                for (name, agreement), wanted, index in zip(by_output.items(), expected, order, strict=True):
+                    agreement.add(wanted, reconcile.fitted(actual[index], wanted.shape, f"output {quoted(name)}"))
+
+    rows = []
+    for other, by_output in zip(others, agreements, strict=True):
+        bar = float(min(reference.precision, other.precision)) if arguments.min_sqnr is None else arguments.min_sqnr
+        row: dict[str, Any] = {
+            "model": other.name,
+            "runtime": other.runner.runtime,
+            "min_sqnr_db": bar,
+            "outputs": [_figures(name, agreement, bar) for name, agreement in by_output.items()],
+        }
+        if arguments.per_layer:
+            layers = compare_layers(reference, other, list(samples[0].values()))
+            row["layers"] = list(map(vars, layers))
+            row["first_departure"] = next((layer.name for layer in layers if layer.departs), None)
+        row["passed"] = all(output["passed"] for output in row["outputs"]) and row.get("first_departure") is None
+        rows.append(row)
+    result = {
+        "reference": reference.name,
+        "runtime": reference.runner.runtime,
+        "inputs": samples.description,
+        "samples": len(samples),
+        "comparisons": rows,
+        "passed": all(row["passed"] for row in rows),
+    }
+    terminal.print_json(result) if arguments.json else _print(result)
+    return 0 if result["passed"] else FAILED
+
+
+def _subjects(arguments: Namespace) -> tuple[Subject, list[Subject]]:
+    names = filter(None, map(str.strip, (arguments.formats or "").split(",")))
+    formats = [settings.choose("--with", name, (Format.TFLITE, Format.COREML, Format.ONNX)) for name in names]
+    locations = [find_model(name, subjects.SUFFIXES) for name in (arguments.model, *arguments.others)]
+    reference, *others = map(subjects.open_subject, locations)
+    if formats or not others:
+        model = reference.model or reference.read_graph()  # Reading it again raises the reason why that failed.
+        if locations[0].suffix != ".pocket" and not others:
+            others.append(subjects.of_model("converted", model))
+        elif not formats:  # With nothing else to compare it with, our kernels are held against the ops' definitions.
+            reference, others = subjects.of_model(reference.name, model, delegates="reference"), [reference]
+        others += [subjects.exported(model, format) for format in formats]
+    return reference, others
+
+
+def _samples(data: str | None, reference: Subject, others: Sequence[Subject]) -> Samples:
+    if data is None:
+        return random_samples(reference.entry, _RANDOM_SAMPLES)
+    if reference.preprocessing is None:  # Another version may know how pictures are prepared, though not their layout.
+        known = (o.preprocessing for o in others if o.preprocessing and o.runner.inputs[0].scale is None)
+        reference.preprocessing = next((replace(steps, layout=None) for steps in known), None)
+    return load_samples(data, reference.entry, reference.preprocessing)
+
+
+def _outputs(subject: Subject, inputs: Sequence[Array]) -> list[Array]:
+    return [reconcile.to_real(*pair) for pair in zip(subject.runner.outputs, subject.runner.run(inputs), strict=True)]
+
+
+def _figures(name: str, agreement: Agreement, bar: float) -> dict[str, Any]:
+    return {
+        "name": name,
+        "max_error": agreement.max_error,
+        "sqnr_db": agreement.sqnr,
+        "worst_sqnr_db": agreement.worst_sqnr,
+        "cosine": agreement.cosine,
+        "top1_agreement": agreement.top1,
+        "passed": agreement.sqnr >= bar,
+    }
+
+
+def _print(result: dict[str, Any]) -> None:
+    terminal.line(
+        f"Against {result['reference']} on {result['runtime']}: {result['samples']} sample(s), {result['inputs']}"
+    )
+    terminal.table(
+        ["model", "runtime", "output", ">max error", ">signal to noise", ">cosine", ">top-1", "verdict"],
+        (
+            [
+                row["model"],
+                row["runtime"],
+                output["name"],
+                f"{output['max_error']:.3g}",
+                terminal.decibels(output["sqnr_db"]),
+                f"{output['cosine']:.6f}",
+                "" if output["top1_agreement"] is None else f"{output['top1_agreement']:.1%}",
+                "agrees" if output["passed"] else f"DIFFERS: under {row['min_sqnr_db']:g} dB",
+            ]
+            for row in result["comparisons"]
+            for output in row["outputs"]
+        ),
+    )
+    for row in (row for row in result["comparisons"] if "layers" in row):
+        terminal.line()
+        terminal.line(f"Layers of {row['model']}, each on the reference's inputs for the first sample")
+        terminal.table(
+            ["layer", "op", ">max error", ">steps", ">signal to noise", ""],
+            (
+                [
+                    layer["name"],
+                    layer["op"],
+                    f"{layer['max_error']:.3g}",
+                    "" if layer["max_steps"] is None else layer["max_steps"],
+                    terminal.decibels(layer["sqnr_db"]),
+                    "departs" * layer["departs"],
+                ]
+                for layer in row["layers"]
+            ),
+        )
+        first = row["first_departure"]
+        terminal.line("No layer departs." if first is None else f"The first layer that departs is {quoted(first)}.")

@@ -1,0 +1,105 @@
+import os
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pocketgraph.runtime.array_files import write_arrays
+from pocketgraph.runtime.classes import top_classes
+from pocketgraph.runtime.interpreter import Interpreter
+from pocketgraph.runtime.samples import IMAGE_SUFFIXES, Samples, load_samples, random_samples
+from pocketgraph.schema import reader
+from pocketgraph.schema.errors import Error, located, quoted, require
+from pocketgraph.schema.files import check_not_source
+from pocketgraph.schema.graph import Value
+from pocketgraph.schema.model import Entry, Model
+from pocketgraph.schema.types import Array
+from pocketgraph.tools import terminal
+
+_VALUES_PRINTED, _VALUES_IN_JSON = 8, 4096
+
+
+def run(arguments: Namespace) -> int:
+    model = reader.load(arguments.model)
+    entry = model.entry(arguments.entry)
+    if arguments.output:
+        check_not_source(
+            arguments.output, arguments.model, *(text.partition("=")[2] or text for text in arguments.data)
+        )
+    samples = _samples(arguments.data, entry, model)
+    interpreter = Interpreter(model, arguments.delegate, arguments.threads)
+    results, kept = [], []
+    for index, sample in enumerate(samples):
+        origin = samples.origin(index)
+        with located(origin):
+            outputs = interpreter.run(sample, entry=entry.name)
+        kept += [outputs] * bool(arguments.output)
+        picture = origin.rstrip('"').lower().endswith(IMAGE_SUFFIXES)
+        described = [
+            _output(name, value, outputs[name], model.labels, picture) for name, value in entry.outputs.items()
+        ]
+        results.append(
+            {"input": origin.removeprefix('"').removesuffix('"') if picture else origin, "outputs": described}
+        )
+        if not arguments.json:
+            _print(results[-1])
+    if arguments.output:
+        write_arrays(
+            arguments.output, {name: _stacked(name, [each[name] for each in kept]) for name in entry.output_names}
+        )
+        terminal.say("note", f"wrote {quoted(arguments.output)}")
+    if arguments.json:
+        terminal.print_json({"samples": results})
+    return 0
+
+
+def _samples(texts: Sequence[str], entry: Entry, model: Model) -> Samples:
+    if not texts:
+        if entry.input_names:
+            terminal.say("note", "no DATA was given, so the model runs on seeded noise")
+        return random_samples(entry)
+    named = [text.partition("=") for text in texts if "=" in text and not os.path.exists(text)]
+    require(len(named) in (0, len(texts)), "give NAME=FILE for every input, or for none")
+    require(len({name for name, _, _ in named}) == len(named), "an input is given twice; give each one file or folder")
+    if len(named) == 1 and len(entry.input_names) == 1 and named[0][0] not in entry.input_names:
+        raise Error(f"the model has no input {quoted(named[0][0])}; its input is {quoted(entry.input_names[0])}")
+    data = {name: Path(file) for name, _, file in named} if named else texts[0] if len(texts) == 1 else texts
+    return load_samples(data, entry, model.preprocessing, whole=True)
+
+
+def _output(name: str, value: Value, stored: Array, labels: Sequence[str], picture: bool) -> dict[str, Any]:
+    described: dict[str, Any] = {"name": name, "dtype": value.dtype, "shape": stored.shape}
+    real = value.type.to_real(stored)
+    if stored.size:
+        described |= {"min": stored.min().item(), "max": stored.max().item()}
+    if stored.size <= _VALUES_IN_JSON:
+        described["values"] = stored.ravel().tolist()
+    one_row = real.dtype.kind == "f" and real.size > 1 and real.size in real.shape and np.isfinite(real).all()
+    if one_row and (real.size == len(labels) or (picture and not labels)):
+        described["top"] = list(map(vars, top_classes(real, labels)))
+    return described
+
+
+def _print(result: Mapping[str, Any]) -> None:
+    terminal.line(result["input"])
+    for output in result["outputs"]:
+        if "top" not in output or len(result["outputs"]) > 1:
+            values = output.get("values")
+            if values is not None and len(values) <= _VALUES_PRINTED:
+                content = ", ".join(f"{number:.6g}" for number in values)
+            else:
+                content = f"from {output['min']:.6g} to {output['max']:.6g}"
+            terminal.line(f"  {output['name']}: {output['dtype']}{list(output['shape'])}  {content}")
+        for prediction in output.get("top", ()):
+            terminal.line(f"  {prediction['probability']:6.1%}  {prediction['label']}")
+
+
+def _stacked(name: str, arrays: Sequence[Array]) -> Array:
+    """As DATA is stacked: along the batch axis if there is one, else along a new one."""
+    if len({array.shape for array in arrays}) > 1:
+        raise Error(f"output {quoted(name)} differs in shape between samples; save them one at a time")
+    if len(arrays) == 1:
+        return arrays[0]
+    return np.concatenate(arrays) if arrays[0].ndim > 1 or arrays[0].shape == (1,) else np.stack(arrays)

@@ -1,0 +1,117 @@
+"""The facts about a model that `inspect`, its report and the summary of `convert` show, as plain data."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pocketgraph.runtime import registry
+from pocketgraph.runtime.delegate import Options
+from pocketgraph.runtime.loader import Loader
+from pocketgraph.schema.errors import Notice
+from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.model import Entry, Model, Placement
+from pocketgraph.schema.specialize import example_sizes, free_sizes, specialize
+from pocketgraph.schema.work import multiply_accumulates
+from pocketgraph.tools import npu, terminal
+
+_REASONS_SHOWN = 6
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """`nodes` and the figures are the default entry's. With free sizes, they are for those under `sizes`."""
+    entry = model.entry()
+    sizes = example_sizes(entry.graph)
+    graph = specialize(entry.graph, sizes)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", Notice)
+        arena_bytes = Loader(model, ["cpu"], threads=1).load(entry, sizes).arena_bytes
+    nodes = list(_nodes(model, entry, graph))
+    weights = {id(value.data): value for each in model.entries for value in each.graph.constants()}
+    return {
+        **_signature(entry),
+        "entries": [{"name": each.name, **_signature(each)} for each in model.entries],
+        "states": _tensors(model.states),
+        "sizes": sizes,
+        "rounding": model.rounding,
+        "preprocessing": model.preprocessing and vars(model.preprocessing),
+        "labels": len(model.labels),
+        "weight_bytes": sum(value.type.nbytes for value in weights.values()),
+        "arena_bytes": arena_bytes,
+        "macs": sum(node["macs"] for node in nodes),
+        "nodes": nodes,
+        **({"npu": figures} if (figures := npu.figures(model)) else {}),
+    }
+
+
+def _signature(entry: Entry) -> dict[str, Any]:
+    symbols = {symbol.name: [symbol.low, symbol.high] for symbol in free_sizes(entry.graph.inputs)}
+    return {"inputs": _tensors(entry.inputs), "outputs": _tensors(entry.outputs), "symbols": symbols}
+
+
+def _tensors(values: Mapping[str, Value]) -> list[dict[str, Any]]:
+    return [{"name": name, **_type(value)} for name, value in values.items()]
+
+
+def _type(value: Value) -> dict[str, Any]:
+    described = {"dtype": value.dtype, "shape": [size if isinstance(size, int) else str(size) for size in value.shape]}
+    if value.quantization is not None and value.quantization.per_tensor:
+        return described | {"scale": float(value.quantization.scale), "zero_point": value.quantization.zero_point}
+    return described
+
+
+def _nodes(model: Model, entry: Entry, graph: Graph) -> Iterator[dict[str, Any]]:
+    planned = dict(zip(graph.nodes, entry.plan.placements, strict=True)) if entry.plan else {}
+    cpu = registry.find("cpu")(Options(rounding=model.rounding))
+
+    def placement(node: Node) -> Placement:
+        if node.op.subgraphs:
+            return Placement("cpu", "the interpreter runs control flow")
+        refusal = cpu.supports(node)
+        return (
+            Placement("cpu", "no other processor was planned for")
+            if refusal is None
+            else Placement("reference", refusal)
+        )
+
+    for node in graph.walk():
+        yield {
+            "name": node.name,
+            "op": node.op.name,
+            **_type(node.output),
+            **vars(planned.get(node) or placement(node)),
+            "macs": multiply_accumulates(node),
+            "weight_bytes": sum(value.type.nbytes for value in node.inputs if value.is_constant),
+        }
+
+
+def placement_fields(described: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """How much runs where; and, for each delegate but the one that does most of the work, why."""
+    by_delegate: dict[str, list[dict[str, Any]]] = {}
+    for node in described["nodes"]:
+        by_delegate.setdefault(node["delegate"], []).append(node)
+    ranked = sorted(by_delegate.items(), key=lambda item: (-sum(node["macs"] for node in item[1]), -len(item[1])))
+    rows = []
+    for rank, (delegate, nodes) in enumerate(ranked):
+        work = (
+            f", {sum(node['macs'] for node in nodes) / described['macs']:.0%} of the work" if described["macs"] else ""
+        )
+        rows.append((f"on {delegate}", f"{len(nodes)} of {len(described['nodes'])} nodes{work}"))
+        reasons: dict[str, list[str]] = {}
+        for node in nodes if rank else ():
+            reasons.setdefault(node["reason"], []).append(node["name"])
+        for reason, names in list(reasons.items())[:_REASONS_SHOWN]:
+            rows.append(("", f"  {names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {reason}"))
+        if len(reasons) > _REASONS_SHOWN:
+            rows.append(("", "  `pocketgraph inspect` gives the other reasons"))
+    return rows
+
+
+def npu_fields(described: Mapping[str, Any]) -> list[tuple[str, str]]:
+    if (figures := described.get("npu")) is None:
+        return []
+    traffic, bound = terminal.size(figures["dram_bytes"]), terminal.size(figures["dram_bound_bytes"])
+    return [
+        ("NPU cycles", f"{figures['cycles']:,} simulated; the bound is {figures['cycles_bound']:,}"),
+        ("NPU traffic", f"{traffic} off chip; the bound is {bound}"),
+        ("NPU SRAM", f"{terminal.size(figures['sram_peak_bytes'])} at the peak"),
+    ]

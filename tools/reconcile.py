@@ -1,0 +1,71 @@
+"""Carrying tensors between versions of one model that differ in names, layout, integer edges or pre-processing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pocketgraph.schema.errors import Error, quoted
+from pocketgraph.schema.model import Layout, Preprocessing
+from pocketgraph.schema.types import Array, DType, Quantization
+from pocketgraph.tools.runners.base import Port
+from pocketgraph.tools.subjects import Subject
+
+
+def pairing(kind: str, ours: Sequence[Port], theirs: Sequence[Port]) -> list[int]:
+    """For each of `theirs`, the position of its counterpart in `ours`: by name if the names agree, else by position."""
+    names = [port.name for port in ours]
+    if sorted(names) == sorted(port.name for port in theirs):
+        return [names.index(port.name) for port in theirs]
+    if len(ours) != len(theirs):
+        raise Error(f"one model has {len(ours)} {kind}(s) and the other {len(theirs)}; compare versions of one model")
+    return list(range(len(ours)))
+
+
+def to_real(port: Port, stored: Array) -> Array:
+    found = _quantization(port)
+    return stored if found is None else found.dequantize(stored)
+
+
+def _quantization(port: Port) -> Quantization | None:
+    return None if port.scale is None else Quantization(DType.of(port.dtype), port.scale, port.zero_point)
+
+
+def fitted(array: Array, shape: Sequence[int | None], subject: str) -> Array:
+    """`array` in the layout of `shape`: as it is, with its channels moved, or with axes of 1 added or dropped."""
+    moved = (np.moveaxis(array, 1, -1), np.moveaxis(array, -1, 1)) if array.ndim > 2 else ()
+    for candidate in array, *moved:
+        if candidate.ndim == len(shape) and all(a in (None, b) for a, b in zip(shape, candidate.shape, strict=True)):
+            return candidate
+    if [size for size in shape if size != 1] == [size for size in array.shape if size != 1]:
+        return array.reshape([size or 0 for size in shape])
+    raise Error(f"{subject} has shape {tuple(shape)} in one model and {array.shape} in the other")
+
+
+def inputs_for(other: Subject, reference: Subject, inputs: Sequence[Array]) -> list[Array]:
+    """The reference's `inputs`, as `other` takes the same data."""
+    results = []
+    order = pairing("input", reference.runner.inputs, other.runner.inputs)
+    for port, index in zip(other.runner.inputs, order, strict=True):
+        source, subject = reference.runner.inputs[index], f"input {quoted(port.name)}"
+        real = to_real(source, inputs[index])
+        if real.ndim == 4 and real.dtype.kind == "f" and reference.preprocessing and other.preprocessing:
+            real = _renormalized(real, reference.preprocessing, other.preprocessing)
+        real = fitted(real, port.shape, subject)
+        if (found := _quantization(port)) is not None:
+            real = found.quantize(real)
+        elif real.dtype.kind == "f" and port.dtype.kind != "f":
+            raise Error(f"{subject} is {port.dtype} with no scale in one model, and float in the other")
+        results.append(np.asarray(real, port.dtype, order="C"))
+    return results
+
+
+def _renormalized(image: Array, old: Preprocessing, new: Preprocessing) -> Array:
+    """A model with uint8 pixels for its input has the normalization inside it."""
+    if (old.mean, old.std) == (new.mean, new.std):
+        return image
+    first = old.layout is Layout.NCHW or (old.layout is None and image.shape[3] not in (1, 3))
+
+    def along(numbers: Sequence[float]) -> Array:
+        return np.array(numbers, np.float32).reshape((-1, 1, 1) if first else -1)
+
+    return np.asarray((image * along(old.std) + along(old.mean) - along(new.mean)) / along(new.std))
