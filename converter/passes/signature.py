@@ -23,10 +23,16 @@ def with_channels_last(model: Model) -> Model:
     return replace(model, entries=tuple(map(_converted, model.entries)), preprocessing=preprocessing)
 
 
+def channels_first_inputs(entry: Entry) -> frozenset[str]:
+    """The inputs that `channels_last` transposes."""
+    settled = _channels_last_values(entry.graph)
+    return frozenset(name for name, value in entry.inputs.items() if value.type.rank == 4 and value not in settled)
+
+
 def _converted(entry: Entry) -> Entry:
-    b, settled, inputs = Builder(), _channels_last_values(entry.graph), []
-    for i, value in enumerate(entry.graph.inputs):
-        if i < len(entry.input_names) and value.type.rank == 4 and value not in settled:
+    b, moved, inputs = Builder(), {entry.inputs[name] for name in channels_first_inputs(entry)}, []
+    for value in entry.graph.inputs:
+        if value in moved:
             image = b.input(value.name, ops.TO_NHWC.infer(value.type).shape, value.dtype, value.quantization)
             restored = b(ops.TO_NCHW, image)
             inputs.append(restored if restored.dtype is value.dtype else b(ops.Cast(value.dtype), restored))
