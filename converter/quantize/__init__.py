@@ -1,5 +1,9 @@
 """Quantization: from a float model, and samples if there are any, to a smaller and faster one."""
 
+from pocketgraph.converter.quantize.boundary import as_inputs
+from pocketgraph.converter.quantize.inspection import check_samples
 from pocketgraph.converter.quantize.schemes import Result, quantize
+from pocketgraph.converter.quantize.sensitivity import worst_layers
+from pocketgraph.converter.quantize.synthesis import synthesize
 
-__all__ = ["Result", "quantize"]
+__all__ = ["Result", "as_inputs", "check_samples", "quantize", "synthesize", "worst_layers"]
