@@ -4,8 +4,8 @@ The planner knows only lifetimes and sizes. It serves the CPU's arena, the GPU's
 
 Buffers are placed one at a time, each in the lowest gap that its placed neighbours leave: largest first, then in a few
 orders that move forward the buffers that ended up too high. While that is further from the peak of live bytes than the
-effort allows, a backtracking search tries smaller and smaller arenas. Work is counted and not timed, so the same buffers
-always get the same addresses.
+effort allows, a backtracking search tries smaller and smaller arenas. Work is counted and not timed, so the same
+buffers always get the same addresses.
 """
 
 from __future__ import annotations

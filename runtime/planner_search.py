@@ -37,7 +37,7 @@ class Search:
         sections = np.arange(len(steps))
         crosses = (starts <= sections) & (sections < ends)
         self._crosses = crosses[:, crosses.any(axis=0)]
-        self._meets = (starts < ends.T) & (starts.T < ends) & ~np.eye(len(buffers), dtype=bool)
+        self._meets = (starts < ends.T) & (ends > starts.T) & ~np.eye(len(buffers), dtype=bool)
         self._sizes = np.array([size for _, _, size in buffers], np.int64)
         self._weights = np.ones(self._crosses.shape[1])
         self._random = random.Random(0)

@@ -62,12 +62,14 @@ class NpuDelegate(Delegate):
         return encode(compile_graph(graph, self._machine, self.options.rounding))
 
     def load(self, graph: Graph, blob: bytes = b"") -> Program:
+        return NpuProgram(graph, self.executable(graph, blob))
+
+    def executable(self, graph: Graph, blob: bytes = b"") -> Executable:
         rounding = self.options.rounding
-        executable = read_blob(graph, blob, rounding) if blob else compile_graph(graph, self._machine, rounding)
-        return NpuProgram(graph, executable)
+        return read_blob(graph, blob, rounding) if blob else compile_graph(graph, self._machine, rounding)
 
     def standby(self) -> str | None:
-        return "it is simulated"
+        return "the NPU is simulated; to use it, name npu in --delegate, as in --delegate npu,gpu,cpu"
 
 
 class NpuProgram(Program):
@@ -95,7 +97,7 @@ def _stored_contents(graph: Graph, executable: Executable) -> dict[Segment, Arra
 
 
 def read_blob(graph: Graph, blob: bytes, rounding: Rounding) -> Executable:
-    """Decode a stream from a file. It must fit the graph, and cannot ask for much more memory or work than that does."""
+    """Decode a stream from a file. It must fit the graph, and cannot ask for more memory or work than that does."""
     executable = decode(blob)
     check_form(executable)
     network = lower(graph, executable.machine, rounding, fuse_tables=False)

@@ -1,8 +1,8 @@
 """An executable as bytes: the magic, its fields in order, and a CRC-32 of all that.
 
-The field types of the dataclasses are the format. An integer or enum is a zigzag varint, a float is 8 bytes, an optional
-field starts with 0 or 1, an instruction with its opcode, and bytes or a sequence with the length. Every item takes at least
-a byte, so decoding is linear in the size of the blob. Whether the fields make sense is for the simulator to say.
+The field types of the dataclasses are the format. An integer or enum is a zigzag varint, a float is 8 bytes, an
+optional field starts with 0 or 1, an instruction with its opcode, and bytes or a sequence with the length. Every item
+takes at least a byte, so decoding is linear in the blob's size. Whether the fields make sense is checked afterwards.
 """
 
 from __future__ import annotations

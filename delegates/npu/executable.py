@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 
-from pocketgraph.delegates.npu.isa import Instruction
+from pocketgraph.delegates.npu.isa import Instruction, Operation
 from pocketgraph.delegates.npu.machine import Machine
 
 
@@ -32,6 +33,27 @@ class Segment:
     size: int
 
 
+class Role(IntEnum):
+    WEIGHTS = 0
+    """With their biases, scales and tables."""
+    LOADED = 1
+    """A feature map, or some rows of one, from DRAM."""
+    MADE = 2
+    """A feature map, or some rows of one, computed on chip."""
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A buffer in SRAM. It is there to be drawn: nothing that runs depends on it."""
+
+    role: Role
+    address: int
+    size: int
+    first: int
+    last: int
+    """Like `first`, an operation that uses it, counted from 0 without the waits."""
+
+
 @dataclass(frozen=True)
 class Executable:
     machine: Machine
@@ -39,3 +61,9 @@ class Executable:
     """In order of address. A transfer must stay within one."""
     tables: tuple[bytes, ...] = field(repr=False)
     stream: tuple[Instruction, ...] = field(repr=False)
+    allocations: tuple[Allocation, ...] = field(default=(), repr=False)
+
+    @cached_property
+    def operations(self) -> list[Operation]:
+        """The stream without its waits."""
+        return [instruction for instruction in self.stream if isinstance(instruction, Operation)]

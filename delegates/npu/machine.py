@@ -67,7 +67,7 @@ class Machine:
         return self.macs_per_cycle // (depth * channels), channels, depth
 
     def matrix_cycles(self, pixels: int, channels: int, depth: int) -> int:
-        """For a product of (pixels, depth) by (depth, channels), in bytes. A partly filled block takes a whole cycle."""
+        """For a product of (pixels, depth) by (depth, channels), in bytes. A partly filled block takes a cycle."""
         block = self.block
         return ceil_div(pixels, block[0]) * ceil_div(channels, block[1]) * ceil_div(depth, block[2])
 

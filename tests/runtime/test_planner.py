@@ -66,7 +66,9 @@ def test_the_search_reassembles_a_cut_rectangle() -> None:
     rng = random.Random(3)
     buffers = [(0, 1000, 100_000)]
     while len(buffers) < 60:
-        start, end, size = buffers.pop(max(range(len(buffers)), key=lambda i: (buffers[i][1] - buffers[i][0]) * buffers[i][2]))
+        start, end, size = buffers.pop(
+            max(range(len(buffers)), key=lambda i: (buffers[i][1] - buffers[i][0]) * buffers[i][2])
+        )
         step, part = rng.randint(start, end), rng.randint(0, size)
         across = [(start, step, size), (step, end, size)]
         buffers += across if rng.random() < 0.5 else [(start, end, part), (start, end, size - part)]

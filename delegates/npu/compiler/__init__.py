@@ -7,7 +7,7 @@ from pocketgraph.delegates.npu.compiler.lowering import lower
 from pocketgraph.delegates.npu.compiler.order import reorder
 from pocketgraph.delegates.npu.compiler.settings import Settings
 from pocketgraph.delegates.npu.compiler.waits import insert_waits
-from pocketgraph.delegates.npu.executable import Executable
+from pocketgraph.delegates.npu.executable import Allocation, Executable
 from pocketgraph.delegates.npu.machine import Machine
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.graph import Graph
@@ -34,6 +34,9 @@ def compile_graph(
         sram = place_in_sram(draft, machine, settings)
         if sram is not None:
             dram, segments, tables = place_in_dram(draft, network, graph)
-            operations = emit(network, machine, schedule, positions, sram, dram).operations
-            return Executable(machine, tuple(segments), tuple(tables), tuple(insert_waits(operations)))
+            final = emit(network, machine, schedule, positions, sram, dram)
+            allocations = tuple(Allocation(b.role, b.address, b.size, b.start, b.end - 1) for b in final.buffers)
+            return Executable(
+                machine, tuple(segments), tuple(tables), tuple(insert_waits(final.operations)), allocations
+            )
     raise Error(f"its buffers could not be packed into {machine.sram_bytes >> 10} KiB of SRAM")

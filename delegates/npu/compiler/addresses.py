@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pocketgraph.delegates.npu.compiler.emit import Buffer, Draft, Role
+from pocketgraph.delegates.npu.compiler.emit import Buffer, Draft
 from pocketgraph.delegates.npu.compiler.network import Network, Tensor
 from pocketgraph.delegates.npu.compiler.settings import Settings
-from pocketgraph.delegates.npu.executable import Contents, Segment
+from pocketgraph.delegates.npu.executable import Contents, Role, Segment
 from pocketgraph.delegates.npu.machine import ALIGNMENT, Machine, aligned
 from pocketgraph.runtime.planner import arena_bytes, plan_memory
 from pocketgraph.schema.graph import Graph
@@ -64,7 +64,9 @@ def _timely_starts(draft: Draft, machine: Machine, settings: Settings) -> dict[i
     return dict(reversed(starts.items()))
 
 
-def _moved_to_load_early(lifetimes: Lifetimes, addresses: list[int], wanted: dict[int, int], sram_bytes: int) -> list[int]:
+def _moved_to_load_early(
+    lifetimes: Lifetimes, addresses: list[int], wanted: dict[int, int], sram_bytes: int
+) -> list[int]:
     """Moves each buffer to the lowest address that is free from its wanted start, or else to the one free soonest.
 
     The place that it had is among the choices, so the plan always still fits.

@@ -2,9 +2,9 @@
 
 Every row has a time at which it is *due*: just before the first row that reads it, and at least one row's period before
 the next row of its own tensor. Times are worked back from the last layer, and hold for any graph: where branches join,
-the short one lags, and the tensor that they share keeps more rows. A sweep is then cut into *ticks*. In each, the layers
-run in order, each on the stripe of rows that has come due. More ticks need smaller rolling buffers, and more instructions.
-No row is computed twice.
+the short one lags, and the tensor that they share keeps more rows. A sweep is then cut into *ticks*. In each, the
+layers run in order, each on the stripe of rows that has come due. More ticks need smaller rolling buffers, and more
+instructions. No row is computed twice.
 """
 
 from __future__ import annotations

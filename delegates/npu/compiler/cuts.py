@@ -1,8 +1,8 @@
 """Cuts the layers into groups, and chooses which feature maps stay in SRAM between them, by dynamic programming.
 
 A state is a cut together with the set of live tensors that are whole in SRAM there. A step is a group that fits, at an
-estimate of its cycles plus a price on its traffic. A path also carries *credit*: the bytes of coming weights that idle bus
-time and spare SRAM have let it prefetch.
+estimate of its cycles plus a price on its traffic. A path also carries *credit*: the bytes of coming weights that idle
+bus time and spare SRAM have let it prefetch.
 """
 
 from __future__ import annotations
@@ -60,7 +60,9 @@ def choose_groups(network: Network, machine: Machine, settings: Settings, headro
 def least_bytes(network: Network, machine: Machine, index: int) -> int:
     """The SRAM that a layer needs when it runs alone, from DRAM to DRAM, in its smallest tiles."""
     layer, cascades = network.layers[index], Cascades(network, index + 1)
-    groups = (Group(machine, cascades, index, layer.tallest, width, False) for width in (layer.channel_step, layer.channels))
+    groups = (
+        Group(machine, cascades, index, layer.tallest, width, False) for width in (layer.channel_step, layer.channels)
+    )
     return min(group.weight_room + sum(ring.nbytes for ring in group.rings.values()) for group in groups)
 
 
@@ -83,7 +85,9 @@ class _Search:
         for layer in network.layers:
             heights[layer.rows] += layer.rows
         common, most = max(heights, key=heights.__getitem__), max(layer.tallest for layer in network.layers)
-        self.halvings = sorted({ceil_div(common << most.bit_length(), 1 << shift) for shift in range(2 * most.bit_length() + 1)})
+        self.halvings = sorted(
+            {ceil_div(common << most.bit_length(), 1 << shift) for shift in range(2 * most.bit_length() + 1)}
+        )
         if settings.resident_edges:
             self.last_use.update(dict.fromkeys(network.outputs, len(network.layers)))
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from functools import partial
 
 from pocketgraph.delegates.npu import isa
@@ -15,17 +14,12 @@ from pocketgraph.delegates.npu.compiler.cascade import Stream
 from pocketgraph.delegates.npu.compiler.cuts import Resident, Schedule
 from pocketgraph.delegates.npu.compiler.groups import Group
 from pocketgraph.delegates.npu.compiler.network import Layer, Network, Operand, Read, Tensor, Tile
+from pocketgraph.delegates.npu.executable import Role
 from pocketgraph.delegates.npu.machine import Machine, aligned
 from pocketgraph.delegates.npu.view import View, dense_strides
 from pocketgraph.schema.graph import Node
 
 _WEIGHT_BURST_CYCLES = 1024  # Long loads are split, so that a prefetch cannot keep feature maps off the bus.
-
-
-class Role(Enum):
-    WEIGHTS = auto()
-    LOADED = auto()
-    MADE = auto()
 
 
 @dataclass(eq=False)

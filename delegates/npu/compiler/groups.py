@@ -87,7 +87,9 @@ class Group:
             rings = {stream: ring for stream, ring in self.rest.rings.items() if ring.operand.tensor is not made}
         for read in head.features:
             # An operand that is also read whole, or sliced another way, is loaded whole.
-            agreed = all(other.sliced_axis == read.sliced_axis for other in head.features if other.operand == read.operand)
+            agreed = all(
+                other.sliced_axis == read.sliced_axis for other in head.features if other.operand == read.operand
+            )
             rings[read.operand] = self._ring(read.operand, read if agreed else Read(read.operand), moved=True)
         rings[made] = self._ring(made, Read(head.output, sliced_axis=2), moved=not self.is_inner(made))
         return rings
@@ -132,7 +134,9 @@ class Group:
         """What the first pass needs in SRAM."""
         if self.passes == 1:
             return self.weight_traffic
-        views = (read.channels(read.operand.at(0), range(self.width), self.head.channels) for read in self.head.parameters)
+        views = (
+            read.channels(read.operand.at(0), range(self.width), self.head.channels) for read in self.head.parameters
+        )
         return sum(aligned(view.nbytes) for view in views)
 
     @cached_property

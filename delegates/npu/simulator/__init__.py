@@ -15,7 +15,7 @@ from pocketgraph.schema.types import Array
 class Simulator:
     """A chip with a program in it. Making one raises `Trap` if the stream is unsafe.
 
-    Once no hazard is left uncovered, every order that the waits allow gives the same bytes. So `run` takes the stream's.
+    Once no hazard is left uncovered, every order that the waits allow gives the same bytes: `run` takes the stream's.
     """
 
     def __init__(self, executable: Executable) -> None:

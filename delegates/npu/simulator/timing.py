@@ -20,7 +20,7 @@ class Span:
 
 
 def run_clock(executable: Executable) -> tuple[list[Span], int]:
-    """The spans in order of their start on each engine, and the cycle at which all is finished.
+    """A span for each operation, in the stream's order, and the cycle at which all is finished.
 
     The engine that is ready first goes next, so the bus serves transfers in the order in which they ask for it.
     """
@@ -30,7 +30,8 @@ def run_clock(executable: Executable) -> tuple[list[Span], int]:
         queues[instruction.engine].append(instruction)
     ready = [0] * len(Engine)
     finishes: list[list[int]] = [[] for _ in Engine]
-    spans, bus_free = [], 0
+    spans: list[deque[Span]] = [deque() for _ in Engine]
+    bus_free = 0
 
     def next_operation(engine: Engine) -> bool:
         """Passes the waits whose ends are known, and says whether an operation follows."""
@@ -52,6 +53,7 @@ def run_clock(executable: Executable) -> tuple[list[Span], int]:
         else:
             start = ready[engine]
             ready[engine] = start + ISSUE_CYCLES + operation.cycles(machine)
-        spans.append(Span(operation, start, ready[engine]))
+        spans[engine].append(Span(operation, start, ready[engine]))
         finishes[engine].append(ready[engine] + machine.dram_latency_cycles * engine.is_dma)
-    return spans, max((times[-1] for times in finishes if times), default=0)
+    in_order = [spans[operation.engine].popleft() for operation in executable.operations]
+    return in_order, max((times[-1] for times in finishes if times), default=0)

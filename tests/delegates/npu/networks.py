@@ -39,7 +39,9 @@ class Net(Builder):
         scales = self.rng.uniform(0.7, 1.3, shape[0]) / 74 / math.sqrt(math.prod(shape[1:]))
         operands = [self.constant(self.rng.integers(-127, 128, shape), Quantization(DType.INT8, scales, 0, 0))]
         if bias:
-            stored = Quantization(DType.INT64 if x.dtype.bits == 16 else DType.INT32, scales * x.quantization.scale, 0, 0)
+            stored = Quantization(
+                DType.INT64 if x.dtype.bits == 16 else DType.INT32, scales * x.quantization.scale, 0, 0
+            )
             operands.append(self.constant(stored.quantize(self.rng.normal(0, 0.3, shape[0])), stored))
         return self(op, x, *operands, quantization=self.scale())
 
@@ -141,7 +143,9 @@ def _pad(net, rng, x):
 
 def _resize(net, rng, x):
     interpolation = rng.choice([ops.Interpolation.NEAREST, ops.Interpolation.LINEAR])
-    return net(ops.Resize((rng.randint(1, 30), rng.randint(1, 12)), interpolation, rng.choice(list(ops.Coordinates))), x)
+    return net(
+        ops.Resize((rng.randint(1, 30), rng.randint(1, 12)), interpolation, rng.choice(list(ops.Coordinates))), x
+    )
 
 
 def _rearrange(net, rng, x):

@@ -42,7 +42,7 @@ class Fold:
 
 
 def natural(shape: Shape) -> Fold:
-    """Rows are the first axis that is longer than 1, and channels the last axis. Layers that agree on rows can cascade."""
+    """Rows are the first axis that is longer than 1, and channels the last axis. Layers that agree can cascade."""
     last = max(len(shape) - 1, 0)
     return Fold(next((axis + 1 for axis in range(last) if shape[axis] > 1), last), last)
 
