@@ -3,6 +3,7 @@
 import inspect
 import io
 import logging
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -102,7 +103,7 @@ def _input_names(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         raise Error(f"the example inputs do not fit the module's forward ({error}); give one for each") from None
     named = signature.bind_partial(*args).arguments
     paths = torch().utils._pytree.tree_flatten_with_path({**named, **kwargs})[0]
-    return ["_".join(str(next(iter(vars(key).values()))) for key in path).lower() for path, _ in paths]
+    return ["_".join(re.findall(r"\w+", torch().utils._pytree.keystr(path))).lower() for path, _ in paths]
 
 
 def _hints(shapes: InputShapes, examples: Mapping[str, Any]) -> dict[str, int]:
