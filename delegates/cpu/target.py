@@ -45,6 +45,9 @@ KERNEL_SETS = {
         KernelSet("avxvnni", lanes=8, panel=2, dot=4, dot_offset=128),
         KernelSet("avx512", lanes=16, panel=4),
         KernelSet("avx512vnni", lanes=16, panel=4, dot=4, dot_offset=128),
+        KernelSet("neon", lanes=4, panel=4),
+        KernelSet("dotprod", lanes=4, panel=4, dot=4),
+        KernelSet("i8mm", lanes=4, panel=4, dot=8),
     )
 }
 

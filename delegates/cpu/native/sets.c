@@ -23,6 +23,38 @@ static void find_sets(const pg_kernel_set **found) {
     *found++ = &pg_avx512;
     if (more_features >> 11 & 1) *found++ = &pg_avx512vnni;
 }
+#elif defined(PG_ARM64)
+#if defined(__APPLE__)
+#include <sys/sysctl.h>
+
+static int has_feature(const char *name) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, NULL, 0) == 0 && value;
+}
+
+static int has_dotprod(void) { return has_feature("hw.optional.arm.FEAT_DotProd"); }
+static int has_i8mm(void) { return has_feature("hw.optional.arm.FEAT_I8MM"); }
+#elif defined(__linux__)
+#include <sys/auxv.h>
+
+/* The bits are written out, as older C libraries have no names for them. Linux sets one only if every core has it. */
+static int has_dotprod(void) { return getauxval(AT_HWCAP) >> 20 & 1; }
+static int has_i8mm(void) { return getauxval(AT_HWCAP2) >> 13 & 1; }
+#else
+static int has_dotprod(void) { return 0; }
+static int has_i8mm(void) { return 0; }
+#endif
+
+static void find_sets(const pg_kernel_set **found) {
+    *found++ = &pg_neon;
+    if (!has_dotprod()) return;
+    *found++ = &pg_dotprod;
+    if (!has_i8mm()) return;
+#ifdef PG_I8MM
+    *found++ = &pg_i8mm;
+#endif
+}
 #else
 static void find_sets(const pg_kernel_set **found) { (void)found; }
 #endif

@@ -33,6 +33,25 @@ typedef struct pg_kernel_set {
 #endif
 #endif
 
+#if defined(__aarch64__) && defined(__GNUC__) && defined(__AARCH64EL__)
+#define PG_ARM64 1
+#if defined(__clang__) ? __clang_major__ >= 13 : __GNUC__ >= 10
+#define PG_I8MM 1
+#endif
+#endif
+
+/* These must hold all that the command line allows, or nothing is inlined. The GNU assembler wants Armv8.2 besides. */
+#if defined(__clang__)
+#define PG_DOTPROD_FEATURES "dotprod"
+#define PG_I8MM_FEATURES "dotprod,i8mm"
+#elif defined(__ARM_FEATURE_DOTPROD)
+#define PG_DOTPROD_FEATURES "+dotprod"
+#define PG_I8MM_FEATURES "+i8mm"
+#else
+#define PG_DOTPROD_FEATURES "arch=armv8.2-a+crypto+dotprod"
+#define PG_I8MM_FEATURES "arch=armv8.2-a+crypto+dotprod+i8mm"
+#endif
+
 /* What an x86 set may use of VNNI: nothing, when it is built with stand-ins. */
 #ifdef PG_EMULATE_VNNI
 #define PG_AVX2_VNNI_FEATURES "avx2,fma,f16c"
@@ -42,7 +61,7 @@ typedef struct pg_kernel_set {
 #define PG_AVX512_VNNI_FEATURES "avx512f,avx512bw,avx512dq,avx512vl,fma,avx512vnni"
 #endif
 
-extern const pg_kernel_set pg_portable, pg_avx2, pg_avxvnni, pg_avx512, pg_avx512vnni;
+extern const pg_kernel_set pg_portable, pg_avx2, pg_avxvnni, pg_avx512, pg_avx512vnni, pg_neon, pg_dotprod, pg_i8mm;
 
 /* The sets that this processor can run, slowest first; NULL after the last. */
 const pg_kernel_set *pg_usable_set(int index);

@@ -48,6 +48,9 @@ typedef void (*sweep_function)(sweep *, int32_t first, int32_t count);
 #define TILE_ROWS(vectors) ((vectors) == PG_PANEL ? PG_ROWS : PG_NARROW_ROWS)
 #define EACH_SUM PG_UNROLL for (int r = 0; r < rows; r++) PG_UNROLL for (int v = 0; v < vectors; v++)
 
+#ifdef PG_BY_LANE
+#include "tile_arm.h"
+#else
 PG_INLINE vi dot(const int arithmetic, vi sum, vi a, vi b) {
 #if PG_DOT
     if (arithmetic == PG_BYTES) return vi_dot_bytes(sum, a, b);
@@ -55,6 +58,37 @@ PG_INLINE vi dot(const int arithmetic, vi sum, vi a, vi b) {
     (void)arithmetic;
     return vi_dot_pairs(sum, a, b);
 }
+
+/* Adds the products of every run of the rows at `in` to the sums. */
+PG_INLINE void multiply_runs(sweep *s, const char *const *in, vf real[][PG_PANEL], vi whole[][PG_PANEL],
+                             const int arithmetic, const int rows, const int vectors) {
+    const left_matrix *left = &s->left;
+    const char *right = s->right;
+    uintptr_t ahead = s->ahead;
+    const size_t ahead_step = s->ahead_step;
+    int32_t down = 0, across = 0;
+    do {
+        ptrdiff_t k = down * left->run_pitch.line + across * left->run_pitch.step;
+        const ptrdiff_t end = k + STEP_BYTES * (ptrdiff_t)left->steps;
+        do {
+            PG_PREFETCH(ahead);
+            ahead += ahead_step;
+            if (arithmetic == PG_FLOAT) {
+                vf b[PG_PANEL];
+                PG_UNROLL for (int v = 0; v < vectors; v++) b[v] = vf_load(right + v * VECTOR_BYTES);
+                EACH_SUM real[r][v] = vf_fma(vf_set(load_f32(in[r] + k)), b[v], real[r][v]);
+            } else {
+                vi b[PG_PANEL];
+                PG_UNROLL for (int v = 0; v < vectors; v++) b[v] = vi_load(right + v * VECTOR_BYTES);
+                EACH_SUM whole[r][v] = dot(arithmetic, whole[r][v], vi_set(load_i32(in[r] + k)), b[v]);
+            }
+            right += vectors * VECTOR_BYTES;
+        } while ((k += STEP_BYTES) != end);
+        if (++across == left->runs_across) across = 0, down++;
+    } while (down != left->runs_down);
+    s->ahead = ahead;
+}
+#endif
 
 /* Rows `first` to `first + count`. A tile that runs past them computes the last row again. */
 PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int arithmetic, const int rows,
@@ -89,30 +123,7 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
             else whole[r][v] = vi_load(out[r] + v * next);
         }
 
-        const char *right = s->right;
-        uintptr_t ahead = s->ahead;
-        const size_t ahead_step = s->ahead_step;
-        int32_t down = 0, across = 0;
-        do {
-            ptrdiff_t k = down * left->run_pitch.line + across * left->run_pitch.step;
-            const ptrdiff_t end = k + STEP_BYTES * (ptrdiff_t)left->steps;
-            do {
-                PG_PREFETCH(ahead);
-                ahead += ahead_step;
-                if (arithmetic == PG_FLOAT) {
-                    vf b[PG_PANEL];
-                    PG_UNROLL for (int v = 0; v < vectors; v++) b[v] = vf_load(right + v * VECTOR_BYTES);
-                    EACH_SUM real[r][v] = vf_fma(vf_set(load_f32(in[r] + k)), b[v], real[r][v]);
-                } else {
-                    vi b[PG_PANEL];
-                    PG_UNROLL for (int v = 0; v < vectors; v++) b[v] = vi_load(right + v * VECTOR_BYTES);
-                    EACH_SUM whole[r][v] = dot(arithmetic, whole[r][v], vi_set(load_i32(in[r] + k)), b[v]);
-                }
-                right += vectors * VECTOR_BYTES;
-            } while ((k += STEP_BYTES) != end);
-            if (++across == left->runs_across) across = 0, down++;
-        } while (down != left->runs_down);
-        s->ahead = ahead;
+        multiply_runs(s, in, real, whole, arithmetic, rows, vectors);
 
         if (s->end == KEEP_SUMS) {
             EACH_SUM {

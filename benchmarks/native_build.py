@@ -1,0 +1,61 @@
+"""Builds a copy of the package with another compiler or other flags, and leaves the installed one alone.
+
+    python -m benchmarks.native_build FOLDER COMPILER [FLAG ...]
+
+With FOLDER first on PYTHONPATH, `import pocketgraph` finds that copy.
+"""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+NATIVE = ROOT / "delegates/cpu/native"
+WARNINGS = ["-Wall", "-Wextra", "-Werror"]
+
+
+def release_flags() -> list[str]:
+    """Those of setup.py."""
+    statements = ast.parse((ROOT / "setup.py").read_text()).body
+    (flags,) = (s.value for s in statements if isinstance(s, ast.Assign) and ast.unparse(s.targets[0]) == "FLAGS")
+    return list(ast.literal_eval(flags))
+
+
+def compile_each(compiler: Sequence[str], sources: Sequence[Path], folder: Path) -> list[Path]:
+    """The object files. The compiler's own flags come last, so they win over those of a release."""
+
+    def compile_one(source: Path) -> Path:
+        made = folder / f"{source.parent.name}-{source.stem}.o"
+        python = "-isystem", sysconfig.get_path("include")
+        subprocess.run([compiler[0], *release_flags(), *compiler[1:], *python, "-c", source, "-o", made], check=True)
+        return made
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(compile_one, sources))
+
+
+def build(folder: Path, compiler: Sequence[str]) -> None:
+    """The host's Python headers serve a cross-build too, as the limited API is the same on 64-bit Linux machines."""
+    package = folder / "pocketgraph"
+    shutil.rmtree(package, ignore_errors=True)
+    shutil.copytree(ROOT / "src/pocketgraph", package, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    cpu = package / "delegates/cpu"
+    with tempfile.TemporaryDirectory() as scratch:
+        objects = compile_each([*compiler, "-fPIC", "-pthread"], sorted(cpu.rglob("*.c")), Path(scratch))
+        subprocess.run([*compiler, "-shared", "-pthread", *objects, "-lm", "-o", cpu / "_native.abi3.so"], check=True)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    try:
+        build(Path(sys.argv[1]), sys.argv[2:])
+    except subprocess.CalledProcessError:
+        sys.exit("the build failed")

@@ -1,0 +1,62 @@
+/* Products by one lane of a register, and of 2x2 blocks, for `kernels/tile_arm.h`.
+ *
+ * They are written as assembly, which ties each sum to its register. Besides, compilers disagree on whether the
+ * intrinsics of `sdot` and `smmla` may be used without a flag on the command line. */
+#ifndef PG_ARM_DOT_H
+#define PG_ARM_DOT_H
+
+#define PG_BY_LANE 1
+
+/* A lane must be a literal, even where the compiler does not optimize. */
+#define BY_LANE(lane, statement)                                                                                       \
+    switch (lane) {                                                                                                    \
+    case 0: statement(0); break;                                                                                       \
+    case 1: statement(1); break;                                                                                       \
+    case 2: statement(2); break;                                                                                       \
+    default: statement(3);                                                                                             \
+    }
+
+PG_INLINE vf fma_lane(vf sum, vi a, const int lane, vf b) {
+#define FMLA(n) __asm__("fmla %0.4s, %1.4s, %2.s[" #n "]" : "+w"(sum) : "w"(b), "w"(a))
+    BY_LANE(lane, FMLA)
+#undef FMLA
+    return sum;
+}
+
+/* `b` holds the first int16 of each pair, and then the second. */
+PG_INLINE vi dot_pairs_lane(vi sum, vi a, const int lane, vi b) {
+#define SMLAL(n)                                                                                                       \
+    __asm__("smlal %0.4s, %1.4h, %2.h[%3]" : "+w"(sum) : "w"(b), "x"(a), "i"(2 * n));                                  \
+    __asm__("smlal2 %0.4s, %1.8h, %2.h[%3]" : "+w"(sum) : "w"(b), "x"(a), "i"(2 * n + 1))
+    BY_LANE(lane, SMLAL)
+#undef SMLAL
+    return sum;
+}
+
+PG_INLINE vi split_pairs(vi pairs) {
+    const uint8x16_t order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+    return vreinterpretq_s32_u8(vqtbl1q_u8(vreinterpretq_u8_s32(pairs), order));
+}
+
+PG_INLINE vi dot_bytes_lane(vi sum, vi a, const int lane, vi b) {
+#if PG_DOT
+#define SDOT(n) __asm__("sdot %0.4s, %1.16b, %2.4b[" #n "]" : "+w"(sum) : "w"(b), "w"(a))
+    BY_LANE(lane, SDOT)
+#undef SDOT
+#endif
+    (void)a, (void)lane, (void)b;
+    return sum;
+}
+
+PG_INLINE vi multiply_blocks(vi sum, vi two_rows, vi two_columns) {
+#if PG_DOT == 8
+    __asm__("smmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(two_rows), "w"(two_columns));
+#endif
+    (void)two_rows, (void)two_columns;
+    return sum;
+}
+
+PG_INLINE vi low_halves(vi a, vi b) { return (vi)vzip1q_s64((int64x2_t)a, (int64x2_t)b); }
+PG_INLINE vi high_halves(vi a, vi b) { return (vi)vzip2q_s64((int64x2_t)a, (int64x2_t)b); }
+
+#endif
