@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from pocketgraph.converter import targets
 from pocketgraph.converter.check import Check
 from pocketgraph.converter.targets import Format
-from pocketgraph.schema.errors import quoted, require
-from pocketgraph.schema.files import PathLike, check_not_source
+from pocketgraph.schema import files
+from pocketgraph.schema.errors import Error, quoted
+from pocketgraph.schema.files import PathLike
 from pocketgraph.schema.model import Model
 
 
@@ -49,17 +49,10 @@ class Converted:
 
 
 def check_destination(path: Path, source: Path | None, format: Format) -> None:
-    """Refuse what is sure to go wrong, so that a long conversion can find out first."""
-    subject = f"cannot write {quoted(path)}"
-    if source is not None:
-        check_not_source(path, source)
-    require(os.path.isdir(path.parent), f"{subject}: there is no folder {quoted(path.parent)}; make it first")
-    require(os.access(path.parent, os.W_OK), f"{subject}: its folder is not writable; choose another with -o")
+    """As `files.check_destination`, and a suffix must not promise another format."""
     package = format is Format.COREML and path.suffix == format.suffix
-    require(package or not os.path.isdir(path), f"{subject}: it is a folder; give a file's name with -o")
+    files.check_destination(path, *filter(None, [source]), may_be_folder=package)
     for other in Format:
-        claimed = path.suffix.lower() == other.suffix and other is not format
-        require(
-            not claimed,
-            f"{subject}: the model is for --to {format}; convert with --to {other}, or end in {format.suffix}",
-        )
+        if path.suffix.lower() == other.suffix and other is not format:
+            advice = f"convert with --to {other}, or end in {format.suffix}"
+            raise Error(f"cannot write {quoted(path)}: the model is for --to {format}; {advice}")

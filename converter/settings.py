@@ -41,7 +41,7 @@ def pairs(flag: str, example: str, given: Mapping[str, Any] | Iterable[str] | st
 
 
 def parse_shapes(given: Mapping[str, Any] | Iterable[str] | str | None) -> dict[str, Shape]:
-    """Each size is a number, or a symbol with bounds: `tokens:1..512`. Bounds need be given only once for each symbol."""
+    """Each size is a number, or a symbol with bounds: `tokens:1..512`. A symbol needs its bounds only once."""
     texts = {
         name: [size.strip() for size in shape.split(",") if shape] if isinstance(shape, str) else list(map(str, shape))
         for name, shape in pairs("--input-shape", "image=1,3,224,224", given)
@@ -103,10 +103,8 @@ def read_labels(given: files.PathLike | Sequence[str]) -> tuple[str, ...]:
 
 def check_labels(model: Model) -> None:
     """Labels that are off by one would name every picture wrongly."""
-    outputs = model.entry().outputs.values()
-    if model.labels and not any(dims.may_equal(size, len(model.labels)) for value in outputs for size in value.shape):
-        if all(value.type.real.dtype.is_float for value in outputs) and len(outputs) == 1:
-            shape = model.graph.outputs[0].shape
-            raise Error(
-                f"there are {len(model.labels)} labels, but the output has shape {shape}; give one for each class"
-            )
+    outputs, count = list(model.entry().outputs.values()), len(model.labels)
+    if count and len(outputs) == 1 and outputs[0].type.real.dtype.is_float:
+        shape = outputs[0].shape
+        fits = any(dims.may_equal(size, count) for size in shape)
+        require(fits, f"there are {count} labels, but the output has shape {shape}; give one for each class")

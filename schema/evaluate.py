@@ -12,7 +12,7 @@ import numpy as np
 from pocketgraph.schema import fixed_point, integer, ops
 from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.graph import Graph, Node, Value
-from pocketgraph.schema.ops.indexing import in_range
+from pocketgraph.schema.ops.indexing import OutOfRange, in_range
 from pocketgraph.schema.types import Array, Quantization, Rounding
 
 
@@ -22,7 +22,8 @@ def evaluate(node: Node, inputs: Sequence[Array], rounding: Rounding = Rounding.
         with np.errstate(all="ignore"):
             return tuple(map(np.asarray, _evaluate(node, inputs, rounding)))
     except Error as error:
-        error.args = (f"{node}: {error}",)
+        named = isinstance(error, OutOfRange) and not node.op.subgraphs
+        error.args = (f"{node}: {error}" + (f"; check the tensor {quoted(node.inputs[1].name)}" if named else ""),)
         raise
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from pocketgraph.schema import limits
-from pocketgraph.schema.errors import Error, quoted
+from pocketgraph.schema.errors import Error, quoted, require
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -35,10 +35,15 @@ def read_text(path: PathLike) -> str:
             raise Error(f"{quoted(path)} is not UTF-8 text (at byte {error.start}); save it as UTF-8") from error
 
 
-def check_not_source(output: PathLike, *sources: PathLike) -> None:
+def check_destination(path: PathLike, *sources: PathLike, may_be_folder: bool = False) -> None:
+    """Refuse an output that is sure to go wrong, so that long work can find out first."""
+    subject, folder = f"cannot write {quoted(path)}", Path(path).parent
     for source in sources:
-        if os.path.exists(output) and os.path.exists(source) and os.path.samefile(output, source):
-            raise Error(f"cannot write {quoted(output)}: it is the source; choose another name")
+        same = os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source)
+        require(not same, f"{subject}: it is the source; choose another name")
+    require(os.path.isdir(folder), f"{subject}: there is no folder {quoted(folder)}; make it first")
+    require(os.access(folder, os.W_OK), f"{subject}: its folder is not writable; choose another")
+    require(may_be_folder or not os.path.isdir(path), f"{subject}: it is a folder; give a file's name")
 
 
 @contextmanager

@@ -24,10 +24,14 @@ from pocketgraph.schema.ops.base import (
 from pocketgraph.schema.types import Array, TensorType
 
 
+class OutOfRange(Error):
+    """An index, which for every op here is in its second input, lies outside the axis."""
+
+
 def in_range(indices: Array, size: int) -> Array:
     if indices.size and not (-size <= indices.min() and indices.max() < size):
         wrong = indices.max() if indices.max() >= size else indices.min()
-        raise Error(f"index {wrong} is out of range for an axis of {size}")
+        raise OutOfRange(f"index {wrong} is out of range for an axis of {size}")
     return indices
 
 

@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> int:
     if arguments.sram_sweep:
         return _sweep(model, arguments.json)
     if arguments.trace:
-        files.check_not_source(arguments.trace, arguments.model, *arguments.against)
+        files.check_destination(arguments.trace, arguments.model, *arguments.against)
     entry = model.entry()
     samples = load_samples(arguments.inputs, entry, model.preprocessing) if arguments.inputs else random_samples(entry)
     inputs = list(samples[0].values())

@@ -4,7 +4,7 @@ from typing import Any
 from pocketgraph.converter import naming, passes
 from pocketgraph.converter.sources import open_source
 from pocketgraph.schema.errors import quoted
-from pocketgraph.schema.files import check_not_source
+from pocketgraph.schema.files import check_destination
 from pocketgraph.schema.text import format_graph
 from pocketgraph.tools import npu, terminal
 from pocketgraph.tools.describe import describe, npu_fields, placement_fields
@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> int:
     if arguments.html:
         from pocketgraph.tools import report
 
-        check_not_source(arguments.html, location.path)
+        check_destination(arguments.html, location.path)
         report.save(model, described, arguments.html)
         terminal.say("note", f"wrote {quoted(arguments.html)}")
 

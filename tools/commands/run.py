@@ -12,7 +12,7 @@ from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.runtime.samples import IMAGE_SUFFIXES, Samples, load_samples, random_samples
 from pocketgraph.schema import reader
 from pocketgraph.schema.errors import Error, located, quoted, require
-from pocketgraph.schema.files import check_not_source
+from pocketgraph.schema.files import check_destination
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import Entry, Model
 from pocketgraph.schema.types import Array
@@ -25,7 +25,7 @@ def run(arguments: Namespace) -> int:
     model = reader.load(arguments.model)
     entry = model.entry(arguments.entry)
     if arguments.output:
-        check_not_source(
+        check_destination(
             arguments.output, arguments.model, *(text.partition("=")[2] or text for text in arguments.data)
         )
     samples = _samples(arguments.data, entry, model)

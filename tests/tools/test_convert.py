@@ -1,0 +1,163 @@
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pocketgraph as pg
+from pocketgraph.schema import dims, reader, writer
+from tests.small_models import classifier, floats
+from tests.support import sqnr
+
+
+def source_outputs(x):
+    with pg.no_grad():
+        return runpy.run_path("model.py")["model"](pg.tensor(x)).numpy()
+
+
+def run(path, x):
+    return next(iter(pg.Interpreter(path).run(x).values()))
+
+
+def folder():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_the_main_command_as_it_is_typed(cli):
+    command = [Path(sys.executable).with_name("convert"), "model", "--to", "flatbuf", "--quantize", "int8"]
+    before, done = folder(), subprocess.run(command, capture_output=True, text=True, check=True)
+    assert 'reading "model.py"' in done.stderr
+    assert "int8 is int8-dynamic; for full-integer, give --calibration" in done.stderr
+    assert done.stdout.startswith("Wrote model.pocket")
+    assert all(word in done.stdout for word in ("before", "after", "arena", "dB", "the example inputs"))
+    assert folder().keys() - before.keys() == {Path("model.pocket")}
+    assert before.items() <= folder().items()
+    assert sqnr(source_outputs(x := floats(1, 1, 3, 8, 8)), run("model.pocket", x)) > 25
+
+
+@pytest.mark.parametrize(
+    ("scheme", "least"),
+    [("none", 100), ("fp16", 50), ("int16x8", 35), ("int8", 25), ("int8-dynamic", 30), ("int4", 12)],
+)
+def test_each_scheme_follows_the_source_and_says_how_well(cli, scheme, least):
+    summary = cli(f"convert model.py --quantize {scheme} --calibration samples.npy --json").json
+    held_out = floats(1, 16, 1, 3, 8, 8)
+    measured = np.mean([min(sqnr(source_outputs(x), run("model.pocket", x)), 100) for x in held_out])
+    assert measured >= least
+    assert min(summary["sqnr_db"], 100) == pytest.approx(measured, abs=4)
+    assert summary["size_bytes"] == Path("model.pocket").stat().st_size
+    assert summary["ops_after"] < summary["ops_before"]
+
+
+def test_the_python_call_writes_what_the_command_writes(cli):
+    cli("convert small.pocket --quantize int8 --calibration samples.npy -o command.pocket")
+    converted = pg.convert("small.pocket", quantize="int8", calibration=np.load("samples.npy"))
+    converted.save("call.pocket")
+    assert Path("call.pocket").read_bytes() == Path("command.pocket").read_bytes()
+    np.testing.assert_array_equal(run(converted, x := floats(1, 1, 3, 8, 8)), run("call.pocket", x))
+
+
+def test_a_symbol_in_the_input_shape_frees_that_size(cli):
+    name = cli("inspect model.py --json").json["inputs"][0]["name"]
+    cli(f"convert model.py --input-shape {name}=n:1..4,3,8,8")
+    assert sqnr(source_outputs(x := floats(1, 3, 3, 8, 8)), run("model.pocket", x)) > 100
+
+
+def test_channels_last_changes_the_input_but_not_the_samples(cli):
+    cli("convert model.py --channels-last --quantize int8 --calibration samples.npy")
+    x = floats(1, 1, 3, 8, 8)
+    assert sqnr(source_outputs(x), run("model.pocket", x.transpose(0, 2, 3, 1))) > 20
+    assert "transpose" not in {node["op"] for node in cli("inspect model.pocket --json").json["nodes"]}
+
+
+def test_a_pass_can_be_switched_off(cli):
+    assert "batch_norm" in {
+        n["op"] for n in cli("convert model.py --disable-pass fold_batch_norm --json").json["nodes"]
+    }
+
+
+def test_labels_may_be_typed_anywhere_in_any_script(cli):
+    Path("mes étiquettes.txt").write_bytes("\ufeffété\r\n\r\n 猫 \r\nكلب\r\na b\r\n\r\n".encode())
+    cli("convert model.py --mean 0.4,0.5,0.6 --resize 9 -o", "le modèle.pocket", "--labels", "mes étiquettes.txt")
+    model = reader.load("le modèle.pocket")
+    assert model.labels == ("été", "猫", "كلب", "a b")
+    assert (model.preprocessing.mean, model.preprocessing.std, model.preprocessing.resize) == (
+        (0.4, 0.5, 0.6),
+        (0.25,),
+        9,
+    )
+
+
+def test_the_default_output_never_replaces_the_source(cli):
+    before = folder()
+    assert cli("convert small.pocket --json").json["output"] == "small.converted.pocket"
+    assert before.items() <= folder().items()
+
+
+def test_a_target_of_fixed_sizes_takes_batch_one(cli):
+    writer.save(classifier(dims.symbol("batch")), "free.pocket")
+    summary = cli("convert free.pocket --quantize int8 --calibration samples.npy --device microcontroller --json").json
+    assert summary["inputs"][0]["shape"] == [1, 3, 8, 8]
+    assert "npu" in {node["delegate"] for node in summary["nodes"]}
+
+
+def test_a_budget_that_cannot_be_met_is_status_1_and_no_file(cli):
+    assert "--min-sqnr" in cli("convert model --quantize fp16 --calibration samples.npy --min-sqnr 300", status=1).err
+    assert not Path("model.pocket").exists()
+
+
+def test_code_that_does_not_repeat_itself_is_warned_of(cli):
+    Path("counting.py").write_text(
+        "import itertools, numpy\ncalls = itertools.count(1)\nmodel = lambda x: x * next(calls)\n"
+        "example_inputs = (numpy.arange(4, dtype='float32'),)"
+    )
+    assert "WARNING: output" in cli("convert counting.py").err
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("absent", 'no model "absent"'),
+        ("absent.onnx", '"absent.onnx" does not exist'),
+        ("photo.png", "not a kind of model"),
+        ("cut.pocket", '"cut.pocket": it is cut short'),
+        ("broken.py", '"broken.py": line 2: ZeroDivisionError'),
+        ("unfinished.py", '"unfinished.py": line 1'),
+        ("model.py:other", 'defines no "other"'),
+        ("model --to flat", "choose from flatbuf, tflite"),
+        ("model --quantize int7", "choose from none, int8"),
+        ("model --quantise int8", "unrecognized arguments"),
+        ("model --quantize int8 --calibration empty", "no samples in empty"),
+        ("model --quantize int8 --calibration nan.npy", '"nan.npy"'),
+        ("model --quantize int8 --calibration last.npy", "transpose it"),
+        ("model --quantize int8 --device phone", "--calibration"),
+        ("model --quantize int8 --calibration samples.npy --keep-float nothing*", "nothing*"),
+        ("model --io-type uint8", "needs --quantize int8"),
+        ("model --device tablet", "tablet"),
+        ("model --place nothing=gpu", "matches no node"),
+        ("model --input-shape nothing=1,3,8,8", '"nothing"'),
+        ("model --input-shape 1,3,8,8", "has no '='"),
+        ("small.pocket --input-shape image=1,3,-8,8", '"-8" in --input-shape'),
+        ("model --disable-pass nothing", '"nothing"'),
+        ("model --mean 124,116,104", "write --mean 0.4863"),
+        ("model --std 0", "above zero"),
+        ("model --labels broken.py", "2 labels"),
+        ("model -o absent/model.pocket", 'no folder "absent"'),
+        ("model -o empty", "it is a folder"),
+        ("model -o model.py", "it is the source"),
+        ("model -o model.tflite", "--to tflite"),
+    ],
+)
+def test_bad_input_is_one_line_and_changes_nothing(cli, line, words):
+    Path("empty").mkdir()
+    Path("model.pocket").write_text("an earlier result")
+    Path("cut.pocket").write_bytes(Path("small.pocket").read_bytes()[:-100])
+    Path("broken.py").write_text("x = 1\nx / 0\n")
+    Path("unfinished.py").write_text("model = (\n")
+    np.save("nan.npy", np.full((4, 3, 8, 8), np.nan))
+    np.save("last.npy", floats(0, 4, 8, 8, 3))
+    before = folder()
+    assert words in cli.error(f"convert {line}")
+    assert folder() == before

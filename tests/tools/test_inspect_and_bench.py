@@ -1,0 +1,59 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from pocketgraph.schema import writer
+from pocketgraph.tools import timing
+from tests import small_models
+from tests.support import need
+
+
+@pytest.fixture(autouse=True)
+def short_turns(monkeypatch):
+    monkeypatch.setattr(timing, "_TURN_SECONDS", 0)
+
+
+@pytest.mark.parametrize("make", small_models.ALL)
+def test_every_kind_of_model_can_be_inspected_and_timed(cli, make):
+    writer.save(model := make(), "m.pocket")
+    described = cli("inspect m.pocket --json").json
+    assert [node["op"] for node in described["nodes"]] == [node.op.name for node in model.graph.walk()]
+    assert all(node["name"] and node["dtype"] and node["delegate"] and node["reason"] for node in described["nodes"])
+    assert described["arena_bytes"] >= 0
+    assert model.entry().output_names[0] in cli("inspect m.pocket").out
+    assert "median" in cli("bench m.pocket --per-layer").out
+
+
+def test_work_and_weights_are_counted(cli):
+    described = cli("inspect small.pocket --json").json
+    assert described["macs"] == 64 * 8 * 27 + 64 * 16 * 72 + 4 * 16
+    assert described["weight_bytes"] == 4 * (8 * 28 + 16 * 73 + 4 * 17)
+
+
+def test_a_model_on_the_npu_shows_its_figures_beside_their_bounds(cli):
+    cli("convert model.py --quantize int8 --calibration samples.npy --device microcontroller")
+    npu = cli("inspect model.pocket --json").json["npu"]
+    assert npu["cycles"] >= npu["cycles_bound"] > 0
+    assert npu["dram_bytes"] >= npu["dram_bound_bytes"] > 0
+    assert 0 < npu["sram_peak_bytes"] <= 384 << 10
+    assert "simulated" in cli("inspect model.pocket").out
+    assert "conv" in cli("inspect model.pocket --npu-listing").out.lower()
+    assert "simulated cycles" in cli("bench model.pocket --sram-sweep").out
+
+
+def test_a_trace_has_a_track_for_each_processor(cli):
+    cli("convert model.py --quantize int8 --calibration samples.npy --device microcontroller")
+    cli("bench model.pocket --delegate npu,cpu --trace trace.json")
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    tracks = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    assert {"cpu", "npu"} < {tracks[e["pid"], e["tid"]] for e in events if e["ph"] == "X"}
+
+
+def test_bench_races_other_runtimes(cli):
+    need("ai_edge_litert")
+    cli("convert small.pocket --to tflite --channels-last")
+    result = cli("bench small.pocket --against small.tflite --per-layer --threads 1 --json").json
+    assert [row["runtime"].split()[0] for row in result["results"]] == ["pocketgraph", "LiteRT"]
+    assert result["results"][1]["our_speed"] > 0
+    assert {"conv0", "conv1", "head"} <= {layer["name"] for layer in result["layers"]}
