@@ -8,7 +8,15 @@ NATIVE = Path("src/pocketgraph/delegates/cpu/native")
 
 # No flag names a processor: each file of sets/ chooses its own instructions, and one is picked at run time.
 # Integer results depend on each float operation being rounded by itself, hence -ffp-contract.
-FLAGS = ["-std=c11", "-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fvisibility=hidden"]
+FLAGS = [
+    "-std=c11",
+    "-O2",
+    "-g0",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+    "-fvisibility=hidden",
+]
 
 setup(
     ext_modules=[

@@ -16,7 +16,11 @@ _HEADER = re.sub(r"/\*.*?\*/", "", (NATIVE / "params.h").read_text(), flags=re.D
 
 PG = SimpleNamespace(
     **{name: int(number) for name, number in re.findall(r"#define PG_(\w+) (\d+)", _HEADER)},
-    **{name: i for body in re.findall(r"enum \{(.*?)\}", _HEADER, re.DOTALL) for i, name in enumerate(re.findall(r"PG_(\w+)", body))},
+    **{
+        name: i
+        for body in re.findall(r"enum \{(.*?)\}", _HEADER, re.DOTALL)
+        for i, name in enumerate(re.findall(r"PG_(\w+)", body))
+    },
 )
 """The header's constants without their prefix: `PG.F32`."""
 
@@ -76,6 +80,7 @@ class Struct:
     """A value of one of the header's structs. Fields that are not given are zero, as is the end of a short array."""
 
     __slots__ = ("_numbers", "name")
+    _numbers: list[float]
 
     def __init__(self, name: str, /, **fields: float | Struct | Sequence[int]) -> None:
         layout = _LAYOUTS[name]
@@ -87,7 +92,7 @@ class Struct:
             elif isinstance(value, tuple | list):
                 numbers[place.start : place.start + len(value)] = value
             else:
-                numbers[place.start] = value  # type: ignore[assignment]
+                numbers[place.start] = value
         self.name, self._numbers = name, numbers
 
     def __bytes__(self) -> bytes:

@@ -6,6 +6,7 @@ depthwise layer with the convolution before it and the pointwise one after it.
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -122,7 +123,13 @@ def _layer(graph: Graph, node: Node, taken: set[Node]) -> Layer:
             return Layer(node)
         activation, after = after, graph.sole_consumer(after.output)
     is_sum = after is not None and isinstance(after.op, ops.Binary) and after.op.kind is ops.BinaryKind.ADD
-    if after and is_sum and after not in taken and len(set(after.inputs)) == 2 and all(map(fits, after.inputs + after.outputs)):
+    if (
+        after
+        and is_sum
+        and after not in taken
+        and len(set(after.inputs)) == 2
+        and all(map(fits, after.inputs + after.outputs))
+    ):
         taken.add(after)
         return Layer(node, activation, after)
     return Layer(node, activation)
@@ -138,7 +145,13 @@ def _block(graph: Graph, middle: Layer, layers: dict[Node, Layer], makers: dict[
         return Block(None, middle, None)
     before, reader = makers.get(middle.input), graph.sole_consumer(middle.output)
     expand = project = None
-    if before and before.node in layers and _is_dense_conv(before) and graph.sole_consumer(middle.input) and not before.sum:
+    if (
+        before
+        and before.node in layers
+        and _is_dense_conv(before)
+        and graph.sole_consumer(middle.input)
+        and not before.sum
+    ):
         _, height, width, inputs = shape_of(before.node.inputs[1])
         if height * width == 1 or inputs < 16:  # Others are too costly to compute twice in a halo.
             expand = layers.pop(before.node)
@@ -150,11 +163,12 @@ def _block(graph: Graph, middle: Layer, layers: dict[Node, Layer], makers: dict[
     return Block(expand, middle, project)
 
 
-def fuse(graph: Graph) -> list[Node | Layer | Block]:
+def fuse(graph: Graph, apart: Container[Node] = ()) -> list[Node | Layer | Block]:
     """The graph's nodes in groups, in an order that can run: each group stands where its last node did."""
     sums: set[Node] = set()
-    layers = {node: _layer(graph, node, sums) for node in graph.nodes if is_layer(node)}
+    layers = {node: _layer(graph, node, sums) for node in graph.nodes if is_layer(node) and node not in apart}
     makers = {layer.output: layer for layer in layers.values()}
     blocks = [_block(graph, layers.pop(layer.node), layers, makers) for layer in makers.values() if layer.is_depthwise]
-    groups: dict[Node, Layer | Block] = {node: group for group in (*layers.values(), *blocks) for node in group.nodes}
+    fused: list[Layer | Block] = [*layers.values(), *blocks]
+    groups = {node: group for group in fused for node in group.nodes}
     return [groups.get(node, node) for node in graph.nodes if node not in groups or groups[node].nodes[-1] is node]

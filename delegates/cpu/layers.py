@@ -21,7 +21,7 @@ from pocketgraph.schema import integer, ops
 from pocketgraph.schema.evaluate import lookup_table
 from pocketgraph.schema.graph import Node, Value
 from pocketgraph.schema.integer import quantization
-from pocketgraph.schema.types import Array, DType
+from pocketgraph.schema.types import Array, DType, Rounding
 
 T = TypeVar("T")
 
@@ -36,9 +36,13 @@ def window_of(node: Node, kernel: tuple[int, ...]) -> Window:
     assert isinstance(op, ops.Conv | ops.MaxPool | ops.AveragePool)
     size, out = shape_of(node.inputs[0])[1:3], shape_of(node.output)[1:3]
     stride_y, stride_x = (stride if count > 1 else 1 for stride, count in zip(op.strides, out, strict=True))
-    dilation_y, dilation_x = (d if taps > 1 else 1 for d, taps in zip(getattr(op, "dilations", (1, 1)), kernel, strict=True))
+    dilation_y, dilation_x = (
+        d if taps > 1 else 1 for d, taps in zip(getattr(op, "dilations", (1, 1)), kernel, strict=True)
+    )
     top, left = int(op.padding[0]), int(op.padding[2])
-    return Window(size[0], size[1], out[0], out[1], kernel[0], kernel[1], stride_y, stride_x, dilation_y, dilation_x, top, left)
+    return Window(
+        size[0], size[1], out[0], out[1], kernel[0], kernel[1], stride_y, stride_x, dilation_y, dilation_x, top, left
+    )
 
 
 def steps_range(value: Value, clamp: ops.Bounds = ops.UNBOUNDED) -> dict[str, int]:
@@ -56,14 +60,20 @@ def sum_of(node: Node, swapped: bool = False) -> Struct:
     first, second = (scaling.second, scaling.first) if swapped else (scaling.first, scaling.second)
     low, high = integer.output_range(node.output, node.op.clamp)
     return Struct(
-        "pg_sum", a_multiplier=first, b_multiplier=second, offset=(offset + 2**31) % 2**32 - 2**31, shift=scaling.shift,
-        zero_point=quantization(node.output).zero_point, low=low, high=high,
-    )  # fmt: skip
+        "pg_sum",
+        a_multiplier=first,
+        b_multiplier=second,
+        offset=(offset + 2**31) % 2**32 - 2**31,
+        shift=scaling.shift,
+        zero_point=quantization(node.output).zero_point,
+        low=low,
+        high=high,
+    )
 
 
-def table_of(node: Node) -> Tensor:
+def table_of(node: Node, rounding: Rounding = Rounding.FLOAT32) -> Tensor:
     """Indexed by the input's bits read as signed, from the least."""
-    table = lookup_table(node)
+    table = lookup_table(node, rounding)
     return constant(np.roll(table, 128) if node.inputs[0].dtype is DType.UINT8 else table)
 
 
@@ -76,7 +86,12 @@ class Prepared:
     """`taps` picks part of the window, for one phase of a transposed convolution."""
 
     def __init__(
-        self, b: Lowering, layer: Layer, images: int, window: Window, taps: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+        self,
+        b: Lowering,
+        layer: Layer,
+        images: int,
+        window: Window,
+        taps: tuple[tuple[int, ...], tuple[int, ...]] | None = None,
     ) -> None:
         self._b, self.layer, self._node, self._kernels = b, layer, layer.node, b.target.kernels
         self._weight, self._bias = self._node.inputs[1], next(iter(self._node.inputs[2:]), None)
@@ -91,9 +106,17 @@ class Prepared:
         self._arrangement = Arrangement(groups, merged, taps, window.dilation_x > 1)
         self.wide = self.mode is not Mode.FLOAT and not layer.is_depthwise and self._may_overflow()
         arithmetic = PG.FLOAT if self.mode is Mode.FLOAT else PG.PAIRS
-        if arithmetic == PG.PAIRS and self._kernels.dot and self.in_dtype is DType.INT8 and self._is_narrow() and not self.wide:
+        if (
+            arithmetic == PG.PAIRS
+            and self._kernels.dot
+            and self.in_dtype is DType.INT8
+            and self._is_narrow()
+            and not self.wide
+        ):
             arithmetic = PG.BYTES
-        self.product = Product(window, images, groups // merged, inputs * merged, self._outputs // groups * merged, arithmetic)
+        self.product = Product(
+            window, images, groups // merged, inputs * merged, self._outputs // groups * merged, arithmetic
+        )
         self.tile = 0
         self._offset = self._kernels.dot_offset if arithmetic == PG.BYTES else 0
 
@@ -135,13 +158,24 @@ class Prepared:
             if self.mode is Mode.FLOAT and self._weight.dtype is DType.FLOAT32:
                 self.tile = tile
                 return
-            if self.mode is not Mode.FLOAT and self._is_narrow() and self._largest_half_sum() * 255 < _WINOGRAD_LIMITS[tile]:
-                self.tile, self._offset, self.product = tile, _WINOGRAD_OFFSET, replace(self.product, arithmetic=PG.PAIRS)
+            if (
+                self.mode is not Mode.FLOAT
+                and self._is_narrow()
+                and self._largest_half_sum() * 255 < _WINOGRAD_LIMITS[tile]
+            ):
+                self.tile, self._offset, self.product = (
+                    tile,
+                    _WINOGRAD_OFFSET,
+                    replace(self.product, arithmetic=PG.PAIRS),
+                )
                 return
 
     def _largest_half_sum(self) -> int:
         """Of an output's positive or negative weights. Staged inputs are not negative, so this bounds their sums."""
-        return self._cached("half", lambda: int(max(self._filters().clip(0, None).sum(1).max(), -self._filters().clip(None, 0).sum(1).min())))
+        return self._cached(
+            "half",
+            lambda: int(max(self._filters().clip(0, None).sum(1).max(), -self._filters().clip(None, 0).sum(1).min())),
+        )
 
     @cached_property
     def packed(self) -> Packed:
@@ -169,9 +203,13 @@ class Prepared:
         if self.mode is Mode.FLOAT:
             return weights.pack_channels(*where, bias=real_bias, real_bias=real_bias)
         bias = self._integer_bias()
-        scales = quantization(self._weight).scales if self.mode is Mode.DYNAMIC else integer.product_multipliers(self._node)
+        scales = (
+            quantization(self._weight).scales if self.mode is Mode.DYNAMIC else integer.product_multipliers(self._node)
+        )
         if depthwise:
-            return weights.pack_channels(*where, bias, scales, real_bias=None if self.has_whole_sums else bias.astype(np.float32))
+            return weights.pack_channels(
+                *where, bias, scales, real_bias=None if self.has_whole_sums else bias.astype(np.float32)
+            )
         sums = self._cached("sums", lambda: self._filters().sum(1, dtype=np.int64))
         bias = bias - (self._zero_point + self._offset) * sums
         if self.wide:
@@ -214,8 +252,19 @@ class Prepared:
         if self.wide:
             chunk, block_rows = min(chunk, 254 if self._is_narrow() else 126), min(rows, 96)
         return Struct(
-            "pg_layer", window=p.window.struct, groups=p.groups, in_channels=p.inputs, out_channels=p.outputs,
-            arithmetic=p.arithmetic, in_type=TYPES[self.in_dtype], in_zero_point=self._zero_point, in_offset=self._offset,
-            weights=packed.format, block=packed.block, has_zero_points=packed.has_zero_points, chunk=chunk,
-            block_rows=block_rows, epilogue=self._epilogue(),
-        )  # fmt: skip
+            "pg_layer",
+            window=p.window.struct,
+            groups=p.groups,
+            in_channels=p.inputs,
+            out_channels=p.outputs,
+            arithmetic=p.arithmetic,
+            in_type=TYPES[self.in_dtype],
+            in_zero_point=self._zero_point,
+            in_offset=self._offset,
+            weights=packed.format,
+            block=packed.block,
+            has_zero_points=packed.has_zero_points,
+            chunk=chunk,
+            block_rows=block_rows,
+            epilogue=self._epilogue(),
+        )

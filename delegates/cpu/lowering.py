@@ -51,7 +51,7 @@ def single(number: float) -> float:
 
 
 def constant(data: Array) -> Tensor:
-    return Tensor.constant(np.require(data, requirements="CA"))
+    return Tensor.constant(np.require(data, requirements=("C", "A")))
 
 
 class Lowering:
@@ -117,7 +117,16 @@ class Lowering:
         images = x.size // (pixels * planes)
         if x.itemsize in (1, 4) and out.is_dense and strides == (pixels * planes, 1, pixels)[-max(len(sizes), 2) :]:
             share = self.share(pixels, images * planes, multiple=64)
-            self.call("interleave", [out, x], x.size, images=images, planes=planes, pixels=pixels, share=share, size=x.itemsize)
+            self.call(
+                "interleave",
+                [out, x],
+                x.size,
+                images=images,
+                planes=planes,
+                pixels=pixels,
+                share=share,
+                size=x.itemsize,
+            )
         else:
             self.walk("copy", out, [x], size=x.itemsize)
         return out
@@ -125,7 +134,9 @@ class Lowering:
     def cast(self, x: Tensor, dtype: DType) -> Tensor:
         return self.map("cast", dtype, [x], cycles=3, in_type=TYPES[x.dtype], out_type=TYPES[dtype])
 
-    def rescale(self, x: Tensor, dtype: DType, in_zero_point: int, multiplier: float | np.float32, zero_point: int = 0) -> Tensor:
+    def rescale(
+        self, x: Tensor, dtype: DType, in_zero_point: int, multiplier: float | np.float32, zero_point: int = 0
+    ) -> Tensor:
         low, high = (0, 0) if dtype is DType.FLOAT32 else dtype.range
         return self.map(
             "rescale", dtype, [x], in_type=TYPES[x.dtype], out_type=TYPES[dtype], in_zero_point=in_zero_point,
@@ -133,7 +144,13 @@ class Lowering:
         )  # fmt: skip
 
     def map(
-        self, kernel: str, dtype: DType, inputs: Sequence[Tensor], table: Tensor | None = None, cycles: float = 0.25, **fields: Field
+        self,
+        kernel: str,
+        dtype: DType,
+        inputs: Sequence[Tensor],
+        table: Tensor | None = None,
+        cycles: float = 0.25,
+        **fields: Field,
     ) -> Tensor:
         """The dense result of an elementwise kernel on inputs that broadcast. `cycles` is a guess for one element."""
         shape = inputs[0].shape if len(inputs) == 1 else np.broadcast_shapes(*(x.shape for x in inputs))
@@ -141,12 +158,21 @@ class Lowering:
         last = max((axis for axis, size in enumerate(shape) if size > 1), default=None)
         views = [x.broadcast(shape) for x in inputs]
         if rows and last is not None:
-            views = [v if v.strides[last] in rows else self.dense(x).broadcast(shape) for x, v in zip(inputs, views, strict=True)]
+            views = [
+                v if v.strides[last] in rows else self.dense(x).broadcast(shape)
+                for x, v in zip(inputs, views, strict=True)
+            ]
         self.walk(kernel, out, views, table, cycles, **fields)
         return out
 
     def walk(
-        self, kernel: str, out: Tensor, inputs: Sequence[Tensor], table: Tensor | None = None, cycles: float = 0.25, **fields: Field
+        self,
+        kernel: str,
+        out: Tensor,
+        inputs: Sequence[Tensor],
+        table: Tensor | None = None,
+        cycles: float = 0.25,
+        **fields: Field,
     ) -> None:
         """An elementwise kernel on tensors of one shape."""
         tensors = [out, *inputs]
@@ -184,7 +210,13 @@ class Lowering:
         return Struct("pg_split", images=images, lines=min(self.share(images * lines, cycles), lines), parts=1)
 
     def call(
-        self, kernel: str, operands: Sequence[Tensor | None], cycles: float, reusable: tuple[Buffer, ...] = (), /, **fields: Field
+        self,
+        kernel: str,
+        operands: Sequence[Tensor | None],
+        cycles: float,
+        reusable: tuple[Buffer, ...] = (),
+        /,
+        **fields: Field,
     ) -> None:
         params = Struct(KERNELS[kernel].params, **fields)
         tasks, space, _ = _native.measure(kernel, bytes(params), self.target.kernels.tiling)

@@ -112,7 +112,11 @@ def chunking(depth: int, rows: int, expanded: bool, target: Target) -> tuple[int
     rows go through the first-level cache.
     """
     step_bytes = 4 * target.kernels.columns
-    most = max((min(16 << 10, target.cache_bytes // 6) if expanded and rows <= TILE_ROWS else target.cache_bytes // 6) // step_bytes, 2)
+    most = max(
+        (min(16 << 10, target.cache_bytes // 6) if expanded and rows <= TILE_ROWS else target.cache_bytes // 6)
+        // step_bytes,
+        2,
+    )
     chunk = round_up(divide_up(depth, divide_up(depth, most)), 2)
     return chunk, min(rows, _FINISHED_ROWS if depth <= most else _MOST_ROWS)
 
@@ -142,9 +146,15 @@ def split_product(p: Product, target: Target) -> Split:
     w, threads = p.window, _threads(p.cycles(target), target)
     line_bytes = w.stride_y * w.width * p.groups * p.inputs * p.read_size
     budget = min(max(p.weight_bytes, 16 << 10), target.cache_bytes // 2)
-    most = max(budget // line_bytes, divide_up(min(96, target.cache_bytes >> 12), w.out_width), min(2 * w.halo, target.cache_bytes // 2 // line_bytes))
+    most = max(
+        budget // line_bytes,
+        divide_up(min(96, target.cache_bytes >> 12), w.out_width),
+        min(2 * w.halo, target.cache_bytes // 2 // line_bytes),
+    )
     panels = p.groups * divide_up(p.outputs, target.kernels.columns)
-    by_panels = p.weight_bytes > line_bytes * w.out_height and (_shares_evenly(panels, threads) or w.pixels < TILE_ROWS * threads)
+    by_panels = p.weight_bytes > line_bytes * w.out_height and (
+        _shares_evenly(panels, threads) or w.pixels < TILE_ROWS * threads
+    )
     return _cut(p.images, w.out_height, most, panels, by_panels, threads, 6 if w.out_width == 1 else 1)
 
 
@@ -184,7 +194,9 @@ def winograd_tiles(p: Product, target: Target) -> list[int]:
         tiles, weight_bytes = rows * divide_up(w.out_width, tile), 4 * points * steps * p.outputs
         passes = divide_up(rows, _winograd_rows(p, tile, target)) if weight_bytes > target.cache_bytes * 0.6 else 1
         transforms = tiles * points * 6 * (divide_up(steps, lanes) + vectors)
-        return transforms + overlapped(1.1 * tiles * points * vectors * (steps * step_cycles + 2), passes * weight_bytes)
+        return transforms + overlapped(
+            1.1 * tiles * points * vectors * (steps * step_cycles + 2), passes * weight_bytes
+        )
 
     direct = overlapped(w.pixels * vectors * p.depth * step_cycles, 9 * p.inputs * p.outputs * (4 if real else 1))
     return sorted((tile for tile in (2, 4) if cycles(tile) < 0.9 * direct), key=cycles)
@@ -212,6 +224,8 @@ def split_block(expand: Product | None, middle: Product, project: Product | None
         by_panels = _shares_evenly(panels, threads) and w.out_height < 16 * threads
         return _cut(middle.images, w.out_height, max(most, 2 * w.halo), panels, by_panels, threads)
     split = _cut(middle.images, w.out_height, most, 1, False, threads)
-    if split.lines < w.out_height and (split.lines * w.out_width < 96 or (expand and split.lines * w.stride_y < 3 * w.halo)):
+    if split.lines < w.out_height and (
+        split.lines * w.out_width < 96 or (expand and split.lines * w.stride_y < 3 * w.halo)
+    ):
         return None
     return split if middle.images * divide_up(w.out_height, split.lines) >= threads else None

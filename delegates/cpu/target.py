@@ -61,6 +61,8 @@ class Target:
     rounding: Rounding = Rounding.FLOAT32
     shared_cycles: int = 12_000
     """Below about this much work, handing out tasks and moving data between cores costs more than it saves."""
+    lean: bool = False
+    """Whether int8 layers should take little memory and code rather than little time, as on a microcontroller."""
 
 
 def usable_kernel_sets() -> tuple[str, ...]:

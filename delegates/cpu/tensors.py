@@ -46,12 +46,16 @@ class Tensor(NamedTuple):
 
     @staticmethod
     def new(dtype: DType, shape: Sizes, home: Home = Home.SCRATCH, position: int = 0) -> Tensor:
-        return Tensor(Buffer(math.prod(shape) * dtype.numpy.itemsize, home, position), dtype, shape, dense_strides(shape))
+        return Tensor(
+            Buffer(math.prod(shape) * dtype.numpy.itemsize, home, position), dtype, shape, dense_strides(shape)
+        )
 
     @staticmethod
     def constant(data: Array) -> Tensor:
         """`data` is contiguous."""
-        return Tensor(Buffer(data.nbytes, Home.CONSTANT, data=data), DType.of(data.dtype), data.shape, dense_strides(data.shape))
+        return Tensor(
+            Buffer(data.nbytes, Home.CONSTANT, data=data), DType.of(data.dtype), data.shape, dense_strides(data.shape)
+        )
 
     @property
     def size(self) -> int:
@@ -93,7 +97,9 @@ class Tensor(NamedTuple):
 
     def sliced(self, starts: Sizes, shape: Sizes, steps: Sizes) -> Tensor:
         skipped = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
-        strides = (stride * step if size > 1 else 0 for stride, step, size in zip(self.strides, steps, shape, strict=True))
+        strides = (
+            stride * step if size > 1 else 0 for stride, step, size in zip(self.strides, steps, shape, strict=True)
+        )
         return self.view(shape, tuple(strides), skipped)
 
     def along(self, axis: int, start: int, length: int, step: int = 1) -> Tensor:

@@ -56,7 +56,7 @@ class Arrangement:
         return wide.reshape(len(wide), -1, height, width, self.merged * inputs)
 
     def rows(self, weight: Array, unit: int) -> Array:
-        """(groups, outputs, steps), where a step is `unit` weights seen as one number. Runs are padded to whole steps."""
+        """(groups, outputs, steps): a step is `unit` weights seen as one number. Runs are padded to whole steps."""
         filters = self.filters(weight)
         groups, outputs, _, width, inputs = filters.shape
         runs = filters.reshape(groups, outputs, -1, inputs if groups > 1 or self.dilated else width * inputs)
@@ -65,7 +65,9 @@ class Arrangement:
 
 def _padded(x: Array, axis: int, multiple: int) -> Array:
     missing = -x.shape[axis] % multiple
-    return np.concatenate([x, np.zeros((*x.shape[:axis], missing, *x.shape[axis + 1 :]), x.dtype)], axis) if missing else x
+    return (
+        np.concatenate([x, np.zeros((*x.shape[:axis], missing, *x.shape[axis + 1 :]), x.dtype)], axis) if missing else x
+    )
 
 
 def _in_steps(x: Array, unit: int) -> Array:
@@ -100,7 +102,9 @@ def integers(weight: Value) -> Array:
 
 
 def pack_integers(weights: Array, arrangement: Arrangement, arithmetic: int, kernels: KernelSet) -> Packed:
-    packed = _panels(arrangement.rows(weights, kernels.dot if arithmetic == PG.BYTES else 2), kernels.lanes, kernels.columns)
+    packed = _panels(
+        arrangement.rows(weights, kernels.dot if arithmetic == PG.BYTES else 2), kernels.lanes, kernels.columns
+    )
     return Packed(packed, PG.NARROW_PAIRS if arithmetic == PG.PAIRS and weights.itemsize == 1 else PG.AS_READ)
 
 

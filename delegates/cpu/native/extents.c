@@ -272,6 +272,54 @@ MEASURE(pg_copy_window) {
     return e->tasks = 1;
 }
 
+static int is_stored(const pg_stored *s) { return s->type == PG_I8 || s->type == PG_U8 || s->type == PG_I16; }
+
+MEASURE(pg_direct) {
+    (void)t;
+    const pg_window *w = &p->window;
+    const int wide = kernel == PG_KERNEL_conv_fixed_wide;
+    REQUIRE(is_window(w) && POSITIVE(p->groups, p->in_channels, p->out_channels) && p->held >= 0);
+    REQUIRE(is_stored(&p->input) && is_stored(&p->weights) && is_stored(&p->out));
+    REQUIRE(wide || (p->input.type == PG_I8 && p->weights.type == PG_I8 && p->out.type == PG_I8));
+    const int64_t line = (int64_t)w->out_width * p->groups * p->out_channels * pg_type_size(p->out.type);
+    const int64_t outputs = wide                 ? (int64_t)p->groups * p->out_channels
+                            : pg_is_depthwise(p) ? pg_round_up(p->groups, PG_DIRECT_BLOCK)
+                                                 : p->groups * pg_round_up(p->out_channels, PG_DIRECT_BLOCK);
+    const int64_t filters = outputs * (p->weights_for_each_image ? p->split.images : 1);
+    e->operands[PG_DIRECT_OUT] = line * w->out_height * p->split.images;
+    e->operands[PG_DIRECT_IN] = pg_type_size(p->input.type) * (int64_t)p->split.images * w->height * w->width * p->groups * p->in_channels;
+    e->operands[PG_DIRECT_WEIGHTS] = filters * w->kernel_y * w->kernel_x * p->in_channels * pg_type_size(p->weights.type);
+    e->operands[PG_DIRECT_BIASES] = outputs * (wide ? 8 : 4);
+    e->operands[PG_DIRECT_MULTIPLIERS] = outputs * (kernel == PG_KERNEL_conv_direct ? 4 : 8);
+    e->space = p->held * line;
+    return split_tasks(&p->split, w->out_height, e);
+}
+
+MEASURE(pg_fixed_binary) {
+    (void)t, (void)kernel;
+    REQUIRE(is_stored(&p->a) && is_stored(&p->b) && is_stored(&p->result));
+    return measure_view(&p->walk, 0, CONTIGUOUS, pg_type_size(p->result.type), e) &&
+           measure_view(&p->walk, 1, ANY_STRIDE, pg_type_size(p->a.type), e) &&
+           measure_view(&p->walk, 2, ANY_STRIDE, pg_type_size(p->b.type), e);
+}
+
+MEASURE(pg_fixed_pool) {
+    (void)t, (void)kernel;
+    const pg_window *w = &p->window;
+    const int64_t pixel = (int64_t)p->split.images * p->channels, positions = (int64_t)w->out_height * w->out_width;
+    REQUIRE(is_window(w) && p->channels > 0 && is_stored(&p->input) && is_stored(&p->out));
+    e->operands[0] = pixel * positions * pg_type_size(p->out.type);
+    e->operands[1] = pixel * w->height * w->width * pg_type_size(p->input.type);
+    e->operands[2] = positions * (p->op == PG_DIV ? 4 : p->op == PG_MUL ? 8 : 0);
+    return split_tasks(&p->split, w->out_height, e);
+}
+
+MEASURE(pg_fixed_softmax) {
+    (void)t, (void)kernel;
+    e->operands[2] = 4 << 8;
+    return p->length < 1 << 12 && measure_rows(p->rows, p->length, p->share, PG_I8, PG_I8, e);
+}
+
 int pg_find_kernel(const char *name) {
 #define MATCH(kernel, params, file) if (!strcmp(name, #kernel)) return PG_KERNEL_##kernel;
     PG_KERNELS(MATCH)

@@ -108,6 +108,8 @@ PG_INLINE int64_t pg_conv_space(const pg_conv *p, pg_tiling t) {
     return pg_product_space(&p->layer, t) + (p->wide ? 2 * pg_sums_bytes(&p->layer, t) : 0);
 }
 
+PG_INLINE int pg_is_depthwise(const pg_direct *p) { return p->in_channels == 1 && p->out_channels == 1; }
+
 /* Offsets into working space, and strides, in bytes. */
 typedef struct {
     ptrdiff_t staged, spread, sums, lines, tile, point;

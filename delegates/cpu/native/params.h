@@ -49,7 +49,13 @@
     X(binary_scalar, pg_binary, scalar)                                                                                \
     X(choose, pg_copy, scalar)                                                                                         \
     X(cast, pg_rescale, scalar)                                                                                        \
-    X(reduce_scalar, pg_reduce, scalar)
+    X(reduce_scalar, pg_reduce, scalar)                                                                                \
+    X(conv_direct, pg_direct, direct)                                                                                  \
+    X(conv_fixed, pg_direct, direct)                                                                                   \
+    X(conv_fixed_wide, pg_direct, direct)                                                                              \
+    X(binary_fixed, pg_fixed_binary, fixed)                                                                            \
+    X(pool_fixed, pg_fixed_pool, fixed)                                                                                \
+    X(softmax_fixed, pg_fixed_softmax, fixed)
 #define PG_KERNELS(X) PG_DOT_KERNELS(X) PG_VECTOR_KERNELS(X) PG_SCALAR_KERNELS(X)
 
 #define PG_MAX_OPERANDS 13
@@ -277,6 +283,50 @@ typedef struct {
 typedef struct {
     int32_t rank, whole[PG_RANK], window[PG_RANK], size, index_type, into;
 } pg_copy_window;
+
+/* How a quantized tensor is stored. The bounds are in steps from the zero point. */
+typedef struct {
+    int32_t type, zero_point, low, high;
+} pg_stored;
+
+/* significand * 2^(shift - 31). */
+typedef struct {
+    int32_t significand, shift;
+} pg_multiplier;
+
+/* The multipliers are floats for `conv_direct`, and the biases int64 for `conv_fixed_wide`. */
+enum { PG_DIRECT_OUT, PG_DIRECT_IN, PG_DIRECT_WEIGHTS, PG_DIRECT_BIASES, PG_DIRECT_MULTIPLIERS };
+#define PG_DIRECT_BLOCK 8
+
+typedef struct {
+    pg_window window; /* If `transposed`, its padding is cropped from the output. */
+    pg_split split;
+    int32_t groups, in_channels, out_channels, transposed;
+    int32_t held; /* Output lines that wait in working space, so that the output may be the input. */
+    pg_stored input, weights, out;
+    int32_t short_multipliers, weights_for_each_image;
+} pg_direct;
+
+typedef struct {
+    pg_walk walk;
+    int32_t op, headroom;
+    pg_stored a, b, result;
+    pg_multiplier a_multiplier, b_multiplier, multiplier;
+} pg_fixed_binary;
+
+/* Operands: out, in, and for each output pixel what its sum is scaled by: an int32 for PG_DIV, a `pg_multiplier` for
+ * PG_MUL, and nothing for PG_MAXIMUM. */
+typedef struct {
+    pg_window window;
+    pg_split split;
+    int32_t channels, op;
+    pg_stored input, out;
+} pg_fixed_pool;
+
+/* Operands: out, in, the table of powers. */
+typedef struct {
+    int32_t rows, length, share;
+} pg_fixed_softmax;
 
 typedef int (*pg_kernel)(const void *params, void *const *operands, char *space, int32_t task);
 

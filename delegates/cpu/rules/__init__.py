@@ -9,9 +9,18 @@ from pocketgraph.delegates.cpu.abi import TYPES
 from pocketgraph.delegates.cpu.calls import CallList, place_buffers
 from pocketgraph.delegates.cpu.fusion import Block, Layer, fuse
 from pocketgraph.delegates.cpu.lowering import ConstantCache, Lowering
-from pocketgraph.delegates.cpu.rules import convolution, elementwise, movement, products, reduction, spatial
+from pocketgraph.delegates.cpu.rules import (
+    convolution,
+    direct,
+    elementwise,
+    fixed,
+    movement,
+    products,
+    reduction,
+    spatial,
+)
 from pocketgraph.delegates.cpu.target import Target
-from pocketgraph.schema import fixed_point, integer, ops
+from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.types import DType, Rounding
 
@@ -98,22 +107,30 @@ def decline(node: Node, rounding: Rounding = Rounding.FLOAT32) -> str | None:
     steps = (step for name in ("strides", "dilations", "padding", "crop") for step in getattr(node.op, name, ()))
     if any(abs(step) > _LONGEST_STEP for step in steps):
         return "its strides or padding are too long"
-    if rounding is Rounding.FIXED and type(node.op) in fixed_point.KERNELS and any(v.quantization for v in node.inputs):
-        return "there is no kernel with fixed rounding for it"
+    if rounding is Rounding.FIXED and fixed.rule_for(node):
+        return fixed.decline(node)
     return rule.decline(node)
+
+
+def _own_rule(node: Node, target: Target) -> Callable[[Lowering, Node], None] | None:
+    """What the target has in the place of the table's rule. Such a node is never fused."""
+    if target.rounding is Rounding.FIXED:
+        return fixed.rule_for(node)
+    return direct.layer if target.lean and direct.is_int8_layer(node) else None
 
 
 def lower(graph: Graph, target: Target, cache: ConstantCache | None = None) -> CallList:
     """The calls that compute a straight-line graph of static sizes, none of whose nodes is declined."""
     b = Lowering(graph, target, cache or ConstantCache())
-    for group in fuse(graph):
+    own = {node: rule for node in graph.nodes if (rule := _own_rule(node, target))}
+    for group in fuse(graph, apart=own):
         if isinstance(group, Block):
             convolution.lower_block(b, group)
         elif isinstance(group, Layer):
             convolution.lower_layer(b, group)
         else:
             b.nodes = (group,)
-            RULES[type(group.op)].lower(b, group)
+            own.get(group, RULES[type(group.op)].lower)(b, group)
     for position, value in enumerate(graph.outputs):
         b.nodes = (graph.producers[value],) if value in graph.producers else ()
         b.deliver(value, position)

@@ -48,14 +48,22 @@ def _quantized_rows(b: Lowering, value: Value, rows: int, dtype: DType) -> tuple
         x = b.dense(b.real(value))
         out, length = Tensor.new(dtype, x.shape), x.size // rows
         ranges = Tensor.new(DType.INT32, (rows, 2)) if dtype is DType.INT8 else None
-        b.call("quantize_rows", [out, x, ranges], x.size / 3, rows=rows, length=length, share=b.share(rows, length / 3), out_type=TYPES[dtype])
+        b.call(
+            "quantize_rows",
+            [out, x, ranges],
+            x.size / 3,
+            rows=rows,
+            length=length,
+            share=b.share(rows, length / 3),
+            out_type=TYPES[dtype],
+        )
         return out, ranges
 
     return b.once((value, rows, dtype), quantize)
 
 
 def _input(b: Lowering, layer: Layer) -> tuple[Tensor, Tensor | None]:
-    """What the kernel reads, and the ranges of a dynamically quantized input. A depthwise kernel reads that as floats."""
+    """What the kernel reads, and the ranges if it is quantized as it runs. A depthwise kernel reads that as floats."""
     mode, shape = mode_of(layer.node), shape_of(layer.input)
     if mode is Mode.DYNAMIC:
         rows = math.prod(shape[:-1]) if isinstance(layer.node.op, ops.Linear) else shape[0]
@@ -87,7 +95,9 @@ def _prepare(b: Lowering, layer: Layer, flatten: bool) -> Prepared:
     return Prepared(b, layer, images, window)
 
 
-def convolve(b: Lowering, p: Prepared, x: Tensor, out: Tensor, residual: Tensor | None = None, ranges: Tensor | None = None) -> None:
+def convolve(
+    b: Lowering, p: Prepared, x: Tensor, out: Tensor, residual: Tensor | None = None, ranges: Tensor | None = None
+) -> None:
     """`out` is (images, lines, pixels, channels), with any strides but the last; the residual has the same."""
     p.choose_winograd()
     if p.tile:
@@ -138,16 +148,21 @@ def _phases(size: int, out_size: int, kernel: int, stride: int, dilation: int, c
     return phases
 
 
-def _transposed(b: Lowering, layer: Layer, op: ops.ConvTranspose, x: Tensor, out: Tensor, residual: Tensor | None) -> None:
+def _transposed(
+    b: Lowering, layer: Layer, op: ops.ConvTranspose, x: Tensor, out: Tensor, residual: Tensor | None
+) -> None:
     kernel = shape_of(layer.node.inputs[1])
     down, across = (
-        _phases(x.shape[i + 1], out.shape[i + 1], kernel[i + 1], op.strides[i], op.dilations[i], int(op.crop[2 * i])) for i in range(2)
+        _phases(x.shape[i + 1], out.shape[i + 1], kernel[i + 1], op.strides[i], op.dilations[i], int(op.crop[2 * i]))
+        for i in range(2)
     )
     for y in down:
         for z in across:
             window = Window(x.shape[1], x.shape[2], y.count, z.count, pad_top=y.padding, pad_left=z.padding)
             if y.taps and z.taps:
-                window = replace(window, kernel_y=len(y.taps), kernel_x=len(z.taps), dilation_y=y.dilation, dilation_x=z.dilation)
+                window = replace(
+                    window, kernel_y=len(y.taps), kernel_x=len(z.taps), dilation_y=y.dilation, dilation_x=z.dilation
+                )
             part = (0, y.first, z.first, 0), (out.shape[0], y.count, z.count, out.shape[3]), (1, *op.strides, 1)
             p = Prepared(b, layer, x.shape[0], window, (y.taps, z.taps))
             convolve(b, p, x, out.sliced(*part), residual.sliced(*part) if residual else None)
@@ -157,7 +172,16 @@ def _depthwise(b: Lowering, layer: Layer) -> Prepared:
     """The kernel runs along lines, so an image that is one column is read as one line."""
     w = window_of(layer.node, shape_of(layer.node.inputs[1])[1:3])
     if w.width == w.out_width == w.kernel_x == 1 and not w.pad_left:
-        w = Window(1, w.height, 1, w.out_height, kernel_x=w.kernel_y, stride_x=w.stride_y, dilation_x=w.dilation_y, pad_left=w.pad_top)
+        w = Window(
+            1,
+            w.height,
+            1,
+            w.out_height,
+            kernel_x=w.kernel_y,
+            stride_x=w.stride_y,
+            dilation_x=w.dilation_y,
+            pad_left=w.pad_top,
+        )
     return Prepared(b, layer, shape_of(layer.input)[0], w)
 
 
@@ -167,7 +191,9 @@ def lower_block(b: Lowering, block: Block) -> None:
     if expand and expand.wide:
         lower_layer(b, expand.layer)
         return lower_block(b, replace(block, expand=None))
-    split = schedule.split_block(expand.product if expand else None, middle.product, project.product if project else None, b.target)
+    split = schedule.split_block(
+        expand.product if expand else None, middle.product, project.product if project else None, b.target
+    )
     if project and (project.wide or not split):
         lower_block(b, replace(block, project=None))
         return lower_layer(b, project.layer)

@@ -33,9 +33,16 @@ def combine(b: Lowering, op: int, x: Tensor, y: Tensor, clamp: ops.Bounds = ops.
     dtype = DType.BOOL if op >= PG.EQUAL else x.dtype
     vector = x.dtype is DType.FLOAT32 and op < PG.POW
     return b.map(
-        "binary" if vector else "binary_scalar", dtype, [x, y], cycles=0.25 if vector else 8, op=op, type=TYPES[x.dtype],
-        out_type=TYPES[dtype], low=single(clamp[0]), high=single(clamp[1]),
-    )  # fmt: skip
+        "binary" if vector else "binary_scalar",
+        dtype,
+        [x, y],
+        cycles=0.25 if vector else 8,
+        op=op,
+        type=TYPES[x.dtype],
+        out_type=TYPES[dtype],
+        low=single(clamp[0]),
+        high=single(clamp[1]),
+    )
 
 
 def decline_unary(node: Node) -> str | None:
@@ -49,14 +56,21 @@ def decline_unary(node: Node) -> str | None:
 def unary(b: Lowering, node: Node) -> None:
     if _is_table(node):
         x = b.stored(node.inputs[0])
-        return b.define(node.output, b.map("lookup", node.output.dtype, [x], table_of(node), type=TYPES[x.dtype]))
+        table = table_of(node, b.target.rounding)
+        return b.define(node.output, b.map("lookup", node.output.dtype, [x], table, type=TYPES[x.dtype]))
     x = b.real(node.inputs[0])
     if not _is_real(node):
         out = combine(b, PG.XOR, x, constant(~np.zeros((), x.dtype.numpy)))
     elif function := activation_of(node.op):
         out = b.map("unary", x.dtype, [x], cycles=0.7, function=function)
     else:
-        out = b.map("unary_library", x.dtype, [x], cycles=20, function=Struct("pg_activation", op=vars(PG)[node.op.name.upper()]))
+        out = b.map(
+            "unary_library",
+            x.dtype,
+            [x],
+            cycles=20,
+            function=Struct("pg_activation", op=vars(PG)[node.op.name.upper()]),
+        )
     b.define_real(node.output, out)
 
 
@@ -69,10 +83,17 @@ def decline_binary(node: Node) -> str | None:
     if node.op.kind in DIVISIONS:
         return "there is no kernel for it"
     if _is_integer_arithmetic(node):
-        if {value.dtype for value in node.inputs} not in ({DType.INT8}, {DType.INT16}) or node.output.dtype is DType.UINT8:
+        if {value.dtype for value in node.inputs} not in (
+            {DType.INT8},
+            {DType.INT16},
+        ) or node.output.dtype is DType.UINT8:
             return "its integers are unsigned, or differ in width"
         is_long_sum = node.inputs[0].dtype is DType.INT16 and node.op.kind is not BinaryKind.MUL
-        return "its scales are too far apart" if is_long_sum and integer.add_scaling(node).shift < _LEAST_LONG_SHIFT else None
+        return (
+            "its scales are too far apart"
+            if is_long_sum and integer.add_scaling(node).shift < _LEAST_LONG_SHIFT
+            else None
+        )
     if not _is_real(node):
         plain = node.op.kind not in (BinaryKind.POW, BinaryKind.PRELU) and node.op.clamp == ops.UNBOUNDED
         return None if plain else "its elements are plain integers"
@@ -86,17 +107,33 @@ def binary(b: Lowering, node: Node) -> None:
     assert isinstance(op, ops.Binary)
     if not _is_integer_arithmetic(node):
         x, y = map(b.real, node.inputs)
-        if op.kind is BinaryKind.POW and y.size == 1 and len(y.shape) <= len(x.shape) and node.inputs[1].is_constant and node.inputs[1].real == 2:
+        if (
+            op.kind is BinaryKind.POW
+            and y.size == 1
+            and len(y.shape) <= len(x.shape)
+            and node.inputs[1].is_constant
+            and node.inputs[1].real == 2
+        ):
             return b.define_real(node.output, combine(b, PG.MUL, x, x, op.clamp))
         return b.define_real(node.output, combine(b, vars(PG)[op.kind.name], x, y, op.clamp))
     x, y = map(b.stored, node.inputs)
     first, second = (quantization(value).zero_point for value in node.inputs)
     multiplies = op.kind is BinaryKind.MUL
     out = b.map(
-        "binary_quantized", node.output.dtype, [x, y], None, 0.4, op=PG.MUL if multiplies else PG.ADD, type=TYPES[x.dtype],
-        out_type=TYPES[node.output.dtype], sum=Struct("pg_sum") if multiplies else sum_of(node), a_zero_point=first,
-        b_zero_point=second, multiplier=float(integer.product_multipliers(node)[0]), **steps_range(node.output, op.clamp),
-    )  # fmt: skip
+        "binary_quantized",
+        node.output.dtype,
+        [x, y],
+        None,
+        0.4,
+        op=PG.MUL if multiplies else PG.ADD,
+        type=TYPES[x.dtype],
+        out_type=TYPES[node.output.dtype],
+        sum=Struct("pg_sum") if multiplies else sum_of(node),
+        a_zero_point=first,
+        b_zero_point=second,
+        multiplier=float(integer.product_multipliers(node)[0]),
+        **steps_range(node.output, op.clamp),
+    )
     b.define(node.output, out)
 
 
@@ -124,7 +161,10 @@ def convert(b: Lowering, node: Node) -> None:
     source, output = node.inputs[0], node.output
     if not integer.all_activations(node):
         return b.define_real(output, b.real(source))
-    multiplier, zero_points = float(integer.average_multipliers(node, 1)), [quantization(v).zero_point for v in (source, output)]
+    multiplier, zero_points = (
+        float(integer.average_multipliers(node, 1)),
+        [quantization(v).zero_point for v in (source, output)],
+    )
     b.define(output, b.rescale(b.stored(source), output.dtype, zero_points[0], multiplier, zero_points[1]))
 
 
@@ -136,5 +176,7 @@ def batch_norm(b: Lowering, node: Node) -> None:
     assert isinstance(node.op, ops.BatchNorm)
     x, weight, bias, mean, variance = map(b.real, node.inputs)
     variance = combine(b, PG.ADD, variance, constant(np.array(node.op.epsilon, np.float32)))
-    factor = combine(b, PG.DIV, weight, b.map("unary", x.dtype, [variance], function=Struct("pg_activation", op=PG.SQRT)))
+    factor = combine(
+        b, PG.DIV, weight, b.map("unary", x.dtype, [variance], function=Struct("pg_activation", op=PG.SQRT))
+    )
     b.define_real(node.output, combine(b, PG.ADD, combine(b, PG.MUL, combine(b, PG.SUB, x, mean), factor), bias))

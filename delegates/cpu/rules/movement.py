@@ -99,7 +99,13 @@ def pad(b: Lowering, node: Node) -> None:
 def _has_row_scales(table: Value, axis: int) -> bool:
     """Whether rows of a quantized table can be gathered and then widened, with a scale for each row or each block."""
     found, shape = table.quantization, shape_of(table)
-    if found is None or table.data is None or axis != 0 or len(shape) != 2 or table.dtype not in (DType.INT4, DType.INT8):
+    if (
+        found is None
+        or table.data is None
+        or axis != 0
+        or len(shape) != 2
+        or table.dtype not in (DType.INT4, DType.INT8)
+    ):
         return False
     by_row = found.axis == 1 and shape[1] % found.block_size == 0 if found.block_size else found.axis == 0
     return by_row and (table.dtype is DType.INT8 or shape[1] % 2 == 0)
@@ -111,12 +117,17 @@ def _embedding(b: Lowering, table: Value, indices: Tensor) -> Tensor:
         x = b.rescale(take(b, b.stored(table), 0, indices), DType.FLOAT32, 0, 1)
     else:
         assert table.data is not None
-        pairs, x = take(b, constant(table.data.reshape(rows, -1)), 0, indices), Tensor.new(DType.FLOAT32, (count, width))
+        pairs, x = (
+            take(b, constant(table.data.reshape(rows, -1)), 0, indices),
+            Tensor.new(DType.FLOAT32, (count, width)),
+        )
         for first, half in enumerate((PG.LOW_I4, PG.HIGH_I4)):
             b.walk("cast", x.along(1, first, width // 2, 2), [pairs], cycles=3, in_type=half, out_type=PG.F32)
     x = x.reshaped((count, found.scales.size // rows, found.block_size or width))
     if not b.cache.get(table, "symmetric", lambda: found.symmetric):
-        zero_points = b.cache.get(table, "zero points", lambda: constant(found.zero_points.astype(np.float32).reshape(rows, -1, 1)))
+        zero_points = b.cache.get(
+            table, "zero points", lambda: constant(found.zero_points.astype(np.float32).reshape(rows, -1, 1))
+        )
         x = combine(b, PG.SUB, x, take(b, zero_points, 0, indices))
     return combine(b, PG.MUL, x, take(b, constant(found.scales.reshape(rows, -1, 1)), 0, indices))
 

@@ -52,14 +52,21 @@ def _multiply(b: Lowering, out: Tensor, x: Tensor, y: Tensor, epilogue: Struct, 
     sizes, strides = merge_axes(batch, [t.strides[:-2] for t in tensors])
     if len(sizes) > 2:
         for i in range(sizes[0]):
-            parts = [t.view(sizes[1:] + t.shape[-2:], s[1:] + t.strides[-2:], i * s[0]) for t, s in zip(tensors, strides, strict=True)]
+            parts = [
+                t.view(sizes[1:] + t.shape[-2:], s[1:] + t.strides[-2:], i * s[0])
+                for t, s in zip(tensors, strides, strict=True)
+            ]
             _multiply(b, parts[0], parts[1], parts[2], epilogue, scales)
         return
     real, kernels, count = x.dtype is DType.FLOAT32, b.target.kernels, math.prod(batch)
     cycles = depth * schedule.divide_up(columns, kernels.lanes) / 2
-    lines = min(max(b.share(count * rows, cycles), schedule.TILE_ROWS), rows, max(b.target.cache_bytes // (8 * depth), 96))
+    lines = min(
+        max(b.share(count * rows, cycles), schedule.TILE_ROWS), rows, max(b.target.cache_bytes // (8 * depth), 96)
+    )
     chunk, block_rows = schedule.chunking(depth, lines, False, b.target)
-    layer = Struct("pg_layer", arithmetic=PG.FLOAT if real else PG.PAIRS, chunk=chunk, block_rows=block_rows, epilogue=epilogue)
+    layer = Struct(
+        "pg_layer", arithmetic=PG.FLOAT if real else PG.PAIRS, chunk=chunk, block_rows=block_rows, epilogue=epilogue
+    )
     channels = pack_channels(kernels.columns, 1, kernels, scales=np.array([scales], np.float32))
     b.call(
         "matmul_float" if real else "matmul_integer", [out, x, y, channels], count * rows * cycles, layer=layer,
@@ -132,7 +139,11 @@ def attention(b: Lowering, node: Node) -> None:
     query, key, value = _in_rows(b, query), _forward(b, key), _forward(b, value)
     (batch, heads, queries, depth), (keys, value_depth) = query.shape, value.shape[2:]
     out = _result_for_reader(b, node.output, DType.FLOAT32)
-    mask = (_in_rows(b, masks[0]) if masks[0].shape else masks[0]).broadcast((batch, heads, queries, keys)) if masks else None
+    mask = (
+        (_in_rows(b, masks[0]) if masks[0].shape else masks[0]).broadcast((batch, heads, queries, keys))
+        if masks
+        else None
+    )
     cycles = keys * ((depth + value_depth) / 2 + 12) / b.target.kernels.lanes
     lines = min(max(b.share(batch * heads * queries, cycles), schedule.TILE_ROWS), queries)
     b.call(

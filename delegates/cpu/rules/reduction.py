@@ -14,7 +14,15 @@ from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Node
 from pocketgraph.schema.types import DType
 
-_OPS = {"sum": PG.ADD, "mean": PG.ADD, "prod": PG.MUL, "max": PG.MAXIMUM, "min": PG.MINIMUM, "argmax": PG.ARGMAX, "argmin": PG.ARGMIN}
+_OPS = {
+    "sum": PG.ADD,
+    "mean": PG.ADD,
+    "prod": PG.MUL,
+    "max": PG.MAXIMUM,
+    "min": PG.MINIMUM,
+    "argmax": PG.ARGMAX,
+    "argmin": PG.ARGMIN,
+}
 
 
 def _is_integer_node(node: Node) -> bool:
@@ -30,7 +38,7 @@ def decline(node: Node) -> str | None:
     return None if fits else "its sums may not fit in 32 bits"
 
 
-def _gathered_axes(b: Lowering, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, int, int, int]:
+def gathered_axes(b: Lowering, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, int, int, int]:
     """The tensor as dense [outer][length][inner], with the given axes in the middle."""
     reduced = sorted(axis for axis in axes if x.shape[axis] > 1)
     last = reduced[-1] if reduced else len(x.shape) - 1
@@ -43,7 +51,7 @@ def reduce(b: Lowering, node: Node) -> None:
     op, source, whole = node.op, node.inputs[0], _is_integer_node(node)
     assert isinstance(op, ops.Reduce | ops.ArgReduce)
     axes = op.axes if isinstance(op, ops.Reduce) else (op.axis,)
-    x, outer, length, inner = _gathered_axes(b, b.stored(source) if whole else b.real(source), axes)
+    x, outer, length, inner = gathered_axes(b, b.stored(source) if whole else b.real(source), axes)
     out = Tensor.new(node.output.dtype if whole else node.output.type.real.dtype, shape_of(node.output))
     count, units = length if op.name == "mean" else 1, outer * divide_up(inner, b.target.kernels.lanes)
     fields: dict[str, Field] = {"scale": count}
@@ -55,13 +63,24 @@ def reduce(b: Lowering, node: Node) -> None:
     else:
         kernel, units = "reduce_scalar", out.size
     b.call(
-        kernel, [out, x], units * length, outer=outer, length=length, inner=inner, share=b.share(units, length),
-        op=_OPS[op.name], type=TYPES[x.dtype], out_type=TYPES[out.dtype], **fields,
-    )  # fmt: skip
+        kernel,
+        [out, x],
+        units * length,
+        outer=outer,
+        length=length,
+        inner=inner,
+        share=b.share(units, length),
+        op=_OPS[op.name],
+        type=TYPES[x.dtype],
+        out_type=TYPES[out.dtype],
+        **fields,
+    )
     (b.define if whole else b.define_real)(node.output, out)
 
 
-def _on_rows(b: Lowering, kernel: str, x: Tensor, dtype: DType, others: Sequence[Tensor], cycles: float, **fields: Field) -> Tensor:
+def on_rows(
+    b: Lowering, kernel: str, x: Tensor, dtype: DType, others: Sequence[Tensor], cycles: float, **fields: Field
+) -> Tensor:
     x, length = b.dense(x), x.shape[-1]
     out, rows = Tensor.new(dtype, x.shape), x.size // length
     reusable = b.reusable(out, [x]) if all(other.buffer is not x.buffer for other in others) else ()
@@ -77,14 +96,23 @@ def softmax(b: Lowering, node: Node) -> None:
     order[op.axis], order[-1] = order[-1], order[op.axis]
     if not _is_integer_node(node):
         x = b.real(source).transposed(order)
-        out = _on_rows(b, "softmax_float", x, x.dtype, [], 1, logarithm=isinstance(op, ops.LogSoftmax))
+        out = on_rows(b, "softmax_float", x, x.dtype, [], 1, logarithm=isinstance(op, ops.LogSoftmax))
         return b.define_real(node.output, out.transposed(order))
     (powers, unit), dtype = integer.softmax_table(node), node.output.dtype
-    out = _on_rows(
-        b, "softmax_quantized", b.stored(source).transposed(order), dtype, [constant(powers)], 8, type=TYPES[source.dtype],
-        out_type=TYPES[dtype], unit=((unit + 2**31) % 2**32 - 2**31, unit >> 32), low=dtype.range[0], high=dtype.range[1],
+    out = on_rows(
+        b,
+        "softmax_quantized",
+        b.stored(source).transposed(order),
+        dtype,
+        [constant(powers)],
+        8,
+        type=TYPES[source.dtype],
+        out_type=TYPES[dtype],
+        unit=((unit + 2**31) % 2**32 - 2**31, unit >> 32),
+        low=dtype.range[0],
+        high=dtype.range[1],
         zero_point=integer.quantization(node.output).zero_point,
-    )  # fmt: skip
+    )
     b.define(node.output, out.transposed(order))
 
 
@@ -92,4 +120,7 @@ def normalize(b: Lowering, node: Node) -> None:
     assert isinstance(node.op, ops.LayerNorm | ops.RmsNorm)
     x, *parameters = (b.dense(b.real(value)) for value in node.inputs)
     centre = isinstance(node.op, ops.LayerNorm)
-    b.define_real(node.output, _on_rows(b, "normalize", x, x.dtype, parameters, 0.5, centre=centre, epsilon=single(node.op.epsilon)))
+    b.define_real(
+        node.output,
+        on_rows(b, "normalize", x, x.dtype, parameters, 0.5, centre=centre, epsilon=single(node.op.epsilon)),
+    )

@@ -32,7 +32,11 @@ def pool(b: Lowering, node: Node) -> None:
     op, source = node.op, node.inputs[0]
     assert isinstance(op, ops.MaxPool | ops.AveragePool)
     average = isinstance(op, ops.AveragePool)
-    whole = integer.all_activations(node) and _is_one_signed_type(node) and (average or source.quantization == node.output.quantization)
+    whole = (
+        integer.all_activations(node)
+        and _is_one_signed_type(node)
+        and (average or source.quantization == node.output.quantization)
+    )
     x, window = b.dense(b.stored(source) if whole else b.real(source)), window_of(node, op.window)
     out, factors, fields = Tensor.new(x.dtype, shape_of(node.output)), None, {}
     if isinstance(op, ops.AveragePool):
@@ -42,10 +46,16 @@ def pool(b: Lowering, node: Node) -> None:
         fields = {"in_zero_point": integer.quantization(source).zero_point, **steps_range(node.output)}
     cycles = window.out_width * window.taps * (1 + x.shape[3] / 8)
     b.call(
-        "pool_quantized" if whole else "pool_float", [out, x, factors], x.shape[0] * window.out_height * cycles,
-        window=window.struct, split=b.split(x.shape[0], window.out_height, cycles), channels=x.shape[3], type=TYPES[x.dtype],
-        average=average, **fields,
-    )  # fmt: skip
+        "pool_quantized" if whole else "pool_float",
+        [out, x, factors],
+        x.shape[0] * window.out_height * cycles,
+        window=window.struct,
+        split=b.split(x.shape[0], window.out_height, cycles),
+        channels=x.shape[3],
+        type=TYPES[x.dtype],
+        average=average,
+        **fields,
+    )
     (b.define if whole else b.define_real)(node.output, out)
 
 
@@ -56,6 +66,9 @@ def _is_integer_resize(node: Node) -> bool:
 
 
 def decline_resize(node: Node) -> str | None:
+    assert isinstance(node.op, ops.Resize)
+    if node.op.interpolation is ops.Interpolation.CUBIC and node.output.quantization is not None:
+        return "it might not give the reference's integers"
     return "its integers are not int8" if _is_integer_resize(node) and node.output.dtype is not DType.INT8 else None
 
 
@@ -75,8 +88,16 @@ def resize(b: Lowering, node: Node) -> None:
         tables += [constant(pixels.astype(np.int32)), constant(weights.astype(np.int32 if whole else np.float32))]
     cycles = out.shape[2] * (4 + channels / 4)
     b.call(
-        "resize_quantized" if whole else "resize_float", [out, x, *tables], images * out.shape[1] * cycles,
-        split=b.split(images, out.shape[1], cycles), height=height, width=width, out_height=out.shape[1],
-        out_width=out.shape[2], channels=channels, taps=tables[0].shape[1], type=TYPES[x.dtype],
-    )  # fmt: skip
+        "resize_quantized" if whole else "resize_float",
+        [out, x, *tables],
+        images * out.shape[1] * cycles,
+        split=b.split(images, out.shape[1], cycles),
+        height=height,
+        width=width,
+        out_height=out.shape[1],
+        out_width=out.shape[2],
+        channels=channels,
+        taps=tables[0].shape[1],
+        type=TYPES[x.dtype],
+    )
     (b.define if whole else b.define_real)(node.output, out)

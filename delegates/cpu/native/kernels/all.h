@@ -1,7 +1,9 @@
 /* Every kernel. The compiler drops those that a set's table does not name. */
 #include "conv.h"
 #include "depthwise.h"
+#include "direct.h"
 #include "elementwise.h"
+#include "fixed.h"
 #include "matmul.h"
 #include "movement.h"
 #include "pooling.h"
