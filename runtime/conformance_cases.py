@@ -1,6 +1,6 @@
 """The graphs of the conformance suite: each op at awkward sizes, the chains that backends fuse, and known traps.
 
-A case is named `STORAGE/WHAT`. Most are written once, in float, and `_Maker` stores their tensors in each way.
+A case is named `STORAGE/WHAT`. Most are written once, in float, and `Maker` stores their tensors in each way.
 """
 
 from __future__ import annotations
@@ -46,11 +46,11 @@ class Storage(StrEnum):
 _ACTIVATIONS = {Storage.INT8: DType.INT8, Storage.UINT8: DType.UINT8, Storage.INT16: DType.INT16}
 
 
-class _Maker:
+class Maker:
     """Builds a graph on seeded data, running it as it goes to find the range of each quantized tensor."""
 
-    def __init__(self, storage: Storage) -> None:
-        self.storage, self.builder, self.random = storage, Builder(), np.random.default_rng(0)
+    def __init__(self, storage: Storage, seed: int = 0) -> None:
+        self.storage, self.builder, self.random = storage, Builder(), np.random.default_rng(seed)
         self.arrays: dict[Value, Array] = {}
         self.bad: dict[Value, Array] = {}
 
@@ -120,7 +120,7 @@ class _Maker:
         return Quantization(DType.INT8, np.abs(real).reshape(len(real), -1).max(1) / 127, 0, 0)
 
 
-_Recipe: TypeAlias = Callable[[_Maker], Value | Sequence[Value]]
+_Recipe: TypeAlias = Callable[[Maker], Value | Sequence[Value]]
 _RELU, _RELU6, _SAME = ops.RELU.bounds, ops.RELU6.bounds, (1, 1, 1, 1)
 _IMAGE = 2, 7, 6, 5
 
@@ -135,56 +135,56 @@ def _layer(
     return lambda m: m.layer(op, m.input(*x), *weight, bias=bias)
 
 
-def _inverted_residual(m: _Maker) -> Value:
+def _inverted_residual(m: Maker) -> Value:
     x = m.input(1, 6, 7, 6)
     wide = m.layer(ops.Conv(clamp=_RELU6), x, 18, 1, 1, 6)
     mixed = m.layer(ops.Conv(padding=_SAME, groups=18, clamp=_RELU6), wide, 18, 3, 3, 1)
     return m(ops.ADD, x, m.layer(ops.Conv(), mixed, 6, 1, 1, 18))
 
 
-def _two_branches(m: _Maker) -> Sequence[Value]:
+def _two_branches(m: Maker) -> Sequence[Value]:
     """The first branch is an output too, so it cannot vanish into a fusion."""
     x = m.input(*_IMAGE)
     left, right = m.layer(ops.Conv(padding=_SAME), x, 9, 3, 3, 5), m.layer(ops.Conv(), x, 9, 1, 1, 5)
     return left, m(ops.Binary(ops.BinaryKind.ADD, _RELU), right, left)
 
 
-def _squeeze_and_excite(m: _Maker) -> Value:
+def _squeeze_and_excite(m: Maker) -> Value:
     x = m(ops.Unary(ops.UnaryKind.HARD_SWISH), m.layer(ops.Conv(padding=_SAME, groups=5), m.input(*_IMAGE), 5, 3, 3, 1))
     gate = m.layer(ops.Conv(), m(ops.Reduce(ops.ReduceKind.MEAN, (1, 2), True), x), 5, 1, 1, 5)
     return m(ops.MUL, x, m(ops.Unary(ops.UnaryKind.SIGMOID), gate))
 
 
-def _doubled(m: _Maker) -> Value:
+def _doubled(m: Maker) -> Value:
     y = m.layer(ops.Linear(), m.input(3, 5), 6, 5)
     return m(ops.ADD, y, y)
 
 
-def _embedding(m: _Maker, dtype: type[np.integer], wrong: int) -> Value:
+def _embedding(m: Maker, dtype: type[np.integer], wrong: int) -> Value:
     indices = m.given(np.array([[0, 10, -11], [3, -1, 3]], dtype))
     m.bad[indices] = np.array([[0, 1, 2], [3, wrong, 4]], dtype)
     return m(ops.Gather(), m.constant(11, 6), indices)
 
 
-def _attention(m: _Maker, causal: bool, masked: bool) -> Value:
+def _attention(m: Maker, causal: bool, masked: bool) -> Value:
     mask = np.where(m.random.random((2, 1, 5, 19)) < 0.3, -np.inf, 0).astype(np.float32)
     mask[1, 0, 2] = -np.inf
     inputs = m.input(2, 3, 5, 6), m.input(2, 3, 19, 6), m.input(2, 3, 19, 9), *([m.given(mask)] if masked else [])
     return m(ops.Attention(0.4, causal), *inputs)
 
 
-def _quantize(m: _Maker) -> Value:
+def _quantize(m: Maker) -> Value:
     x = m.given(np.append(np.arange(-300, 300) / 4, [np.inf, -np.inf, 1e30]).astype(np.float32))
     m.bad[x] = np.where(np.arange(603) == 601, np.nan, 0).astype(np.float32)
     return m.stored(ops.Quantize(), Quantization(_ACTIVATIONS[m.storage], 0.5, 3 * (m.storage is not Storage.INT16)), x)
 
 
-def _requantize(m: _Maker, dtype: DType) -> Value:
+def _requantize(m: Maker, dtype: DType) -> Value:
     x = m.input(3, 50)
     return m.stored(ops.Quantize(), m.spanning(np.array([-1.1, 2.9]), dtype), x)
 
 
-def _extreme_products(m: _Maker) -> Value:
+def _extreme_products(m: Maker) -> Value:
     """The sum of two byte products is over 16 bits, and that of 600 products of int16 is over 32."""
     dtype = _ACTIVATIONS[m.storage]
     low, high = dtype.range
@@ -193,23 +193,23 @@ def _extreme_products(m: _Maker) -> Value:
     return m.stored(ops.Linear(), Quantization(dtype, 2e5, (low + high + 1) // 2), x, weight)
 
 
-def _with_nan(m: _Maker, op: ops.Op) -> Value:
+def _with_nan(m: Maker, op: ops.Op) -> Value:
     real = m.random.normal(size=(1, 4, 4, 5)).astype(np.float32)
     real[0, 1, 2, 3], real[0, 3, 0, 0] = np.nan, -np.inf
     return m(op, m.given(real))
 
 
-def _plain(m: _Maker, op: ops.Op, dtype: DType) -> Value:
+def _plain(m: Maker, op: ops.Op, dtype: DType) -> Value:
     large = 0 if dtype is DType.BOOL else dtype.range[1] // 3  # Too many digits for a float.
     arrays = [m.random.integers(0, 2 if dtype is DType.BOOL else 5, shape) + large for shape in ((3, 7), (7,))]
     return m(op, *(m.given(array.astype(dtype.numpy)) for array in arrays[: op.arity[0]]))
 
 
-def _where(m: _Maker) -> Value:
+def _where(m: Maker) -> Value:
     return m(ops.Where(), m.given(m.random.random((3, 1)) < 0.6), m.input(2, 3, 7), m.input(7))
 
 
-def _recurrent(m: _Maker, op: ops.Op, gates: int) -> Value:
+def _recurrent(m: Maker, op: ops.Op, gates: int) -> Value:
     states = [m.input(2, 5, low=-1, high=1) for _ in range(gates - 2)]
     weights = m.constant(gates * 5, 6), m.constant(gates * 5, 5)
     return m(op, m.input(2, 4, 6), *states, *weights, *(m.constant(gates * 5) for _ in range(5 - gates)))
@@ -333,8 +333,8 @@ _ON_INTEGERS = (
 _ON_BOOLS = *map(ops.Binary, _BITWISE), ops.Unary(ops.UnaryKind.NOT), ops.Cast(DType.FLOAT32), ops.Cast(DType.INT64)
 
 
-def _case(storage: Storage, recipe: _Recipe) -> Case:
-    m = _Maker(storage)
+def make_case(storage: Storage, recipe: _Recipe, seed: int = 0) -> Case:
+    m = Maker(storage, seed)
     outputs = recipe(m)
     graph = m.builder.graph(*([outputs] if isinstance(outputs, Value) else outputs))
     bad = tuple(m.bad.get(value, m.arrays[value]) for value in graph.inputs) if m.bad else ()
@@ -345,7 +345,7 @@ def _case(storage: Storage, recipe: _Recipe) -> Case:
 
 CASES: dict[str, Callable[[], Case]] = {
     **{
-        f"{storage}/{name}": partial(_case, storage, recipe)
+        f"{storage}/{name}": partial(make_case, storage, recipe)
         for storages, recipes in [
             (tuple(Storage), _LAYERS),
             ((Storage.FLOAT32, *_ACTIVATIONS), _OPS),
@@ -358,7 +358,7 @@ CASES: dict[str, Callable[[], Case]] = {
     },
     **{
         f"{dtype}/{op.name}" + f" to {getattr(op, 'dtype', '')}" * isinstance(op, ops.Cast): partial(
-            _case, Storage.FLOAT32, partial(_plain, op=op, dtype=dtype)
+            make_case, Storage.FLOAT32, partial(_plain, op=op, dtype=dtype)
         )
         for dtype, chosen in [(DType.INT32, _ON_INTEGERS), (DType.INT64, _ON_INTEGERS), (DType.BOOL, _ON_BOOLS)]
         for op in chosen
