@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 from pocketgraph.converter.options import Progress, silent
-from pocketgraph.delegates.npu.compiler import compile_graph
-from pocketgraph.delegates.npu.compiler.lowering import lower
+from pocketgraph.delegates.npu.compiler import Compiled, compile_graph
 from pocketgraph.delegates.npu.delegate import NpuDelegate, machine_of
-from pocketgraph.delegates.npu.executable import Executable
 from pocketgraph.delegates.npu.figures import measure
 from pocketgraph.delegates.npu.listing import disassemble
 from pocketgraph.delegates.npu.machine import Engine
@@ -27,31 +25,24 @@ from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.specialize import example_sizes, specialize
-from pocketgraph.schema.types import Rounding
 
 _SWEPT_KIB = 32, 64, 128, 256, 512, 1024, 2048, 4096
 _TRACE_PROCESS = 2  # The measured times of `bench` are process 1.
 _NOT_PLACED = "no node of this model is placed on an NPU; convert it with --quantize int8 --device phone"
 
 
-@dataclass(frozen=True)
-class _Compiled:
-    graph: Graph
-    executable: Executable
-
-
 def figures(model: Model) -> dict[str, Any] | None:
     """The fields of `Figures`, or None if no node is placed on an NPU."""
     parts = _compiled(model)
-    return _total(parts, model.rounding) if parts else None
+    return _total(parts) if parts else None
 
 
 def listing(model: Model) -> str:
     parts, lines = _compiled(model), []
     require(parts, _NOT_PLACED)
     for number, part in enumerate(parts, 1):
-        lines.append(f"partition {number} of {len(parts)}: {len(part.graph.nodes)} nodes")
-        lines += disassemble(part.executable, [node.name for node in part.graph.nodes])
+        lines.append(f"partition {number} of {len(parts)}: {len(part.network.nodes)} nodes")
+        lines += disassemble(part.executable, [node.name for node in part.network.nodes])
     return "\n".join(lines)
 
 
@@ -66,7 +57,7 @@ def timeline(model: Model) -> dict[str, Any] | None:
         return None
     for part in parts:
         timed, cycles = run_clock(part.executable)
-        names = [part.graph.nodes[span.operation.node].name for span in timed]
+        names = [part.network.nodes[span.operation.node].name for span in timed]
         spans += [
             {
                 "engine": span.operation.engine.name.lower(),
@@ -130,11 +121,11 @@ def sram_sweep(model: Model, progress: Progress = silent) -> list[dict[str, Any]
     for kib in progress(sizes, "Compiling for each size of SRAM", len(sizes)):
         resized = replace(machine, sram_bytes=kib << 10)
         try:
-            parts = [_Compiled(graph, compile_graph(graph, resized, model.rounding)) for graph in graphs]
+            parts = [compile_graph(graph, resized, model.rounding) for graph in graphs]
         except Error as error:
             points.append({"sram_kib": kib, "refusal": str(error)})
         else:
-            points.append({"sram_kib": kib, **_total(parts, model.rounding)})
+            points.append({"sram_kib": kib, **_total(parts)})
     return points
 
 
@@ -155,11 +146,10 @@ def _partitions(model: Model) -> Iterator[tuple[Graph, bytes]]:
         yield graph.extract(graph.nodes[index] for index in partition.nodes), partition.blob if current else b""
 
 
-def _compiled(model: Model) -> list[_Compiled]:
+def _compiled(model: Model) -> list[Compiled]:
     delegate = NpuDelegate(Options(rounding=model.rounding, profile=_profile(model)))
-    return [_Compiled(graph, delegate.executable(graph, blob)) for graph, blob in _partitions(model) if graph.outputs]
+    return [delegate.compiled(graph, blob) for graph, blob in _partitions(model) if graph.outputs]
 
 
-def _total(parts: Sequence[_Compiled], rounding: Rounding) -> dict[str, Any]:
-    each = (measure(part.executable, lower(part.graph, part.executable.machine, rounding)) for part in parts)
-    return {**reduce(operator.add, each).to_json(), "partitions": len(parts)}
+def _total(parts: Sequence[Compiled]) -> dict[str, Any]:
+    return {**reduce(operator.add, map(measure, parts)).to_json(), "partitions": len(parts)}

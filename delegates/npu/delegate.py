@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
-import numpy as np
-
-from pocketgraph.delegates.npu.compiler import compile_graph
+from pocketgraph.delegates.npu.compiler import Compiled, compile_graph
 from pocketgraph.delegates.npu.compiler.cuts import check_fits
 from pocketgraph.delegates.npu.compiler.lowering import lower
 from pocketgraph.delegates.npu.compiler.network import Network
 from pocketgraph.delegates.npu.encoding import decode, encode
-from pocketgraph.delegates.npu.executable import Contents, Executable, Segment
-from pocketgraph.delegates.npu.isa import Operation
-from pocketgraph.delegates.npu.machine import ISSUE_CYCLES, Machine, aligned
+from pocketgraph.delegates.npu.executable import Contents
+from pocketgraph.delegates.npu.machine import ISSUE_CYCLES, Machine
 from pocketgraph.delegates.npu.simulator import Simulator
-from pocketgraph.delegates.npu.simulator.traps import check_form
+from pocketgraph.delegates.npu.verifier import verify
 from pocketgraph.devices import Profile, load_profile
 from pocketgraph.runtime.delegate import Delegate, Program
 from pocketgraph.schema.errors import Error, require
@@ -59,24 +56,29 @@ class NpuDelegate(Delegate):
         return max(busy, loading) / (machine.clock_mhz * 1e6)
 
     def compile(self, graph: Graph) -> bytes:
-        return encode(compile_graph(graph, self._machine, self.options.rounding))
+        return encode(self.compiled(graph).executable)
 
     def load(self, graph: Graph, blob: bytes = b"") -> Program:
-        return NpuProgram(graph, self.executable(graph, blob))
+        return NpuProgram(self.compiled(graph, blob))
 
-    def executable(self, graph: Graph, blob: bytes = b"") -> Executable:
-        rounding = self.options.rounding
-        return read_blob(graph, blob, rounding) if blob else compile_graph(graph, self._machine, rounding)
+    def compiled(self, graph: Graph, blob: bytes = b"") -> Compiled:
+        """The stream in `blob`, or else a new one. Either way it is proved to compute the graph."""
+        if blob:
+            return read_blob(graph, blob, self._machine, self.options.rounding)
+        compiled = compile_graph(graph, self._machine, self.options.rounding)
+        verify(compiled.executable, compiled.network)
+        return compiled
 
     def standby(self) -> str | None:
         return "the NPU is simulated; to use it, name npu in --delegate, as in --delegate npu,gpu,cpu"
 
 
 class NpuProgram(Program):
-    def __init__(self, graph: Graph, executable: Executable) -> None:
-        self._simulator = Simulator(executable)
-        self._inputs = [segment for segment in executable.segments if segment.contents is Contents.INPUT]
-        self._simulator.write(_stored_contents(graph, executable))
+    def __init__(self, compiled: Compiled) -> None:
+        self._simulator, segments = Simulator(compiled.executable), compiled.executable.segments
+        self._inputs = [segment for segment in segments if segment.contents is Contents.INPUT]
+        stored = (segment for segment in segments if segment.contents in (Contents.WEIGHT, Contents.TABLE))
+        self._simulator.write({s: compiled.network.in_dram(s.contents)[s.index].elements for s in stored})
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], scratch: Array) -> None:
         self._simulator.write({segment: inputs[segment.index] for segment in self._inputs})
@@ -85,44 +87,12 @@ class NpuProgram(Program):
             output[...] = data.view(output.dtype).reshape(output.shape)
 
 
-def _stored_contents(graph: Graph, executable: Executable) -> dict[Segment, Array]:
-    operands = [value for node in graph.nodes for value in node.inputs]
-    contents = {}
-    for segment in executable.segments:
-        if segment.contents is Contents.CONSTANT:
-            contents[segment] = operands[segment.index].elements
-        elif segment.contents is Contents.TABLE:
-            contents[segment] = np.frombuffer(executable.tables[segment.index], np.uint8)
-    return contents
-
-
-def read_blob(graph: Graph, blob: bytes, rounding: Rounding) -> Executable:
-    """Decode a stream from a file. It must fit the graph, and cannot ask for more memory or work than that does."""
-    executable = decode(blob)
-    check_form(executable)
-    network = lower(graph, executable.machine, rounding, fuse_tables=False)
-    operands = [value for node in graph.nodes for value in node.inputs]
-    sizes = {
-        Contents.INPUT: [value.type.nbytes for value in graph.inputs],
-        Contents.OUTPUT: [value.type.nbytes for value in graph.outputs],
-        Contents.CONSTANT: [value.type.nbytes * (value.is_constant and value.dtype.bits >= 8) for value in operands],
-        Contents.TABLE: list(map(len, executable.tables)),
-    }
-    mismatch = "the NPU's instruction stream was not compiled for this graph; convert the model again"
-    end, most_spill = 0, sum(aligned(tensor.nbytes) for tensor in network.makers)
-    for segment in executable.segments:
-        if segment.contents is Contents.SPILL:
-            fits = segment.index == 0 and segment.size <= most_spill
-        else:
-            known = sizes[segment.contents]
-            fits = 0 <= segment.index < len(known) and segment.size == known[segment.index]
-        require(fits and segment.address == aligned(end), mismatch)
-        end = segment.address + segment.size
-    named = {(segment.contents, segment.index) for segment in executable.segments}
-    require(len(named) == len(executable.segments), mismatch)
-    require(all((Contents.OUTPUT, index) in named for index in range(len(graph.outputs))), mismatch)
-    operations = [instruction for instruction in executable.stream if isinstance(instruction, Operation)]
-    require(all(0 <= operation.node < len(graph.nodes) for operation in operations), mismatch)
-    work = sum(operation.operations() for operation in operations)
-    require(work <= sum(operation.operations() for operation in network.whole_operations()), mismatch)
-    return executable
+def read_blob(graph: Graph, blob: bytes, machine: Machine, rounding: Rounding) -> Compiled:
+    network = lower(graph, machine, rounding)
+    try:
+        executable = decode(blob)
+        require(executable.machine == machine, "it is for another NPU than the model's device profile has")
+        verify(executable, network)
+    except Error as error:
+        raise Error(f"the NPU's instruction stream is damaged ({error}); convert the model again") from None
+    return Compiled(network, executable)

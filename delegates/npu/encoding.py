@@ -1,7 +1,7 @@
 """An executable as bytes: the magic, its fields in order, and a CRC-32 of all that.
 
 The field types of the dataclasses are the format. An integer or enum is a zigzag varint, a float is 8 bytes, an
-optional field starts with 0 or 1, an instruction with its opcode, and bytes or a sequence with the length. Every item
+optional field starts with 0 or 1, an instruction with its opcode, and a sequence with the length. Every item
 takes at least a byte, so decoding is linear in the blob's size. Whether the fields make sense is checked afterwards.
 """
 
@@ -18,10 +18,9 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from pocketgraph.delegates.npu.executable import Executable
 from pocketgraph.delegates.npu.isa import OPCODES, Instruction
-from pocketgraph.schema.errors import Error
+from pocketgraph.schema.errors import Error, require
 
 MAGIC = b"PGN1"
-_DAMAGED = "the NPU's instruction stream is damaged; convert the model again"
 
 
 def encode(executable: Executable) -> bytes:
@@ -36,15 +35,13 @@ def seal(body: bytes) -> bytes:
 
 def decode(blob: bytes) -> Executable:
     blob = bytes(blob)
-    if not blob.startswith(MAGIC) or seal(blob[:-4]) != blob:
-        raise Error(_DAMAGED)
+    require(blob.startswith(MAGIC) and seal(blob[:-4]) == blob, "its checksum is wrong")
     reader = _Reader(blob[len(MAGIC) : -4])
     try:
         executable: Executable = _codec(Executable).read(reader)
-    except (IndexError, ValueError, Error):
-        raise Error(_DAMAGED) from None
-    if reader.position != len(reader.data):
-        raise Error(_DAMAGED)
+    except (IndexError, ValueError):
+        raise Error(f"byte {reader.position} cannot be decoded") from None
+    require(reader.position == len(reader.data), "bytes follow its end")
     return executable
 
 
@@ -70,7 +67,7 @@ class _Reader:
         return number
 
     def length(self) -> int:
-        return self.below(len(self.data) - self.position)
+        return self.below(len(self.data) - self.position + 1)
 
     def take(self, count: int) -> bytes:
         self.position += count
@@ -88,11 +85,6 @@ def _write_integer(out: bytearray, number: int) -> None:
     out.append(number)
 
 
-def _write_bytes(out: bytearray, data: bytes) -> None:
-    _write_integer(out, len(data))
-    out += data
-
-
 @dataclass(frozen=True)
 class _Codec:
     write: Callable[[bytearray, Any], None]
@@ -104,7 +96,6 @@ _SCALARS = {
     float: _Codec(
         lambda out, x: out.extend(struct.pack("<d", x)), lambda reader: struct.unpack("<d", reader.take(8))[0]
     ),
-    bytes: _Codec(_write_bytes, lambda reader: reader.take(reader.length())),
     type(None): _Codec(lambda out, nothing: None, lambda reader: None),
 }
 

@@ -4,17 +4,18 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 
-from pocketgraph.delegates.npu.isa import Instruction, Operation
+from pocketgraph.delegates.npu.isa import Instruction, Operation, Pair
 from pocketgraph.delegates.npu.machine import Machine
+from pocketgraph.delegates.npu.view import View
 
 
 class Contents(IntEnum):
     INPUT = 0
     """`index` counts the graph's inputs."""
-    CONSTANT = 1
-    """`index` counts the operands of the graph's nodes, in order. The bytes stay in the model."""
+    WEIGHT = 1
+    """`index` counts `Network.weights`. The bytes stay in the model."""
     TABLE = 2
-    """Scales and lookup tables that the compiler made. `index` counts `Executable.tables`."""
+    """Scales and lookup tables. `index` counts `Network.tables`, which are worked out from the graph on loading."""
     OUTPUT = 3
     """`index` counts the graph's outputs."""
     SPILL = 4
@@ -31,6 +32,17 @@ class Segment:
     index: int
     address: int
     size: int
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What the next instructions that are not transfers compute, for the verifier. The simulator never reads it."""
+
+    layer: int
+    rows: Pair
+    channels: Pair
+    """Like `rows`, a start and a stop in the layer's output."""
+    target: View
 
 
 class Role(IntEnum):
@@ -59,8 +71,8 @@ class Executable:
     machine: Machine
     segments: tuple[Segment, ...]
     """In order of address. A transfer must stay within one."""
-    tables: tuple[bytes, ...] = field(repr=False)
     stream: tuple[Instruction, ...] = field(repr=False)
+    claims: tuple[Claim, ...] = field(default=(), repr=False)
     allocations: tuple[Allocation, ...] = field(default=(), repr=False)
 
     @cached_property

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, fields
 
-from pocketgraph.delegates.npu.compiler.network import Network
-from pocketgraph.delegates.npu.executable import Contents, Executable
+from pocketgraph.delegates.npu.compiler import Compiled
+from pocketgraph.delegates.npu.executable import Contents
 from pocketgraph.delegates.npu.isa import Transfer
 from pocketgraph.delegates.npu.machine import Engine
 from pocketgraph.delegates.npu.simulator.timing import run_clock
@@ -52,9 +52,9 @@ class Figures:
         return {**vars(self), "mac_utilization": self.mac_utilization}
 
 
-def measure(executable: Executable, network: Network) -> Figures:
+def measure(compiled: Compiled) -> Figures:
     """The bounds come from the network. All else is counted from the stream."""
-    machine = executable.machine
+    network, executable, machine = compiled.network, compiled.executable, compiled.executable.machine
     spans, cycles = run_clock(executable)
     traffic, busy, operations, sram_traffic = Counter[Contents](), Counter[Engine](), Counter[Engine](), 0
     for span in spans:
@@ -79,7 +79,7 @@ def measure(executable: Executable, network: Network) -> Figures:
         cycles_bound=network.cycles_bound(machine),
         milliseconds=cycles / machine.clock_mhz / 1e3,
         microjoules=picojoules / 1e6,
-        weight_bytes=traffic[Contents.CONSTANT],
+        weight_bytes=traffic[Contents.WEIGHT],
         table_bytes=traffic[Contents.TABLE],
         input_bytes=traffic[Contents.INPUT],
         output_bytes=traffic[Contents.OUTPUT],

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from pocketgraph.schema.types import Array
+
 Triple: TypeAlias = tuple[int, int, int]
 """Rows, columns and channels."""
 
@@ -96,6 +98,24 @@ class View:
             if stride == run:
                 run *= size
         return run
+
+    def bytes_in(self, memory: Array, base: int = 0) -> Array:
+        """A piece's entries in an array whose last axis has one for each byte from the address `base`.
+
+        That axis becomes four: rows, columns, channels, and the bytes of an element.
+        """
+        unit, shape = memory.itemsize, (*memory.shape[:-1], *self.shape, self.element.size)
+        strides = (*memory.strides[:-1], *(stride * unit for stride in self.strides), unit)
+        return np.ndarray(shape, memory.dtype, memory, (self.address - base) * unit, strides)
+
+    def overlaps_itself(self) -> bool:
+        """Whether some axis fails to step over all of the finer ones, so that two elements may share a byte."""
+        span, shape = self.element.size, replaced(self.shape, 0, self.ring or self.shape[0])
+        for stride, size in sorted(zip(map(abs, self.strides), shape, strict=True)):
+            if size > 1 and stride < span:
+                return True
+            span += (size - 1) * stride
+        return False
 
     def part(self, axis: int, start: int, stop: int) -> View:
         shape = replaced(self.shape, axis, stop - start)

@@ -16,7 +16,6 @@ from pocketgraph.delegates.npu.compiler.settings import Settings
 from pocketgraph.delegates.npu.executable import Contents, Role, Segment
 from pocketgraph.delegates.npu.machine import ALIGNMENT, Machine, aligned
 from pocketgraph.runtime.planner import arena_bytes, plan_memory
-from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.types import Array
 
 _BUS_SHARE = 0.7  # What weights can count on, beside feature maps.
@@ -84,34 +83,19 @@ def _moved_to_load_early(
     return [int(bottom) for bottom in bottoms]
 
 
-def place_in_dram(draft: Draft, network: Network, graph: Graph) -> tuple[dict[Tensor, int], list[Segment], list[bytes]]:
-    """The tensors' addresses, the segments, and the bytes of the tables."""
-    operands = {value: index for index, value in enumerate(value for node in graph.nodes for value in node.inputs)}
-    edges = {tensor: (Contents.INPUT, index) for index, tensor in enumerate(network.inputs)}
-    edges |= {tensor: (Contents.OUTPUT, index) for index, tensor in enumerate(network.outputs)}
-    addresses: dict[Tensor, int] = {}
+def place_in_dram(draft: Draft, network: Network) -> tuple[dict[Tensor, int], list[Segment]]:
+    """The address of each tensor that is transferred, and the segments."""
+    own = {tensor: (kind, index) for kind in Contents for index, tensor in enumerate(network.in_dram(kind))}
     segments: list[Segment] = []
-    tables: list[bytes] = []
-    spilled: dict[Tensor, tuple[int, int, int]] = {}
 
     def append(contents: Contents, index: int, size: int) -> int:
-        segments.append(
-            Segment(contents, index, aligned(segments[-1].address + segments[-1].size) if segments else 0, size)
-        )
-        return segments[-1].address
+        address = aligned(segments[-1].address + segments[-1].size) if segments else 0
+        segments.append(Segment(contents, index, address, size))
+        return address
 
-    for tensor, (start, end) in draft.dram_uses.items():
-        if tensor in edges:
-            addresses[tensor] = append(*edges[tensor], tensor.nbytes)
-        elif tensor.constant is not None:
-            addresses[tensor] = append(Contents.CONSTANT, operands[tensor.constant], tensor.nbytes)
-        elif tensor.table is not None:
-            addresses[tensor] = append(Contents.TABLE, len(tables), tensor.nbytes)
-            tables.append(tensor.table.astype(tensor.element.numpy).tobytes())
-        else:
-            spilled[tensor] = start, end, tensor.nbytes
-    if spilled:
+    addresses = {tensor: append(*own[tensor], tensor.nbytes) for tensor in draft.dram_uses if tensor in own}
+    if spilled := {tensor: (*uses, tensor.nbytes) for tensor, uses in draft.dram_uses.items() if tensor not in own}:
         offsets = plan_memory(spilled.values(), ALIGNMENT)
         base = append(Contents.SPILL, 0, arena_bytes(spilled.values(), offsets))
         addresses |= {tensor: base + offset for tensor, offset in zip(spilled, offsets, strict=True)}
-    return addresses, segments, tables
+    return addresses, segments

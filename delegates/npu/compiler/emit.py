@@ -14,10 +14,9 @@ from pocketgraph.delegates.npu.compiler.cascade import Stream
 from pocketgraph.delegates.npu.compiler.cuts import Resident, Schedule
 from pocketgraph.delegates.npu.compiler.groups import Group
 from pocketgraph.delegates.npu.compiler.network import Layer, Network, Operand, Read, Tensor, Tile
-from pocketgraph.delegates.npu.executable import Role
+from pocketgraph.delegates.npu.executable import Claim, Role
 from pocketgraph.delegates.npu.machine import Machine, aligned
 from pocketgraph.delegates.npu.view import View, dense_strides
-from pocketgraph.schema.graph import Node
 
 _WEIGHT_BURST_CYCLES = 1024  # Long loads are split, so that a prefetch cannot keep feature maps off the bus.
 
@@ -36,6 +35,7 @@ class Buffer:
 @dataclass(frozen=True)
 class Draft:
     operations: list[isa.Operation]
+    claims: list[Claim]
     buffers: list[Buffer]
     dram_uses: dict[Tensor, tuple[int, int]]
     """From the first transfer of each tensor to after the last."""
@@ -45,12 +45,11 @@ def emit(
     network: Network,
     machine: Machine,
     schedule: Schedule,
-    positions: Mapping[Node, int],
     sram: Sequence[int] = (),
     dram: Mapping[Tensor, int] | None = None,
 ) -> Draft:
     """`sram` has an address for each buffer of an earlier draft of the same schedule."""
-    emitter = _Emitter(network, machine, positions, iter(sram), dram or {})
+    emitter = _Emitter(network, machine, iter(sram), dram or {})
     for tensor in network.inputs:
         if tensor in schedule.loaded:
             emitter.load_whole(tensor)
@@ -64,13 +63,12 @@ class _Emitter:
         self,
         network: Network,
         machine: Machine,
-        positions: Mapping[Node, int],
         sram: Iterator[int],
         dram: Mapping[Tensor, int],
     ) -> None:
         self.network, self.machine = network, machine
-        self._positions, self._sram, self._dram = positions, sram, dram
-        self.draft = Draft([], [], {})
+        self._sram, self._dram = sram, dram
+        self.draft = Draft([], [], [], {})
         self.whole: dict[Tensor, Buffer] = {}
 
     def buffer(self, role: Role, size: int) -> Buffer:
@@ -79,7 +77,7 @@ class _Emitter:
 
     def add(self, operation: isa.Operation, layer: Layer, *buffers: Buffer) -> None:
         position = len(self.draft.operations)
-        self.draft.operations.append(replace(operation, node=self._positions[layer.node]))
+        self.draft.operations.append(replace(operation, node=self.network.positions[layer.node]))
         for buffer in buffers:
             buffer.start, buffer.end = position if buffer.start < 0 else buffer.start, position + 1
 
@@ -195,6 +193,9 @@ class _GroupEmitter:
         }
         made, written = layer.output.tensor, Read(layer.output, sliced_axis=2)
         buffer, target = self._locate(layer, written, made, rows.start, rows.stop)
+        channels = self.group.channels(layer, self.pass_)
+        claim = Claim(self.out.network.makers[made], (rows.start, rows.stop), (channels.start, channels.stop), target)
+        self.out.draft.claims.append(claim)
         for operation in layer.instructions(Tile(rows, target, {name: view for name, (_, view) in places.items()})):
             self.out.add(operation, layer, buffer, *(source for source, _ in places.values()))
         if made in self.group.stored_anyway or (made in self.rings and not self.group.is_inner(made)):

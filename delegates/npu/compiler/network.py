@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from pocketgraph.delegates.npu.executable import Contents
 from pocketgraph.delegates.npu.isa import Operation
 from pocketgraph.delegates.npu.machine import Engine, Machine, aligned
 from pocketgraph.delegates.npu.view import Element, Triple, View, dense_strides, replaced
@@ -36,6 +37,13 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.size * self.element.size
+
+    @property
+    def elements(self) -> Array:
+        """Of a constant or a table."""
+        elements = self.table if self.constant is None else self.constant.elements
+        assert elements is not None
+        return elements
 
 
 @dataclass(frozen=True)
@@ -132,13 +140,22 @@ class Layer:
     def parameter_bytes(self) -> int:
         return sum(aligned(read.operand.nbytes) for read in self.parameters)
 
-    def sample(self, rows: int, channels: int) -> Sequence[Operation]:
-        """The instructions for its first rows and channels, at no real address."""
+    def can_make(self, rows: range, channels: range) -> bool:
+        inside = 0 <= rows.start < rows.stop <= self.rows and 0 <= channels.start < channels.stop <= self.channels
+        return inside and channels.start % self.channel_step == 0 == channels.stop % self.channel_step
+
+    def tile(self, rows: range, channels: range, addresses: Mapping[Tensor, int]) -> Tile:
+        """With every tensor whole in one memory, at its address or else at 0."""
         views = {}
         for name, read in self.reads.items():
-            view = read.channels(read.operand.at(0), range(channels), self.channels)
-            views[name] = view if read.rows is None else view.part(0, *read.row_range(range(rows)))
-        return self.instructions(Tile(range(rows), self.output.at(0).part(0, 0, rows).part(2, 0, channels), views))
+            view = read.channels(read.operand.at(addresses.get(read.operand.tensor, 0)), channels, self.channels)
+            views[name] = view if read.rows is None else view.part(0, *read.row_range(rows))
+        target = self.output.at(addresses.get(self.output.tensor, 0))
+        return Tile(rows, target.part(0, rows.start, rows.stop).part(2, channels.start, channels.stop), views)
+
+    def sample(self, rows: int, channels: int) -> Sequence[Operation]:
+        """The instructions for its first rows and channels, at no real address."""
+        return self.instructions(self.tile(range(rows), range(channels), {}))
 
     def work(self, machine: Machine, rows: int, channels: int) -> tuple[int, int]:
         """The busy cycles and the number of instructions for a tile of this size."""
@@ -155,6 +172,29 @@ class Network:
     layers: tuple[Layer, ...]
     outputs: tuple[Tensor, ...]
     """Distinct, and each made by a layer."""
+    nodes: tuple[Node, ...]
+    """Of the graph that it was lowered from."""
+
+    @cached_property
+    def positions(self) -> dict[Node, int]:
+        return {node: index for index, node in enumerate(self.nodes)}
+
+    @cached_property
+    def weights(self) -> tuple[Tensor, ...]:
+        """The graph's constants that it reads."""
+        return tuple(tensor for tensor in self._read() if tensor.constant is not None)
+
+    @cached_property
+    def tables(self) -> tuple[Tensor, ...]:
+        return tuple(tensor for tensor in self._read() if tensor.table is not None)
+
+    def _read(self) -> list[Tensor]:
+        return list(dict.fromkeys(read.operand.tensor for layer in self.layers for read in layer.reads.values()))
+
+    def in_dram(self, contents: Contents) -> tuple[Tensor, ...]:
+        """The tensors that the segments of this kind count."""
+        edges = {Contents.INPUT: self.inputs, Contents.OUTPUT: self.outputs}
+        return (edges | {Contents.WEIGHT: self.weights, Contents.TABLE: self.tables}).get(contents, ())
 
     @cached_property
     def makers(self) -> dict[Tensor, int]:

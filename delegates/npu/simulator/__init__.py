@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pocketgraph.delegates.npu.executable import Contents, Executable, Segment
-from pocketgraph.delegates.npu.isa import Operation, Store, Transfer
+from pocketgraph.delegates.npu.isa import Store, Transfer
 from pocketgraph.delegates.npu.simulator.arithmetic import RESULTS
 from pocketgraph.delegates.npu.simulator.traps import check_form, check_order
 from pocketgraph.delegates.npu.view import View
@@ -21,7 +21,7 @@ class Simulator:
     def __init__(self, executable: Executable) -> None:
         check_form(executable)
         check_order(executable)
-        self._operations = [instruction for instruction in executable.stream if isinstance(instruction, Operation)]
+        self._operations = executable.operations
         self._outputs = [segment for segment in executable.segments if segment.contents is Contents.OUTPUT]
         self._sram = np.zeros(executable.machine.sram_bytes, np.uint8)
         self._dram = np.zeros(max((s.address + s.size for s in executable.segments), default=0), np.uint8)

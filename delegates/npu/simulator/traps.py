@@ -37,7 +37,7 @@ def check_form(executable: Executable) -> None:
                 continue
             issued[instruction.engine] += 1
             for view, written, in_dram in accesses(instruction):
-                _check_view(executable, view, written, in_dram)
+                check_view(executable, view, written, in_dram)
             instruction.check(executable.machine)
         except Trap as trap:
             raise _located(trap, position, instruction) from None
@@ -87,12 +87,11 @@ def segment_of(executable: Executable, view: View) -> Segment:
 
 def sram_peak_bytes(executable: Executable) -> int:
     """The end of the highest access."""
-    operations = (instruction for instruction in executable.stream if isinstance(instruction, Operation))
-    views = (view for operation in operations for view, _, in_dram in accesses(operation) if not in_dram)
+    views = (view for operation in executable.operations for view, _, in_dram in accesses(operation) if not in_dram)
     return max((piece.extent()[1] for view in views for piece in view.pieces()), default=0)
 
 
-def _check_view(executable: Executable, view: View, written: bool, in_dram: bool) -> None:
+def check_view(executable: Executable, view: View, written: bool, in_dram: bool) -> None:
     rows, columns, channels = view.shape
     sram_bytes = executable.machine.sram_bytes
     if rows < written or min(columns, channels) < 1 or max(view.nbytes, columns * channels) > sram_bytes:
@@ -101,6 +100,8 @@ def _check_view(executable: Executable, view: View, written: bool, in_dram: bool
         raise Trap(f"the strides {view.strides} are out of range")
     if (view.ring or view.first) and not (0 <= view.first < view.ring and rows <= view.ring):
         raise Trap(f"the view {view} does not fit its rolling buffer")
+    if written and view.overlaps_itself():
+        raise Trap(f"the target {view} overlaps itself")
     if in_dram:
         if not segment_of(executable, view).contents.writable and written:
             raise Trap(f"DRAM {view.address:#x} is read-only")
@@ -147,7 +148,4 @@ class _Shadow:
         start = piece.address - self._address
         if piece.burst_bytes() == piece.nbytes:
             return table[:, start : start + piece.nbytes]
-        unit = table.itemsize
-        shape = (len(table), *piece.shape, piece.element.size)
-        strides = (table.strides[0], *(stride * unit for stride in piece.strides), unit)
-        return np.ndarray(shape, table.dtype, table, start * unit, strides)
+        return piece.bytes_in(table, self._address)

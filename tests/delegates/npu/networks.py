@@ -71,16 +71,16 @@ def random_inputs(graph, seed=0):
     return [rng.integers(*x.dtype.range, x.shape, x.dtype.numpy, endpoint=True) for x in graph.inputs]
 
 
-def simulate(graph, executable, inputs):
+def simulate(graph, compiled, inputs):
     outputs = [np.zeros(value.shape, value.dtype.numpy) for value in graph.outputs]
-    NpuProgram(graph, executable).run(inputs, outputs, np.zeros(0, np.uint8))
+    NpuProgram(compiled).run(inputs, outputs, np.zeros(0, np.uint8))
     return outputs
 
 
-def assert_exact(graph, executable, rounding=Rounding.FLOAT32):
+def assert_exact(graph, compiled, rounding=Rounding.FLOAT32):
     inputs = random_inputs(graph)
     for actual, expected in zip(
-        simulate(graph, executable, inputs), evaluate_graph(graph, inputs, rounding), strict=True
+        simulate(graph, compiled, inputs), evaluate_graph(graph, inputs, rounding), strict=True
     ):
         np.testing.assert_array_equal(actual, expected)
 

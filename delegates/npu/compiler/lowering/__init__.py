@@ -64,4 +64,4 @@ def lower(graph: Graph, machine: Machine, rounding: Rounding, fuse_tables: bool 
             source = fresh
         unclaimed.discard(source.tensor)
         outputs.append(source.tensor)
-    return Network(tuple(map(cx.tensor, graph.inputs)), tuple(layers), tuple(outputs))
+    return Network(tuple(map(cx.tensor, graph.inputs)), tuple(layers), tuple(outputs), graph.nodes)
