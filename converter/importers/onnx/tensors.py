@@ -31,6 +31,7 @@ DTYPES: dict[int, DType] = {
     TensorProto.UINT64: DType.UINT64,
     TensorProto.BOOL: DType.BOOL,
 }
+CODES = {dtype: code for code, dtype in DTYPES.items()}
 FOUR_BIT: dict[int, DType] = {TensorProto.INT4: DType.INT8, TensorProto.UINT4: DType.UINT8}
 _STORED = {**DTYPES, **FOUR_BIT, TensorProto.BFLOAT16: DType.FLOAT32}
 """Constants may also have the types that widen without loss."""

@@ -16,12 +16,10 @@ from pocketgraph.converter.importers.onnx.builder import FoldingBuilder
 from pocketgraph.converter.importers.onnx.converters import CONVERTERS, EXPANDED
 from pocketgraph.converter.importers.onnx.nodes import domain_of, op_name, reads, schedule, source_name
 from pocketgraph.converter.importers.onnx.table import Attribute, Datum, Items
-from pocketgraph.converter.importers.onnx.tensors import DTYPES, FOUR_BIT, TensorReader, text
+from pocketgraph.converter.importers.onnx.tensors import CODES, FOUR_BIT, TensorReader, text
 from pocketgraph.schema import limits
 from pocketgraph.schema.errors import Error, located, printable, quoted, require
 from pocketgraph.schema.graph import Value, constant
-
-_CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -228,4 +226,4 @@ def _type_proto(datum: Datum | None) -> Any:
     if not isinstance(datum, Value):
         raise Error("it takes tensors, not sequences")
     shape = [size if isinstance(size, int) else str(size) for size in datum.shape]
-    return onnx.helper.make_tensor_type_proto(_CODES[datum.type.real.dtype], shape)
+    return onnx.helper.make_tensor_type_proto(CODES[datum.type.real.dtype], shape)

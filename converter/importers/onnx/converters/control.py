@@ -1,4 +1,4 @@
-"""`If`, `Loop` and `Scan`. A branch that the import can decide is inlined, and a loop that changes sizes is unrolled."""
+"""`If`, `Loop` and `Scan`. A branch that the import can decide is inlined; a loop that changes sizes is unrolled."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.ops.base import same_shape
-
 
 table = Table()
 

@@ -1,4 +1,4 @@
-"""Fourier transforms. A complex tensor has a last axis of 2, and all of them are built on our transform of real ones."""
+"""Fourier transforms, all built on our transform of real signals. A complex tensor has a last axis of 2."""
 
 from __future__ import annotations
 
