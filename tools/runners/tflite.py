@@ -20,7 +20,7 @@ from pocketgraph.schema.types import Array
 from pocketgraph.tools.runners.base import Port, Runner
 
 
-def _runtime() -> tuple[str, ModuleType]:
+def runtime() -> tuple[str, ModuleType]:
     for package, title in ("ai_edge_litert", "LiteRT"), ("tflite_runtime", "tflite-runtime"):
         with suppress(ImportError):
             module = importlib.import_module(f"{package}.interpreter")
@@ -39,7 +39,7 @@ def _port(name: str, details: Mapping[str, Any]) -> Port:
 class TfliteRunner(Runner):
     def __init__(self, model: Path | bytes, threads: int = 1, entry: str | None = None, kernels: str = "AUTO") -> None:
         """`entry` is a signature's key, by default the first. `kernels` names one of the runtime's `OpResolverType`s."""
-        self.runtime, module = _runtime()
+        self.runtime, module = runtime()
         self._subject = "the TFLite model" if isinstance(model, bytes) else quoted(model)
         content = model if isinstance(model, bytes) else read_bytes(model)
         with located(self._subject):

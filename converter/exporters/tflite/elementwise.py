@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from itertools import groupby
 
-from pocketgraph.converter.exporters.tflite import formulas
+from pocketgraph.converter.exporters import formulas
 from pocketgraph.converter.exporters.tflite.emitter import Emitter, Inexpressible, writes
 from pocketgraph.converter.exporters.tflite.storage import one_scale, one_type
 from pocketgraph.converter.importers.tflite.file import CLAMPS, Activation

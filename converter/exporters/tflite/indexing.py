@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pocketgraph.converter.exporters.formulas import Term
 from pocketgraph.converter.exporters.tflite.emitter import Emitter, Inexpressible, writes
-from pocketgraph.converter.exporters.tflite.formulas import Term
 from pocketgraph.converter.exporters.tflite.movement import positions
 from pocketgraph.converter.exporters.tflite.storage import is_activation, one_scale
 from pocketgraph.schema import dims, integer, ops

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from pocketgraph.converter.exporters.formulas import Term
 from pocketgraph.converter.exporters.tflite.emitter import Emitter, writes
-from pocketgraph.converter.exporters.tflite.formulas import Term
 from pocketgraph.converter.exporters.tflite.storage import is_activation, one_scale
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim, Expr

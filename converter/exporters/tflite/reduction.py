@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pocketgraph.converter.exporters.formulas import Term
 from pocketgraph.converter.exporters.tflite.elementwise import PROBABILITIES
 from pocketgraph.converter.exporters.tflite.emitter import Emitter, writes
+from pocketgraph.converter.exporters.tflite.movement import positions
 from pocketgraph.converter.exporters.tflite.storage import is_activation, one_scale, one_type
 from pocketgraph.converter.importers.tflite.file import TYPES, Type
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.graph import Node, Value, constant
-from pocketgraph.schema.ops import ReduceKind, UnaryKind
+from pocketgraph.schema.ops import CompareKind, ReduceKind, UnaryKind
 from pocketgraph.schema.types import DType, TensorType
 
 _ON_NUMBERS = {
@@ -119,9 +121,22 @@ def rfft(w: Emitter, op: ops.Rfft, node: Node) -> Value:
 
 @writes(ops.NonMaxSuppression)
 def non_max_suppression(w: Emitter, op: ops.NonMaxSuppression, node: Node) -> Sequence[Value]:
-    """TFLite drops a box whose overlap reaches the threshold, so it is given the next float above ours."""
+    """TFLite takes equal scores in any order, so it is given ranks, which TOPK_V2 keeps in order.
+
+    It also drops a box whose overlap only reaches the threshold, so that is the next float above ours.
+    """
+    (boxes, scores), count = node.inputs, node.inputs[1].shape[0]
+    ordered, places = w.apply(ops.TopK(count, 0), [scores])
+    ranks = Term(w, w.cast(w(ops.SUB, w.size(count), positions(w, count)), DType.FLOAT32))
+    ranks = Term(w, ordered).choose(CompareKind.GREATER, op.score_threshold, ranks, 0)
+    places = w.cast(places, DType.INT32)
     overlap = np.clip(np.nextafter(np.float32(op.iou_threshold), np.float32(2)), np.finfo(np.float32).tiny, 1)
-    thresholds = [constant(np.float32(number)) for number in (overlap, op.score_threshold)]
-    types = [TensorType(DType.INT32, value.shape) for value in node.outputs]
-    outputs = w.builtins("NON_MAX_SUPPRESSION_V4", [*node.inputs, w.size(op.limit), *thresholds], types)
-    return [w.cast(value, DType.INT64) for value in outputs]
+    settings = w.size(op.limit), constant(np.float32(overlap)), constant(np.float32(0))
+    chosen, found = w.builtins(
+        "NON_MAX_SUPPRESSION_V4",
+        [w.builtin("GATHER", [boxes, places], boxes.type, axis=0), ranks.value, *settings],
+        [TensorType(DType.INT32, value.shape) for value in node.outputs],
+    )
+    filled = w.cast(w(ops.Compare(CompareKind.LESS), positions(w, op.limit), found), DType.INT32)
+    chosen = w(ops.MUL, w.builtin("GATHER", [places, chosen], chosen.type, axis=0), filled)
+    return [w.cast(value, DType.INT64) for value in (chosen, found)]

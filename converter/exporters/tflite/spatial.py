@@ -142,9 +142,9 @@ def _is_ratio(step: float, length: dims.Dim, count: dims.Dim) -> bool:
 
 
 def _resizes_integers(w: Emitter, node: Node) -> bool:
-    assert isinstance(op := node.op, ops.Resize)
-    blends = op.interpolation is not Interpolation.NEAREST
-    return one_scale(w, node) and not (blends and _native_coordinates(op, node.inputs[0].shape) is None)
+    assert isinstance(node.op, ops.Resize)
+    blends = node.op.interpolation is not Interpolation.NEAREST
+    return one_scale(w, node) and not (blends and _native_coordinates(node.op, node.inputs[0].shape) is None)
 
 
 @writes(ops.Resize, narrow=_resizes_integers)

@@ -11,7 +11,7 @@ def tidied(subgraph: Subgraph) -> Subgraph:
     live, operators = {*subgraph.inputs, *subgraph.outputs}, []
     for operator in reversed(subgraph.operators):
         if not operator.outputs or not live.isdisjoint(operator.outputs):
-            live.update(operator.inputs + operator.outputs)
+            live.update({*operator.inputs, *operator.outputs, *operator.intermediates} - {ABSENT})
             operators.append(operator)
     for blocks in filter(None, [subgraph.tensors[index].blocks for index in live]):
         live |= {blocks.scales, blocks.zero_points} - {ABSENT}
@@ -32,7 +32,10 @@ def tidied(subgraph: Subgraph) -> Subgraph:
     return Subgraph(
         subgraph.name,
         tuple(tensors),
-        tuple(replace(op, inputs=moved(op.inputs), outputs=moved(op.outputs)) for op in reversed(operators)),
+        tuple(
+            replace(op, inputs=moved(op.inputs), outputs=moved(op.outputs), intermediates=moved(op.intermediates))
+            for op in reversed(operators)
+        ),
         moved(subgraph.inputs),
         moved(subgraph.outputs),
     )

@@ -1,23 +1,30 @@
 """TFLite files in: `reader` decodes the flatbuffer, `entries` walks it, and a module per family converts the ops."""
 
-from pocketgraph.converter.importers.tflite import arithmetic, control, indexing, layers, movement
+from pocketgraph.converter.importers.tflite import (
+    arithmetic,
+    control,
+    detection,
+    indexing,
+    layers,
+    mediapipe,
+    movement,
+    recurrent,
+    signal,
+)
+from pocketgraph.converter.importers.tflite.call import CONVERTERS
 from pocketgraph.converter.importers.tflite.entries import model_of
 from pocketgraph.converter.importers.tflite.reader import read
-from pocketgraph.converter.importers.tflite.scope import CONVERTERS
-from pocketgraph.schema.errors import located, quoted
 from pocketgraph.schema.files import PathLike, read_bytes
 from pocketgraph.schema.model import InputShapes, Model
 
 __all__ = ["from_bytes", "load", "supported_ops"]
 
-_FAMILIES = arithmetic, control, indexing, layers, movement
+_FAMILIES = arithmetic, control, detection, indexing, layers, mediapipe, movement, recurrent, signal
 """Importing them fills `CONVERTERS`."""
 
 
 def load(path: PathLike, shapes: InputShapes | None = None) -> Model:
-    content = read_bytes(path)
-    with located(quoted(path)):
-        return from_bytes(content, shapes)
+    return from_bytes(read_bytes(path), shapes)
 
 
 def from_bytes(content: bytes, shapes: InputShapes | None = None) -> Model:

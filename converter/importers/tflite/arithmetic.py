@@ -8,8 +8,9 @@ from functools import reduce
 import numpy as np
 
 from pocketgraph.converter.importers.tflite import tensors
+from pocketgraph.converter.importers.tflite.call import Call, axis_in, converts
 from pocketgraph.converter.importers.tflite.file import Type
-from pocketgraph.converter.importers.tflite.scope import Call, Complex, Item, Variant, axis_in, converts
+from pocketgraph.converter.importers.tflite.items import Complex, Item, Variant
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
@@ -17,9 +18,12 @@ from pocketgraph.schema.ops import BinaryKind, ReduceKind, UnaryKind
 from pocketgraph.schema.types import DType
 
 _SAME_NAME = "ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOG NEG ROUND RSQRT SIGN SIN SQRT TANH"
+_FLEX = "Acos Acosh Asin Asinh Atan Atanh Cosh Erf Expm1 Log1p Sinh Softplus Tan"
+"""TensorFlow's own ops, which a converter leaves in a file for want of a builtin."""
 
 _UNARY: dict[str, ops.Op] = {
     **{code: ops.Unary(UnaryKind[code]) for code in _SAME_NAME.split()},
+    **{f"Flex{name}": ops.Unary(UnaryKind(name.lower())) for name in _FLEX.split()},
     "LOGISTIC": ops.Unary(UnaryKind.SIGMOID),
     "LOGICAL_NOT": ops.Unary(UnaryKind.NOT),
     "RELU": ops.RELU,
@@ -80,6 +84,15 @@ def binary(call: Call) -> Value:
     elif kind is BinaryKind.MUL and a.dtype is DType.BOOL:
         kind = BinaryKind.AND
     return call.result(ops.Binary(kind, call.clamp), a, b)
+
+
+@converts("RIGHT_SHIFT")
+def right_shift(call: Call) -> Value:
+    x = call.input(0)
+    require(x.dtype.is_integer and x.dtype.bits <= 32, f"it cannot shift {x.dtype}")
+    wide, bits = call.cast(x, DType.INT64), call.cast(call.input(1), DType.INT64)
+    divisor = call(ops.Binary(BinaryKind.POW), call.scalar(2, bits), call(ops.Clamp((0, x.dtype.bits - 1)), bits))
+    return call.cast(call(ops.Binary(BinaryKind.FLOOR_DIV), wide, divisor), x.dtype)
 
 
 @converts("SQUARED_DIFFERENCE")
@@ -150,6 +163,14 @@ def cast(call: Call) -> Item:
     y = call.cast(call.scope.widened(x), tensors.dtype_of(call.output()))
     stored, inner = tensors.stored_quantization(call.output()), tensors.inner_quantization(call.output())
     return y if inner is None else call.scope.requantized(call(ops.Reinterpret(), y, quantization=stored), inner)
+
+
+@converts("BITCAST")
+def bitcast(call: Call) -> Value:
+    x, dtype = call.input(0), tensors.dtype_of(call.output())
+    if not (x.type.real.dtype.is_integer and dtype.is_integer and dtype.bits == x.dtype.bits):
+        raise Variant(f"from {x.dtype} to {dtype}")
+    return call.cast(x, dtype)
 
 
 @converts(*_REDUCTIONS)

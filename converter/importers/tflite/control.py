@@ -5,20 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from pocketgraph.converter.importers.tflite import tensors
-from pocketgraph.converter.importers.tflite.file import Operator, Type
-from pocketgraph.converter.importers.tflite.scope import (
-    Call,
-    Context,
-    Item,
-    Resource,
-    Scope,
-    Variant,
-    as_value,
-    converts,
-    variable_name,
-)
+from pocketgraph.converter.importers.tflite.call import Call, converts
+from pocketgraph.converter.importers.tflite.file import Operator, Tensor, Type
+from pocketgraph.converter.importers.tflite.items import Item, Resource, Variant, as_value
+from pocketgraph.converter.importers.tflite.scope import Context, Scope, variable_name
+from pocketgraph.converter.importers.tflite.walk import inline
 from pocketgraph.schema import ops
-from pocketgraph.schema.errors import Error, quoted, require
+from pocketgraph.schema.errors import require
 from pocketgraph.schema.evaluate import evaluate_graph
 from pocketgraph.schema.graph import Graph, Value, constant
 
@@ -51,7 +44,7 @@ def find_states(context: Context) -> None:
     for index in initializers:
         scope = Scope(context)
         scope.variables = dict(context.states)
-        scope.run(index, [])
+        inline(scope, index, [])
         arrays = evaluate_graph(scope.builder.graph(*scope.variables.values()).pruned(), [])
         for (name, value), array in zip(scope.variables.items(), arrays, strict=True):
             context.states[name] = constant(array, value.quantization, name)
@@ -81,18 +74,8 @@ def read_variable(call: Call) -> Value:
 
 @converts("ASSIGN_VARIABLE")
 def assign_variable(call: Call) -> list[Item]:
-    assign(call.scope, _variable(call), call.input(1), call.tensor(1).type is Type.FLOAT32)
+    call.scope.assign(_variable(call), call.input(1))
     return []
-
-
-def assign(scope: Scope, name: str, value: Value, is_float: bool = False) -> None:
-    """A variable holds bytes, so integers are stored as they are, whatever their scale."""
-    held, value = scope.variables[name].type, scope.widened(value) if is_float else value
-    if (value.dtype, value.shape) != (held.dtype, held.shape):
-        raise Error(f"the state {quoted(name)} is {held}, but is given {value.type}; fix the sizes with --input-shape")
-    if value.quantization != held.quantization:
-        (value,) = scope.apply(ops.Reinterpret(), [value], [held.quantization])
-    scope.variables[name] = value
 
 
 def _touches_states(context: Context, indices: Collection[int]) -> bool:
@@ -108,17 +91,15 @@ def _touches_states(context: Context, indices: Collection[int]) -> bool:
     return False
 
 
+def _as_declared(scope: Scope, item: Item, tensor: Tensor) -> Item:
+    if isinstance(item, Resource):
+        return item
+    return scope.widened(as_value(item)) if tensor.type is Type.FLOAT32 else as_value(item)
+
+
 def _operands(call: Call, first: int) -> list[Item]:
     """The items from position `first` on, each stored exactly as it is declared."""
-    items = [(call.item(i), call.tensor(i).type) for i in range(first, len(call.items))]
-    return [
-        item
-        if isinstance(item, Resource)
-        else call.scope.widened(as_value(item))
-        if type is Type.FLOAT32
-        else as_value(item)
-        for item, type in items
-    ]
+    return [_as_declared(call.scope, call.item(i), call.tensor(i)) for i in range(first, len(call.items))]
 
 
 def _values(items: Sequence[Item]) -> list[Value]:
@@ -138,12 +119,9 @@ def _subgraph(call: Call, index: int, operands: Sequence[Item], fixed: Collectio
     for name in states:
         held = call.scope.variables[name]
         scope.variables[name] = scope.builder.input(name, held.shape, held.dtype, held.quantization)
-    results, subgraph = scope.run(index, inputs), context.subgraph(index)
-    outputs = [
-        scope.widened(as_value(item)) if subgraph.tensors[position].type is Type.FLOAT32 else as_value(item)
-        for item, position in zip(results, subgraph.outputs, strict=True)
-        if not isinstance(item, Resource)
-    ]
+    results, subgraph = inline(scope, index, inputs), context.subgraph(index)
+    declared = [subgraph.tensors[position] for position in subgraph.outputs]
+    outputs = _values([_as_declared(scope, *pair) for pair in zip(results, declared, strict=True)])
     return scope.builder.graph(*outputs, *scope.variables.values()).pruned()
 
 
@@ -164,7 +142,7 @@ def if_(call: Call) -> Sequence[Item]:
     indices = call.option("then_subgraph_index"), call.option("else_subgraph_index")
     predicate, operands = call.input(0), _operands(call, 1)
     if predicate.is_constant and predicate.type.size == 1:
-        return call.scope.run(indices[not predicate.elements.item()], operands)
+        return inline(call.scope, indices[not predicate.elements.item()], operands)
     states = _carried_states(call, indices)
     then, otherwise = (_subgraph(call, index, operands, range(len(operands)), states) for index in indices)
     return _run(call, ops.If(then, otherwise), [predicate, *_values(operands)], states)
@@ -173,11 +151,8 @@ def if_(call: Call) -> Sequence[Item]:
 @converts("WHILE")
 def while_(call: Call) -> Sequence[Item]:
     indices = call.option("cond_subgraph_index"), call.option("body_subgraph_index")
-    operands, states, source = (
-        _operands(call, 0),
-        _carried_states(call, indices),
-        call.scope.context.subgraph(indices[1]),
-    )
+    operands, states = _operands(call, 0), _carried_states(call, indices)
+    source = call.scope.context.subgraph(indices[1])
     fixed = {i for i, (before, after) in enumerate(zip(source.inputs, source.outputs, strict=False)) if before == after}
     condition, body = (_subgraph(call, index, operands, fixed, states) for index in indices)
     require(len(body.inputs) == len(body.outputs), "its body gives another number of tensors than it takes")
@@ -192,4 +167,6 @@ def while_(call: Call) -> Sequence[Item]:
 @converts("STABLEHLO_COMPOSITE")
 def composite(call: Call) -> Sequence[Item]:
     """A fused op that carries its decomposition, which is what we read."""
-    return call.scope.run(call.option("decomposition_subgraph_index"), [call.item(i) for i in range(len(call.items))])
+    return inline(
+        call.scope, call.option("decomposition_subgraph_index"), [call.item(i) for i in range(len(call.items))]
+    )

@@ -7,15 +7,11 @@ from contextlib import suppress
 
 from pocketgraph.converter.importers.common import check_input_names, input_shapes
 from pocketgraph.converter.importers.tflite import control, tensors
+from pocketgraph.converter.importers.tflite.call import CONVERTERS
 from pocketgraph.converter.importers.tflite.file import File, Signature, Subgraph, Tensor, Type
-from pocketgraph.converter.importers.tflite.scope import (
-    CONVERTERS,
-    Context,
-    Item,
-    Scope,
-    Skipped,
-    source_name,
-)
+from pocketgraph.converter.importers.tflite.items import Item
+from pocketgraph.converter.importers.tflite.scope import Context, Scope
+from pocketgraph.converter.importers.tflite.walk import Skipped, inline, source_name
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.errors import Error, located, quoted, require
@@ -128,7 +124,7 @@ def _entry(context: Context, signature: Signature, shapes: InputShapes) -> Entry
     named = tuple(scope.builder.inputs)
     before = {name: Value(name, value.type) for name, value in context.states.items()}
     scope.variables = dict(before)
-    results = dict(zip(subgraph.outputs, scope.run(signature.subgraph, inputs), strict=True))
+    results = dict(zip(subgraph.outputs, inline(scope, signature.subgraph, inputs), strict=True))
     outputs = [_output(scope, name, subgraph.tensors[i], results[i]) for name, i in signature.outputs.items()]
     writes = {name: value for name, value in scope.variables.items() if value is not before[name]}
     graph = scope.builder.graph(*outputs, *writes.values()).pruned()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from pocketgraph.converter.importers.tflite.scope import Call, axis_in, converts
+from pocketgraph.converter.importers.tflite.call import Call, axis_in, converts
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
@@ -93,3 +95,47 @@ def reverse_sequence(call: Call) -> Value:
     mirrored = call(ops.SUB, call(ops.SUB, lengths, times), call.constant(np.int64(1)))
     sources = call(ops.Where(), call(ops.Compare(ops.CompareKind.LESS), times, lengths), mirrored, times)
     return call(ops.GatherElements(time), x, call(ops.Broadcast(x.shape), sources))
+
+
+_SEGMENTS = {
+    "UNSORTED_SEGMENT_SUM": ops.Combine.ADD,
+    "UNSORTED_SEGMENT_PROD": ops.Combine.MULTIPLY,
+    "UNSORTED_SEGMENT_MAX": ops.Combine.MAXIMUM,
+    "UNSORTED_SEGMENT_MIN": ops.Combine.MINIMUM,
+}
+
+
+@converts("SEGMENT_SUM", *_SEGMENTS)
+def segments(call: Call) -> Value:
+    """Rows with a negative segment are left out: here they go to a spare one."""
+    x, ids, combine = call.input(0), _indices(call, 1), _SEGMENTS.get(call.operator.code, ops.Combine.ADD)
+    require(x.dtype in (DType.FLOAT32, DType.INT32), f"it takes float32 or int32, not {x.dtype}")
+    count = call.sizes(2, 1)[0] if call.operator.code in _SEGMENTS else max(call.integers(1), default=-1) + 1
+    largest = float(np.finfo(np.float32).max)
+    low, high = (-largest, largest) if x.dtype.is_float else x.dtype.range
+    first = {ops.Combine.ADD: 0, ops.Combine.MULTIPLY: 1, ops.Combine.MAXIMUM: low, ops.Combine.MINIMUM: high}[combine]
+    table = call(ops.Broadcast((count + 1, *x.shape[ids.type.rank :])), call.scalar(first, x))
+    places = call.reshape(call(ops.Clamp((-1, math.inf)), ids), (*ids.shape, 1))
+    return call.slice(call(ops.ScatterNd(combine), table, places, x), 0, 0, count)
+
+
+@converts("MATRIX_DIAG", "MATRIX_SET_DIAG")
+def diagonal(call: Call) -> Value:
+    is_new = call.operator.code == "MATRIX_DIAG"
+    entries = call.input(0 if is_new else 1)
+    require(entries.type.rank, "its diagonal is a scalar")
+    rest = call(ops.Broadcast(entries.shape + entries.shape[-1:]), call.scalar(0, entries)) if is_new else call.input(0)
+    require(rest.type.rank >= 2, "it takes matrices")
+    rows, columns = rest.shape[-2:]
+    spare = (0,) * (entries.type.rank - 1) + (columns - entries.shape[-1],)
+    entries = call.reshape(call(ops.Pad((0,) * len(spare), spare), entries), (*entries.shape[:-1], 1, columns))
+    row, column = call.reshape(call(ops.Arange(rows)), (rows, 1)), call(ops.Arange(columns))
+    return call.result(ops.Where(), call(ops.Compare(ops.CompareKind.EQUAL), row, column), entries, rest)
+
+
+@converts("BUCKETIZE")
+def bucketize(call: Call) -> Value:
+    x = call.cast(call.input(0), DType.FLOAT32 if call.input(0).dtype is DType.FLOAT32 else DType.FLOAT64)
+    boundaries = call.constant(np.array(call.option("boundaries", ()), x.dtype.numpy))
+    passed = call(ops.Compare(ops.CompareKind.GREATER_EQUAL), call.reshape(x, (*x.shape, 1)), boundaries)
+    return call(ops.Reduce(ops.ReduceKind.SUM, (x.type.rank,)), call.cast(passed, DType.INT32))

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import struct
-from typing import cast
-
 import numpy as np
 
+from pocketgraph.converter.importers.tflite.call import Call, converts
 from pocketgraph.converter.importers.tflite.file import Padding, Type
-from pocketgraph.converter.importers.tflite.scope import Call, Variant, converts
+from pocketgraph.converter.importers.tflite.items import Variant
 from pocketgraph.schema import dims, integer, ops
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.errors import require
@@ -36,7 +34,7 @@ def _padding(mode: int, image: Shape, window: Shape, strides: Pair, dilations: P
     return *rows, *columns
 
 
-def scaled_bias(call: Call, bias: Value, x: Value, weight: Value) -> Value:
+def _scaled_bias(call: Call, bias: Value, x: Value, weight: Value) -> Value:
     """Kernels add an integer bias to the accumulator as it is, whatever scale the file gives it."""
     if not bias.dtype.is_integer:
         return call.reshape(bias, (-1,))
@@ -53,7 +51,9 @@ def scaled_bias(call: Call, bias: Value, x: Value, weight: Value) -> Value:
 
 def _operands(call: Call, x: Value, weight: Value, bias_position: int) -> list[Value]:
     return (
-        [x, weight, scaled_bias(call, call.input(bias_position), x, weight)] if call.has(bias_position) else [x, weight]
+        [x, weight, _scaled_bias(call, call.input(bias_position), x, weight)]
+        if call.has(bias_position)
+        else [x, weight]
     )
 
 
@@ -63,8 +63,8 @@ def _is_hybrid(call: Call, weight: Value) -> bool:
     return floats and integer.is_weight(weight)
 
 
-def _weight(call: Call, rank: int) -> Value:
-    weight, tensor = call.input(1, rank), call.tensor(1)
+def stored_weight(call: Call, position: int, rank: int) -> Value:
+    weight, tensor = call.input(position, rank), call.tensor(position)
     if tensor.type is Type.UINT8 and call.tensor(0).type is Type.FLOAT32 and weight.is_constant and tensor.scaling:
         # The first hybrid models hold symmetric int8 weights in tensors that are declared uint8.
         signed = Quantization(DType.INT8, tensor.scaling.scales, 0, integer.quantization(weight).axis)
@@ -82,12 +82,12 @@ def _convolve(call: Call, x: Value, weight: Value) -> Value:
 
 @converts("CONV_2D")
 def conv(call: Call) -> Value:
-    return _convolve(call, call.input(0, 4), _weight(call, 4))
+    return _convolve(call, call.input(0, 4), stored_weight(call, 1, 4))
 
 
 @converts("DEPTHWISE_CONV_2D")
 def depthwise_conv(call: Call) -> Value:
-    return _convolve(call, call.input(0, 4), call.transpose(_weight(call, 4), (3, 1, 2, 0)))
+    return _convolve(call, call.input(0, 4), call.transpose(stored_weight(call, 1, 4), (3, 1, 2, 0)))
 
 
 def _crop(mode: int, x: Value, weight: Value, size: Shape, strides: Pair) -> spatial.Padding:
@@ -104,25 +104,28 @@ def transpose_conv(call: Call) -> Value:
     return call.result(ops.ConvTranspose(strides, crop, clamp=call.clamp), *_operands(call, x, weight, 3))
 
 
-@converts("Convolution2DTransposeBias")
-def mediapipe_transpose_conv(call: Call) -> Value:
-    """Its options are a C struct: the padding (1 is same, 2 valid), then the strides across and down."""
-    options = call.operator.custom_options or b""
-    require(len(options) >= 12, "its options are cut short; export the model again")
-    mode, across, down = struct.unpack_from("<3i", options)
-    require(min(across, down) >= 1, "its strides must be positive")
-    x, weight, strides, crop = call.input(0, 4), call.input(1, 4), (down, across), []
-    for i in range(2):
-        total = dims.maximum(weight.shape[1 + i] - (x.shape[1 + i] - 1) % strides[i] - 1, 0) if mode == 1 else 0
-        crop += [total // 2, total - total // 2]
-    return call.result(ops.ConvTranspose(strides, cast(spatial.Padding, tuple(crop))), *_operands(call, x, weight, 2))
+@converts("CONV_3D")
+def conv_3d(call: Call) -> Value:
+    """The frames under the window are laid side by side as channels, which leaves a convolution in two dimensions."""
+    x, weight = call.input(0, 5), call.input(1, 5)
+    taps, height, width, _, outputs = weight.type.static_shape
+    stride, dilation = call.option("stride_d"), call.option("dilation_d_factor", 1)
+    require(min(taps, stride, dilation) >= 1, "its window, strides and dilations must be positive")
+    if call.option("padding") == Padding.SAME:
+        before, after = ops.same_padding(x.shape[1], taps, stride, dilation)
+        x = call(ops.Pad((0, before, 0, 0, 0), (0, after, 0, 0, 0)), x)
+    batch, frames = x.shape[0], (x.shape[1] - (taps - 1) * dilation - 1) // stride + 1
+    x = call(ops.Concat(4), *(call.slice(x, 1, tap * dilation, frames, stride) for tap in range(taps)))
+    weight = call.reshape(call.transpose(weight, (4, 1, 2, 0, 3)), (outputs, height, width, -1))
+    y = _convolve(call, call.reshape(x, (batch * frames, *x.shape[2:])), weight)
+    return call.reshape(y, (batch, frames, *y.shape[1:]))
 
 
 @converts("FULLY_CONNECTED")
 def fully_connected(call: Call) -> Value:
     if call.option("weights_format"):
         raise Variant("with shuffled weights")
-    x, weight = call.input(0), _weight(call, 2)
+    x, weight = call.input(0), stored_weight(call, 1, 2)
     if not call.option("keep_num_dims"):
         x = call.reshape(x, (-1, weight.shape[1]))
     return call.result(ops.Linear(call.clamp, _is_hybrid(call, weight)), *_operands(call, x, weight, 2))

@@ -10,7 +10,8 @@ from itertools import accumulate
 import numpy as np
 
 from pocketgraph.converter.importers.tflite import tensors
-from pocketgraph.converter.importers.tflite.scope import Call, Complex, Item, Variant, Window, axis_in, converts
+from pocketgraph.converter.importers.tflite.call import Call, axis_in, converts
+from pocketgraph.converter.importers.tflite.items import Complex, Item, Variant, Window
 from pocketgraph.schema import dims, limits, ops
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import require

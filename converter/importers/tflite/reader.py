@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from flatbuffers import number_types
+from flatbuffers import flexbuffers, number_types
 
 from pocketgraph.converter.importers.tflite.file import (
     ABSENT,
@@ -51,6 +51,18 @@ def decoding() -> Iterator[None]:
         yield
     except (struct.error, AssertionError, AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise Error("the file is damaged or cut short; copy or export it again") from error
+
+
+def custom_number(options: bytes, name: str) -> float | None:
+    """A number from a custom op's options, which are a FlexBuffer map. Other entries are not decoded."""
+    with decoding():
+        try:
+            entry = flexbuffers.GetRoot(options).AsMap[name]
+        except KeyError:
+            return None
+        number = float(entry.AsFloat if entry.IsFloat else entry.AsInt)
+        require(abs(number) < 1 << 31, f"its option {name} is {number}; export the model again")
+        return number
 
 
 @cache

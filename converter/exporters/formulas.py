@@ -1,15 +1,21 @@
-"""Functions that TFLite lacks, in terms of those that it has. Each form keeps its digits near zero."""
+"""Functions that a format may lack, in terms of common ones. Each form keeps its digits near zero."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
-from pocketgraph.converter.exporters.tflite.emitter import Emitter
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.ops import BinaryKind, CompareKind, UnaryKind
+
+
+class Emitter(Protocol):
+    def __call__(self, op: ops.Op, /, *inputs: Value) -> Value: ...
+
+    def scalar(self, number: float, like: Value) -> Value: ...
 
 
 @dataclass(frozen=True)
