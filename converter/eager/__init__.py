@@ -1,8 +1,11 @@
-"""The define-by-run front end. Every name in `__all__` is public, as `pocketgraph.NAME`, and means what PyTorch's does."""
+"""The define-by-run front end. Each name in `__all__` is public as `pocketgraph.NAME`, with PyTorch's meaning."""
 
-from pocketgraph.converter.eager import methods, nn
-from pocketgraph.converter.eager.autograd import grad, jvp
-from pocketgraph.converter.eager.context import enable_grad, is_grad_enabled, no_grad
+from types import SimpleNamespace
+
+from pocketgraph.converter.eager import autograd, methods, nn, optim, utils
+from pocketgraph.converter.eager.compiled import jit
+from pocketgraph.converter.eager.context import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from pocketgraph.converter.eager.control import cond, while_loop
 from pocketgraph.converter.eager.core import Tensor
 from pocketgraph.converter.eager.creation import (
     arange,
@@ -14,19 +17,15 @@ from pocketgraph.converter.eager.creation import (
     full,
     full_like,
     linspace,
-    manual_seed,
     ones,
     ones_like,
-    rand,
-    rand_like,
-    randint,
-    randn,
-    randn_like,
-    randperm,
     tensor,
+    typed_constructor,
     zeros,
     zeros_like,
 )
+from pocketgraph.converter.eager.creation import check_device as device
+from pocketgraph.converter.eager.function import Function
 from pocketgraph.converter.eager.indexing import gather, index_select, nonzero, scatter, scatter_add
 from pocketgraph.converter.eager.movement import (
     broadcast_to,
@@ -116,6 +115,19 @@ from pocketgraph.converter.eager.pointwise import (
     where,
 )
 from pocketgraph.converter.eager.products import bmm, dot, einsum, matmul, mm, outer
+from pocketgraph.converter.eager.randomness import (
+    bernoulli,
+    manual_seed,
+    multinomial,
+    normal,
+    rand,
+    rand_like,
+    randint,
+    randn,
+    randn_like,
+    randperm,
+)
+from pocketgraph.converter.eager.recompute import checkpoint
 from pocketgraph.converter.eager.reductions import (
     all,
     allclose,
@@ -141,6 +153,7 @@ from pocketgraph.converter.eager.reductions import (
     topk,
     var,
 )
+from pocketgraph.converter.eager.transforms import grad, jvp
 from pocketgraph.converter.eager.weights import load, save
 from pocketgraph.schema.types import DType
 
@@ -150,8 +163,15 @@ float32 = float = DType.FLOAT32
 float64 = double = DType.FLOAT64
 int64 = long = DType.INT64
 int8, int16, int32, uint8, bool = DType.INT8, DType.INT16, DType.INT32, DType.UINT8, DType.BOOL
+FloatTensor, LongTensor = typed_constructor(float32), typed_constructor(int64)
+Size = tuple
+cuda = SimpleNamespace(is_available=lambda: False)
 
 __all__ = [
+    "FloatTensor",
+    "Function",
+    "LongTensor",
+    "Size",
     "Tensor",
     "abs",
     "acos",
@@ -172,18 +192,24 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "autograd",
+    "bernoulli",
     "bmm",
     "bool",
     "broadcast_to",
     "cat",
     "ceil",
+    "checkpoint",
     "chunk",
     "clamp",
     "clip",
     "clone",
+    "cond",
     "cos",
     "cosh",
+    "cuda",
     "cumsum",
+    "device",
     "div",
     "dot",
     "double",
@@ -213,6 +239,7 @@ __all__ = [
     "grad",
     "gt",
     "index_select",
+    "inference_mode",
     "int8",
     "int16",
     "int32",
@@ -221,6 +248,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jit",
     "jvp",
     "le",
     "lerp",
@@ -249,6 +277,7 @@ __all__ = [
     "mm",
     "movedim",
     "mul",
+    "multinomial",
     "narrow",
     "ne",
     "neg",
@@ -256,8 +285,10 @@ __all__ = [
     "no_grad",
     "nonzero",
     "norm",
+    "normal",
     "ones",
     "ones_like",
+    "optim",
     "outer",
     "permute",
     "pow",
@@ -279,6 +310,7 @@ __all__ = [
     "save",
     "scatter",
     "scatter_add",
+    "set_grad_enabled",
     "sigmoid",
     "sign",
     "sin",
@@ -306,8 +338,10 @@ __all__ = [
     "unbind",
     "unflatten",
     "unsqueeze",
+    "utils",
     "var",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

@@ -1,8 +1,4 @@
-"""From Python to a model, by running the code on tensors that stand for a graph's values.
-
-A tensor that exists before the capture, such as a parameter, becomes a constant. If the code changes it, it becomes a
-state instead: then the code is run once more, with that tensor as one of the graph's inputs.
-"""
+"""From a module or function, with example inputs, to a model."""
 
 from __future__ import annotations
 
@@ -16,91 +12,31 @@ from typing import Any
 import numpy as np
 
 from pocketgraph.converter.eager import trees
-from pocketgraph.converter.eager.context import Storage, Watch, context, setting, watching
-from pocketgraph.converter.eager.core import Leaf, Tensor, type_of, wrap
+from pocketgraph.converter.eager.context import Storage
+from pocketgraph.converter.eager.core import Tensor, type_of
 from pocketgraph.converter.eager.creation import as_tensor
 from pocketgraph.converter.eager.nn.module import Module
-from pocketgraph.converter.eager.symbolic import SymbolicSize
+from pocketgraph.converter.eager.recording import Recording, record, record_with_state
 from pocketgraph.converter.eager.trace import Constants, Trace
 from pocketgraph.schema.errors import Error, Notice, located, quoted, require
-from pocketgraph.schema.graph import Graph, Value
+from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import MAIN, Entry, InputShapes, Model
 from pocketgraph.schema.types import TensorType
 
 Function = Callable[..., Any]
 
 
-@dataclass(frozen=True)
-class Recording:
-    """One run of a function under capture. Everything that the run changed has been put back."""
-
-    trace: Trace
-    watch: Watch
-    inputs: list[Value]
-    result: Any
-    """What the function returned, with tensors that stand for values."""
-    outputs: list[Value]
-    """For the tensors of `result`."""
-    reads: dict[Storage, Value]
-    writes: dict[Storage, Value]
-    changed_inputs: dict[int, Value]
-    """The new contents of the arguments that were changed in place, by position."""
-    grads: dict[Leaf, Value | None]
-
-
-def record(
-    call: Callable[[list[Tensor]], Any],
-    inputs: Sequence[tuple[str, TensorType]],
-    states: Sequence[Storage],
-    trace: Trace,
-) -> Recording:
-    values = [trace.input(Value(name, type)) for name, type in inputs]
-    reads = {storage: trace.input(Value("state", type_of(storage.payload))) for storage in states}
-
-    def value(x: Tensor) -> Value:
-        return trace.value(x._payload, x._storage)
-
-    with watching() as watch, setting(trace=trace, grad_enabled=trace.deploying or context.grad_enabled):
-        try:
-            for storage, read in reads.items():
-                storage.write(read)
-            arguments = [wrap(x) for x in values]
-            leaves, rebuild = trees.flatten(call(arguments))
-            result = rebuild(as_tensor(x) if isinstance(x, SymbolicSize) else x for x in leaves)
-            outputs = list(map(value, trees.tensors(result)))
-            writes = {s: trace.value(s.payload, s) for s in watch.written if s.payload is not reads.get(s)}
-            for (module, name), old in trace.rebound.items():
-                if isinstance(new := getattr(module, name), Tensor) and new is not old and old._storage in watch.read:
-                    require(old._base is None, f"the attribute {quoted(name)} is state, so it cannot start as a view")
-                    writes[old._storage] = value(new)
-            changed = {i: value(x) for i, x in enumerate(arguments) if x._payload is not values[i]}
-            grads = {leaf: None if leaf.grad is None else value(leaf.grad) for leaf in trace.graded}
-        finally:
-            watch.undo()
-    for storage, written in writes.items():
-        if written.type != type_of(storage.payload):
-            raise Error(f"a state starts as {type_of(storage.payload)} and becomes {written.type}; keep its type fixed")
-    return Recording(trace, watch, values, result, outputs, reads, writes, changed, grads)
-
-
-def record_with_state(run: Callable[[Sequence[Storage]], list[Recording]]) -> list[Recording]:
-    """Run again until all that is written was an input."""
-    states: list[Storage] = []
-    for _ in range(4):
-        recordings = run(states)
-        found = list(dict.fromkeys([*states, *(storage for each in recordings for storage in each.writes)]))
-        if len(found) == len(states):
-            return recordings
-        states = found
-    raise Error("the captured code changes other tensors on each call; make its state beforehand")
+def _signature(function: Function) -> inspect.Signature | None:
+    inner = inspect.unwrap(function)
+    try:
+        return inspect.signature(inner.forward if isinstance(inner, Module) else function)
+    except (TypeError, ValueError):
+        return None
 
 
 def _parameter_names(function: Function) -> Iterator[str]:
-    try:
-        parameters = inspect.signature(function.forward if isinstance(function, Module) else function).parameters
-    except (TypeError, ValueError):
-        parameters = MappingProxyType({})
-    for parameter in parameters.values():
+    signature = _signature(function)
+    for parameter in signature.parameters.values() if signature else ():
         if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
             return
         yield parameter.name
@@ -154,10 +90,8 @@ class _Call:
 
 def _check_arguments(function: Function, examples: Mapping[str, Any], by_name: bool) -> None:
     try:
-        signature = inspect.signature(function.forward if isinstance(function, Module) else function)
-        signature.bind(**examples) if by_name else signature.bind(*examples.values())
-    except ValueError:
-        return
+        if signature := _signature(function):
+            signature.bind(**examples) if by_name else signature.bind(*examples.values())
     except TypeError as error:
         raise Error(f"example_inputs do not fit the model's arguments: {error}") from None
 
@@ -176,7 +110,7 @@ def _entry(name: str, recording: Recording, states: Mapping[Storage, str]) -> En
     output_names = _output_names(recording.result)
     writes = {states[storage]: value for storage, value in recording.writes.items() if storage in states}
     require(output_names or writes, "the model returns no tensor")
-    graph = Graph((), tuple(recording.trace.builder.nodes), (*recording.outputs, *writes.values())).pruned()
+    graph = recording.graph(*recording.outputs, *writes.values())
     reads = {
         states[storage]: value
         for storage, value in recording.reads.items()
@@ -193,7 +127,7 @@ def _live_states(recordings: Sequence[Recording]) -> list[Storage]:
         count = len(live)
         for each in recordings:
             roots = (*each.outputs, *(value for storage, value in each.writes.items() if storage in live))
-            graph = Graph((), tuple(each.trace.builder.nodes), roots).pruned()
+            graph = each.graph(*roots)
             live |= {storage for storage, value in each.reads.items() if graph.consumers(value) or value in roots}
         if len(live) == count:
             return [storage for storage in recordings[0].reads if storage in live]

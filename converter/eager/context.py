@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial, wraps
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pocketgraph.schema.errors import printable
 from pocketgraph.schema.graph import Value
@@ -28,11 +30,13 @@ tick = itertools.count(1).__next__
 class Storage:
     """What a tensor shares with its views. A change in place gives it a new payload and version."""
 
-    __slots__ = ("born", "payload", "version")
+    __slots__ = ("born", "payload", "tracked", "version")
 
     def __init__(self, payload: Payload) -> None:
         self.payload = payload
         self.born = self.version = tick()
+        self.tracked = False
+        """Whether a leaf that holds it was last told to require a gradient."""
 
     def write(self, payload: Payload) -> None:
         for watch in context.watches:
@@ -42,7 +46,7 @@ class Storage:
 
 
 class Watch:
-    """Notes what a piece of code does to the tensors and modules that were there before it, so that it can be undone."""
+    """Notes what some code does to the tensors and modules that were there before it, so that it can be undone."""
 
     def __init__(self) -> None:
         self.start = tick()
@@ -51,10 +55,6 @@ class Watch:
         self.written: dict[Storage, tuple[Payload, int]] = {}
         """The payload and version before the first write."""
         self.restorers: list[Callable[[], object]] = []
-
-    def unchanged(self) -> bool:
-        """Whether all that the code read, and did not write itself, is as it was."""
-        return all(storage.version == seen or storage in self.written for storage, seen in self.read.items())
 
     def undo(self) -> None:
         for storage, before in self.written.items():
@@ -99,18 +99,67 @@ def undoable_set(owner: object, name: str, value: object, born: int = 0) -> None
     """Set an attribute in a way that the watches which began after `born` can undo."""
     for watch in context.watches:
         if born < watch.start:
-            before = getattr(owner, name)
-            watch.restorers.append(lambda before=before: object.__setattr__(owner, name, before))  # type: ignore[misc]
+            if hasattr(owner, name):
+                watch.restorers.append(partial(object.__setattr__, owner, name, getattr(owner, name)))
+            else:
+                watch.restorers.append(lambda: vars(owner).pop(name, None))
     object.__setattr__(owner, name, value)
 
 
-def no_grad() -> AbstractContextManager[None]:
+class GradMode:
+    """Sets whether steps are recorded, as a context manager or as a decorator."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._outer: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(context.grad_enabled)
+        context.grad_enabled = self._enabled
+
+    def __exit__(self, *failure: object) -> None:
+        context.grad_enabled = self._outer.pop()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def call(*arguments: Any, **options: Any) -> Any:
+            with GradMode(self._enabled):
+                return function(*arguments, **options)
+
+        @wraps(function)
+        def generate(*arguments: Any, **options: Any) -> Iterator[Any]:
+            items, end = function(*arguments, **options), object()
+            while (item := GradMode(self._enabled)(next)(items, end)) is not end:
+                yield item
+
+        return generate if inspect.isgeneratorfunction(function) else call
+
+
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
     """Record nothing for `backward`. A context manager, or a decorator."""
-    return setting(grad_enabled=False)
+    return GradMode(False) if function is None else GradMode(False)(function)
 
 
-def enable_grad() -> AbstractContextManager[None]:
-    return setting(grad_enabled=True)
+def enable_grad() -> GradMode:
+    return GradMode(True)
+
+
+def inference_mode(mode: bool = True) -> GradMode:
+    return GradMode(not mode)
+
+
+def set_grad_enabled(mode: bool) -> AbstractContextManager[object]:
+    """Takes effect at once. As a context manager, it puts the earlier mode back at the end."""
+    stack = ExitStack()
+    stack.enter_context(GradMode(mode))
+    return stack
+
+
+class Handle:
+    """What registering a hook returns."""
+
+    def __init__(self, remove: Callable[[], object]) -> None:
+        self.remove = remove
 
 
 def is_grad_enabled() -> bool:

@@ -15,10 +15,19 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from pocketgraph.converter.eager.context import Payload, Storage, context, note_read, tick, undoable_set, user_line
+from pocketgraph.converter.eager.context import (
+    Payload,
+    Storage,
+    context,
+    enable_grad,
+    note_read,
+    tick,
+    undoable_set,
+    user_line,
+)
 from pocketgraph.converter.eager.symbolic import as_axis, shown
 from pocketgraph.converter.eager.trace import escaped
-from pocketgraph.schema import dims, ops
+from pocketgraph.schema import ops
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.errors import Error, located, require
 from pocketgraph.schema.graph import Value
@@ -28,6 +37,7 @@ Edge: TypeAlias = "tuple[Step, int]"
 """Where a tensor's gradient goes: to an output of the step that made it."""
 Gradients: TypeAlias = "Sequence[Tensor | None]"
 Pullback: TypeAlias = "Callable[[Gradients], Gradients]"
+Hook: TypeAlias = "Callable[[Tensor], Tensor | None]"
 Saved: TypeAlias = tuple[Payload, Storage, int]
 
 
@@ -47,7 +57,7 @@ class Step:
         self.inputs: Sequence[Saved] = [x._saved() for x in inputs]
         self.edges: Sequence[Edge | None] = [x._edge for x in inputs]
         self.outputs: Sequence[Saved] = ()
-        self.hooks: Sequence[tuple[int, Callable[[Tensor], Tensor | None]]] = ()
+        self.hooks: Sequence[tuple[int, Hook]] = ()
 
     def name(self) -> str:
         return self.title if isinstance(self.title, str) else self.title.name
@@ -108,10 +118,9 @@ class Tensor:
     _path: tuple[ops.Op, ...]
     """For a view, the ops that lead to it from `_base`, which is not a view."""
 
-    def __init__(self, data: Any = ()) -> None:
-        """A float32 copy of `data`. `pg.tensor` is the usual way to make one."""
-        require(not isinstance(data, int), "Tensor takes elements, not sizes; use pg.empty or pg.zeros")
-        self._own(np.array(data, np.float32))
+    def __init__(self, *data: Any) -> None:
+        """A float32 tensor of the given elements, or of zeros in the given sizes. `pg.tensor` is the usual way."""
+        self._own(elements_or_zeros(data, DType.FLOAT32))
 
     def _own(self, payload: Payload, edge: Edge | None = None) -> None:
         self._storage = storage = Storage(payload)
@@ -131,13 +140,20 @@ class Tensor:
         if self._base is None:
             self._cached = self._storage.payload
         else:
-            enabled, context.grad_enabled = context.grad_enabled, True
-            try:
-                now = replay(self._path, self._base)
-            finally:
-                context.grad_enabled = enabled
+            now = self._root()
+            with enable_grad():
+                for op in self._path:
+                    now = apply(op, now)
             self._cached, self._edge = now._cached, now._edge
+            if context.watches:  # A value of a captured graph or branch is of no use after it.
+                context.watches[-1].restorers.append(lambda: setattr(self, "_seen", 0))
         self._seen = self._storage.version
+
+    def _root(self) -> Tensor:
+        """The tensor that is not a view, and holds this one's storage."""
+        if self._base is not None and self._base._storage is not self._storage:  # Its `data` was replaced.
+            self._base = sharing(wrap(self._storage.payload), self._storage, None, ())
+        return self if self._base is None else self._base
 
     def _saved(self) -> Saved:
         return self._payload, self._storage, self._seen
@@ -164,6 +180,8 @@ class Tensor:
     @property
     def device(self) -> str:
         return "cpu"
+
+    is_cuda = False
 
     def dim(self) -> int:
         return self.ndim
@@ -265,6 +283,7 @@ class Tensor:
             self._own(self._payload)
         self._leaf = self._leaf or Leaf()
         self._edge = (self._leaf, 0) if wanted else None
+        self._storage.tracked = wanted
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
@@ -292,8 +311,13 @@ class Tensor:
 
     def detach(self) -> Tensor:
         """The same storage, cut off from the record."""
-        base = None if self._base is None else self._base.detach()
-        return _sharing(wrap(self._payload), self._storage, base, self._path)
+        base = None if self._base is None else self._root().detach()
+        return sharing(wrap(self._payload), self._storage, base, self._path)
+
+    def detach_(self) -> Self:
+        require(self._base is None, "a view cannot be detached in place; use .detach()")
+        undoable_set(self, "_edge", None, self._storage.born)
+        return self
 
     @property
     def data(self) -> Tensor:
@@ -301,10 +325,17 @@ class Tensor:
 
     @data.setter
     def data(self, value: Tensor) -> None:
-        if self._base is not None:
-            self._own(value._payload, self._edge)
-        elif value._storage is not self._storage or value._base is not None:
-            self._storage.write(value._payload)
+        """What shared the old elements keeps them. Under capture, where a state is known by its storage, it follows."""
+        require(isinstance(value, Tensor), f"data must be a tensor, not {type(value).__name__}; use pg.tensor")
+        old, payload, edge = self._storage, value._payload, self._gradient_edge
+        if value._storage is old and value._path == self._path:
+            return
+        if context.trace is not None and self._base is None:
+            old.write(payload)
+            return
+        old.write(old.payload)  # Steps and compiled functions that read this tensor learn of it by the version.
+        self._cached, self._edge = payload, edge
+        sharing(self, value._storage if value._base is None else Storage(payload), None, ())
 
     if TYPE_CHECKING:
 
@@ -329,13 +360,21 @@ def wrap(payload: Payload, edge: Edge | None = None) -> Tensor:
     return tensor
 
 
+def elements_or_zeros(data: tuple[Any, ...], dtype: DType) -> Array:
+    """What PyTorch's typed constructors take: one sequence of elements, or sizes."""
+    if all(isinstance(size, int | np.integer) for size in data):
+        return np.zeros(data or 0, dtype.numpy)
+    require(len(data) == 1, "give one list of elements, or the sizes")
+    return np.array(data[0], dtype.numpy)
+
+
 def _rebuilt(kind: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
     tensor = object.__new__(kind)
     tensor._own(array)
     return tensor.requires_grad_(requires_grad)
 
 
-def _sharing(tensor: Tensor, storage: Storage, base: Tensor | None, path: tuple[ops.Op, ...]) -> Tensor:
+def sharing(tensor: Tensor, storage: Storage, base: Tensor | None, path: tuple[ops.Op, ...]) -> Tensor:
     tensor._storage, tensor._seen, tensor._base, tensor._path = storage, storage.version, base, path
     return tensor
 
@@ -401,58 +440,3 @@ def apply_many(op: ops.Op, *inputs: Tensor) -> list[Tensor]:
 
 def apply(op: ops.Op, *inputs: Tensor) -> Tensor:
     return apply_many(op, *inputs)[0]
-
-
-def view(op: ops.Op, x: Tensor) -> Tensor:
-    """Apply a reshape, transpose, slice or broadcast, so that the result and `x` see each other's changes."""
-    result, base = apply(op, x), x if x._base is None else x._base
-    if not context.grad_enabled and base._edge is not None:
-        base = base.detach()
-    return _sharing(result, x._storage, base, (*x._path, op))
-
-
-def replay(path: Sequence[ops.Op], x: Tensor) -> Tensor:
-    for op in path:
-        x = apply(op, x)
-    return x
-
-
-def assign(target: Tensor, value: Tensor) -> None:
-    """Change `target` in place to `value`, which has its type."""
-    base = target if target._base is None else target._base
-    if context.grad_enabled and base._edge is not None and isinstance(base._edge[0], Leaf):
-        raise Error("a leaf tensor that requires a gradient is changed in place; do that under pg.no_grad()")
-    sources = [snapshot(base)]
-    for op in target._path[:-1]:
-        sources.append(apply(op, sources[-1]))
-    for op, source in zip(reversed(target._path), reversed(sources), strict=False):
-        value = _written_back(op, source, value)
-    base._storage.write(value._payload)
-    if context.grad_enabled:
-        undoable_set(base, "_edge", value._edge, base._storage.born)
-
-
-def _written_back(op: ops.Op, source: Tensor, part: Tensor) -> Tensor:
-    """`source`, with `part` where the view `op` reads it."""
-    if isinstance(op, ops.Transpose):
-        return apply(op.inverse, part)
-    if not isinstance(op, ops.Slice):
-        if isinstance(op, ops.Broadcast) and dims.product(op.shape) != dims.product(source._shape):
-            raise Error("an expanded tensor is changed in place, but its elements share memory; .clone() it first")
-        return apply(ops.Reshape(source._shape), part)
-    if 0 in op.shape:
-        return source
-    if set(op.steps) <= {1} and not op.sizes:
-        return apply(ops.UpdateSlice(), source, part, wrap(np.array(op.starts, np.int64)))
-    return scattered(source, apply(op, positions(source)), part)
-
-
-def positions(x: Tensor) -> Tensor:
-    """The place of each element of `x` in row-major order."""
-    return apply(ops.Reshape(x._shape), apply(ops.Arange(dims.product(x._shape))))
-
-
-def scattered(x: Tensor, places: Tensor, values: Tensor) -> Tensor:
-    """`x` with `values` at `places`, which are some of its `positions`."""
-    flat, places, values = (apply(ops.Reshape.to((-1,), source=t._shape), t) for t in (x, places, values))
-    return apply(ops.Reshape(x._shape), apply(ops.ScatterElements(0), flat, places, values))

@@ -8,14 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.converter.eager.context import context, user_line
-from pocketgraph.converter.eager.core import Tensor, apply, wrap
+from pocketgraph.converter.eager.core import Tensor, apply, elements_or_zeros, wrap
 from pocketgraph.converter.eager.symbolic import SymbolicSize, as_dim, as_shape
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.types import Array, DType
-
-generator = np.random.default_rng()
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -28,8 +25,10 @@ def as_dtype(dtype: Any) -> DType:
     return found
 
 
-def check_device(device: object) -> None:
-    require(device in (None, "cpu"), f"tensors live on the cpu; use pg.jit(f, delegates=[{quoted(device)}]) instead")
+def check_device(device: object) -> str:
+    if device not in (None, "cpu"):
+        raise Error(f'tensors live on the cpu, not on {quoted(device)}; for a GPU use pg.jit(f, delegates=["gpu"])')
+    return "cpu"
 
 
 def cast(x: Tensor, dtype: Any) -> Tensor:
@@ -80,12 +79,16 @@ def _filler(name: str, value: int) -> Callable[..., Tensor]:
     return fill
 
 
-def _like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def like(input: Tensor, *arguments: Any, dtype: Any = None, **options: Any) -> Tensor:
+def like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def make_like(input: Tensor, *arguments: Any, dtype: Any = None, **options: Any) -> Tensor:
         return make(input._shape, *arguments, dtype=dtype or input.dtype, **options)
 
-    like.__name__ = f"{make.__name__}_like"
-    return like
+    make_like.__name__ = f"{make.__name__}_like"
+    return make_like
+
+
+def typed_constructor(dtype: DType) -> Callable[..., Tensor]:
+    return lambda *data: wrap(elements_or_zeros(data, dtype))
 
 
 def arange(start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
@@ -109,41 +112,5 @@ def eye(n: Any, m: Any = None, *, dtype: Any = None, **options: Any) -> Tensor:
     return _finished(arange(n).unsqueeze(1).eq(arange(n if m is None else m)), dtype or DType.FLOAT32, **options)
 
 
-def manual_seed(seed: int) -> None:
-    """Make initial weights, dropout and random tensors repeat. The numbers are not PyTorch's."""
-    generator.bit_generator.state = np.random.default_rng(seed % 2**64).bit_generator.state
-
-
-def random_source() -> np.random.Generator:
-    if context.trace is not None:
-        raise Error(
-            f"{user_line()}: random numbers, as in dropout, would be the same on every run of a captured model; "
-            "call .eval() on the model, or pass them as an input"
-        )
-    return generator
-
-
-def rand(*sizes: Any, dtype: Any = None, **options: Any) -> Tensor:
-    wide = dtype is not None and as_dtype(dtype) is DType.FLOAT64
-    values = random_source().random(dims.static(as_shape(sizes)), np.float64 if wide else np.float32)
-    return tensor(values, dtype or DType.FLOAT32, **options)
-
-
-def randn(*sizes: Any, dtype: Any = None, **options: Any) -> Tensor:
-    return tensor(random_source().standard_normal(dims.static(as_shape(sizes))), dtype or DType.FLOAT32, **options)
-
-
-def randint(low: int, high: Any = None, size: Any = None, *, dtype: Any = None, **options: Any) -> Tensor:
-    if size is None or high is None:
-        low, high, size = 0, low, high if size is None else size
-    require(low < high, f"there is no integer from {low} up to {high}")
-    return tensor(random_source().integers(low, high, dims.static(as_shape([size]))), dtype or DType.INT64, **options)
-
-
-def randperm(n: int, *, dtype: Any = None, **options: Any) -> Tensor:
-    return tensor(random_source().permutation(n), dtype or DType.INT64, **options)
-
-
 zeros, ones, empty = _filler("zeros", 0), _filler("ones", 1), _filler("empty", 0)
-zeros_like, ones_like, empty_like, full_like = _like(zeros), _like(ones), _like(empty), _like(full)
-rand_like, randn_like = _like(rand), _like(randn)
+zeros_like, ones_like, empty_like, full_like = like(zeros), like(ones), like(empty), like(full)

@@ -15,11 +15,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pocketgraph.converter.eager import spatial_gradients as spatial
-from pocketgraph.converter.eager.core import Step, Tensor, apply, positions, type_of
+from pocketgraph.converter.eager.core import Step, Tensor, apply, type_of
 from pocketgraph.converter.eager.creation import cast, tensor, zeros, zeros_like
 from pocketgraph.converter.eager.movement import broadcast, movedim, reshaped
 from pocketgraph.converter.eager.pointwise import where
 from pocketgraph.converter.eager.symbolic import shown
+from pocketgraph.converter.eager.views import positions
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.ops import BinaryKind, Combine, ReduceKind, UnaryKind

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.converter.eager import core
-from pocketgraph.converter.eager.core import Tensor, apply, assign, snapshot, wrap
+from pocketgraph.converter.eager.core import Tensor, apply, is_traced, snapshot, wrap
 from pocketgraph.converter.eager.creation import as_tensor, cast
 from pocketgraph.converter.eager.movement import broadcast, movedim, reshaped, stack
 from pocketgraph.converter.eager.pointwise import where
 from pocketgraph.converter.eager.symbolic import SymbolicSize, as_axis, as_dim
+from pocketgraph.converter.eager.views import apply_view, assign, positions, scattered
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.errors import Error, require
@@ -51,7 +51,7 @@ def _items(x: Tensor, index: Any) -> list[Any]:
                 raise Error(f"a mask of shape {item.shape} does not fit a tensor of shape {x.shape} at axis {axis}")
             items += nonzero(item, as_tuple=True)
         elif isinstance(item, Tensor) and item.dtype.is_integer:
-            items.append(int(item) if not item.ndim and not core.is_traced(item) else as_indices(item))
+            items.append(int(item) if not item.ndim and not is_traced(item) else as_indices(item))
         elif item is None or (isinstance(item, (slice, *_INTEGERS)) and not isinstance(item, bool)):
             items.append(item)
         else:
@@ -83,7 +83,7 @@ def _basic(x: Tensor, items: list[Any]) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the integers, slices and Nones select, and the tensors that remain, by their axis in it."""
     ranges = [_range(item, size) for item, size in zip((i for i in items if i is not None), x._shape, strict=True)]
     if ranges != [(0, size, 1) for size in x._shape]:
-        x = core.view(ops.Slice(*map(tuple, zip(*ranges, strict=True))), x)
+        x = apply_view(ops.Slice(*map(tuple, zip(*ranges, strict=True))), x)
     shape: list[Dim] = []
     tensors, sizes = {}, iter(x._shape)
     for item in items:
@@ -92,7 +92,7 @@ def _basic(x: Tensor, items: list[Any]) -> tuple[Tensor, dict[int, Tensor]]:
             tensors[len(shape)] = item
         if not isinstance(item, _INTEGERS):
             shape.append(size)
-    return x if tuple(shape) == x._shape else core.view(ops.Reshape(tuple(shape)), x), tensors
+    return x if tuple(shape) == x._shape else apply_view(ops.Reshape(tuple(shape)), x), tensors
 
 
 def _advanced(x: Tensor, tensors: dict[int, Tensor]) -> Tensor:
@@ -130,8 +130,8 @@ def set_item(x: Tensor, index: Any, value: Any) -> None:
         return
     part, tensors = _basic(x, _items(x, index))
     if tensors:
-        places = _advanced(core.positions(part), tensors)
-        value = core.scattered(snapshot(part), places, _fitted(value, places._shape, x.dtype))
+        places = _advanced(positions(part), tensors)
+        value = scattered(snapshot(part), places, _fitted(value, places._shape, x.dtype))
     copy_(part, value)
 
 

@@ -7,10 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.converter.eager import autograd, creation, indexing, movement, pointwise, products, reductions
-from pocketgraph.converter.eager.core import Tensor, assign, snapshot
+from pocketgraph.converter.eager import (
+    autograd,
+    creation,
+    indexing,
+    movement,
+    pointwise,
+    products,
+    randomness,
+    reductions,
+)
+from pocketgraph.converter.eager.core import Tensor, snapshot
 from pocketgraph.converter.eager.creation import cast
 from pocketgraph.converter.eager.symbolic import SymbolicSize
+from pocketgraph.converter.eager.views import assign
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.types import DType
 
@@ -112,8 +122,8 @@ _OTHERS: dict[str, Any] = {
     "where": lambda self, condition, other: pointwise.where(condition, self, other),
     "fill_": indexing.copy_,
     "zero_": lambda self: indexing.copy_(self, 0),
-    "uniform_": lambda self, a=0.0, b=1.0: indexing.copy_(self, creation.rand_like(self) * (b - a) + a),
-    "normal_": lambda self, mean=0.0, std=1.0: indexing.copy_(self, creation.randn_like(self) * std + mean),
+    "uniform_": lambda self, a=0.0, b=1.0: indexing.copy_(self, randomness.rand_like(self) * (b - a) + a),
+    "normal_": lambda self, mean=0.0, std=1.0: indexing.copy_(self, randomness.randn_like(self) * std + mean),
 }
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pocketgraph.converter.eager import core
 from pocketgraph.converter.eager.core import Tensor, apply
 from pocketgraph.converter.eager.creation import arange, as_tensor
 from pocketgraph.converter.eager.pointwise import clone, promoted, where
 from pocketgraph.converter.eager.symbolic import as_axis, as_dim, as_shape, shown
+from pocketgraph.converter.eager.views import apply_view
 from pocketgraph.schema import ops
 from pocketgraph.schema.dims import Dim, Shape, ceil_div, minimum, product
 from pocketgraph.schema.errors import Error, require
@@ -22,7 +22,7 @@ def numel(input: Tensor) -> int:
 
 def is_contiguous(input: Tensor) -> bool:
     """Whether PyTorch would hold these elements in one row-major run. It decides whether `reshape` gives a view."""
-    shape = () if input._base is None else input._base._shape
+    shape = () if input._base is None else input._root()._shape
     for op in input._path:
         if isinstance(op, ops.Transpose):
             wide = [axis for axis in op.permutation if shape[axis] != 1]
@@ -43,13 +43,13 @@ def contiguous(input: Tensor) -> Tensor:
 
 
 def view(input: Tensor, *shape: Any) -> Tensor:
-    return core.view(ops.Reshape.to(as_shape(shape), source=input._shape), input)
+    return apply_view(ops.Reshape.to(as_shape(shape), source=input._shape), input)
 
 
 def reshape(input: Tensor, *shape: Any) -> Tensor:
     op = ops.Reshape.to(as_shape(shape), source=input._shape)
     only_units_move = [size for size in op.shape if size != 1] == [size for size in input._shape if size != 1]
-    return core.view(op, input) if only_units_move or is_contiguous(input) else apply(op, input)
+    return apply_view(op, input) if only_units_move or is_contiguous(input) else apply(op, input)
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -66,7 +66,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[Any]) -> Tensor:
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     shape, axis = input._shape, as_axis(dim, input.ndim + 1)
-    return core.view(ops.Reshape((*shape[:axis], 1, *shape[axis:])), input)
+    return apply_view(ops.Reshape((*shape[:axis], 1, *shape[axis:])), input)
 
 
 def as_axes(dim: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:
@@ -84,7 +84,7 @@ def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
 
 def permute(input: Tensor, *dims: Any) -> Tensor:
     order = dims[0] if len(dims) == 1 and isinstance(dims[0], Sequence) else dims
-    return core.view(ops.Transpose(tuple(as_axis(dim, input.ndim) for dim in order)), input)
+    return apply_view(ops.Transpose(tuple(as_axis(dim, input.ndim) for dim in order)), input)
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
@@ -109,7 +109,7 @@ def expand(input: Tensor, *sizes: Any) -> Tensor:
     shape = as_shape(sizes)
     kept = (-1,) * (len(shape) - input.ndim) + input._shape
     require(len(shape) == len(kept), f"a tensor of shape {input.shape} cannot expand to {shape}")
-    return core.view(
+    return apply_view(
         ops.Broadcast(tuple(old if new == -1 else new for old, new in zip(kept, shape, strict=True))), input
     )
 
@@ -158,7 +158,7 @@ def repeat_interleave(input: Tensor, repeats: Any, dim: int | None = None) -> Te
 def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
     axis, first = as_axis(dim, input.ndim), as_dim(start)
     first = first + input._shape[axis] if isinstance(first, int) and first < 0 else first
-    return core.view(ops.Slice.along(input._shape, axis, first, as_dim(length)), input)
+    return apply_view(ops.Slice.along(input._shape, axis, first, as_dim(length)), input)
 
 
 def select(input: Tensor, dim: int, index: Any) -> Tensor:

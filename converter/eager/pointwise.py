@@ -43,9 +43,9 @@ def _standing(x: Any) -> tuple[int, DType]:
 def promoted(*operands: Any, floating: bool = False) -> list[Tensor]:
     """Tensors of one type. Tensors with axes decide it; scalars count only if they are of a higher category."""
     first = operands[0]
-    if isinstance(first, Tensor) and (dtype := first.dtype).is_float:
-        if all(x.dtype is dtype if isinstance(x, Tensor) else type(x) in (int, float) for x in operands[1:]):
-            return [x if isinstance(x, Tensor) else _scalar(x, dtype) for x in operands]
+    dtype = first.dtype if isinstance(first, Tensor) else DType.BOOL
+    if dtype.is_float and all(x.dtype is dtype if isinstance(x, Tensor) else type(x) in (int, float) for x in operands):
+        return [x if isinstance(x, Tensor) else _scalar(x, dtype) for x in operands]
     given = [x if isinstance(x, (*_NUMBERS, SymbolicSize)) else as_tensor(x) for x in operands]
     standings = list(map(_standing, given))
     tiers = [[dtype for tier, dtype in standings if tier == level] for level in range(3)]
@@ -174,7 +174,7 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
 def pow(input: Any, exponent: Any) -> Tensor:
     if isinstance(exponent, int | float) and exponent == 2:
         return square(promoted(input, exponent)[0])
-    return _pow(input, exponent)
+    return sqrt(input) if type(exponent) is float and exponent == 0.5 else _pow(input, exponent)
 
 
 def square(input: Tensor) -> Tensor:

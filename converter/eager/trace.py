@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from pocketgraph.converter.eager.context import Payload, Storage, user_line
+import numpy as np
+
+from pocketgraph.converter.eager.context import Payload, Storage, tick, user_line
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.graph import Node, Value, constant
 from pocketgraph.schema.ops import Op
-from pocketgraph.schema.types import Array, Quantization
+from pocketgraph.schema.types import Array, Quantization, TensorType
 
 if TYPE_CHECKING:
     from pocketgraph.converter.eager.core import Leaf, Tensor
@@ -34,21 +36,40 @@ class Constants:
 
 class Trace:
     def __init__(self, constants: Constants, deploying: bool) -> None:
+        self.start = tick()
         self.builder = Builder()
         self.constants = constants
         self.deploying = deploying
         """Whether modules count as in eval mode, unless the captured code sets their mode itself."""
         self.paths: dict[Module, str] = {}
         self.modes_read: dict[Module, bool] = {}
-        self.modes_set: set[Module] = set()
+        self.modes_set: dict[Module, bool] = {}
         self.rebound: dict[tuple[Module, str], Tensor] = {}
         """The tensor that each attribute held before the captured code put another there."""
         self.graded: dict[Leaf, None] = {}
         """The leaves whose `grad` the captured code set."""
+        self.carried: dict[tuple[Module, str], object] = {}
+        """What the captured code left in attributes that held no tensor before."""
+        self.draws: dict[Value, Callable[[np.random.Generator], Array]] = {}
+        """The inputs that stand for random tensors, in the order of their drawing."""
+        self.guards: list[Callable[[], bool]] = []
+        """To call before the graph is used again: each says whether the Python values that it relied on still hold."""
         self._inputs: set[Value] = set()
+        self._depth = 0
 
     def input(self, value: Value) -> Value:
         self._inputs.add(value)
+        return value
+
+    def random_input(self, sample: Callable[[np.random.Generator], Array]) -> Value:
+        if self.deploying or self._depth:
+            place = "a converted model" if self.deploying else "pg.cond or pg.while_loop under capture"
+            raise Error(
+                f"{user_line()}: random numbers, as in dropout, cannot be drawn in {place}; "
+                "call .eval() on the model, or pass them as an input"
+            )
+        value = self.input(Value("random", TensorType.of(sample(np.random.default_rng(0)))))
+        self.draws[value] = sample
         return value
 
     def value(self, payload: Payload, storage: Storage) -> Value:
@@ -70,20 +91,22 @@ class Trace:
             taken = self.builder.name or ("" if not self.paths else type(module).__name__.lower())
             for path, inner in module.named_modules(prefix=taken):
                 self.paths.setdefault(inner, path)
-            for name, tensor in module._state(taken and f"{taken}.").items():
+            for name, tensor in [*module.named_parameters(taken), *module.named_buffers(taken)]:
                 self.constants.names.setdefault(tensor._storage, name)
         with self.builder.named(self.paths[module]):
             yield
 
     @contextmanager
-    def branch(self) -> Iterator[list[Node]]:
-        """Collect new nodes apart, for a subgraph. Their outputs cannot be read afterwards."""
-        outer, nodes = self.builder.nodes, []  # type: ignore[var-annotated]
-        self.builder.nodes = nodes
+    def branch(self, inputs: Sequence[Value]) -> Iterator[list[Node]]:
+        """Collect new nodes apart, for a subgraph with `inputs` of its own. Its values cannot be read afterwards."""
+        outer, nodes = self.builder.nodes, list[Node]()
+        self.builder.nodes, self._depth = nodes, self._depth + 1
+        self._inputs.update(inputs)
         try:
             yield nodes
         finally:
-            self.builder.nodes = outer
+            self.builder.nodes, self._depth = outer, self._depth - 1
+            self._inputs.difference_update(inputs)
             for node in nodes:
                 for value in node.outputs:
                     del self.builder.producers[value]

@@ -8,6 +8,7 @@ from pocketgraph.converter.eager.nn.attention import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+from pocketgraph.converter.eager.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from pocketgraph.converter.eager.nn.layers import (
     BatchNorm1d,
     BatchNorm2d,
@@ -24,7 +25,7 @@ from pocketgraph.converter.eager.nn.layers import (
     PReLU,
     RMSNorm,
 )
-from pocketgraph.converter.eager.nn.module import Module, ModuleDict, ModuleList, Parameter, ParameterList, Sequential
+from pocketgraph.converter.eager.nn.module import Module, Parameter
 from pocketgraph.converter.eager.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from pocketgraph.converter.eager.nn.stateless import (
     ELU,
@@ -140,6 +141,7 @@ __all__ = [
     "NLLLoss",
     "PReLU",
     "Parameter",
+    "ParameterDict",
     "ParameterList",
     "PixelShuffle",
     "PixelUnshuffle",

@@ -10,9 +10,10 @@ from pocketgraph.converter.eager.core import Tensor, snapshot
 from pocketgraph.converter.eager.creation import ones, zeros
 from pocketgraph.converter.eager.movement import split
 from pocketgraph.converter.eager.nn import functional, init
+from pocketgraph.converter.eager.nn.containers import ModuleList
 from pocketgraph.converter.eager.nn.functional.dense import additive_mask
 from pocketgraph.converter.eager.nn.layers import LayerNorm, Linear
-from pocketgraph.converter.eager.nn.module import Module, ModuleList, Parameter
+from pocketgraph.converter.eager.nn.module import Module, Parameter
 from pocketgraph.converter.eager.nn.stateless import Dropout
 from pocketgraph.schema.errors import quoted, require
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from pocketgraph.converter.eager.context import no_grad
 from pocketgraph.converter.eager.core import Tensor
-from pocketgraph.converter.eager.creation import random_source
+from pocketgraph.converter.eager.randomness import drawn, randn
 from pocketgraph.schema.errors import quoted, require
 
 __all__ = [
@@ -53,12 +53,14 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
 
 
 def trunc_normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0) -> Tensor:
-    normal = NormalDist(mean, std)
-    values = random_source().normal(mean, std, tensor.shape)
-    outside = (values < a) | (values > b)
-    quantiles = random_source().uniform(normal.cdf(a), normal.cdf(b), np.count_nonzero(outside))
-    values[outside] = [normal.inv_cdf(quantile) for quantile in quantiles.clip(1e-300, 1 - 1e-16)]
-    return constant_(tensor, values.clip(a, b))
+    def draw(source: np.random.Generator) -> ArrayLike:
+        normal, values = NormalDist(mean, std), source.normal(mean, std, tensor.shape)
+        outside = (values < a) | (values > b)
+        quantiles = source.uniform(normal.cdf(a), normal.cdf(b), np.count_nonzero(outside))
+        values[outside] = [normal.inv_cdf(quantile) for quantile in quantiles.clip(1e-300, 1 - 1e-16)]
+        return values.clip(a, b)
+
+    return constant_(tensor, drawn(draw, tensor.dtype))
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -104,6 +106,6 @@ def kaiming_uniform_(tensor: Tensor, a: float = 0, mode: str = "fan_in", nonline
 
 def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     rows, columns = len(tensor), _fans(tensor)["fan_in"]
-    q, r = np.linalg.qr(random_source().standard_normal((max(rows, columns), min(rows, columns))))
+    q, r = np.linalg.qr(randn(max(rows, columns), min(rows, columns), dtype=np.float64).numpy())
     q = q * np.sign(np.diag(r)) * gain
     return constant_(tensor, (q.T if rows < columns else q).reshape(tensor.shape))

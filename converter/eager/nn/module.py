@@ -1,13 +1,14 @@
-"""Modules, which hold parameters, and the containers of modules."""
+"""Modules, which hold parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from pocketgraph.converter.eager.context import context, no_grad, undoable_set
+from pocketgraph.converter.eager.context import Handle, context, no_grad, tick, undoable_set
 from pocketgraph.converter.eager.core import Tensor
 from pocketgraph.converter.eager.creation import as_tensor, cast, zeros
 from pocketgraph.schema.errors import Error, quoted, require
@@ -41,9 +42,22 @@ class Module:
     _training = True
     _buffers: Mapping[str, bool] = {}
     """Whether each buffer is persistent."""
+    _hooks_before: tuple[Callable[..., Any], ...] = ()
+    _hooks_after: tuple[Callable[..., Any], ...] = ()
+    _born: int
+    _revision = 0
+    """Changes with any attribute but the mode, which tells `pg.jit` to capture again."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        module = super().__new__(cls)
+        vars(module)["_born"] = tick()
+        return module
 
     def __init__(self) -> None:
         pass
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_born", "_revision")}
 
     if TYPE_CHECKING:
 
@@ -54,21 +68,43 @@ class Module:
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         arguments = tuple(as_tensor(x) if isinstance(x, np.ndarray) else x for x in arguments)
-        if context.trace is None:
-            return self.forward(*arguments, **options)
-        with context.trace.inside(self):
-            return self.forward(*arguments, **options)
+        with nullcontext() if context.trace is None else context.trace.inside(self):
+            for hook in self._hooks_before:
+                if (changed := hook(self, arguments)) is not None:
+                    arguments = changed if isinstance(changed, tuple) else (changed,)
+            result = self.forward(*arguments, **options)
+            for hook in self._hooks_after:
+                if (changed := hook(self, arguments, result)) is not None:
+                    result = changed
+            return result
 
     def __setattr__(self, name: str, value: Any) -> None:
         old, trace = vars(self).get(name), context.trace
         if isinstance(old, Parameter) and isinstance(value, Tensor) and not isinstance(value, Parameter):
             raise Error(f"{quoted(name)} is a parameter; assign an nn.Parameter, or use .copy_() under pg.no_grad()")
-        if trace is None or name not in vars(self):
+        if name == "training" or (value is old and name in vars(self)):
             object.__setattr__(self, name, value)
-            return
-        if isinstance(old, Tensor):
-            trace.rebound.setdefault((self, name), old)
-        undoable_set(self, name, value)
+        elif trace is None or self._born > trace.start:
+            object.__setattr__(self, name, value)
+            vars(self)["_revision"] = tick()
+        else:
+            if isinstance(old, Tensor) and (self, name) not in trace.carried:
+                trace.rebound.setdefault((self, name), old)
+            else:
+                trace.carried[self, name] = value
+            undoable_set(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        vars(self)["_revision"] = tick()
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> Handle:
+        """`hook(module, arguments)` runs before `forward`, and may return other arguments."""
+        return _add_hook(self, "_hooks_before", hook)
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> Handle:
+        """`hook(module, arguments, output)` runs after `forward`, and may return another output."""
+        return _add_hook(self, "_hooks_after", hook)
 
     # Modes
 
@@ -82,8 +118,8 @@ class Module:
     @training.setter
     def training(self, mode: bool) -> None:
         if context.trace is not None:
-            context.trace.modes_set.add(self)
-        undoable_set(self, "_training", mode)
+            context.trace.modes_set[self] = mode
+        undoable_set(self, "_training", mode, self._born)
 
     def train(self, mode: bool = True) -> Self:
         self.training = mode
@@ -106,33 +142,19 @@ class Module:
     def add_module(self, name: str, module: Module | None) -> None:
         setattr(self, name, module)
 
-    def _members(self, kind: type[Any]) -> list[tuple[str, Any]]:
-        return [(name, value) for name, value in vars(self).items() if isinstance(value, kind)]
-
-    def _own_buffers(self) -> list[tuple[str, Tensor]]:
-        return [(name, value) for name, value in self._members(Tensor) if name in self._buffers]
-
-    def _tree(self, prefix: str) -> Iterator[tuple[str, Module]]:
-        """Every module by every path to it."""
-        yield prefix, self
-        for name, child in self._members(Module):
-            yield from child._tree(_joined(prefix, name))
-
-    def _named(self, prefix: str, recurse: bool, members: Callable[[Module], Any]) -> Iterator[tuple[str, Any]]:
-        modules = self._tree(prefix) if recurse else [(prefix, self)]
-        return _once((_joined(path, name), x) for path, module in modules for name, x in members(module))
+    register_module = add_module
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        return _once(self._members(Module))
+        return _once(members(self, Module).items())
 
-    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
-        return _once(self._tree(prefix))
+    def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, Module]]:
+        return _once(_tree(self, prefix))
 
     def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
-        return self._named(prefix, recurse, lambda module: module._members(Parameter))
+        return _named(self, prefix, recurse, lambda module: members(module, Parameter))
 
     def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
-        return self._named(prefix, recurse, Module._own_buffers)
+        return _named(self, prefix, recurse, _own_buffers)
 
     def children(self) -> Iterator[Module]:
         return (module for _, module in self.named_children())
@@ -147,7 +169,7 @@ class Module:
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def get_submodule(self, target: str) -> Module:
-        found = dict(self._tree("")).get(target)
+        found = dict(_tree(self, "")).get(target)
         if found is None:
             raise Error(f"{type(self).__name__} has no module {quoted(target)}")
         return found
@@ -160,33 +182,28 @@ class Module:
 
     # State
 
-    def _state(self, prefix: str = "") -> dict[str, Tensor]:
-        return {
-            prefix + _joined(path, name): tensor
-            for path, module in self._tree("")
-            for name, tensor in [*module._members(Parameter), *module._own_buffers()]
-            if module._buffers.get(name, True)
-        }
-
-    def state_dict(self, prefix: str = "") -> dict[str, Tensor]:
+    def state_dict(self, *, prefix: str = "") -> dict[str, Tensor]:
         """Parameters and persistent buffers, which follow later changes to the module."""
-        return {name: tensor.detach() for name, tensor in self._state(prefix).items()}
+        return {name: tensor.detach() for name, tensor in persistent_tensors(self, prefix).items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Takes tensors or arrays. If any does not fit, nothing is changed."""
-        own = self._state()
+        require(
+            isinstance(state_dict, Mapping), f"weights come as a dict, not {type(state_dict).__name__}; use pg.load"
+        )
+        own = persistent_tensors(self)
         missing = [name for name in own if name not in state_dict and not name.endswith("num_batches_tracked")]
         unexpected = [name for name in state_dict if name not in own]
         if strict and (missing or unexpected):
             faults = [f"lack {_some(missing)}"] * bool(missing) + [f"add {_some(unexpected)}"] * bool(unexpected)
             raise Error(f"the weights {' and '.join(faults)}; check the module's names, or pass strict=False")
-        given = {name: as_tensor(np.asarray(x), own[name].dtype) for name, x in state_dict.items() if name in own}
-        for name, tensor in given.items():
-            if tensor.shape != own[name].shape:
-                raise Error(f"the weight {quoted(name)} has shape {tensor.shape}, but must have {own[name].shape}")
+        given = {name: _as_weight(x, own[name].dtype) for name, x in state_dict.items() if name in own}
+        for name, weight in given.items():
+            if weight.shape != own[name].shape:
+                raise Error(f"the weight {quoted(name)} has shape {weight.shape}, but must have {own[name].shape}")
         with no_grad():
-            for name, tensor in given.items():
-                own[name].copy_(tensor)
+            for name, weight in given.items():
+                own[name].copy_(weight)
         return IncompatibleKeys(missing, unexpected)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -200,10 +217,8 @@ class Module:
     def to(self, *targets: Any, **options: Any) -> Self:
         """Takes a float type, or the device "cpu"."""
         for tensor in [*self.parameters(), *self.buffers()]:
-            if (
-                tensor.dtype.is_float
-                and (dtype := zeros((), dtype=tensor.dtype).to(*targets, **options).dtype) != tensor.dtype
-            ):
+            dtype = zeros((), dtype=tensor.dtype).to(*targets, **options).dtype
+            if tensor.dtype.is_float and dtype != tensor.dtype:
                 require(dtype.is_float, f"a module's parameters cannot be {dtype}")
                 tensor.data, tensor.grad = cast(tensor.detach(), dtype), None
         return self
@@ -218,11 +233,52 @@ class Module:
         return self.to(DType.FLOAT32)
 
     def __repr__(self) -> str:
-        children = [f"({name}): {child!r}".replace("\n", "\n  ") for name, child in self._members(Module)]
+        children = [f"({name}): {child!r}".replace("\n", "\n  ") for name, child in members(self, Module).items()]
         if children:
             return "\n  ".join([f"{type(self).__name__}(", *children]) + "\n)"
         settings = (f"{name}={x}" for name, x in vars(self).items() if name[0] != "_" and not isinstance(x, Tensor))
         return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def members(module: Module, kind: type[Any]) -> dict[str, Any]:
+    return {name: value for name, value in vars(module).items() if isinstance(value, kind)}
+
+
+def _own_buffers(module: Module) -> dict[str, Tensor]:
+    return {name: value for name, value in members(module, Tensor).items() if name in module._buffers}
+
+
+def _tree(module: Module, prefix: str) -> Iterator[tuple[str, Module]]:
+    """Every module by every path to it."""
+    yield prefix, module
+    for name, child in members(module, Module).items():
+        yield from _tree(child, _joined(prefix, name))
+
+
+def _named(
+    root: Module, prefix: str, recurse: bool, own: Callable[[Module], Mapping[str, Any]]
+) -> Iterator[tuple[str, Any]]:
+    modules = _tree(root, prefix) if recurse else [(prefix, root)]
+    return _once((_joined(path, name), x) for path, module in modules for name, x in own(module).items())
+
+
+def persistent_tensors(root: Module, prefix: str = "") -> dict[str, Tensor]:
+    return {
+        prefix + _joined(path, name): x
+        for path, module in _tree(root, "")
+        for name, x in (members(module, Parameter) | _own_buffers(module)).items()
+        if module._buffers.get(name, True)
+    }
+
+
+def _as_weight(given: Any, dtype: DType) -> Tensor:
+    """It may be another framework's tensor, which must be detached before NumPy may read it."""
+    return as_tensor(np.asarray(given.detach() if hasattr(given, "detach") else given), dtype)
+
+
+def _add_hook(module: Module, kind: str, hook: Callable[..., Any]) -> Handle:
+    setattr(module, kind, (*getattr(module, kind), hook))
+    return Handle(lambda: setattr(module, kind, tuple(other for other in getattr(module, kind) if other is not hook)))
 
 
 def _once(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
@@ -237,95 +293,3 @@ def _once(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
 def clear_grads(tensors: Iterable[Tensor], set_to_none: bool) -> None:
     for x in tensors:
         x.grad = None if set_to_none or x.grad is None else zeros(x.shape, dtype=x.dtype)
-
-
-class _Numbered(Module):
-    """Members that are named by their positions, unless they came with names."""
-
-    _kind: type[Any] = Module
-
-    def __init__(self, members: Iterable[Any] | None = None) -> None:
-        self.extend(members or ())
-
-    def append(self, member: Any) -> Self:
-        fits = isinstance(member, self._kind)
-        require(fits, f"{type(self).__name__} holds {self._kind.__name__}s, not {type(member).__name__}")
-        setattr(self, str(len(self)), member)
-        return self
-
-    def extend(self, members: Iterable[Any]) -> Self:
-        for member in members:
-            self.append(member)
-        return self
-
-    __iadd__ = extend
-
-    def __len__(self) -> int:
-        return len(self._members(self._kind))
-
-    def __iter__(self) -> Iterator[Any]:
-        return (member for _, member in self._members(self._kind))
-
-    def __getitem__(self, index: int | slice) -> Any:
-        members = self._members(self._kind)
-        if not isinstance(index, slice):
-            return members[index][1]
-        if isinstance(self, Sequential):
-            return Sequential(dict(members[index]))
-        return (ModuleList if self._kind is Module else ParameterList)(member for _, member in members[index])
-
-    def __setitem__(self, index: int, member: Any) -> None:
-        setattr(self, self._members(self._kind)[index][0], member)
-
-
-class ModuleList(_Numbered):
-    pass
-
-
-class ParameterList(_Numbered):
-    _kind = Parameter
-
-
-class Sequential(_Numbered):
-    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
-        if len(modules) == 1 and isinstance(modules[0], Mapping):
-            for name, module in modules[0].items():
-                self.add_module(name, module)
-        else:
-            self.extend(modules)
-
-    def forward(self, input: Any) -> Any:
-        for module in self:
-            input = module(input)
-        return input
-
-
-class ModuleDict(Module):
-    def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] = ()) -> None:
-        self.update(modules)
-
-    def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
-        for name, module in dict(modules).items():
-            self[name] = module
-
-    def __setitem__(self, name: str, module: Module) -> None:
-        require(not hasattr(type(self), name), f"a ModuleDict cannot have the key {quoted(name)}, which is a method")
-        self.add_module(name, module)
-
-    def __getitem__(self, name: str) -> Any:
-        return dict(self._members(Module))[name]
-
-    def __len__(self) -> int:
-        return len(self.keys())
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.keys())
-
-    def keys(self) -> KeysView[str]:
-        return dict(self._members(Module)).keys()
-
-    def values(self) -> ValuesView[Module]:
-        return dict(self._members(Module)).values()
-
-    def items(self) -> ItemsView[str, Module]:
-        return dict(self._members(Module)).items()

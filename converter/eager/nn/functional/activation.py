@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from pocketgraph.converter.eager import reductions
-from pocketgraph.converter.eager.core import Tensor, apply, snapshot, wrap
-from pocketgraph.converter.eager.creation import random_source
+from pocketgraph.converter.eager.core import Tensor, apply, snapshot
 from pocketgraph.converter.eager.pointwise import where
+from pocketgraph.converter.eager.randomness import drawn
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import quoted, require
 from pocketgraph.schema.ops import UnaryKind
@@ -107,9 +107,9 @@ def _dropout(spatial_axes: int) -> Callable[..., Tensor]:
         require(0 <= p <= 1, f"the dropout probability is {p}; give 0 to 1")
         if not training or p == 0:
             return input
-        source, kept_axes = random_source(), max(input.ndim - spatial_axes, min(input.ndim, 1))
-        kept = source.random(input.shape[:kept_axes] + (1,) * (input.ndim - kept_axes), np.float32) >= p
-        factors = wrap(np.asarray(kept * input.dtype.numpy.type(1 / (1 - p or math.inf))))
+        kept_axes = max(input.ndim - spatial_axes, min(input.ndim, 1))
+        shape, gain = input.shape[:kept_axes] + (1,) * (input.ndim - kept_axes), 1 / (1 - p or math.inf)
+        factors = drawn(lambda source: (source.random(shape, np.float32) >= p) * gain, input.dtype)
         return _perhaps_in_place(lambda x: x * factors, input, inplace)
 
     return dropout

@@ -1,0 +1,163 @@
+"""Control flow that depends on tensors. Eagerly it is Python's; under capture it becomes `If` and `While` nodes.
+
+The functions may read any tensor from outside. Subgraphs are closed, so what they read becomes an operand of the node.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pocketgraph.converter.eager import trees
+from pocketgraph.converter.eager.context import Storage, context, enable_grad, tick, user_line, watching
+from pocketgraph.converter.eager.core import Edge, Gradients, Step, Tensor, is_traced, snapshot, type_of, wrap
+from pocketgraph.converter.eager.creation import as_tensor, cast, zeros
+from pocketgraph.converter.eager.sweeps import history, pull, sources
+from pocketgraph.converter.eager.trace import Trace
+from pocketgraph.schema import ops
+from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.errors import Error
+from pocketgraph.schema.graph import Graph, Value
+from pocketgraph.schema.types import DType, TensorType
+
+
+@dataclass(frozen=True)
+class _Branch:
+    """A function as it was captured, before it is closed."""
+
+    graph: Graph
+    outputs: list[Tensor]
+    rebuild: Callable[[Sequence[Tensor]], Any]
+    paths: list[trees.Path]
+    edges: dict[Edge, TensorType]
+    """The tensors from outside that its gradient reaches."""
+    read: dict[Storage, int]
+
+    @staticmethod
+    def of(trace: Trace, call: Callable[[], Any], inputs: Sequence[Value] = ()) -> _Branch:
+        with trace.branch(inputs) as nodes, watching() as watch:
+            try:
+                result = _tensors(call())
+                outputs, rebuild = trees.flatten(result)
+                outputs = list(map(snapshot, outputs))
+                values = tuple(trace.value(y._payload, y._storage) for y in outputs)
+                attributes = {place: getattr(*place) for place in trace.rebound}
+            finally:
+                watch.undo()
+        if watch.written or any(getattr(*place) is not held for place, held in attributes.items()):
+            raise _error("a function given to pg.cond or pg.while_loop changes a tensor outside it; return a new one")
+        types = {y._edge: type_of(y._payload) for y in outputs}
+        for step in history(outputs, watch.start):
+            types |= {edge: type_of(saved[0]) for edge, saved in zip(step.edges, step.inputs, strict=False)}
+        edges = {edge: types[edge] for edge in sources(outputs, watch.start)}
+        graph = Graph(tuple(inputs), tuple(nodes), values).pruned()
+        return _Branch(graph, outputs, rebuild, [path for path, _ in trees.items(result)], edges, watch.read)
+
+    def free_values(self) -> list[Value]:
+        read = [*(value for node in self.graph.nodes for value in node.inputs), *self.graph.outputs]
+        return [v for v in read if not (v.is_constant or v in self.graph.producers or v in self.graph.inputs)]
+
+    def closed(self, inputs: Sequence[Value], passed_on: Sequence[Value] = ()) -> Graph:
+        """The subgraph that takes `inputs`, and returns `passed_on` after its own outputs."""
+        b = Builder()
+        fresh = [b.input(value.name, value.shape, value.dtype) for value in inputs]
+        return b.graph(*b.inline(Graph(tuple(inputs), self.graph.nodes, (*self.graph.outputs, *passed_on)), fresh))
+
+
+def _error(message: str) -> Error:
+    return Error(f"{user_line()}: {message}")
+
+
+def _tensors(tree: Any) -> Any:
+    leaves, rebuild = trees.flatten(tree)
+    if any(leaf is None for leaf in leaves):
+        raise _error("pg.cond and pg.while_loop pass only tensors and numbers, not None")
+    return rebuild(map(as_tensor, leaves))
+
+
+def _predicate(truth: Any) -> Tensor:
+    tensor = as_tensor(truth)
+    if not set(tensor._shape) <= {1}:
+        raise _error(f"a condition has shape {tensor.shape}, but must be one element; use .any(), .all() or pg.where")
+    return cast(tensor, DType.BOOL)
+
+
+def _check_same(what: str, first: Sequence[Tensor], second: Sequence[Tensor]) -> None:
+    types = [[type_of(x._payload) for x in tensors] for tensors in (first, second)]
+    if types[0] != types[1]:
+        one, other = (", ".join(map(str, each)) for each in types)
+        raise _error(f"{what} ({one}) and ({other}); make their types and shapes the same")
+
+
+def _values(trace: Trace, tensors: Sequence[Tensor]) -> list[Value]:
+    return [trace.value(x._payload, x._storage) for x in tensors]
+
+
+def _record(name: str, results: list[Tensor], edges: dict[Edge, TensorType], pullback: Any) -> None:
+    if context.grad_enabled and edges:
+        stand_ins = [wrap(Value("", type), edge) for edge, type in edges.items()]
+        Step(name, stand_ins, pullback).produce(results)
+
+
+def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Any = ()) -> Any:
+    """`true_fn(*operands) if pred else false_fn(*operands)`. The two return tensors of the same types and shapes."""
+    operands = tuple(operands) if isinstance(operands, tuple | list) else (operands,)
+    predicate, trace = _predicate(pred), context.trace
+    if trace is None or not is_traced(predicate):
+        return _tensors((true_fn if predicate else false_fn)(*operands))
+    then, otherwise = (_Branch.of(trace, lambda f=f: f(*operands)) for f in (true_fn, false_fn))  # type: ignore[misc]
+    _check_same("the branches of pg.cond return", then.outputs, otherwise.outputs)
+    if then.paths != otherwise.paths:
+        raise _error("the branches of pg.cond arrange their results differently; return the same tuple or dict")
+    free = list(dict.fromkeys(then.free_values() + otherwise.free_values()))
+    op = ops.If(then.closed(free), otherwise.closed(free))
+    results = list(map(wrap, trace.emit(op, [*_values(trace, [predicate]), *free])))
+    edges, chosen = then.edges | otherwise.edges, snapshot(predicate)
+    versions = then.read | otherwise.read
+
+    def pullback(grads: Gradients) -> Any:
+        """Another `If`, whose branches run their function again and then its gradient."""
+        if any(storage.version != version for storage, version in versions.items()):
+            raise Error("a tensor that the gradient of pg.cond needs was changed in place; change a .clone() of it")
+
+        def gradient(function: Callable[..., Any]) -> list[Tensor]:
+            with enable_grad():
+                since, outputs = tick(), trees.tensors(_tensors(function(*operands)))
+            found = zip(pull(outputs, grads, list(edges), since, keep=True), edges.values(), strict=True)
+            return [zeros(type.shape, dtype=type.dtype) if grad is None else grad for grad, type in found]
+
+        return cond(chosen, lambda: gradient(true_fn), lambda: gradient(false_fn))
+
+    _record("cond", results, edges, pullback)
+    return then.rebuild(results)
+
+
+def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried: Any) -> tuple[Any, ...]:
+    """`while cond_fn(*carried): carried = body_fn(*carried)`, and then `carried`, which keeps its types and shapes."""
+
+    def as_carried(items: Any) -> Any:
+        return _tensors(tuple(items) if isinstance(items, tuple | list) else (items,))
+
+    first, rebuild = trees.flatten(as_carried(carried))
+    what = "the body of pg.while_loop takes and returns"
+    if (trace := context.trace) is None:
+        state = first
+        while _predicate(cond_fn(*rebuild(state))):
+            state = trees.tensors(as_carried(body_fn(*rebuild(x.clone() for x in state))))
+            _check_same(what, first, state)
+        return tuple(rebuild(state))
+
+    inputs = [Value("carried", type_of(x._payload)) for x in first]
+    condition = _Branch.of(trace, lambda: _predicate(cond_fn(*rebuild(map(wrap, inputs)))), inputs)
+    body = _Branch.of(trace, lambda: as_carried(body_fn(*rebuild(map(wrap, inputs)))), inputs)
+    _check_same(what, first, body.outputs)
+    free = list(dict.fromkeys(condition.free_values() + body.free_values()))
+    op = ops.While(condition.closed([*inputs, *free]), body.closed([*inputs, *free], free))
+    results = list(map(wrap, trace.emit(op, [*_values(trace, first), *free])[: len(first)]))
+
+    def pullback(grads: Gradients) -> Gradients:
+        raise _error("the gradient of pg.while_loop cannot be captured; take it eagerly, or use a Python loop")
+
+    _record("while_loop", results, body.edges | {x._edge: type_of(x._payload) for x in first if x._edge}, pullback)
+    return tuple(rebuild(results))

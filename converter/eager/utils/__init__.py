@@ -1,0 +1,5 @@
+"""As `torch.utils`."""
+
+from pocketgraph.converter.eager.utils import data
+
+__all__ = ["data"]

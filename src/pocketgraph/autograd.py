@@ -1,0 +1,8 @@
+"""Lets `pocketgraph.autograd` be imported by name, as PyTorch's is."""
+
+import sys
+
+from pocketgraph.converter.eager import autograd
+from pocketgraph.converter.eager.autograd import *  # noqa: F403
+
+sys.modules[__name__] = autograd
