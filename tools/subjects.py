@@ -86,7 +86,7 @@ def open_subject(location: Location, threads: int | None = None) -> Subject:
         return _optimized(sources.open_source(location).model)
 
     with located(quoted(name)):
-        return Subject(name, _file_runner(format, location.path, threads or 1), read_graph, _LAYER_RUNNERS.get(format))
+        return Subject(name, _file_runner(format, location.path, threads), read_graph, _LAYER_RUNNERS.get(format))
 
 
 def of_model(name: str, model: Model, threads: int | None = None, delegates: str | None = None) -> Subject:
@@ -111,20 +111,21 @@ def _export_runner(model: Model, format: Format) -> Runner:
     folder = tempfile.TemporaryDirectory(prefix="pocketgraph-")
     path = Path(folder.name) / f"model{format.suffix}"
     targets.write(model, format, path)
-    runner = _file_runner(format, path, 1)
+    runner = _file_runner(format, path, None)
     weakref.finalize(runner, folder.cleanup)  # Some runtimes read the file as they go.
     return runner
 
 
-def _file_runner(format: Format, path: Path, threads: int) -> Runner:
+def _file_runner(format: Format, path: Path, threads: int | None) -> Runner:
+    """`threads` is given only for timing, which takes the runtime's fastest kernels."""
     if format is Format.TFLITE:
         from pocketgraph.tools.runners.tflite import TfliteRunner
 
-        return TfliteRunner(path, threads)
+        return TfliteRunner(path, threads or 1)
     if format is Format.ONNX:
         from pocketgraph.tools.runners.onnx import OnnxRunner
 
-        return OnnxRunner(path, threads)
+        return OnnxRunner(path, threads or 1, exact=threads is None)
     from pocketgraph.tools.runners.coreml import CoremlRunner
 
     return CoremlRunner(path)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pocketgraph.converter.importers.onnx import load
 from pocketgraph.schema.errors import Error, printable, quoted, require
 from pocketgraph.schema.extras import import_extra
+from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import Array, DType
 from pocketgraph.tools.runners.base import Port, Runner
 
@@ -31,21 +34,32 @@ def _port(argument: Any) -> Port:
     return Port(argument.name, shape, _DTYPES[argument.type].numpy)
 
 
+def _with_scale(port: Port, value: Value) -> Port:
+    found = value.quantization
+    return port if found is None else replace(port, scale=float(found.scale), zero_point=found.zero_point)
+
+
 class OnnxRunner(Runner):
-    def __init__(self, model: Path | bytes, threads: int = 1, optimize: bool = True) -> None:
-        """Without `optimize`, each node runs as it is written: quantized layers are then worked out in float32."""
+    def __init__(self, model: Path | bytes, threads: int = 1, exact: bool = False) -> None:
+        """On x86 without VNNI, the runtime's fastest int8 kernels saturate in 16 bits. `exact` keeps clear of them."""
         module = import_extra("onnxruntime", "onnx", "running ONNX")
         self.runtime = f"ONNX Runtime {module.__version__}"
         self._subject = "the ONNX model" if isinstance(model, bytes) else quoted(model)
         options = module.SessionOptions()
         options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = threads, 1, _FATAL
-        if not optimize:
-            options.graph_optimization_level = module.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # The first alone fails on files whose layers share a zero point.
+        for setting in ("session.x64quantprecision", "session.disable_quant_qdq") if exact else ():
+            options.add_session_config_entry(setting, "1")
         with self._complaints():
             source = model if isinstance(model, bytes) else os.fspath(model)
             self._session = module.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=False)
             self.inputs = [_port(argument) for argument in self._session.get_inputs()]
             self.outputs = [_port(argument) for argument in self._session.get_outputs()]
+        if any(port.dtype.kind in "iu" and port.dtype.itemsize <= 2 for port in (*self.inputs, *self.outputs)):
+            with suppress(Error):  # Scales are in the graph, where only the importer finds them.
+                entry = load(model).entry()
+                self.inputs = [_with_scale(port, entry.inputs[port.name]) for port in self.inputs]
+                self.outputs = [_with_scale(port, entry.outputs[port.name]) for port in self.outputs]
 
     @contextmanager
     def _complaints(self) -> Iterator[None]:

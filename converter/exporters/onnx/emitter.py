@@ -117,9 +117,9 @@ class Emitter:
 
     # Constants.
 
-    def literal(self, array: Array, dtype: DType | None = None, name: str = "") -> Tensor:
+    def literal(self, array: Array, name: str = "") -> Tensor:
         """An initializer. Equal ones are stored once."""
-        dtype = dtype or DType.of(array.dtype)
+        dtype = DType.of(array.dtype)
         key = dtype, array.shape, array.tobytes()
         if key not in self.document.constants:
             self.document.constants[key] = self._initializer(array, dtype, name or f"{self.name}/constant")
@@ -180,7 +180,8 @@ class Emitter:
             self.needs(21)
         shape = () if found.per_tensor else found.scales.shape
         scales = self.literal(found.scales.reshape(shape), name=f"{x.name}/scale")
-        zero_points = self.literal(found.zero_points.reshape(shape), found.dtype, f"{x.name}/zero_point")
+        # ONNX Runtime cannot make weights unsigned, as it must on older x86, if they share their zero points.
+        zero_points = self._initializer(found.zero_points.reshape(shape), found.dtype, f"{x.name}/zero_point")
         inputs = x, scales, zero_points
         return self.several(op_type, inputs, [dtype], axis=found.axis, block_size=found.block_size or None)[0]
 

@@ -7,8 +7,8 @@ from pocketgraph.schema.model import InputShapes, Model
 __all__ = ["load", "supported_ops"]
 
 
-def load(path: PathLike, shapes: InputShapes | None = None) -> Model:
-    """The model in an .onnx file. Sizes that neither it nor `shapes` fixes become symbols."""
+def load(path: PathLike | bytes, shapes: InputShapes | None = None) -> Model:
+    """The model in an .onnx file, or in its contents. Sizes that neither it nor `shapes` fixes become symbols."""
     import_extra("onnx", "onnx", "reading ONNX")
     from pocketgraph.converter.importers.onnx.model import read_model
 

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from pocketgraph.converter.importers.common import Unsupported, input_shapes
 from pocketgraph.converter.importers.onnx.builder import FoldingBuilder
 from pocketgraph.converter.importers.onnx.converters import CONVERTERS, EXPANDED
+from pocketgraph.converter.importers.onnx.edges import with_quantized_edges
 from pocketgraph.converter.importers.onnx.nodes import op_name, schedule, source_name, subgraphs
 from pocketgraph.converter.importers.onnx.pairs import fold_pairs
 from pocketgraph.converter.importers.onnx.table import Datum
@@ -33,9 +34,9 @@ _UNNAMED = "", "?", "-1", "None"
 _DATA_DEPENDENT = "NonMaxSuppression", "Unique"
 
 
-def read_model(path: PathLike, shapes: InputShapes) -> Model:
-    content = read_bytes(path)
-    with located(quoted(path)):
+def read_model(source: PathLike | bytes, shapes: InputShapes) -> Model:
+    path, content = (None, source) if isinstance(source, bytes) else (Path(source), read_bytes(source))
+    with located("the ONNX model" if path is None else quoted(path)):
         proto = _parse(content)
         del content
         opset = opset_of(proto, OPSETS[-1])
@@ -44,12 +45,13 @@ def read_model(path: PathLike, shapes: InputShapes) -> Model:
             f"it has opset {opset}, and {OPSETS[0]} to {OPSETS[-1]} are supported; use onnx.version_converter",
         )
         b = FoldingBuilder()
-        walker = Walker(b, TensorReader(Path(path)), proto.functions)
+        walker = Walker(b, TensorReader(path), proto.functions)
         _survey(proto.graph, walker.functions)
         inputs = _add_inputs(b, free_inputs(proto.graph), shapes)
         results = walker.graph(proto.graph, Scope(opset, ChainMap(), {}), *inputs)
         outputs = {text(info.name): _output(b, info, x) for info, x in zip(proto.graph.output, results, strict=True)}
-        model = Model.of(b.graph(*outputs.values()).pruned().transformed(fold_pairs), tuple(outputs))
+        graph = with_quantized_edges(b.graph(*outputs.values()).pruned().transformed(fold_pairs))
+        model = Model.of(graph, tuple(outputs))
         verify(model)
         return model
 

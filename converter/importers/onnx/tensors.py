@@ -51,7 +51,7 @@ def text(field: str | bytes) -> str:
 
 @dataclass(frozen=True)
 class TensorReader:
-    model: Path
+    model: Path | None
     """The model's file, beside which any external data lies."""
 
     def dense(self, tensor: Any) -> Array:
@@ -94,6 +94,8 @@ class TensorReader:
 
     def _beside_model(self, location: str) -> Path:
         """A download cache links the model and its data to one other folder, so the model's real folder counts too."""
+        if self.model is None:
+            raise Error(f"its data are in the file {quoted(location)}; give the model's path")
         outside = f"its data are at {quoted(location)}, outside the model's folder; keep them beside the model"
         require("\0" not in location and not os.path.isabs(location) and ".." not in Path(location).parts, outside)
         path = Path(os.path.realpath(self.model.parent / location))

@@ -20,9 +20,10 @@ def _gelu(w: Emitter, x: Tensor, approximate: str) -> Tensor:
 
 
 def _log1p(w: Emitter, x: Tensor) -> Tensor:
-    """Near zero, adding 1 would lose the digits of `x`."""
-    near = w("Mul", w("Atanh", w("Div", x, w("Add", x, 2))), 2)
-    return w("Where", w("Less", w("Abs", x), 0.5), near, w("Log", w("Add", x, 1)))
+    """Near zero, the digits of `x` that adding 1 loses are put back."""
+    total = w("Add", x, 1)
+    lost = w("Div", w("Sub", x, w("Sub", total, 1)), total)
+    return w("Add", w("Log", total), w("Where", w("Less", w("Abs", x), 0.5), lost, 0))
 
 
 _UNARY: dict[UnaryKind, Callable[[Emitter, Tensor], Tensor]] = {
@@ -92,8 +93,8 @@ _BINARY: dict[BinaryKind, Callable[[Emitter, Tensor, Tensor], Tensor]] = {
     BinaryKind.MOD: _mod,
     BinaryKind.FMOD: lambda w, a, b: w("Mod", a, b, fmod=1),
     BinaryKind.POW: _power,
-    BinaryKind.MAXIMUM: lambda w, a, b: w("Max", a, b),
-    BinaryKind.MINIMUM: lambda w, a, b: w("Min", a, b),
+    BinaryKind.MAXIMUM: lambda w, a, b: w("Max", ordered(w, a), ordered(w, b)),
+    BinaryKind.MINIMUM: lambda w, a, b: w("Min", ordered(w, a), ordered(w, b)),
     BinaryKind.ATAN2: _atan2,
     BinaryKind.PRELU: lambda w, a, b: w("Where", w("Greater", a, 0), a, w("Mul", a, b)),
 }
@@ -118,10 +119,10 @@ _COMPARE = {
 }
 
 
-def ordered(w: Emitter, x: Value) -> Tensor:
+def ordered(w: Emitter, x: Value | Tensor) -> Tensor:
     """`x` in a type that runtimes can rank and choose from, as few can with bool and narrow integers."""
-    dtype = x.type.real.dtype
-    return w.cast(x, DType.INT32 if dtype.bits < 32 else DType.INT64 if dtype is DType.UINT32 else dtype)
+    x = w.real(x)
+    return w.cast(x, DType.INT32 if x.dtype.bits < 32 else DType.INT64 if x.dtype is DType.UINT32 else x.dtype)
 
 
 @writes(ops.Compare)

@@ -38,11 +38,13 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    require(x.type.rank == weight.type.rank == 2, "its inputs must be matrices")
-    x, bias = b.transpose(x, (1, 0)) if transA else x, b.times(bias, beta) if bias and beta else None
+    rank = x.type.rank
+    require(rank >= 1 and weight.type.rank == 2, "its first input needs an axis, and its second must be a matrix")
+    x = b.move_axis(x, rank - 1, rank - 2) if transA and rank > 1 else x
+    bias = b.times(bias, beta) if bias and beta else None
     if not (weight.is_constant and weight.type.real.dtype.is_float):
         require(x.type.real.dtype.is_float or alpha % 1 == beta % 1 == 0, "on integers, its factors must be whole")
-        return b.plus(b.times(b(ops.Matmul(bool(transB)), x, weight), alpha), bias)
+        return b.plus(b.times(matmul(b, x, b.transpose(weight, (1, 0)) if transB else weight), alpha), bias)
     weight = weight if transB else b.transpose(weight, (1, 0))
     if bias is not None and alpha == 1 and bias.shape in (weight.shape[:1], (1, weight.shape[0])):
         return b(ops.Linear(), x, weight, b.reshape(bias, weight.shape[:1]))

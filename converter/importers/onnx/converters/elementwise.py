@@ -23,7 +23,7 @@ _UNARY = (
     *("Floor", "Ceil", "Round"),
 )
 _RENAMED = {"HardSwish": "hard_swish", "BitwiseNot": "not", "com.microsoft.Gelu": "gelu"}
-_BINARY = {"Add": "add", "Sub": "sub", "Mul": "mul", "PRelu": "prelu", "And": "and", "Or": "or", "Xor": "xor"}
+_BINARY = {"Add": "add", "Mul": "mul", "PRelu": "prelu", "And": "and", "Or": "or", "Xor": "xor"}
 _BITWISE = {"BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor"}
 _COMPARE = {"Equal": "equal", "Less": "less", "Greater": "greater"}
 _OR_EQUAL = {"LessOrEqual": "less_equal", "GreaterOrEqual": "greater_equal"}
@@ -56,6 +56,28 @@ for _function, _kinds in (
         table(_name)(partial(_function, _kind))
 
 
+@table("Sub")
+def sub(b: FoldingBuilder, x: Value, y: Value) -> Value:
+    """`x - log(sum(exp(x)))` along one axis becomes a log softmax, which keeps the digits of a result near zero."""
+    match _makers(b, y, 3):
+        case [
+            ops.Unary(ops.UnaryKind.LOG),
+            ops.Reduce(ops.ReduceKind.SUM, (axis,), True),
+            ops.Unary(ops.UnaryKind.EXP),
+        ], source if source is x:
+            return b(ops.LogSoftmax(axis), x)
+    return b.binary("sub", x, y)
+
+
+def _makers(b: FoldingBuilder, x: Value, most: int) -> tuple[list[ops.Op], Value]:
+    """The ops of one input that lead to `x`, last first, and what the first of them reads."""
+    found: list[ops.Op] = []
+    while len(found) < most and (node := b.producers.get(x)) is not None and len(node.inputs) == 1:
+        found.append(node.op)
+        x = node.inputs[0]
+    return found, x
+
+
 @table("Div")
 def div(b: FoldingBuilder, x: Value, y: Value) -> Value:
     return b.binary("div" if x.type.real.dtype.is_float else "trunc_div", x, y)
@@ -80,11 +102,17 @@ def mean(b: FoldingBuilder, first: Value, *others: Value) -> Value:
 
 @table("BitShift")
 def bit_shift(b: FoldingBuilder, x: Value, amount: Value, *, direction: str) -> Value:
-    require(x.dtype.numpy.kind == "u", f"it is supported on unsigned integers, not {x.dtype}")
-    inside = b.compare("less", amount, x.dtype.bits)
-    factor = b.binary("pow", b.scalar(2, x), b.where(inside, amount, 0))
-    kind = choice("direction", direction, {"LEFT": "mul", "RIGHT": "floor_div"})
-    return b.where(inside, b.binary(kind, x, factor), 0)
+    """An amount that is negative or too large leaves only what the sign bit fills in."""
+    require(x.dtype.is_integer, f"it takes integers, not {x.dtype}")
+    is_left, bits = choice("direction", direction, {"LEFT": True, "RIGHT": False}), x.dtype.bits
+    count = bits if is_left else x.dtype.range[1].bit_length()  # The sign bit's power of two is no divisor.
+    inside = b.binary("and", b.compare("less", amount, count), b.compare("greater_equal", amount, 0))
+    powers = b.constant((np.uint64(1) << np.arange(count, dtype=np.uint64)).astype(x.dtype.numpy))
+    factor = b(ops.Gather(), powers, b.cast(b.where(inside, amount, 0), DType.INT64))
+    if is_left:
+        return b.where(inside, b.times(x, factor), 0)
+    fill = b.where(b.compare("less", x, 0), b.scalar(-1, x), 0)
+    return b.where(inside, b.binary("floor_div", x, factor), fill)
 
 
 @table("Where")
@@ -106,12 +134,9 @@ def is_inf(b: FoldingBuilder, x: Value, *, detect_negative: int = 1, detect_posi
 
 @table("Cast")
 def cast(b: FoldingBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """The other attributes concern only 8-bit floats, which are refused."""
+    """A float16 model runs in float32, so only constants are rounded. The other attributes concern 8-bit floats."""
     dtype = dtype_of(to)
-    if dtype is not DType.FLOAT16:
-        return b.cast(x, dtype)
-    half = b(ops.Cast(dtype), x)
-    return half if half.is_constant else b.real(half)
+    return b.cast(x, DType.FLOAT32 if dtype is DType.FLOAT16 and not x.is_constant else dtype)
 
 
 @table("CastLike")

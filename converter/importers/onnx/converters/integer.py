@@ -82,9 +82,10 @@ def conv_integer(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    """float64 holds the sums exactly."""
+    """In the narrowest float that holds every sum exactly."""
     slides = spatial.conv_slides(x, w, auto_pad, dilations, kernel_shape, pads, strides)
-    operands = _centred(b, x, x_zero, 1, DType.FLOAT64), _centred(b, w, w_zero, 0, DType.FLOAT64)
+    dtype = DType.FLOAT32 if dims.product(w.shape[1:]) * 255 * 255 < 1 << 24 else DType.FLOAT64
+    operands = _centred(b, x, x_zero, 1, dtype), _centred(b, w, w_zero, 0, dtype)
     return b.cast(spatial.convolve(b, *operands, None, slides, ops.Conv(groups=group)), DType.INT32)
 
 

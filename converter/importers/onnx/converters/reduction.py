@@ -96,12 +96,25 @@ table("Hardmax")(partial(_normalize, _hardmax))
 @table("CumSum")
 def cumsum(b: FoldingBuilder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     (along,) = axes_of(b.ints(axis, "axis"), x.type.rank)
-    x = b.flip(x, along) if reverse else x
-    if exclusive:
-        before = tuple(int(i == along) for i in range(x.type.rank))
-        x = b.slice(b(ops.Pad(before, (0,) * x.type.rank), x), along, 0, x.shape[along])
-    sums = b(ops.Cumsum(along), x)
+    sums = b(ops.Cumsum(along), _shifted(b, b.flip(x, along) if reverse else x, along, int(bool(exclusive)), 0.0))
     return b.flip(sums, along) if reverse else sums
+
+
+@table("CumProd")
+def cumprod(b: FoldingBuilder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    """Each round multiplies by the products so far, shifted twice as far as in the round before."""
+    (along,) = axes_of(b.ints(axis, "axis"), x.type.rank)
+    x = _shifted(b, b.flip(x, along) if reverse else x, along, int(bool(exclusive)), 1.0)
+    for power in range(max(dims.bounds(x.shape[along])[1] - 1, 0).bit_length()):
+        x = b.times(x, _shifted(b, x, along, 1 << power, 1.0))
+    return b.flip(x, along) if reverse else x
+
+
+def _shifted(b: FoldingBuilder, x: Value, axis: int, distance: int, fill: float) -> Value:
+    if not distance:
+        return x
+    before = tuple(dims.minimum(distance, size) if i == axis else 0 for i, size in enumerate(x.shape))
+    return b.slice(b(ops.Pad(before, (0,) * x.type.rank, value=fill), x), axis, 0, x.shape[axis])
 
 
 @table("TopK")

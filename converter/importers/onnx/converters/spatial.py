@@ -240,6 +240,10 @@ def average_pool(
     if any(slide.dilation != 1 for slide in slides):
         sizes = x.shape[2:]
         if count_include_pad:
+            require(
+                all(dims.at_most(slide.overhang, 0) for slide in slides),
+                "runtimes disagree on whether a dilated window counts the overhang of ceil_mode; pad explicitly",
+            )
             sizes = tuple(slide.before + size + slide.after for size, slide in zip(sizes, slides, strict=True))
         counted = [replace(slide, before=0, after=0) if count_include_pad else slide for slide in slides]
         counted = [replace(slide, overhang=dims.maximum(slide.overhang, -slide.after)) for slide in counted]
