@@ -144,7 +144,10 @@ class LogSoftmax(Op):
 
     def compute(self, x: Array) -> Array:
         shifted = x - x.max(self.axis, keepdims=True, initial=-np.inf)
-        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)))
+        # The peak's own 1 stays out of the sum, which would else lose the terms of a class that is nearly certain.
+        peaks = shifted == 0
+        others = np.where(peaks, 0, np.exp(shifted)).sum(self.axis, keepdims=True)
+        return np.asarray(shifted - np.log1p(others + (peaks.sum(self.axis, x.dtype, keepdims=True) - 1)))
 
     def decompose(self, emit: Emitter[T], x: T) -> T:
         shifted = emit(SUB, x, emit(Reduce(ReduceKind.MAX, (self.axis,), True), x))
