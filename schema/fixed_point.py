@@ -223,10 +223,15 @@ def _softmax(op: ops.Softmax, node: Node, x: Array) -> Array | None:
     if (table := softmax_table(node)) is None:
         return None
     powers = table[x.max(op.axis, keepdims=True).astype(np.int32) - x].astype(np.int64)
-    sums = rounding_shift(powers, _SUM_BITS).sum(op.axis, keepdims=True)
+    return saturate(softmax_steps(powers, op.axis), node.output)
+
+
+def softmax_steps(powers: Array, axis: int) -> Array:
+    """Each power's share of their sum along `axis`, in steps of 1/256."""
+    sums = rounding_shift(powers, _SUM_BITS).sum(axis, keepdims=True)
     length = np.frexp(sums)[1].astype(np.int64)  # In bits, from 20 to 31.
     shares = high_product(powers, _reciprocal(sums << 31 - length))
-    return saturate(rounding_shift(shares, length + 3), node.output)
+    return rounding_shift(shares, length + 3)
 
 
 KERNELS: dict[type[ops.Op], Kernel] = {

@@ -11,6 +11,7 @@ import numpy as np
 from pocketgraph.delegates.npu import isa
 from pocketgraph.delegates.npu.machine import ceil_div
 from pocketgraph.delegates.npu.view import Element, View
+from pocketgraph.schema import fixed_point
 from pocketgraph.schema.types import Array
 
 Read: TypeAlias = Callable[[View], Array]
@@ -33,9 +34,21 @@ def _finish_product(total: Array, op: isa.Convolve | isa.Matmul, read: Read) -> 
 
 
 def _finish(total: Array, stage: isa.Stage, scales: Array | None = None) -> Array:
-    if scales is not None:
-        total = np.rint(total.astype(np.float32) * scales)
-    return np.asarray(np.clip(total + stage.zero_point, stage.low, stage.high)).astype(np.int32)
+    steps = total if scales is None else _scaled(total, stage, scales)
+    return np.asarray(np.clip(steps + stage.zero_point, stage.low, stage.high)).astype(np.int32)
+
+
+def _scaled(total: Array, stage: isa.Stage, scales: Array) -> Array:
+    match stage.scaling:
+        case isa.Scaling.FLOAT:
+            return np.asarray(np.rint(total.astype(np.float32) * scales))
+        case isa.Scaling.FIXED:
+            return isa.unpack_multiplier(scales).scale(total)
+        case isa.Scaling.WIDE:
+            return isa.unpack_multiplier(scales).scale_wide(total)
+        case isa.Scaling.DIVIDE:
+            stored = total + scales * stage.zero_point
+            return np.asarray(np.sign(stored) * ((np.abs(stored) + scales // 2) // scales) - stage.zero_point)
 
 
 def _look_up(table: Array, elements: Array, source: View) -> Array:
@@ -78,7 +91,9 @@ def _convolve(op: isa.Convolve, read: Read) -> Array:
     return result if op.table is None else _look_up(read(op.table), result, op.target)
 
 
-def _centred(op: isa.Matmul | isa.Add | isa.Multiply, read: Read, dtype: type = np.int64) -> tuple[Array, Array]:
+def _centred(
+    op: isa.Matmul | isa.Add | isa.AddFixed | isa.Multiply, read: Read, dtype: type = np.int64
+) -> tuple[Array, Array]:
     return read(op.first).astype(dtype) - op.zero_points[0], read(op.second).astype(dtype) - op.zero_points[1]
 
 
@@ -108,6 +123,11 @@ def _add(op: isa.Add, read: Read) -> Array:
     return _finish(total >> op.shift, op.stage)
 
 
+def _add_fixed(op: isa.AddFixed, read: Read) -> Array:
+    (a, b), (first, second, last) = _centred(op, read), map(isa.unpack_multiplier, op.multipliers)
+    return _finish(last.scale(first.scale(a << op.headroom) + op.sign * second.scale(b << op.headroom)), op.stage)
+
+
 def _multiply(op: isa.Multiply, read: Read) -> Array:
     first, second = _centred(op, read)
     return _finish(first * second, op.stage, read(op.scales))
@@ -121,6 +141,8 @@ def _powers(op: isa.Softmax, read: Read) -> Array:
 
 def _softmax(op: isa.Softmax, read: Read) -> Array:
     powers = _powers(op, read)
+    if op.unit is None:
+        return _finish(fixed_point.softmax_steps(powers, op.axis), op.stage)
     return _finish((powers * (op.unit // powers.sum(op.axis, keepdims=True)) + (1 << 31)) >> 32, op.stage)
 
 
@@ -152,6 +174,7 @@ RESULTS: dict[type[isa.Operation], Callable[[Any, Read], Array]] = {
     isa.Pool: _pool,
     isa.Reduce: _reduce,
     isa.Add: _add,
+    isa.AddFixed: _add_fixed,
     isa.Multiply: _multiply,
     isa.Softmax: _softmax,
     isa.Resample: _resample,

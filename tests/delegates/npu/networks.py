@@ -10,6 +10,7 @@ from pocketgraph.delegates.npu.delegate import NpuProgram, machine_of
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.evaluate import evaluate_graph
+from pocketgraph.schema.fixed_point import PROBABILITIES
 from pocketgraph.schema.types import DType, Quantization, Rounding
 
 
@@ -161,7 +162,8 @@ def _dense(net, rng, x):
             return net(ops.Matmul(True), x, x, quantization=net.scale(8 * x.shape[3] ** 0.5))
         case 2:
             return net(ops.Matmul(), x, net.noise(x.shape[3], 9), quantization=net.scale(8 * x.shape[3] ** 0.5))
-    return net(ops.Softmax(rng.randint(1, 3)), x, quantization=net.scale(1)) if x.dtype.bits == 8 else x
+    scale = PROBABILITIES if x.dtype is DType.INT8 else net.scale(1)
+    return net(ops.Softmax(rng.randint(1, 3)), x, quantization=scale) if x.dtype.bits == 8 else x
 
 
 _MOVES = [_window] * 4 + [_branches] * 3 + [_broadcast, _table, _table, _slice, _pad, _resize, _rearrange, _dense]

@@ -17,7 +17,7 @@ from tests.delegates.npu.networks import assert_exact, machine, random_graph, ra
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_graph(seed):
-    graph, rng, rounding = random_graph(seed), random.Random(seed), Rounding.FLOAT32
+    graph, rng, rounding = random_graph(seed), random.Random(seed), list(Rounding)[seed % 2]
     settings = Settings(**{switch: rng.random() < 0.85 for switch in SWITCHES})
     network = lower(graph, machine(1), rounding, settings.fuse_tables)
     chip = random_machine(seed, max(least_bytes(network, machine(1), index) for index in range(len(network.layers))))

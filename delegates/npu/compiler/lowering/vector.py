@@ -1,6 +1,8 @@
 """Ops of the vector unit without a window: tables, broadcasting arithmetic, reductions and softmax."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -18,9 +20,10 @@ from pocketgraph.delegates.npu.compiler.lowering.context import (
 )
 from pocketgraph.delegates.npu.compiler.lowering.movement import copy
 from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Tile
-from pocketgraph.schema import integer, ops
+from pocketgraph.schema import fixed_point, integer, ops
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Node
+from pocketgraph.schema.types import Rounding
 
 _COMBINE = {
     ops.ReduceKind.SUM: isa.Combine.SUM,
@@ -58,11 +61,19 @@ def binary(cx: Context, node: Node, op: ops.Binary) -> Layer:
 
 
 def _add(cx: Context, node: Node, op: ops.Binary, reads: dict[str, Read], output: Operand) -> Layer:
-    centres, finish, add = zero_points(node.inputs), stage(node.output, clamp=op.clamp), integer.add_scaling(node)
+    centres, finish = zero_points(node.inputs), stage(node.output, clamp=op.clamp)
+    make: Callable[..., isa.Operation]
+    if cx.rounding is Rounding.FIXED:
+        fixed = fixed_point.add_scaling(node)
+        first, second, last = (int(isa.pack_multiplier(each)) for each in (fixed.first, fixed.second, fixed.output))
+        sign = -1 if op.kind is ops.BinaryKind.SUB else 1
+        make = partial(isa.AddFixed, headroom=fixed.headroom, multipliers=(first, second, last), sign=sign)
+    else:
+        add = integer.add_scaling(node)
+        make = partial(isa.Add, multipliers=(add.first, add.second), shift=add.shift)
 
     def instructions(tile: Tile) -> list[isa.Operation]:
-        inputs = tile.views["first"], tile.views["second"]
-        return [isa.Add(tile.target, *inputs, centres, finish, (add.first, add.second), add.shift)]
+        return [make(tile.target, tile.views["first"], tile.views["second"], centres, finish)]
 
     return Layer(node, reads, output, instructions)
 
@@ -107,10 +118,11 @@ def softmax(cx: Context, node: Node, op: ops.Softmax) -> Layer:
     shape = shape_of(x)
     fold = geometry.find(shape, lambda fold: op.axis >= fold.columns and fold.isolates([op.axis], shape), "its axis")
     axis, output, finish = fold.group_of(op.axis), cx.operand(node.output, fold(shape)), stage(node.output)
-    powers, unit = integer.softmax_table(node)
+    fixed = fixed_point.softmax_table(node) if cx.rounding is Rounding.FIXED else None
+    powers, unit = integer.softmax_table(node) if fixed is None else (fixed, None)
     reads = {
         "source": elementwise(cx.operand(x, output.shape), output.shape),
-        "powers": Read(table(powers[: np.count_nonzero(powers) + 1])),
+        "powers": Read(table(powers[: np.flatnonzero(powers)[-1] + 2])),
     }
 
     def instructions(tile: Tile) -> list[isa.Operation]:
