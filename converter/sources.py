@@ -100,6 +100,11 @@ def _from_object(source: Any, examples: Any, shapes: InputShapes, script: Path |
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(source, torch.export.ExportedProgram):
         source, examples = source.module(), source.example_inputs[0] if examples is None else examples
+    if isinstance(source, Mapping):  # Define-by-run functions, one for each entry point.
+        from pocketgraph.converter.eager.capture import capture
+
+        model = capture(source, examples, shapes)
+        return Source(model, tuple(leaves(examples[model.entry().name])))
     require(callable(source), f"a {type(source).__name__} is not a model; give a module, a function or a path")
     require(examples is not None, "a module or function needs `example_inputs`, a tuple of arrays to run it on")
     examples = (
