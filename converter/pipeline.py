@@ -85,7 +85,7 @@ def convert(
     def as_floats(sample: Sample) -> Sample:
         return {n: x.transpose(0, 2, 3, 1).copy() if n in moved else x for n, x in sample.items()}
 
-    model, notes = floats, tuple[str, ...]()
+    model, notes, result = floats, tuple[str, ...](), None
     if options.scheme is not Scheme.NONE:
         kept = tuple(part for glob in settings.several(keep_float) for part in naming.covering(glob, floats))
         result = quantizer.quantize(
@@ -94,7 +94,7 @@ def convert(
         if not result.budget_met:
             raise BudgetError(f"--min-sqnr {min_sqnr:g} cannot be met ({'; '.join(result.notes)}); lower it")
         model, notes = result.model, result.notes
-    quantized, model = model, naming.with_unique_names(model)
+    model = naming.with_unique_names(model)
 
     check: Check | None = None
     try:
@@ -109,7 +109,10 @@ def convert(
         warnings.warn(f"the result was not checked, for want of --calibration samples: {error}", Notice, stacklevel=2)
     if check is not None and min_sqnr is None:
         flags = ["--min-sqnr 25", "--keep-float"] if samples else ["--calibration with real samples", "--keep-float"]
-        warn_of_damage(check, floats, quantized, trial.map(as_floats), flags)
+        warn_of_damage(check, model, result, trial.map(as_floats), flags)
+
+    if check is not None and check.outputs and result is not None:
+        model = replace(model, metadata={**model.metadata, "sqnr_db": f"{check.sqnr:.1f}", "checked_on": check.inputs})
 
     if planned:
         from pocketgraph.converter import partition

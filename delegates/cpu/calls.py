@@ -64,8 +64,8 @@ class CallList:
         return [buffer for buffer in dict.fromkeys(buffers) if buffer.home is Home.CONSTANT]
 
 
-def place_buffers(calls: Sequence[Call]) -> CallList:
-    """Gives each scratch buffer its offset. An output takes the place of an input that dies where it is born."""
+def lifetimes(calls: Sequence[Call]) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
+    """For each scratch buffer, the first call that uses it, and the last."""
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for step, call in enumerate(calls):
@@ -73,7 +73,12 @@ def place_buffers(calls: Sequence[Call]) -> CallList:
             if buffer is not None and buffer.home is Home.SCRATCH:
                 first.setdefault(buffer, step)
                 last[buffer] = step
+    return first, last
 
+
+def place_buffers(calls: Sequence[Call]) -> CallList:
+    """Gives each scratch buffer its offset. An output takes the place of an input that dies where it is born."""
+    first, last = lifetimes(calls)
     owner = {buffer: buffer for buffer in first}
     ends = dict(last)
     for step, call in enumerate(calls):
