@@ -83,17 +83,19 @@ def check_capture(source: Source, sample: Sample) -> None:
             warnings.warn(f"output {quoted(name)} of the graph is not what the source gives; {advice}", Damage, 2)
 
 
-def warn_of_damage(check: Check, floats: Model, result: Model, samples: Samples, flags: Sequence[str]) -> None:
-    """`floats` is the model before quantization, and takes the `samples`."""
-    if not check.outputs or check.sqnr >= Precision.of(result):
+def warn_of_damage(
+    check: Check, model: Model, quantized: quantize.Result | None, samples: Samples, flags: Sequence[str]
+) -> None:
+    """The `samples` are those of the model before quantization."""
+    if not check.outputs or check.sqnr >= Precision.of(model):
         return
     name = min(check.outputs, key=lambda name: check.outputs[name].sqnr)
     message = f"output {quoted(name)} keeps only {check.sqnr:.1f} dB of signal to noise on {check.inputs}"
-    if floats is result:
+    if quantized is None:
         message += "; find the pass that is to blame with --disable-pass"
     else:
         try:
-            worst = [quoted(layer.name) for layer in quantize.worst_layers(floats, result, samples)[:3]]
+            worst = [quoted(layer.name) for layer in quantized.worst_layers(samples)[:3]]
         except Error:
             worst = []
         message += f"; most noise enters at {', '.join(worst)}" * bool(worst) + f"; try {' or '.join(flags)}"

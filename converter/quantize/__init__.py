@@ -3,7 +3,6 @@
 from pocketgraph.converter.quantize.boundary import as_inputs
 from pocketgraph.converter.quantize.inspection import check_samples
 from pocketgraph.converter.quantize.schemes import Result, quantize
-from pocketgraph.converter.quantize.sensitivity import worst_layers
 from pocketgraph.converter.quantize.synthesis import synthesize
 
-__all__ = ["Result", "as_inputs", "check_samples", "quantize", "synthesize", "worst_layers"]
+__all__ = ["Result", "as_inputs", "check_samples", "quantize", "synthesize"]

@@ -23,7 +23,9 @@ class Channels:
         wide = x.reshape(-1, fold * count)
         with np.errstate(all="ignore"):
             self.lows[half] = np.minimum(self.lows[half], wide.min(axis=0, initial=0).reshape(fold, count).min(axis=0))
-            self.highs[half] = np.maximum(self.highs[half], wide.max(axis=0, initial=0).reshape(fold, count).max(axis=0))
+            self.highs[half] = np.maximum(
+                self.highs[half], wide.max(axis=0, initial=0).reshape(fold, count).max(axis=0)
+            )
             self._sums += wide.sum(axis=0).reshape(fold, count).sum(axis=0)
             self._squares += np.einsum("ij,ij->j", wide, wide).reshape(fold, count).sum(axis=0)
         self.rows += rows

@@ -4,7 +4,7 @@
 second. The first has a scale for each output channel, so it loses nothing. The second gets less even weights, unless it
 is depthwise. So the factors are those that a model of both kinds of rounding noise likes best.
 
-Where a float op such as a GELU makes the input of a layer, the factors go into a multiplication of their own.
+Where a layer reads a float op such as a GELU, or the model's input, the factors may get a multiplication of their own.
 """
 
 import math
@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pocketgraph.converter.quantize.channels import Channels
-from pocketgraph.converter.quantize.layers import activations, clamp_of, groups, is_float, is_layer
+from pocketgraph.converter.quantize.layers import activations, clamp_of, groups, is_float, is_layer, rearranges
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value, constant
 from pocketgraph.schema.ops import BinaryKind, ReduceKind
@@ -36,6 +36,8 @@ _FEEDBACK_GAIN = 0.3
 _WORTH_FOLDING, _WORTH_AN_OP = 0.9, 0.6
 """The noise, as a share of what it was, from which down a change is made."""
 
+_SUFFIX = "/smooth"
+
 
 @dataclass
 class _Chain:
@@ -49,32 +51,54 @@ class _Chain:
 
 
 def equalize(
-    graph: Graph, seen: Mapping[Value, Channels], floats: Collection[Node], shared: Collection[Value], steps: int
+    graph: Graph,
+    seen: Mapping[Value, Channels],
+    floats: Collection[Node],
+    shared: Collection[Value],
+    steps: int,
+    through_clamps: bool,
+    float_inputs: bool,
 ) -> Graph:
-    """`graph` with its activations evened out for a grid of `steps`. Weights that are `shared` stay as they are."""
+    """`graph` with its activations evened out for a grid of `steps`. Weights that are `shared` stay as they are.
+
+    A clamp such as ReLU6 cuts a channel that is scaled up sooner than it did. An 8-bit range does that anyway, so
+    only then should `through_clamps` be set. The new multiplications must stay in float: see `is_smoothing`.
+    """
     made: dict[Node, Array] = {}
     read: dict[Node, Array] = {}
     for chain in _chains(graph, floats, shared):
-        # A clamp would cut a channel that is scaled up sooner than it did. Only an 8-bit range does that anyway.
-        if chain.clamped and steps > 255:
-            continue
-        if (factors := _factors(chain, seen, steps, _WORTH_FOLDING)) is not None:
+        if (through_clamps or not chain.clamped) and (
+            factors := _factors(chain, seen, steps, _WORTH_FOLDING)
+        ) is not None:
             made.update(dict.fromkeys(chain.makers, factors))
             read.update(dict.fromkeys(chain.readers, factors))
     nodes: list[Node] = []
     smoothed: dict[Node, Value] = {}
+
+    def smooth(value: Value, name: str) -> None:
+        readers = [r for r in graph.consumers(value) if _takes_factors(r, shared) and r not in floats]
+        if not readers or not read.keys().isdisjoint(readers):
+            return
+        if (factors := _factors(_Chain([value], [], readers), seen, steps, _WORTH_AN_OP)) is not None:
+            nodes.append(Node(ops.MUL, (value, constant(factors, name=name)), (Value(name, value.type),), name))
+            read.update(dict.fromkeys(readers, factors))
+            smoothed.update(dict.fromkeys(readers, nodes[-1].output))
+
+    given = set(activations(graph.inputs) if float_inputs else ())
+    for value in filter(given.__contains__, graph.inputs):
+        smooth(value, value.name + _SUFFIX)
     for node in graph.nodes:
         nodes.append(_scaled(node, smoothed.get(node), read.get(node), made.get(node)))
-        for value in activations(node.outputs) if node in floats else ():
-            readers = [r for r in graph.consumers(value) if _takes_factors(r, shared) and r not in floats]
-            if not readers or not read.keys().isdisjoint(readers) or not _has_channels(value, seen):
-                continue
-            if (factors := _factors(_Chain([value], [], readers), seen, steps, _WORTH_AN_OP)) is not None:
-                name = f"{node.name}/smooth"
-                nodes.append(Node(ops.MUL, (value, constant(factors, name=name)), (Value(name, value.type),), name))
-                read.update(dict.fromkeys(readers, factors))
-                smoothed.update(dict.fromkeys(readers, nodes[-1].output))
+        if rearranges(node) and all(graph.sole_consumer(v) and v in given for v in activations(node.inputs)):
+            given.update(node.outputs)
+        for value in activations(node.outputs):
+            if node in floats or value in given:
+                smooth(value, node.name + _SUFFIX)
     return Graph(graph.inputs, tuple(nodes), graph.outputs)
+
+
+def is_smoothing(node: Node) -> bool:
+    return node.name.endswith(_SUFFIX)
 
 
 def _has_channels(value: Value, seen: Mapping[Value, Channels]) -> bool:
@@ -166,14 +190,16 @@ class _Reader:
         peaks, energies = np.abs(weight).max(axis=2), np.einsum("gotc,gotc->goc", weight, weight)
         signal = (energies * variances).sum(axis=2, keepdims=True)
         unit = signal + signal.mean() * 0.01 + 1e-30  # Each output channel's noise counts against its own signal.
-        return _Reader((peaks / np.sqrt(unit)).astype(np.float32), (energies / unit).astype(np.float32), variances, weight.shape[2])
+        return _Reader(
+            (peaks / np.sqrt(unit)).astype(np.float32), (energies / unit).astype(np.float32), variances, weight.shape[2]
+        )
 
     def noise(self, factors: Array, step_power: float) -> float:
         t = factors.reshape(self.variances.shape)
         from_activations = step_power * (self.energies.sum(axis=1, keepdims=True) / t**2).sum()
         weight_steps = (self.peaks / t).max(axis=2) / 127
         from_weights = (weight_steps**2 * (self.variances * t**2).sum(axis=2)).sum() * self.taps * _FEEDBACK_GAIN
-        return float(from_activations + from_weights) / (self.peaks.size // self.peaks.shape[2])
+        return float((from_activations + from_weights) / math.prod(self.peaks.shape[:2]))
 
 
 def _factors(chain: _Chain, seen: Mapping[Value, Channels], steps: int, worth: float) -> Array | None:
@@ -184,12 +210,12 @@ def _factors(chain: _Chain, seen: Mapping[Value, Channels], steps: int, worth: f
     readers = [_Reader.of(node, seen) for node in chain.readers]
     peaks = np.max([reader.peaks.max(axis=1).ravel() for reader in readers], axis=0)
     peaks = np.maximum(peaks, peaks.max() * _NARROWEST) + 1e-30
-    most = np.min([_room(seen[value], bounds) for value, bounds in chain.clamped.items()] or [np.inf], axis=0)
+    rooms = [_room(seen[value], bounds) for value, bounds in chain.clamped.items()]
 
     def candidate(strength: float) -> Array:
         factors = peaks ** (1 - strength) / reach**strength
         factors /= (factors * reach).max()
-        return np.asarray(factors.clip(1, most) if chain.clamped else factors, np.float32)
+        return np.asarray(factors.clip(1, np.min(rooms, axis=0)) if rooms else factors, np.float32)
 
     def noise(factors: Array) -> float:
         step_power = sum((((t.high * factors).max() - (t.low * factors).min()) / steps) ** 2 for t in tensors)

@@ -1,5 +1,7 @@
 """Histograms that need no range beforehand, and the choice of a quantized range from one."""
 
+import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -14,6 +16,7 @@ _DROPPED_BITS = 18
 """A number's bin is the rest of its float32 bits: sign, exponent and five of the mantissa. So bins are 2 to 3% wide."""
 
 _BINS = 1 << 32 - _DROPPED_BITS
+_COUNTED = 1 << 16
 _SHRINKS = np.geomspace(1, 1 / 16, 49)
 """The fractions of each end of the observed range that are tried."""
 
@@ -27,13 +30,17 @@ class Histogram:
 
     def add(self, x: Array) -> None:
         flat = np.ascontiguousarray(x, np.float32).reshape(-1)
-        self.counts += np.bincount(flat.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
-        self.low, self.high = float(flat.min(initial=self.low)), float(flat.max(initial=self.high))
+        ends = np.array([flat.min(initial=0), flat.max(initial=0)])
+        self.low, self.high = float(np.minimum(self.low, ends[0])), float(np.maximum(self.high, ends[1]))
+        # A large tensor is sampled, with a stride that meets every channel. Its extremes always count.
+        stride = next(n for n in itertools.count(flat.size // _COUNTED + 1) if math.gcd(n, flat.size) == 1)
+        self.counts += stride * np.bincount(flat[::stride].view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
+        if stride > 1:
+            self.counts[ends.view(np.uint32) >> _DROPPED_BITS] += 1
 
     @property
-    def magnitude(self) -> float:
-        """The greatest absolute value. Infinite if any was NaN."""
-        return np.inf if np.isnan(self.low + self.high) else max(-self.low, self.high)
+    def bounds(self) -> Range:
+        return self.low, self.high
 
     def bins(self) -> tuple[Array, Array]:
         """The centres and the counts of the bins that hold something, leaving out zero, which is always exact."""

@@ -106,7 +106,7 @@ def _unlike_pixels(steps: Preprocessing, low: float, high: float, count: int) ->
 def _statistics(model: Model, node: Node, of_output: bool, samples: Samples) -> Channels:
     value = node.output if of_output else node.inputs[0]
     seen = Channels(int(value.shape[-1]))
-    for (x,) in watch(model, model.entry(), [value], samples):
+    for (x,) in watch(model, [value], samples):
         seen.add(x)
     return seen
 
@@ -120,7 +120,7 @@ def _first_response(model: Model, samples: Samples) -> float:
     assert isinstance(layer.op, ops.Conv)
     weight = layer.inputs[1].real
     bias = layer.inputs[2].real if len(layer.inputs) > 2 else 0
-    found = watch(model, model.entry(), [layer.inputs[0]], samples.spread(4))
+    found = watch(model, [layer.inputs[0]], samples.spread(4))
     return math.sqrt(np.mean([np.square(layer.op.products(x, weight) + bias).mean() for (x,) in found]))
 
 

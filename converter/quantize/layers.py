@@ -1,9 +1,12 @@
 """What the quantizer needs to know about nodes: which have weights, and which tensors hold real numbers."""
 
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType
 
 
@@ -80,3 +83,23 @@ def channel_count(value: Value) -> int:
 def clamp_of(node: Node) -> ops.Bounds:
     """The bounds that a clamp, fused or not, holds the node's output to."""
     return node.op.bounds if isinstance(node.op, ops.Clamp) else getattr(node.op, "clamp", ops.UNBOUNDED)
+
+
+def rearranges(node: Node) -> bool:
+    """Whether it only moves elements about, so that nothing is gained by doing that in integers."""
+    return bool(moved(node)) and not isinstance(node.op, ops.MaxPool | ops.Resize)
+
+
+def all_nodes(model: Model) -> list[Node]:
+    return [node for entry in model.entries for node in entry.graph.walk()]
+
+
+def shared_constants(model: Model) -> set[Value]:
+    """Those that several nodes read."""
+    uses = Counter(value for node in all_nodes(model) for value in node.inputs if value.is_constant)
+    return {value for value, count in uses.items() if count > 1}
+
+
+def with_graph(model: Model, graph: Graph) -> Model:
+    """The model with another graph for its first entry point."""
+    return replace(model, entries=(model.entry().with_graph(graph), *model.entries[1:]))

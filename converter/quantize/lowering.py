@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from pocketgraph.converter.quantize import weights
 from pocketgraph.converter.quantize.layers import is_float, is_layer, is_real, weight_positions
 from pocketgraph.converter.quantize.precision import Precision
-from pocketgraph.converter.quantize.ranges import Ranges, fixed_quantization, selected
+from pocketgraph.converter.quantize.ranges import Ranges, fixed_quantization, in_type, selected
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.graph import Graph, Node, Value, constant
+from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array, DType, Quantization
 
 
@@ -26,6 +27,8 @@ class Recipe:
     """Each weight as it is stored in each type. Those that are missing are rounded to nearest, and added."""
     bias_shifts: dict[tuple[Node, DType], Array] = field(default_factory=dict)
     """What is added to a layer's bias to make up for the rounding of its weight to that type."""
+    boundary: Mapping[Value, DType] = field(default_factory=dict)
+    """The inputs and outputs of the model that are to be 8-bit integers."""
 
     def precision(self, node: Node) -> Precision:
         return self.precisions.get(node, Precision.FLOAT)
@@ -51,23 +54,39 @@ def weight_type(precision: Precision) -> DType:
 
 
 class Lowering:
-    """The quantized form of one graph, with the same float inputs and outputs."""
+    """The quantized form of one graph."""
 
     def __init__(self, source: Graph, recipe: Recipe) -> None:
         self.source, self.recipe = source, recipe
-        self.stored: dict[Value, Value] = {value: value for value in source.inputs}
+        self.stored: dict[Value, Value] = {value: self._input(value) for value in source.inputs}
         """Each tensor of the source, as the node that makes it leaves it."""
         self.nodes: dict[Node, Node] = {}
         """What each node of the source became."""
         self._builder = Builder()
-        self._converted: dict[tuple[Value, Quantization | None], Value] = {}
+        self._converted: dict[Value, dict[Quantization | None, Value]] = {}
         for node in source.nodes:
             with self._builder.named(node.name):
                 outputs = self._integer(node) if recipe.precision(node).is_integer else self._float(node)
             self.stored.update(zip(node.outputs, outputs, strict=True))
             self.nodes[node] = self._builder.nodes[-1]
-        results = tuple(self._as_given(value) for value in source.outputs)
-        self.graph = Graph(source.inputs, tuple(self._builder.nodes), results)
+        results = tuple(map(self._output, source.outputs))
+        self.graph = Graph(tuple(self.stored[value] for value in source.inputs), tuple(self._builder.nodes), results)
+
+    def quantizations(self, value: Value) -> list[Quantization]:
+        """Those that a tensor of the source is made in or converted to."""
+        found = [self.stored[value].quantization, *self._converted.get(value, ())]
+        return [quantization for quantization in found if quantization is not None]
+
+    def _input(self, value: Value) -> Value:
+        if value not in self.recipe.boundary:
+            return value
+        grid = in_type(self._wanted(value, DType.INT8), self.recipe.boundary[value])
+        return Value(value.name, value.type.quantized(grid))
+
+    def _output(self, value: Value) -> Value:
+        if value not in self.recipe.boundary:
+            return self._as_given(value)
+        return self._as(value, in_type(self._current(value, DType.INT8), self.recipe.boundary[value]))
 
     def _float(self, node: Node) -> tuple[Value, ...]:
         precision, op = self.recipe.precision(node), node.op
@@ -105,6 +124,7 @@ class Lowering:
     def _layer(self, node: Node, dtype: DType) -> tuple[Value, ...]:
         x = self._current(node.inputs[0], dtype)
         readers = {self.recipe.precision(reader).activations for reader in self.source.consumers(node.output)}
+        readers |= {DType.INT8} if node.output in self.recipe.boundary else set()
         output = None if self.recipe.float_accumulators and dtype not in readers else self._wanted(node.output, dtype)
         bias = self._bias(node)
         weight = weights.made_safe(
@@ -157,12 +177,19 @@ class Lowering:
         stored = self.stored.get(value, value)
         if stored.quantization == quantization:
             return stored
-        if (value, quantization) not in self._converted:
+        forms = self._converted.setdefault(value, {})
+        if quantization not in forms:
             if quantization is not None and stored.is_constant:
                 converted = weights.rounded(stored, quantization)
             else:
                 op = ops.Dequantize() if quantization is None else ops.Quantize()
                 with self._builder.named(f"{stored.name}/{op.name}"):
                     converted = self._builder(op, stored, quantization=quantization)
-            self._converted[value, quantization] = converted
-        return self._converted[value, quantization]
+            forms[quantization] = converted
+        return forms[quantization]
+
+
+def lower(model: Model, recipe: Recipe) -> Model:
+    return replace(
+        model, entries=tuple(entry.with_graph(Lowering(entry.graph, recipe).graph) for entry in model.entries)
+    )

@@ -3,14 +3,23 @@
 Layers take the scheme's precision. The cheap ops between them are integer too, so that a convolutional network is
 quantized once and dequantized once. Ops that integers would ruin (norms, attention, anything that touches a mask) are
 float, and draw in the cheap ops that would only convert for them. That keeps a transformer's residual stream in float.
+A network with such norms also has its activation functions in float, as their outputs have the worst outliers.
 """
 
 from collections.abc import Collection, Mapping
 from enum import StrEnum
 from typing import TypeAlias
 
-from pocketgraph.converter.quantize.histogram import Histogram
-from pocketgraph.converter.quantize.layers import activations, is_depthwise, is_float, is_layer, moved, weight_positions
+from pocketgraph.converter.quantize.histogram import Range
+from pocketgraph.converter.quantize.layers import (
+    activations,
+    is_depthwise,
+    is_float,
+    is_layer,
+    moved,
+    rearranges,
+    weight_positions,
+)
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Entry
@@ -46,7 +55,7 @@ _SMALL_WEIGHT = 1024
 _MASK_MAGNITUDE = 1e8
 """Sources hide positions with -1e9, float32's least number or -inf. No activation comes near."""
 
-_MASKED_SCORE = -80.0
+MASKED_SCORE = -80.0
 """Or with -100 or -10000, which is told from an activation only by being added just before a softmax."""
 
 UNLIKE_RANGES = 16
@@ -112,22 +121,26 @@ def selects(node: Node) -> bool:
     return bool(moved(node)) or kind in extremes
 
 
-def range_ratio(node: Node, histograms: Mapping[Value, Histogram]) -> float:
+def range_ratio(node: Node, bounds: Mapping[Value, Range]) -> float:
     """How much wider the output of a concatenation is than its narrowest part."""
     if not isinstance(node.op, ops.Concat):
         return 1
-    widths = [histograms[value].high - histograms[value].low for value in activations(node.inputs)]
-    joined = histograms[node.output]
-    return (joined.high - joined.low) / min((width for width in widths if width > 0), default=float("inf"))
+    joined, *widths = (bounds[value][1] - bounds[value][0] for value in activations(node.outputs + node.inputs))
+    return joined / min((width for width in widths if width > 0), default=float("inf"))
 
 
-def _touches_mask(node: Node, graph: Graph, histograms: Mapping[Value, Histogram]) -> bool:
-    if any(histograms[value].magnitude > _MASK_MAGNITUDE for value in activations(node.inputs + node.outputs)):
+def is_mask(bounds: Range) -> bool:
+    """Also true of a tensor that holds NaN."""
+    return not all(abs(end) <= _MASK_MAGNITUDE for end in bounds)
+
+
+def _touches_mask(node: Node, graph: Graph, bounds: Mapping[Value, Range]) -> bool:
+    if any(is_mask(bounds[value]) for value in activations(node.inputs + node.outputs)):
         return True
     constants = (value for value in node.inputs if value.is_constant and is_float(value) and not is_layer(node))
     if not all((abs(value.elements) <= _MASK_MAGNITUDE).all() for value in constants):
         return True
-    if not isinstance(node.op, ops.Softmax) or histograms[node.inputs[0]].low > _MASKED_SCORE:
+    if not isinstance(node.op, ops.Softmax) or bounds[node.inputs[0]][0] > MASKED_SCORE:
         return False
     source = graph.producers.get(node.inputs[0])
     while source is not None and len(moved(source)) == 1:
@@ -144,21 +157,21 @@ def _before_layers(graph: Graph) -> set[Node]:
     return found
 
 
-def float_nodes(
-    entry: Entry, histograms: Mapping[Value, Histogram], kept: Collection[Node], float_tail: bool
-) -> set[Node]:
+def float_nodes(entry: Entry, bounds: Mapping[Value, Range], kept: Collection[Node], float_tail: bool) -> set[Node]:
     """The nodes of a statically quantized entry that compute in float.
 
     With `float_tail`, those that only rearrange or squash the last layers' results are among them.
     """
     graph, inner = entry.graph, _before_layers(entry.graph)
+    has_norms = any(isinstance(node.op, ops.LayerNorm | ops.RmsNorm) and node in inner for node in graph.nodes)
     found = {
         node
         for node in graph.nodes
         if node in kept
         or not has_integer_form(node)
-        or _touches_mask(node, graph, histograms)
-        or (node not in inner and range_ratio(node, histograms) > UNLIKE_RANGES)
+        or (has_norms and isinstance(node.op, ops.Unary))
+        or _touches_mask(node, graph, bounds)
+        or (node not in inner and range_ratio(node, bounds) > UNLIKE_RANGES)
     }
     followers = [node for node in graph.nodes if not is_layer(node)]
     states = {*graph.inputs[len(entry.input_names) :], *graph.outputs[len(entry.output_names) :]}
@@ -170,8 +183,7 @@ def float_nodes(
         readers = [reader for value in node.outputs for reader in graph.consumers(value)]
         if not found.issuperset(readers):
             continue
-        rearranges = bool(moved(node)) and not isinstance(node.op, ops.MaxPool | ops.Resize)
-        if rearranges or isinstance(node.op, ops.Softmax) or node.op in _SQUASHING:
+        if rearranges(node) or isinstance(node.op, ops.Softmax) or node.op in _SQUASHING:
             leaves = float_tail or bool(readers) or not states.isdisjoint(node.outputs)
         else:
             leaves = any(not moved(reader) for reader in readers) and _needs_float(readers, graph)

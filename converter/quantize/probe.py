@@ -1,14 +1,15 @@
 """Running a model on samples and watching tensors inside it."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar, overload
 
 from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.schema.errors import Notice
 from pocketgraph.schema.graph import Graph, Value
-from pocketgraph.schema.model import Entry, Model
+from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array
 
 T = TypeVar("T")
@@ -16,17 +17,54 @@ T = TypeVar("T")
 Sample: TypeAlias = Mapping[str, Array]
 
 
-def watch(model: Model, entry: Entry, values: Sequence[Value], samples: Iterable[Sample]) -> Iterator[list[Array]]:
-    """For each sample, the real numbers in `values`. States carry over from one sample to the next, as in a stream."""
+@dataclass(frozen=True)
+class Subset(Sequence[Sample]):
+    """Some of the samples, each read and changed when it is asked for."""
+
+    samples: Sequence[Sample]
+    indices: Sequence[int]
+    change: Callable[[Sample], Sample] = dict
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Sample]: ...
+    def __getitem__(self, index: int | slice) -> Sample | Sequence[Sample]:
+        if isinstance(index, slice):
+            return replace(self, indices=self.indices[index])
+        return self.change(self.samples[self.indices[index]])
+
+
+def watch(model: Model, values: Sequence[Value], samples: Iterable[Sample]) -> Iterator[list[Array]]:
+    """For each sample, the real numbers in `values`, which are tensors of the first entry point.
+
+    States carry over from one sample to the next, as in a stream.
+    """
+    entry = model.entry()
     outputs = (*values, *entry.graph.outputs[len(entry.output_names) :])
     graph = Graph(entry.graph.inputs, entry.graph.nodes, outputs).pruned()
     opened = replace(entry.with_graph(graph), output_names=tuple(map(str, range(len(values)))))
-    interpreter = Interpreter(replace(model, entries=(opened,), profile=""))
+    with _quietly():
+        interpreter = Interpreter(replace(model, entries=(opened,), profile=""))
     for sample in samples:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Notice)  # Where the converter's own runs fall back is not news.
+        with _quietly():
             found = interpreter.run({name: sample[name] for name in entry.input_names})
         yield [value.type.to_real(array) for value, array in zip(values, found.values(), strict=True)]
+
+
+def results(model: Model, samples: Iterable[Sample]) -> Iterator[list[Array]]:
+    return watch(model, list(model.entry().outputs.values()), samples)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Where the converter's own runs fall back is not news."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", Notice)
+        yield
 
 
 def spread(items: Sequence[T], count: int) -> Iterator[T]:

@@ -10,7 +10,7 @@ from pocketgraph.converter.quantize.layers import clamp_of, is_float, moved
 from pocketgraph.converter.quantize.precision import selects
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
-from pocketgraph.schema.types import DType, Quantization
+from pocketgraph.schema.types import Array, DType, Quantization
 
 _CLIPPING_WEIGHT = 16.0
 """Rounding errors are independent and average out in later layers. Clipping errors have one sign, and add up."""
@@ -39,6 +39,25 @@ def spanning(bounds: Range, dtype: DType) -> Quantization:
     return Quantization(dtype, scale, least + round(-low / scale))
 
 
+def in_type(grid: Quantization, dtype: DType) -> Quantization:
+    """The same 256 numbers as an int8 `grid`, in int8 or uint8."""
+    return Quantization(dtype, grid.scale, grid.zero_point + 128 + dtype.range[0])
+
+
+def fitted(numbers: Array, bounds: Range) -> Quantization:
+    """The int8 grid around `bounds` that rounds `numbers` best.
+
+    Inputs such as pixels lie on a grid of their own. Its step may fit them exactly, or, as with pixels scaled to run
+    from -1 to 1, put each half way between two steps, with three times the usual noise.
+    """
+    low, high = bounds
+    grids = [spanning((low * stretch, high * stretch), DType.INT8) for stretch in np.linspace(1, 1.02, 11)]
+    gaps = np.diff(np.unique(numbers).astype(np.float64))
+    if gaps.size and (step := np.median(gaps)) * 255.5 >= high - low > step * 128:
+        grids.insert(0, Quantization(DType.INT8, step, min(round(-low / step) - 128, 127)))
+    return min(grids, key=lambda grid: np.square(grid.dequantize(grid.quantize(numbers)) - numbers).sum())
+
+
 def fixed_quantization(node: Node, dtype: DType) -> Quantization | None:
     """The one that TFLite's kernels, and the hardware that follows them, demand of this op's output."""
     if isinstance(node.op, ops.Softmax) or node.op == ops.Unary(ops.UnaryKind.SIGMOID):
@@ -61,6 +80,10 @@ class Ranges:
     """Those that are not to be chosen here."""
     _chosen: dict[Value, Range] = field(default_factory=dict)
 
+    @property
+    def bounds(self) -> dict[Value, Range]:
+        return {value: histogram.bounds for value, histogram in self.histograms.items()}
+
     def quantization(self, value: Value, dtype: DType) -> Quantization:
         if (pinned := self.pinned.get(value)) is not None and pinned.dtype is dtype:
             return pinned
@@ -70,9 +93,17 @@ class Ranges:
         seen = self.histograms[value]
         return spanning((max(seen.low * _INT16_HEADROOM, low), min(seen.high * _INT16_HEADROOM, high)), dtype)
 
+    def fit_input(self, value: Value, numbers: Array, whole: bool) -> None:
+        """Choose an input's grid by `numbers` that it takes. With `whole`, none that was seen is clipped."""
+        if value not in self.pinned:
+            self.pinned[value] = fitted(numbers, self.histograms[value].bounds if whole else self._range(value))
+
     def _range(self, value: Value) -> Range:
         if value.is_constant:
             return float(value.real.min(initial=0)), float(value.real.max(initial=0))
+        if (pinned := self.pinned.get(value)) is not None:
+            low, high = pinned.dequantize(np.array(pinned.dtype.range))
+            return float(low), float(high)
         if value not in self._chosen:
             self._chosen[value] = self._choose(value)
         return self._chosen[value]

@@ -75,7 +75,7 @@ class Moments:
         x = x - self._origin[:, None]
         self.rows += x.shape[1]
         self._sums += x.sum(axis=1)
-        self._products += x.mT @ x
+        self._products += x.swapaxes(1, 2) @ x
 
     @property
     def mean(self) -> Array:
@@ -143,4 +143,4 @@ def round_with_feedback(weight: Array, quantization: Quantization, moments: Mome
 def _feedback(covariance: Array) -> Array:
     """How much of the error of each later column goes into each column: `L'`, with each row over its diagonal."""
     factor = np.linalg.cholesky(covariance)
-    return np.ascontiguousarray(factor.mT / np.einsum("pii->pi", factor)[..., None])
+    return np.ascontiguousarray(factor.swapaxes(1, 2) / np.einsum("pii->pi", factor)[..., None])

@@ -1,56 +1,181 @@
-"""The quantizer's steps, in order."""
+"""The quantizer's steps, in order, and what it tells the user."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from pocketgraph.converter.options import Progress, QuantizeOptions, Scheme, silent
-from pocketgraph.converter.quantize.histogram import Histogram
-from pocketgraph.converter.quantize.layers import all_activations
-from pocketgraph.converter.quantize.lowering import Lowering, Recipe
-from pocketgraph.converter.quantize.precision import Precision, float_nodes, for_weights
-from pocketgraph.converter.quantize.probe import Sample, watch
-from pocketgraph.converter.quantize.ranges import Ranges
-from pocketgraph.schema.errors import Error
+from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme, silent
+from pocketgraph.converter.quantize import sensitivity
+from pocketgraph.converter.quantize.boundary import PixelModel, as_inputs, with_pixel_inputs
+from pocketgraph.converter.quantize.budget import meet_budget
+from pocketgraph.converter.quantize.judging import Judge
+from pocketgraph.converter.quantize.layers import activations, all_nodes, is_layer, moved, weight_positions
+from pocketgraph.converter.quantize.lowering import Recipe, lower
+from pocketgraph.converter.quantize.precision import Precision
+from pocketgraph.converter.quantize.preparation import Job, prepare
+from pocketgraph.converter.quantize.probe import Sample, Subset, spread
+from pocketgraph.converter.quantize.techniques import Technique
+from pocketgraph.schema.errors import Notice, quoted, require
+from pocketgraph.schema.graph import Node
 from pocketgraph.schema.model import Model
+from pocketgraph.schema.specialize import bind
+from pocketgraph.schema.types import DType
 
-_PRECISIONS = {
-    Scheme.NONE: Precision.FLOAT,
-    Scheme.INT8: Precision.INT8,
-    Scheme.INT8_DYNAMIC: Precision.DYNAMIC,
-    Scheme.INT16X8: Precision.INT16,
-    Scheme.FP16: Precision.FP16_WEIGHTS,
-    Scheme.INT4: Precision.INT4_WEIGHTS,
-}
+_MOST_HELD_OUT = 32
+_EXAMINED = 16
+
+
+class LostSignal(Notice):
+    prominent = True
 
 
 @dataclass(frozen=True)
 class Result:
     model: Model
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...]
     """Lines for the summary."""
-    budget_met: bool = True
+    budget_met: bool
+    _source: Model = field(repr=False)
+    _prepared: Model = field(repr=False)
+    _recipe: Recipe = field(repr=False)
+
+    def worst_layers(self, samples: Sequence[Sample], focus: sensitivity.Focus = None) -> list[sensitivity.LayerNoise]:
+        """The layers by their share of the noise in the outputs, on samples of the float model."""
+        chosen = Subset(samples, range(len(samples)), lambda x: as_inputs(self._source, self._prepared, x))
+        noise = sensitivity.attribute(self._prepared, self._recipe, chosen, silent, focus)
+        return sensitivity.by_layer(self._prepared.graph, noise)
 
 
 def quantize(
-    model: Model, options: QuantizeOptions, samples: Sequence[Sample] | None = None, progress: Progress = silent
+    source: Model,
+    options: QuantizeOptions,
+    samples: Sequence[Sample] | None = None,
+    progress: Progress = silent,
+    without: Collection[Technique] = (),
 ) -> Result:
-    wanted = _PRECISIONS[options.scheme]
-    nodes = [node for entry in model.entries for node in entry.graph.walk()]
-    kept = {node for node in nodes if any(fnmatchcase(node.name, glob) for glob in options.keep_float)}
-    precisions = {node: for_weights(node, wanted) for node in nodes if node not in kept}
-    ranges = {}
-    if wanted.is_integer:
-        if not samples:
-            raise Error(f"{options.scheme} needs samples to calibrate on; give them with --calibration")
-        entry = model.entries[0]
-        histograms = {value: Histogram() for value in all_activations(entry.graph)}
-        for arrays in watch(model, entry, list(histograms), progress(samples, "Calibrating", len(samples))):
-            for histogram, array in zip(histograms.values(), arrays, strict=True):
-                histogram.add(array)
-        floats = float_nodes(entry, histograms, kept, options.float_accumulators)
-        precisions.update({node: wanted for node in entry.graph.nodes if node not in floats})
-        ranges[entry.graph] = Ranges(entry.graph, histograms)
-    recipe = Recipe(precisions, options.float_accumulators, ranges)
-    entries = tuple(entry.with_graph(Lowering(entry.graph, recipe).graph) for entry in model.entries)
-    return Result(replace(model, entries=entries))
+    """`source` should be optimized, so that ranges are taken after fused clamps."""
+    samples = samples or ()
+    _check(source, options, len(samples))
+    fitting, held_out = _split(len(samples), options)
+    pixels = with_pixel_inputs(source) if options.io_type is DType.UINT8 else PixelModel(source)
+    job = Job(
+        replace(options, keep_float=(*options.keep_float, *pixels.float_nodes)),
+        Subset(samples, fitting, lambda sample: as_inputs(source, pixels.model, sample)),
+        progress,
+        without,
+        pixels.pinned,
+    )
+    model, recipe = prepare(pixels.model, job)
+    notes, met = list(_coverage(model, recipe, job)), True
+    if options.min_sqnr is not None:
+        recipe, note, met = _within_budget(model, recipe, job, Judge(source, Subset(samples, held_out)))
+        notes = [*notes, note] if met else [note]
+    result = Result(lower(model, recipe), tuple(notes), met, source, model, recipe)
+    if job.wanted.is_integer and met:
+        _warn_of_lost_channels(result, list(spread(samples, _EXAMINED)))
+    return result
+
+
+def _check(model: Model, options: QuantizeOptions, samples: int) -> None:
+    names = [node.name for node in all_nodes(model)]
+    layers = [node.name for node in all_nodes(model) if weight_positions(node)] or names
+    for glob in options.keep_float:
+        found = any(fnmatchcase(name, glob) for name in names)
+        require(found, f"--keep-float {quoted(glob)} matches no layer; they have names like {_some(layers, 3)}")
+    if options.io_type is not DType.FLOAT32:
+        require(options.scheme is Scheme.INT8, f"--io-type {options.io_type} needs --quantize int8")
+        require(len(model.entries) == 1, "--io-type needs a model with one entry point; leave the flag out")
+    if options.min_sqnr is not None:
+        require(math.isfinite(options.min_sqnr), f"--min-sqnr is {options.min_sqnr}; give a number of dB, such as 30")
+        require(samples >= 2, "--min-sqnr is measured on samples kept out of calibration; give --calibration several")
+    if options.effort is Effort.BEST and options.scheme is not Scheme.FP16:
+        require(samples, "--effort best learns from samples; give them with --calibration")
+
+
+def _split(count: int, options: QuantizeOptions) -> tuple[Sequence[int], Sequence[int]]:
+    """The samples to calibrate on, and those on which a budget is measured: a quarter of them."""
+    if options.min_sqnr is None:
+        return range(count), ()
+    held_out = [count - 1 - i for i in spread(range(count), min(math.ceil(count / 4), _MOST_HELD_OUT))][::-1]
+    return sorted(set(range(count)).difference(held_out)), held_out
+
+
+def _within_budget(model: Model, recipe: Recipe, job: Job, judge: Judge) -> tuple[Recipe, str, bool]:
+    """The recipe with what had to be raised, a line that says what that was, and whether it is enough."""
+    budget, graph = job.options.min_sqnr, model.graph
+    assert budget is not None
+
+    def settled(tried: Recipe) -> Recipe:
+        """Cheap nodes that would only convert for a float layer join it."""
+        if graph not in tried.ranges:
+            return tried
+        raised = [node for node in graph.nodes if not tried.precision(node).is_integer]
+        floats = job.float_nodes(model, tried.ranges[graph].bounds, raised).difference(raised)
+        return replace(tried, precisions={**tried.precisions, **dict.fromkeys(floats, Precision.FLOAT)})
+
+    final, score = recipe, judge.score(lower(model, recipe))
+    if score.assured < budget:
+        noise = sensitivity.attribute(model, recipe, job.samples, job.progress)
+        sizes = bind(model.entry().inputs, [job.samples[0][name].shape for name in model.entry().input_names])
+
+        def suffices(tried: Recipe) -> bool:
+            return judge.score(lower(model, settled(tried))).assured >= budget
+
+        final = settled(meet_budget(graph, sizes, recipe, noise, suffices, job.progress))
+        plain, score = score, judge.score(lower(model, final))
+        layers = [node for node in all_nodes(model) if weight_positions(node)]
+        if layers and all(final.precision(node) is Precision.FLOAT for node in layers):
+            return final, f"{job.options.scheme} keeps {plain.mean:.1f} dB, and no mix with float layers enough", False
+    raised = [node for node in graph.nodes if final.precision(node) is not recipe.precision(node)]
+    named = [node for node in raised if weight_positions(node)] or raised
+    kinds = {final.precision(node): None for node in named}
+    parts = [f"{kind}: {_some(n.name for n in named if final.precision(n) is kind)}" for kind in kinds]
+    measured = f"{score.mean:.1f} dB on {len(judge)} samples kept out of calibration"
+    if score.mean < budget:
+        return final, f"the most that was reached is {measured}", False
+    return final, f"{measured}, with {'; '.join(parts) or 'no layer raised'}", True
+
+
+def _coverage(model: Model, recipe: Recipe, job: Job) -> Iterator[str]:
+    """What did not get the precision that was asked for."""
+    weighted = [node for node in all_nodes(model) if weight_positions(node)]
+    if kept := [node.name for node in weighted if job.keeps(node)]:
+        yield f"kept in float: {_some(kept)}"
+    if not job.wanted.is_integer:
+        if all(recipe.precision(node) is Precision.FLOAT for node in weighted):
+            yield "no weight is large enough to be worth storing small, so the model stays in float"
+        return
+    own = set(model.graph.nodes)
+    if unseen := [node.name for node in weighted if is_layer(node) and node not in own and not job.keeps(node)]:
+        yield f"not calibrated, being in a branch, loop or second entry point, so on float activations: {_some(unseen)}"
+    if floats := _float_work(model.graph.nodes, recipe):
+        yield f"on float activations: {', '.join(floats)}"
+
+
+def _float_work(nodes: Iterable[Node], recipe: Recipe) -> list[str]:
+    """The ops that do arithmetic in float, with their counts."""
+    names = [
+        node.op.name
+        for node in nodes
+        if not (recipe.precision(node).is_integer or moved(node) or node.op.subgraphs) and activations(node.inputs)
+    ]
+    return [f"{count} {name}" for name, count in Counter(names).most_common()]
+
+
+def _warn_of_lost_channels(result: Result, samples: Sequence[Sample]) -> None:
+    for lost in Judge(result._source, samples).lost_channels(result.model):
+        focus = {result._prepared.entry().outputs[lost.output]: lost.mask}
+        worst = [layer.name for layer in result.worst_layers(samples, focus)[:3] if layer.share > 0.1]
+        channels = lost.mask.ravel().nonzero()[0]
+        message = f"output {quoted(lost.output)} loses {len(channels)} small channel(s), from channel {channels[0]}, "
+        message += "beside much larger ones" + f" at {_some(worst)}" * bool(worst)
+        advice = "try --keep-float there, --quantize int16x8, or float outputs that each hold one kind of number"
+        warnings.warn(f"{message}; {advice}", LostSignal, stacklevel=3)
+
+
+def _some(names: Iterable[str], most: int = 40) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(map(quoted, names[:most])) + f" and {len(names) - most} more" * (len(names) > most)

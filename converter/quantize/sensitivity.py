@@ -1,30 +1,177 @@
-"""Where the noise of a quantized model enters."""
+"""How much of the noise in a model's outputs each rounding is to blame for.
 
-from collections.abc import Sequence
+A small error `e` in a tensor moves the outputs, along a random direction, by `gradient · e`. The square of that is on
+average the noise that `e` causes. So one backward pass for each sample judges every layer at once.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TypeAlias
 
 import numpy as np
 
+from pocketgraph.converter import eager
+from pocketgraph.converter.eager.graphs import run_graph
+from pocketgraph.converter.options import Progress
+from pocketgraph.converter.quantize.layers import activations, channel_count, is_layer, weight_positions
+from pocketgraph.converter.quantize.lowering import Lowering, Recipe
 from pocketgraph.converter.quantize.probe import Sample, spread, watch
+from pocketgraph.converter.quantize.ranges import selected
+from pocketgraph.schema import integer, ops
+from pocketgraph.schema.errors import Error
+from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
+from pocketgraph.schema.types import Array, Quantization
+
+_SAMPLES = 8
+_ALL = np.array(True)
+
+Focus: TypeAlias = Mapping[Value, Array] | None
+"""The outputs that count, each with a mask of its elements that do. None for all of them."""
+
+
+class Cause(Enum):
+    ACTIVATION = auto()
+    """The tensor is rounded to a fixed grid."""
+    WEIGHT = auto()
+    """The weights of the node that makes the tensor are."""
+    DYNAMIC = auto()
+    """That node's input is, as the model runs."""
+
+
+@dataclass(frozen=True)
+class Source:
+    value: Value
+    cause: Cause
+
+
+def attribute(
+    model: Model, recipe: Recipe, samples: Sequence[Sample], progress: Progress, focus: Focus = None
+) -> dict[Source, float]:
+    """The noise of each source, as a share of the outputs' signal, if the float `model` follows `recipe`."""
+    lowering = Lowering(model.graph, recipe)
+    graph, grids, count = model.graph, _grids(lowering), min(len(samples), _SAMPLES)
+    weighted = [node for node in graph.nodes if weight_positions(node)]
+    noise: dict[Source, float] = defaultdict(float)
+    wanted = {*grids, *(node.output for node in weighted)}
+    chosen = progress(spread(samples, count), "Tracing the noise", count)
+    for arrays, grads in gradients(model, wanted, chosen, focus):
+        errors = [
+            (Source(value, Cause.ACTIVATION), grid.dequantize(grid.quantize(arrays[value])) - arrays[value])
+            for value, grid in grids.items()
+        ]
+        errors += [pair for node in weighted for pair in _layer_errors(node, lowering, arrays)]
+        for source, error in errors:
+            # Channels are rounded independently, so adding their squares gives the same mean, with less scatter.
+            with np.errstate(all="ignore"):
+                moves = (grads[source.value] * error).reshape(-1, channel_count(source.value)).sum(axis=0)
+            noise[source] += float(np.square(np.nan_to_num(moves), dtype=np.float64).sum()) / count
+    return {source: share for source, share in noise.items() if share > 0}
+
+
+def _grids(lowering: Lowering) -> dict[Value, Quantization]:
+    """The coarsest grid of each activation, unless it was already on that grid before a reshape or the like."""
+    coarsest = {
+        value: max(grids, key=lambda grid: float(grid.scale))
+        for value in activations(lowering.stored)
+        if (grids := lowering.quantizations(value))
+    }
+
+    def is_new(value: Value) -> bool:
+        maker = lowering.source.producers.get(value)
+        sources = activations(selected(maker)) if maker else []
+        return not sources or any(coarsest.get(source) != coarsest[value] for source in sources)
+
+    return {value: grid for value, grid in coarsest.items() if is_new(value)}
+
+
+def _layer_errors(node: Node, lowering: Lowering, arrays: Mapping[Value, Array]) -> Iterator[tuple[Source, Array]]:
+    made = lowering.nodes[node]
+    if all(made.inputs[i] is node.inputs[i] for i in weight_positions(node)):
+        return
+    if is_layer(node):
+        assert isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear)
+        x, weight = arrays[node.inputs[0]], node.inputs[1].real
+        shift = sum(bias.real for bias in made.inputs[2:]) - sum(bias.real for bias in node.inputs[2:])
+        passed = (node.op.clamp[0] < arrays[node.output]) & (arrays[node.output] < node.op.clamp[1])
+        yield Source(node.output, Cause.WEIGHT), (node.op.products(x, made.inputs[1].real - weight) + shift) * passed
+        if getattr(made.op, "dynamic", False):
+            steps, scales, zeros = integer.quantize_dynamically(
+                x, (1, 2, 3) if isinstance(node.op, ops.Conv) else (-1,)
+            )
+            yield Source(node.output, Cause.DYNAMIC), node.op.products((steps - zeros) * scales - x, weight) * passed
+        return
+    inputs = [new.real if old.is_constant else arrays[old] for old, new in zip(node.inputs, made.inputs, strict=True)]
+    result = node.op.compute(*inputs)
+    yield Source(node.output, Cause.WEIGHT), (result[0] if isinstance(result, tuple) else result) - arrays[node.output]
+
+
+def gradients(
+    model: Model, wanted: Collection[Value], samples: Iterable[Sample], focus: Focus = None
+) -> Iterator[tuple[dict[Value, Array], dict[Value, Array]]]:
+    """For each sample, every tensor, and the gradient at those `wanted` of a random projection of the outputs."""
+    generator = np.random.default_rng(0)
+    for inputs in watch(model, model.graph.inputs, samples):
+        yield _sweep(model.graph, inputs, wanted, focus, generator)
+
+
+def _sweep(
+    graph: Graph, inputs: Sequence[Array], wanted: Collection[Value], focus: Focus, generator: np.random.Generator
+) -> tuple[dict[Value, Array], dict[Value, Array]]:
+    tensors: dict[Value, eager.Tensor] = {}
+
+    def keep(value: Value, x: eager.Tensor) -> eager.Tensor:
+        if value in wanted:
+            x = x.clone() if x.requires_grad else eager.tensor(x.numpy(), requires_grad=True)
+            x.retain_grad()
+        tensors[value] = x
+        return x
+
+    with eager.enable_grad():
+        run_graph(graph, [keep(v, eager.tensor(x)) for v, x in zip(graph.inputs, inputs, strict=True)], observe=keep)
+        ends = [(tensors[value], mask) for value, mask in (focus or dict.fromkeys(_ends(graph), _ALL)).items()]
+        parts = [
+            (y * eager.tensor(_direction(y.numpy(), mask, generator))).sum() for y, mask in ends if y.requires_grad
+        ]
+    arrays = {value: x.numpy() for value, x in tensors.items()}
+    try:
+        if parts:
+            eager.stack(parts).sum().backward()
+    except Error:  # An op has no gradient. Then each tensor's own noise is the best guess.
+        return arrays, {value: _direction(arrays[value], _ALL, generator) for value in tensors if value in wanted}
+    grads = {v: np.zeros((), np.float32) if (grad := tensors[v].grad) is None else grad.numpy() for v in wanted}
+    return arrays, grads
+
+
+def _direction(y: Array, mask: Array, generator: np.random.Generator) -> Array:
+    counted = np.isfinite(y) & mask
+    length = np.linalg.norm(y[counted].astype(np.float64)) or 1
+    return np.asarray(generator.choice([-1, 1], y.shape) * counted / length, np.float32)
+
+
+def _ends(graph: Graph) -> list[Value]:
+    """The float outputs, and in place of the others, such as a class's index, the floats that they are made from."""
+    seen, pending = dict.fromkeys(graph.outputs), list(graph.outputs)
+    while pending:
+        if not activations([value := pending.pop()]) and value in graph.producers:
+            pending += [source for source in graph.producers[value].inputs if source not in seen]
+            seen.update(dict.fromkeys(graph.producers[value].inputs))
+    return activations(seen)
 
 
 @dataclass(frozen=True)
 class LayerNoise:
     name: str
-    op: str
-    sqnr: float
     share: float
+    """Of all the noise."""
 
 
-def worst_layers(floats: Model, quantized: Model, samples: Sequence[Sample]) -> list[LayerNoise]:
-    """The nodes that round their output, those whose steps are coarsest for their signal first."""
-    nodes = [node for node in quantized.graph.nodes if node.output.quantization and node.output.quantization.per_tensor]
-    powers = np.zeros(len(nodes))
-    for arrays in watch(quantized, quantized.entry(), [node.output for node in nodes], spread(samples, 4)):
-        powers = np.maximum(powers, [np.square(x).mean() for x in arrays])
-    noise = np.array([node.output.quantization.scale for node in nodes]) ** 2 / 12 / (powers + 1e-30)
-    found = (
-        LayerNoise(n.name, n.op.name, -10 * np.log10(x), x / noise.sum()) for n, x in zip(nodes, noise, strict=True)
-    )
-    return sorted(found, key=lambda layer: -layer.share)
+def by_layer(graph: Graph, noise: Mapping[Source, float]) -> list[LayerNoise]:
+    """The noisiest first. The rounding of one of the model's inputs counts against the first node that reads it."""
+    totals: dict[str, float] = defaultdict(float)
+    for source, amount in noise.items():
+        node = graph.producers.get(source.value) or graph.consumers(source.value)[0]
+        totals[node.name] += amount / sum(noise.values())
+    return [LayerNoise(*pair) for pair in sorted(totals.items(), key=lambda pair: -pair[1])]

@@ -66,7 +66,7 @@ def _least_error_scales(blocks: Array) -> Array:
         steps -= np.rint(steps).clip(-8, 7)
         error = np.einsum("ij,ij->i", steps, steps) * shrink**2
         best, least = np.where(error < least, scales, best), np.minimum(error, least)
-    return best
+    return np.asarray(best)
 
 
 def rounded(weight: Value, quantization: Quantization) -> Value:

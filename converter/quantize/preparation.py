@@ -1,0 +1,133 @@
+"""From a float model and its samples to a recipe: the steps of `--effort fast`, in order."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from pocketgraph.converter.options import Progress, QuantizeOptions, Scheme
+from pocketgraph.converter.quantize import calibration
+from pocketgraph.converter.quantize.equalization import equalize, is_smoothing
+from pocketgraph.converter.quantize.histogram import Range
+from pocketgraph.converter.quantize.layers import (
+    activations,
+    all_activations,
+    all_nodes,
+    is_layer,
+    shared_constants,
+    with_graph,
+)
+from pocketgraph.converter.quantize.lowering import Recipe, weight_type
+from pocketgraph.converter.quantize.precision import Precision, float_nodes, for_weights, is_mask
+from pocketgraph.converter.quantize.probe import Sample
+from pocketgraph.converter.quantize.ranges import Ranges
+from pocketgraph.converter.quantize.rounding import Moments, has_patches, round_with_feedback
+from pocketgraph.converter.quantize.techniques import Technique
+from pocketgraph.schema.errors import require
+from pocketgraph.schema.graph import Node, Value, constant
+from pocketgraph.schema.model import Model
+from pocketgraph.schema.types import DType, Quantization
+
+_PRECISIONS = {
+    Scheme.NONE: Precision.FLOAT,
+    Scheme.INT8: Precision.INT8,
+    Scheme.INT8_DYNAMIC: Precision.DYNAMIC,
+    Scheme.INT16X8: Precision.INT16,
+    Scheme.FP16: Precision.FP16_WEIGHTS,
+    Scheme.INT4: Precision.INT4_WEIGHTS,
+}
+
+_CLAMPED_SQNR = 35
+"""What a model is sure to keep, in dB, when it is equalized through its clamps."""
+
+
+@dataclass(frozen=True)
+class Job:
+    options: QuantizeOptions
+    samples: Sequence[Sample]
+    progress: Progress
+    without: Collection[Technique] = ()
+    pinned: Mapping[Value, Quantization] = field(default_factory=dict)
+
+    @property
+    def wanted(self) -> Precision:
+        return _PRECISIONS[self.options.scheme]
+
+    def uses(self, technique: Technique) -> bool:
+        return technique not in self.without
+
+    @property
+    def float_accumulators(self) -> bool:
+        return self.options.float_accumulators and self.uses(Technique.FLOAT_ACCUMULATORS)
+
+    @property
+    def has_float_io(self) -> bool:
+        return self.options.io_type is DType.FLOAT32
+
+    def keeps(self, node: Node) -> bool:
+        return is_smoothing(node) or any(fnmatchcase(node.name, glob) for glob in self.options.keep_float)
+
+    def float_nodes(self, model: Model, bounds: Mapping[Value, Range], raised: Collection[Node] = ()) -> set[Node]:
+        kept = {*filter(self.keeps, model.graph.nodes), *raised}
+        return float_nodes(model.entry(), bounds, kept, self.float_accumulators and self.has_float_io)
+
+
+def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:
+    """A float model that computes what `model` does but suits integers better, and how to quantize that one."""
+    wanted = job.wanted
+    require(job.samples or not wanted.is_integer, f"{job.options.scheme} needs samples; give them with --calibration")
+    if wanted.is_integer and job.uses(Technique.EQUALIZATION):
+        model = _equalized(model, job)
+    # What calibration does not reach, such as the body of a loop, finds its ranges as it runs.
+    stored = Precision.DYNAMIC if wanted is Precision.INT8 else wanted
+    precisions = {node: for_weights(node, stored) for node in all_nodes(model) if not job.keeps(node)}
+    recipe = Recipe(precisions, job.float_accumulators)
+    if not job.samples or wanted is Precision.FP16_WEIGHTS:
+        return model, recipe
+
+    graph = model.graph
+    layers = [node for node in graph.nodes if is_layer(node) and has_patches(node) and not job.keeps(node)]
+    values = all_activations(graph) if wanted.is_integer else []
+    skip_padding = job.uses(Technique.PADDING)
+    histograms, moments = calibration.observe(model, values, layers, job.samples, job.progress, skip_padding)
+    if wanted.is_integer:
+        ranges = Ranges(graph, histograms, job.uses(Technique.RANGES), dict(job.pinned))
+        floats = job.float_nodes(model, ranges.bounds)
+        precisions.update({node: wanted for node in graph.nodes if node not in floats})
+        recipe.ranges = {graph: ranges}
+        _settle_boundary(model, recipe, job)
+    _round_weights(recipe, moments, shared_constants(model), job)
+    return model, recipe
+
+
+def _equalized(model: Model, job: Job) -> Model:
+    seen = calibration.survey(model, job.samples, job.progress)
+    floats = job.float_nodes(model, {value: channels.bounds for value, channels in seen.items()})
+    steps = 2**job.wanted.activations.bits - 1
+    through_clamps = job.wanted is Precision.INT8 and (job.options.min_sqnr or 0) <= _CLAMPED_SQNR
+    graph = equalize(model.graph, seen, floats, shared_constants(model), steps, through_clamps, job.has_float_io)
+    return with_graph(model, graph)
+
+
+def _settle_boundary(model: Model, recipe: Recipe, job: Job) -> None:
+    entry, ranges = model.entry(), recipe.ranges[model.graph]
+    states = {*entry.graph.inputs[len(entry.input_names) :], *entry.graph.outputs[len(entry.output_names) :]}
+    ends = activations([*entry.inputs.values(), *entry.outputs.values()])
+    ends = [value for value in ends if value not in states and not is_mask(ranges.histograms[value].bounds)]
+    for name, value in entry.inputs.items():
+        if value in ends and job.uses(Technique.RANGES):
+            ranges.fit_input(value, calibration.some_numbers(job.samples, name), whole=not job.has_float_io)
+    recipe.boundary = {} if job.has_float_io else dict.fromkeys(ends, job.options.io_type)
+
+
+def _round_weights(recipe: Recipe, moments: Mapping[Node, Moments], shared: Collection[Value], job: Job) -> None:
+    for node, seen in job.progress(moments.items(), "Rounding weights", len(moments)):
+        source, dtype = node.inputs[1], weight_type(recipe.precision(node))
+        if dtype not in (DType.INT8, DType.INT4) or source.dtype.bits <= dtype.bits:
+            continue
+        stored = recipe.weight(source, dtype)
+        if job.uses(Technique.FEEDBACK) and source not in shared:
+            assert stored.quantization is not None
+            steps, _ = round_with_feedback(source.real, stored.quantization, seen)
+            stored = recipe.weights[source, dtype] = constant(steps, stored.quantization, source.name)
+        if job.uses(Technique.BIAS_CORRECTION):
+            recipe.bias_shifts[node, dtype] = seen.mean_output(source.real - stored.real)
