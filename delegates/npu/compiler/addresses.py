@@ -19,6 +19,13 @@ from pocketgraph.runtime.planner import arena_bytes, plan_memory
 from pocketgraph.schema.types import Array
 
 _BUS_SHARE = 0.7  # What weights can count on, beside feature maps.
+_PREFETCH_SHARES = (
+    1.0,
+    0.95,
+    0.88,
+    0.75,
+    0.0,
+)  # Of SRAM, that buffers which start early may fill. Less packs more easily.
 
 Lifetimes = list[tuple[int, int, int]]
 
@@ -26,15 +33,30 @@ Lifetimes = list[tuple[int, int, int]]
 def place_in_sram(draft: Draft, machine: Machine, settings: Settings) -> list[int] | None:
     """An address for each buffer, or None if the gaps between them leave too little room."""
     lifetimes = [(buffer.start, buffer.end, buffer.size) for buffer in draft.buffers]
-    if settings.feature_bytes is None:
-        addresses = plan_memory(lifetimes, ALIGNMENT)
-    else:
-        addresses = _place_apart(draft.buffers, lifetimes, settings.feature_bytes, machine.sram_bytes)
-    if arena_bytes(lifetimes, addresses) > machine.sram_bytes:
-        return None
     if settings.feature_bytes is not None:
-        return addresses
-    return _moved_to_load_early(lifetimes, addresses, _timely_starts(draft, machine, settings), machine.sram_bytes)
+        addresses = _place_apart(draft.buffers, lifetimes, settings.feature_bytes, machine.sram_bytes)
+        return addresses if arena_bytes(lifetimes, addresses) <= machine.sram_bytes else None
+    wanted = _timely_starts(draft, machine, settings)
+    for share in _PREFETCH_SHARES:
+        longer = _started_early(lifetimes, wanted, int(share * machine.sram_bytes))
+        addresses = plan_memory(longer, ALIGNMENT)
+        if arena_bytes(longer, addresses) <= machine.sram_bytes:
+            return _moved_to_load_early(longer, addresses, wanted, machine.sram_bytes)
+    return None
+
+
+def _started_early(lifetimes: Lifetimes, wanted: dict[int, int], most_bytes: int) -> Lifetimes:
+    """Starts each buffer as near to its wanted start as keeps the live bytes within `most_bytes`."""
+    live, longer = np.zeros(max(end for _, end, _ in lifetimes), np.int64), lifetimes.copy()
+    for start, end, size in lifetimes:
+        live[start:end] += size
+    for index, earliest in wanted.items():
+        start, end, size = lifetimes[index]
+        full = np.flatnonzero(live[earliest:start] + size > most_bytes)
+        earliest += int(full[-1]) + 1 if len(full) else 0
+        live[earliest:start] += size
+        longer[index] = earliest, end, size
+    return longer
 
 
 def _place_apart(buffers: Sequence[Buffer], lifetimes: Lifetimes, feature_bytes: int, sram_bytes: int) -> list[int]:
@@ -73,10 +95,12 @@ def _moved_to_load_early(
     starts, ends, sizes = np.array(lifetimes, np.int64).reshape(-1, 3).T
     bottoms = np.array(addresses, np.int64)
     for index, start in wanted.items():
+        if starts[index] <= start:
+            continue
         size, in_the_way = sizes[index], (starts < ends[index]) & (ends > start)
         in_the_way[index] = False
         lows, highs = bottoms[in_the_way], (bottoms + sizes)[in_the_way]
-        choices = np.unique(np.concatenate(([0, bottoms[index]], highs[highs + size <= sram_bytes])))
+        choices = np.sort(np.concatenate(([0, bottoms[index]], highs[highs + size <= sram_bytes])))
         overlaps = (lows < choices[:, None] + size) & (choices[:, None] < highs)
         free_from = (overlaps * ends[in_the_way]).max(axis=1, initial=start)
         bottoms[index], starts[index] = choices[free_from.argmin()], free_from.min()

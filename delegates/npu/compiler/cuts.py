@@ -23,10 +23,13 @@ from pocketgraph.schema.errors import Error
 Resident: TypeAlias = frozenset[Tensor]
 
 _LONGEST_CASCADE = 32
+_SHORT_CASCADE = 3  # A longer one starts and ends only where the live bytes dip.
+_CHEAP_CUT = 1 / 10  # No cascade crosses a cut at which no more than this share of SRAM is live.
 _STATES_PER_CUT = 6
 _FITS_TRIED = 3  # Of the ever finer ways to cut a sweep into ticks, after the first that fits.
 _TRAFFIC_PRICE = 2.0  # Cycles for each cycle on the bus: DRAM costs energy even when its time is hidden.
 _TILE_BYTES = 200  # About what a tile adds to the stream, with its transfers and waits. Priced as traffic.
+_LATENESS = 0.5  # A buffer of weights is free late by this times its share of SRAM, so small slices prefetch better.
 _CREDIT_WORTH = 0.5  # How much of the credit a path can expect to use.
 
 
@@ -90,6 +93,10 @@ class _Search:
         )
         if settings.resident_edges:
             self.last_use.update(dict.fromkeys(network.outputs, len(network.layers)))
+        self.live = [0] * (len(network.layers) + 1)
+        for tensor in (*network.inputs, *network.makers):
+            for cut in range(network.makers.get(tensor, -1) + 1, self.last_use[tensor] + 1):
+                self.live[cut] += tensor.nbytes
 
     def best(self) -> _Path | None:
         network = self.network
@@ -123,9 +130,9 @@ class _Search:
     def _greedy_steps(self, start: int, path: _Path) -> Iterator[tuple[int, _Path]]:
         """Those that spill nothing, shortest first, and then the others, by how little they spill."""
         network, spilling = self.network, []
-        for stop in range(start + 1, len(network.layers) + 1):
+        for stop in range(start + 1, min(start + _LONGEST_CASCADE, len(network.layers)) + 1):
             if start not in self._cascade_starts(stop):
-                break
+                continue
             made = {layer.output.tensor for layer in network.layers[start:stop]}.difference(network.outputs)
             for step in self._steps(Cascades(network, stop), start, [path]):
                 if spilled := sum(tensor.nbytes for tensor in made - step.resident if self.last_use[tensor] >= stop):
@@ -153,7 +160,13 @@ class _Search:
             readers = self.network.readers[layers[start].output.tensor]
             if weights > self.machine.sram_bytes or not (settings.cascade_branches or readers == [start + 1]):
                 return
-            yield start
+            if self.live[start + 1] <= _CHEAP_CUT * (settings.feature_bytes or self.machine.sram_bytes):
+                return
+            if stop - start <= _SHORT_CASCADE or (self._dips(start) and self._dips(stop)):
+                yield start
+
+    def _dips(self, cut: int) -> bool:
+        return not 0 < cut < len(self.live) - 1 or self.live[cut - 1] >= self.live[cut] <= self.live[cut + 1]
 
     def _steps(self, cascades: Cascades, start: int, paths: Sequence[_Path]) -> Iterator[_Path]:
         """The best way to run these layers after each path, for each choice of what stays in SRAM."""
@@ -232,8 +245,9 @@ class _Search:
         cycles, instructions = group.work
         feature_cycles = sum(ring.bus_cycles for ring in moved)
         credit = min(path.credit, spare + group.weight_room)
-        lead_in = max(group.first_weight_bytes - credit, 0) / rate
-        later = max(group.weight_traffic - max(credit, group.first_weight_bytes), 0) / rate
+        first = group.first_weight_bytes
+        lead_in = max(first - credit, _LATENESS * first * first / self.machine.sram_bytes) / rate
+        later = max(group.weight_traffic - max(credit, first), 0) / rate
         if group.double_buffered:
             # The first stripe in and the last one out have nothing to hide behind.
             ends = sum(ring.bus_cycles * ring.stripes.tallest / ring.operand.shape[0] / ring.sweeps for ring in moved)

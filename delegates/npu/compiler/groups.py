@@ -51,11 +51,11 @@ class Group:
     def layers(self) -> tuple[Layer, ...]:
         return self.cascades.network.layers[self.start : self.cascades.stop]
 
-    @property
+    @cached_property
     def head(self) -> Layer:
         return self.cascades.network.layers[self.start]
 
-    @property
+    @cached_property
     def passes(self) -> int:
         return ceil_div(self.head.channels, self.width)
 
@@ -143,7 +143,7 @@ class Group:
     def weight_traffic(self) -> int:
         return self.head.parameter_bytes + (self.rest.weight_traffic if self.rest else 0)
 
-    @property
+    @cached_property
     def weight_room(self) -> int:
         return self.first_weight_bytes * (2 if self.passes > 1 and self.double_buffered else 1)
 

@@ -55,8 +55,8 @@ class Stage:
         if target.element is Element.FLOAT32:
             legal(self.scaling is Scaling.FLOAT and max(abs(self.low), abs(self.high)) < 1 << 31, "its stage is wrong")
         else:
-            check_activations(target)
-            legal(-(1 << 15) <= self.low <= self.high < 1 << 16, "its clamp is out of range")
+            least, most = target.element.range
+            legal(least <= self.low <= self.high <= most, "its clamp is out of range")
         check_zero_points(self.zero_point)
         if scales is not None:
             check_broadcasts(scales, target)

@@ -49,7 +49,7 @@ class Pool(Operation):
 
 @dataclass(frozen=True)
 class Reduce(Operation):
-    """As `Pool`, over the whole of each axis on which the target has size 1."""
+    """As `Pool`, over the whole of each axis on which the target has size 1. Either side may be int32."""
 
     source: View
     scales: View | None
@@ -59,12 +59,15 @@ class Reduce(Operation):
 
     def check(self, machine: Machine) -> None:
         self.stage.check(self.target, self.scales)
-        check_activations(self.source)
+        legal(max(self.source.element, self.target.element) <= Element.INT32, "it takes integers of at most 32 bits")
         check_zero_points(self.zero_point)
         check_broadcasts(self.target, self.source)
 
     def operations(self) -> int:
         return self.source.size
+
+    def cycles(self, machine: Machine) -> int:
+        return machine.vector_cycles(self.source.nbytes)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,10 @@ LOWERINGS: dict[type[ops.Op], Callable[[Context, Node, Any], Layer | None]] = {
     ops.Pad: movement.pad,
     ops.Resize: movement.resize,
 }
-"""A lowering gives None if the output is the input's storage under another name."""
+"""A lowering gives the layer that makes the node's output, or None if that is the input's storage under another name.
+
+It appends any layers that must come before that one to `Context.layers`.
+"""
 
 
 def supported_ops() -> frozenset[str]:
@@ -47,7 +50,7 @@ def supported_ops() -> frozenset[str]:
 
 def lower(graph: Graph, machine: Machine, rounding: Rounding, fuse_tables: bool = True) -> Network:
     cx = Context(graph, machine, rounding, fuse_tables)
-    layers = []
+    layers = cx.layers
     for node in graph.nodes:
         with located(str(node)):
             if type(node.op) not in LOWERINGS:

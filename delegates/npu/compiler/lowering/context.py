@@ -9,7 +9,7 @@ import numpy as np
 
 from pocketgraph.delegates.npu import isa
 from pocketgraph.delegates.npu.compiler.lowering import geometry
-from pocketgraph.delegates.npu.compiler.network import Operand, Read, Tensor, all_rows, same_rows
+from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Tensor, all_rows, same_rows
 from pocketgraph.delegates.npu.machine import Machine
 from pocketgraph.delegates.npu.view import Element, Triple
 from pocketgraph.schema import integer, ops
@@ -26,6 +26,7 @@ class Context:
     machine: Machine
     rounding: Rounding
     fuse_tables: bool
+    layers: list[Layer] = field(default_factory=list)
     tensors: dict[Value, Tensor] = field(default_factory=dict)
     fused: set[Node] = field(default_factory=set)
 

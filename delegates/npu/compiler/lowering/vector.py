@@ -19,7 +19,8 @@ from pocketgraph.delegates.npu.compiler.lowering.context import (
     zero_points,
 )
 from pocketgraph.delegates.npu.compiler.lowering.movement import copy
-from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Tile
+from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Tensor, Tile
+from pocketgraph.delegates.npu.view import Element
 from pocketgraph.schema import fixed_point, integer, ops
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Node
@@ -33,6 +34,9 @@ _COMBINE = {
 }
 ARITHMETIC = (ops.BinaryKind.ADD, ops.BinaryKind.SUB, ops.BinaryKind.MUL)
 REDUCTIONS = tuple(_COMBINE)
+_REDUCED_BY_ROW = range(
+    16, 1 << 15
+)  # Widths at which a row's int32 sums are much smaller than it, and cannot overflow.
 
 
 def lookup(cx: Context, node: Node, op: ops.Op) -> Layer:
@@ -97,15 +101,31 @@ def reduce(cx: Context, node: Node, op: ops.Reduce) -> Layer:
     kept = tuple(1 if axis in op.axes else size for axis, size in enumerate(full))
     fold = geometry.find(full, lambda fold: fold.broadcasts(kept, full), "its choice of axes")
     source, output = cx.operand(x, fold(full)), cx.operand(node.output, fold(kept))
-    reads, combine, mode = {"source": elementwise(source, output.shape)}, _COMBINE[op.kind], isa.Scaling.FLOAT
+    combine, centre, mode = _COMBINE[op.kind], zero_point(x), isa.Scaling.FLOAT
+    if output.shape[:2] == (1, 1) and source.shape[0] > 1 and source.shape[1] in _REDUCED_BY_ROW:
+        cx.layers.append(_reduce_each_row(node, source, combine, centre))
+        source, centre = cx.layers[-1].output, 0
+    reads = {"source": elementwise(source, output.shape)}
     if combine is isa.Combine.SUM:
         count = math.prod(full[axis] for axis in op.axes) if op.kind is ops.ReduceKind.MEAN else 1
         mode, scales = scaling.of_average(node, cx.rounding, count)
         reads["scales"] = Read(table(scales))
     else:
         require(x.quantization == node.output.quantization, f"the NPU's {op.name} cannot change the scale")
-    centre, finish = zero_point(x), stage(node.output, mode)
+    return _reduction(node, reads, output, combine, centre, stage(node.output, mode))
 
+
+def _reduce_each_row(node: Node, source: Operand, combine: isa.Combine, centre: int) -> Layer:
+    """The first half of a global pooling. It can run in the cascade that makes the image, which a whole one cannot."""
+    rows, _, channels = source.shape
+    output = Operand.dense(Tensor(f"rows of {node.name}", Element.INT32, rows * channels), (rows, 1, channels))
+    unchanged = isa.Stage(isa.Scaling.FLOAT, 0, *Element.INT32.range)
+    return _reduction(node, {"source": elementwise(source, output.shape)}, output, combine, centre, unchanged)
+
+
+def _reduction(
+    node: Node, reads: dict[str, Read], output: Operand, combine: isa.Combine, centre: int, finish: isa.Stage
+) -> Layer:
     def instructions(tile: Tile) -> list[isa.Operation]:
         return [isa.Reduce(tile.target, tile.views["source"], tile.views.get("scales"), combine, centre, finish)]
 
