@@ -36,6 +36,8 @@ class FoldingBuilder(Builder):
         """The constants that are int4 or uint4 in the source, and take a byte each here."""
         self.weights: dict[tuple[Value, Quantization], Value] = {}
         """Constants that were given a quantization, so that one that is dequantized twice is stored once."""
+        self.resized: set[tuple[int, int, Dim]] = set()
+        """Each fixed size of an input that the user replaced: its axis, the source's size and the new one."""
         self._known: dict[Value, Array] = {}
         self._folded: dict[tuple[object, ...], tuple[Value, ...]] = {}
 

@@ -94,7 +94,12 @@ def _survey(graph: Any, functions: dict[tuple[str, str, str], Any]) -> None:
 
 def _add_inputs(b: FoldingBuilder, infos: Sequence[Any], asked: InputShapes) -> list[Value]:
     symbols = _Symbols()
-    shapes = input_shapes({text(info.name): symbols.shape(info) for info in infos}, asked)
+    declared = {text(info.name): symbols.shape(info) for info in infos}
+    shapes = input_shapes(declared, asked)
+    for name in asked:
+        for axis, (old, new) in enumerate(zip(declared[name] or (), shapes[name], strict=False)):
+            if isinstance(old, int) and old != new:
+                b.resized.add((axis, old, new))
     inputs = []
     for info in infos:
         name = text(info.name)

@@ -65,7 +65,7 @@ def lower(elements: Array, dtype: DType) -> Array | None:
     pairs = [(x.numerator, x.denominator) if isinstance(x, Ratio) else (x, 1) for x in elements.flat]
     if not all(isinstance(numerator, int) for numerator, _ in pairs):
         return None
-    return np.array([n if d == 1 else n / d for n, d in pairs]).astype(dtype.numpy).reshape(elements.shape)
+    return np.array([n if d == 1 else int(n) / d for n, d in pairs]).astype(dtype.numpy).reshape(elements.shape)
 
 
 def propagate(op: ops.Op, inputs: Sequence[Array]) -> Array | None:

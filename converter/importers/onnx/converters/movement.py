@@ -97,7 +97,15 @@ def _diagonals(b: FoldingBuilder, x: Value) -> Value:
 @table("Reshape")
 def reshape(b: FoldingBuilder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     sizes = b.dims(shape, "shape")
-    return b.reshape(x, (x.shape[i] if size == 0 and not allowzero else size for i, size in enumerate(sizes)))
+    sizes = tuple(x.shape[i] if size == 0 and not allowzero else size for i, size in enumerate(sizes))
+    if b.resized and shape.is_constant and not x.is_constant:
+        # With a -1, the old batch size would fit, and silently join the rows.
+        keeps_batch = bool(sizes and x.shape) and (0, sizes[0], x.shape[0]) in b.resized
+        require(
+            not keeps_batch and (-1 in sizes or dims.product(sizes) == dims.product(x.shape)),
+            f"its shape {sizes} holds a size that --input-shape has changed; export the model with that size free",
+        )
+    return b.reshape(x, sizes)
 
 
 @table("Flatten")

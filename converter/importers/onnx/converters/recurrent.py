@@ -21,6 +21,15 @@ table = Table()
 
 Activation: TypeAlias = Callable[[Value], Value]
 
+
+def _affine(b: FoldingBuilder, x: Value, alpha: float = 1.0, beta: float = 0.0) -> Value:
+    return b.plus(b.times(x, alpha), beta)
+
+
+def _scaled_tanh(b: FoldingBuilder, x: Value, alpha: float = 1.0, beta: float = 1.0) -> Value:
+    return b.times(b.unary("tanh", b.times(x, beta)), alpha)
+
+
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 _ACTIVATIONS: dict[str, tuple[int, Callable[..., Value]]] = {
     "sigmoid": (0, lambda b, x: b.unary("sigmoid", x)),
@@ -32,8 +41,8 @@ _ACTIVATIONS: dict[str, tuple[int, Callable[..., Value]]] = {
     "thresholdedrelu": (1, elementwise.thresholded_relu),
     "elu": (1, elementwise.elu),
     "hardsigmoid": (2, elementwise.hard_sigmoid),
-    "affine": (2, lambda b, x, alpha=1.0, beta=0.0: b.plus(b.times(x, alpha), beta)),
-    "scaledtanh": (2, lambda b, x, alpha=1.0, beta=1.0: b.times(b.unary("tanh", b.times(x, beta)), alpha)),
+    "affine": (2, _affine),
+    "scaledtanh": (2, _scaled_tanh),
 }
 """Each with how many of alpha and beta it takes."""
 

@@ -2,9 +2,16 @@
 
 import numpy as np
 
-from tests.support import need
+from pocketgraph.converter import passes
+from pocketgraph.converter.exporters.onnx import export
+from pocketgraph.converter.importers.onnx import load
+from tests.support import need, run_reference
 
 onnx, onnxruntime = need("onnx"), need("onnxruntime")
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
 def parse(text, opset=21, **weights):
@@ -13,6 +20,14 @@ def parse(text, opset=21, **weights):
     proto = onnx.parser.parse_model(f"{header} graph {text}")
     proto.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
     return proto
+
+
+def imported(proto, shapes=None):
+    return passes.optimize(load(proto.SerializeToString(), shapes))
+
+
+def op_names(model):
+    return [node.op.name for node in model.graph.nodes]
 
 
 def run_onnx(model, *inputs):
@@ -27,8 +42,19 @@ def run_onnx(model, *inputs):
 
 def run_exported(model, *inputs):
     """The outputs of our model's export, which must pass ONNX's full check."""
-    from pocketgraph.converter.exporters.onnx import export
-
     content = export(model)
     onnx.checker.check_model(content, full_check=True)
     return run_onnx(content, *inputs)
+
+
+def assert_close(actual, expected):
+    for got, want in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
+
+
+def both_ways(proto, *inputs, expected=None):
+    """Hold the import, and its export, to `expected` or else to ONNX Runtime on the source. Gives the import."""
+    model, expected = imported(proto), run_onnx(proto, *inputs) if expected is None else expected
+    assert_close(run_reference(model, *inputs), expected)
+    assert_close(run_exported(model, *inputs), expected)
+    return model
