@@ -43,6 +43,8 @@ class Check:
     inputs: str
     """Which inputs it was made on."""
     outputs: dict[str, Agreement]
+    example: Sample
+    """One of them, as the result takes it."""
 
     @property
     def sqnr(self) -> float:
@@ -69,7 +71,7 @@ def check_conversion(
     for sample in progress(samples, "Checking the result", len(samples)):
         for agreement, a, b in zip(outputs.values(), expected(sample), actual(as_result(sample)), strict=True):
             agreement.add(a, b)
-    return Check(inputs, outputs)
+    return Check(inputs, outputs, as_result(samples[0]))
 
 
 def check_capture(source: Source, sample: Sample) -> None:

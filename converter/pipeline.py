@@ -1,5 +1,6 @@
 """The conversion, stage by stage: open, simplify and fuse, quantize, place, check."""
 
+import json
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +13,7 @@ from pocketgraph.converter.check import Check, Precision, check_capture, check_c
 from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme, silent
 from pocketgraph.converter.result import Converted, Report
 from pocketgraph.converter.sources import Location, Source, locate, open_source
-from pocketgraph.converter.targets import Format, with_fixed_sizes
+from pocketgraph.converter.targets import Format, check_target, with_fixed_sizes
 from pocketgraph.devices import Profile, load_profile
 from pocketgraph.runtime.samples import Sample, Samples, load_samples, random_samples
 from pocketgraph.schema.errors import BudgetError, Error, Notice, require
@@ -63,7 +64,7 @@ def convert(
     )
     profile, pins = load_profile(device), settings.pairs("--place", "'layer1.*=gpu'", place)
     disabled = settings.several(disable_pass)
-    require(target == "portable" or format is Format.C, "--target is the instruction set of --to c; leave it out")
+    check_target(format, target)
 
     source = locate(source) if isinstance(source, str | os.PathLike) else source
     opened = open_source(source, example_inputs, settings.parse_shapes(input_shape))
@@ -113,6 +114,8 @@ def convert(
 
     if check is not None and check.outputs and result is not None:
         model = replace(model, metadata={**model.metadata, "sqnr_db": f"{check.sqnr:.1f}", "checked_on": check.inputs})
+        if format is Format.FLATBUF and (shares := result.noise_shares(trial.map(as_floats))):
+            model = replace(model, metadata={**model.metadata, "noise_by_layer": json.dumps(shares)})
 
     if planned:
         from pocketgraph.converter import partition
@@ -166,13 +169,19 @@ def _settled(
     if options.scheme is Scheme.NONE:
         require(options.io_type is DType.FLOAT32, f"--io-type {options.io_type} needs --quantize int8")
         require(options.min_sqnr is None, "--min-sqnr is a budget for quantization; add --quantize")
+    plain = options.io_type is DType.FLOAT32 and options.min_sqnr is None
+    if options.scheme is not Scheme.NONE and quantizer.is_quantized(model):
+        require(plain, "the model is already quantized; --io-type and --min-sqnr need its float source")
+        warnings.warn("the model is already quantized, and keeps its scales", Notice, stacklevel=3)
+        return replace(options, scheme=Scheme.NONE)
     if options.scheme is Scheme.INT8 and samples is None:
         advice = "give --calibration a folder of real samples, or 'synthetic'"
         require(profile.npu is None, f"the NPU of {profile.name} needs integer activations; {advice}")
         require(options.io_type is DType.FLOAT32, f"--io-type {options.io_type} needs integer activations; {advice}")
         warnings.warn(f"with no samples, int8 is int8-dynamic; for full-integer, {advice}", Notice, stacklevel=3)
         options = replace(options, scheme=Scheme.INT8_DYNAMIC)
-    return replace(options, float_accumulators=format is not Format.TFLITE and model.rounding is Rounding.FLOAT32)
+    integer_only = format is Format.TFLITE or model.rounding is Rounding.FIXED or profile.npu is not None
+    return replace(options, float_accumulators=not integer_only)
 
 
 def _trial_samples(source: Source, model: Model, samples: Samples | None) -> tuple[Samples, str]:

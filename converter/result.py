@@ -39,8 +39,11 @@ class Converted:
 
     def save(self, path: PathLike) -> None:
         """Write it in the format that `convert` was asked for: whole or not at all, and never over its source."""
-        check_destination(Path(path), self._report.source, self._report.format)
-        targets.write(self._model, self._report.format, Path(path), self._report.instruction_set)
+        self._write(Path(path))
+
+    def _write(self, path: Path) -> dict[str, object]:
+        check_destination(path, self._report.source, self._report.format)
+        return targets.write(self._model, self._report.format, path, self._report.instruction_set)
 
     def __repr__(self) -> str:
         report, nodes = self._report, sum(1 for entry in self._model.entries for _ in entry.graph.walk())

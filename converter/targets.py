@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from pocketgraph.schema import dims, files, writer
-from pocketgraph.schema.errors import Error, quoted
+from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.specialize import free_sizes, specialize
 
@@ -22,8 +22,8 @@ class Format(StrEnum):
         return {Format.FLATBUF: ".pocket", Format.COREML: ".mlpackage"}.get(self, f".{self}")
 
 
-def write(model: Model, format: Format, path: Path, instruction_set: str = "portable") -> None:
-    """Each exporter is imported only when it is used, as some need optional packages."""
+def write(model: Model, format: Format, path: Path, instruction_set: str = "portable") -> dict[str, object]:
+    """Gives what only the exporter knows, for the summary. Each is imported on use, as some need optional packages."""
     match format:
         case Format.FLATBUF:
             writer.save(model, path)
@@ -42,7 +42,17 @@ def write(model: Model, format: Format, path: Path, instruction_set: str = "port
         case Format.C:
             from pocketgraph.converter.exporters import c
 
-            c.save(model, path, instruction_set)
+            exported = c.save(model, path, instruction_set)
+            return {"header": str(exported.header), "arena_bytes": exported.arena_bytes}
+    return {}
+
+
+def check_target(format: Format, instruction_set: str) -> None:
+    from pocketgraph.delegates.cpu.target import KERNEL_SETS
+
+    known = instruction_set in KERNEL_SETS
+    require(known, f"--target cannot be {quoted(instruction_set)}; choose from {', '.join(KERNEL_SETS)}")
+    require(instruction_set == "portable" or format is Format.C, "--target is for --to c; leave it out")
 
 
 def with_fixed_sizes(model: Model, needed_by: str) -> Model:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pocketgraph.runtime import registry
 from pocketgraph.runtime.delegate import Options
+from pocketgraph.runtime.executable import Executable
 from pocketgraph.runtime.loader import Loader
 from pocketgraph.schema.errors import Notice
 from pocketgraph.schema.graph import Graph, Node, Value
@@ -22,9 +23,7 @@ def describe(model: Model) -> dict[str, Any]:
     entry = model.entry()
     sizes = example_sizes(entry.graph)
     graph = specialize(entry.graph, sizes)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Notice)
-        arena_bytes = Loader(model, ["cpu"], threads=1).load(entry, sizes).arena_bytes
+
     nodes = list(_nodes(model, entry, graph))
     weights = {id(value.data): value for each in model.entries for value in each.graph.constants()}
     return {
@@ -36,11 +35,18 @@ def describe(model: Model) -> dict[str, Any]:
         "preprocessing": model.preprocessing and vars(model.preprocessing),
         "labels": len(model.labels),
         "weight_bytes": sum(value.type.nbytes for value in weights.values()),
-        "arena_bytes": arena_bytes,
+        "arena_bytes": load_on_cpu(model, sizes).arena_bytes,
         "macs": sum(node["macs"] for node in nodes),
         "nodes": nodes,
         **({"npu": figures} if (figures := npu.figures(model)) else {}),
     }
+
+
+def load_on_cpu(model: Model, sizes: Mapping[str, int]) -> Executable:
+    """The default entry as one thread runs it with no accelerator, which is what the arena's figures are for."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", Notice)
+        return Loader(model, ["cpu"], threads=1).load(model.entry(), sizes)
 
 
 def _signature(entry: Entry) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pocketgraph.schema.errors import Error, quoted
+from pocketgraph.schema.errors import Error, located, quoted
 from pocketgraph.schema.model import Layout, Preprocessing
 from pocketgraph.schema.types import Array, DType, Quantization
 from pocketgraph.tools.runners.base import Port
@@ -57,6 +57,18 @@ def inputs_for(other: Subject, reference: Subject, inputs: Sequence[Array]) -> l
             raise Error(f"{subject} is {port.dtype} with no scale in one model, and float in the other")
         results.append(np.asarray(real, port.dtype, order="C"))
     return results
+
+
+def real_outputs(subject: Subject, inputs: Sequence[Array]) -> list[Array]:
+    return [to_real(*pair) for pair in zip(subject.runner.outputs, subject.runner.run(inputs), strict=True)]
+
+
+def outputs_like(expected: Sequence[Array], other: Subject, reference: Subject, inputs: Sequence[Array]) -> list[Array]:
+    """What `other` gives for the reference's `inputs`, in the order and shapes of the `expected` outputs."""
+    with located(quoted(other.name)):
+        actual, ports = real_outputs(other, inputs_for(other, reference, inputs)), reference.runner.outputs
+        matches = zip(ports, expected, pairing("output", other.runner.outputs, ports), strict=True)
+        return [fitted(actual[index], wanted.shape, f"output {quoted(port.name)}") for port, wanted, index in matches]
 
 
 def _renormalized(image: Array, old: Preprocessing, new: Preprocessing) -> Array:

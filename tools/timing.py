@@ -22,7 +22,7 @@ def interleaved(calls: Sequence[Callable[[], object]]) -> list[list[float]]:
 
 
 def _turn(call: Callable[[], object], duration: float) -> float:
-    times, start = [], time.perf_counter()
+    times, start = list[float](), time.perf_counter()
     end = start + duration
     while not times or start < end:
         call()

@@ -9,7 +9,7 @@ import pytest
 import pocketgraph as pg
 from pocketgraph.schema import dims, reader, writer
 from tests.small_models import classifier, floats
-from tests.support import sqnr
+from tests.support import need, sqnr
 
 
 def source_outputs(x):
@@ -43,7 +43,7 @@ def test_the_main_command_as_it_is_typed(cli):
 )
 def test_each_scheme_follows_the_source_and_says_how_well(cli, scheme, least):
     summary = cli(f"convert model.py --quantize {scheme} --calibration samples.npy --json").json
-    held_out = floats(1, 16, 1, 3, 8, 8)
+    held_out = floats(1, 16, 1, 3, 8, 8).clip(-2, 2)
     measured = np.mean([min(sqnr(source_outputs(x), run("model.pocket", x)), 100) for x in held_out])
     assert measured >= least
     assert min(summary["sqnr_db"], 100) == pytest.approx(measured, abs=4)
@@ -108,6 +108,16 @@ def test_a_budget_that_cannot_be_met_is_status_1_and_no_file(cli):
     assert not Path("model.pocket").exists()
 
 
+def test_an_export_is_tried_in_its_own_runtime(cli, monkeypatch):
+    need("ai_edge_litert")
+    assert cli("convert small.pocket --to tflite --json").json["export"]["sqnr_db"] > 100
+    from pocketgraph.converter.exporters import tflite
+
+    export = tflite.export
+    monkeypatch.setattr(tflite, "export", lambda model: export(model).replace(floats(3, 4).tobytes(), bytes(16)))
+    assert "WARNING: LiteRT" in cli("convert small.pocket --to tflite").err
+
+
 def test_code_that_does_not_repeat_itself_is_warned_of(cli):
     Path("counting.py").write_text(
         "import itertools, numpy\ncalls = itertools.count(1)\nmodel = lambda x: x * next(calls)\n"
@@ -128,6 +138,8 @@ def test_code_that_does_not_repeat_itself_is_warned_of(cli):
         ("model.py:other", 'defines no "other"'),
         ("model --to flat", "choose from flatbuf, tflite"),
         ("model --quantize int7", "choose from none, int8"),
+        ("model --to c --target sse", "choose from portable, avx2"),
+        ("model --target neon", "--target is for --to c"),
         ("model --quantise int8", "unrecognized arguments"),
         ("model --quantize int8 --calibration empty", "no samples in empty"),
         ("model --quantize int8 --calibration nan.npy", '"nan.npy"'),

@@ -70,7 +70,7 @@ def test_bad_input_is_one_line(cli, line, words):
         "inspect m.pocket --graph",
         "compare m.pocket --per-layer",
         "bench m.pocket --per-layer",
-        "convert m.pocket --quantize int8 --calibration samples.npy --device microcontroller",
+        "convert m.pocket --input-shape wrong=1",
     ],
 )
 def test_text_from_a_model_cannot_drive_the_terminal(cli, line):

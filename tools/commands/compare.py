@@ -7,8 +7,7 @@ from pocketgraph.converter import settings
 from pocketgraph.converter.targets import Format
 from pocketgraph.runtime.metrics import Agreement
 from pocketgraph.runtime.samples import Samples, load_samples, random_samples
-from pocketgraph.schema.errors import located, quoted
-from pocketgraph.schema.types import Array
+from pocketgraph.schema.errors import quoted
 from pocketgraph.tools import reconcile, subjects, terminal
 from pocketgraph.tools.cli import FAILED
 from pocketgraph.tools.layers import compare_layers
@@ -24,13 +23,11 @@ def run(arguments: Namespace) -> int:
     agreements = [{port.name: Agreement() for port in reference.runner.outputs} for _ in others]
     for sample in terminal.progress(samples, "Comparing", len(samples)):
         inputs = list(sample.values())
-        expected = _outputs(reference, inputs)
+        expected = reconcile.real_outputs(reference, inputs)
         for other, by_output in zip(others, agreements, strict=True):
-            with located(quoted(other.name)):
-                actual = _outputs(other, reconcile.inputs_for(other, reference, inputs))
-                order = reconcile.pairing("output", other.runner.outputs, reference.runner.outputs)
-                for (name, agreement), wanted, index in zip(by_output.items(), expected, order, strict=True):
-                    agreement.add(wanted, reconcile.fitted(actual[index], wanted.shape, f"output {quoted(name)}"))
+            actual = reconcile.outputs_like(expected, other, reference, inputs)
+            for agreement, *pair in zip(by_output.values(), expected, actual, strict=True):
+                agreement.add(*pair)
 
     rows = []
     for other, by_output in zip(others, agreements, strict=True):
@@ -81,10 +78,6 @@ def _samples(data: str | None, reference: Subject, others: Sequence[Subject]) ->
         known = (o.preprocessing for o in others if o.preprocessing and o.runner.inputs[0].scale is None)
         reference.preprocessing = next((replace(steps, layout=None) for steps in known), None)
     return load_samples(data, reference.entry, reference.preprocessing)
-
-
-def _outputs(subject: Subject, inputs: Sequence[Array]) -> list[Array]:
-    return [reconcile.to_real(*pair) for pair in zip(subject.runner.outputs, subject.runner.run(inputs), strict=True)]
 
 
 def _figures(name: str, agreement: Agreement, bar: float) -> dict[str, Any]:

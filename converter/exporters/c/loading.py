@@ -12,7 +12,7 @@ from pocketgraph.delegates.cpu.target import KERNEL_SETS, Target
 from pocketgraph.runtime.delegate import Delegate, Program
 from pocketgraph.runtime.executable import Executable
 from pocketgraph.runtime.loader import Loader
-from pocketgraph.schema.errors import Error, quoted, require
+from pocketgraph.schema.errors import Error
 from pocketgraph.schema.graph import Graph, Node
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array
@@ -52,8 +52,6 @@ class _Lister(Delegate):
 
 def load_entries(model: Model, instruction_set: str) -> list[Executable]:
     """Of a model of fixed sizes. Each step's program is a `Listing` or a `ControlProgram`."""
-    known = instruction_set in KERNEL_SETS
-    require(known, f"--target cannot be {quoted(instruction_set)}; choose from {', '.join(KERNEL_SETS)}")
     target = Target(KERNEL_SETS[instruction_set], rounding=model.rounding)
     if instruction_set == "portable":
         target = replace(target, cache_bytes=_SMALL_CACHE_BYTES, lean=True)
