@@ -19,6 +19,8 @@ from pocketgraph.schema.types import Array, DType, Quantization, TensorType
 Operand: TypeAlias = Value | float
 _FOLD_ELEMENTS = 1 << 18
 """A result that is larger than this and than its inputs stays a node."""
+_FOLD_BUDGET, _FOLDS_PER_WEIGHT = 1 << 25, 8
+"""All results together hold at most this many elements, and so many times those of the file's own constants."""
 _LAYERS = ops.Conv, ops.ConvTranspose, ops.MaxPool, ops.AveragePool, ops.Lstm, ops.Gru, ops.ControlFlow
 _REARRANGING = ops.Reshape, ops.Transpose, ops.Broadcast, ops.Concat, ops.Slice, ops.Gather, ops.GatherElements
 """Their outputs hold their inputs' elements and no others."""
@@ -39,6 +41,7 @@ class FoldingBuilder(Builder):
         self.resized: set[tuple[int, int, Dim]] = set()
         """Each fixed size of an input that the user replaced: its axis, the source's size and the new one."""
         self._known: dict[Value, Array] = {}
+        self._budget = _FOLD_BUDGET
         self._folded: dict[tuple[object, ...], tuple[Value, ...]] = {}
 
     def __call__(self, op: ops.Op, *inputs: Value, quantization: Quantization | None = None) -> Value:
@@ -55,15 +58,28 @@ class FoldingBuilder(Builder):
         node = Node(op, tuple(inputs), tuple(Value(self.name, type) for type in types), self.name)
         if _can_fold(node):
             key = op, node.inputs, *quantizations  # A weight that two layers share stays one constant.
-            if key not in self._folded:
+            if key not in self._folded and self._affords(node):
                 self._folded[key] = self._fold(node)
-            return self._folded[key]
+            if key in self._folded:
+                return self._folded[key]
         if (known := self._propagate(node)) is not None:
             if (fixed := sizes.lower(known, node.output.dtype)) is not None:
                 return (constant(fixed),)
             self._known[node.output] = known
         self.add(node)
         return node.outputs
+
+    def stored(self, elements: Array, name: str) -> Value:
+        """A constant that the file holds."""
+        self._budget += _FOLDS_PER_WEIGHT * elements.size
+        return constant(elements, name=name)
+
+    def _affords(self, node: Node) -> bool:
+        """Without a budget, a few dozen nodes that each double a constant would fill the memory."""
+        cost = sum(value.type.size for value in node.outputs if not _is_small(value))
+        if affordable := cost <= self._budget:
+            self._budget -= cost
+        return affordable
 
     def _fold(self, node: Node) -> tuple[Value, ...]:
         if (kept := _with_moved_scales(node)) is not None:

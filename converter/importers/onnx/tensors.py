@@ -49,10 +49,11 @@ def text(field: str | bytes) -> str:
     return field if isinstance(field, str) else field.decode(errors="backslashreplace")
 
 
-@dataclass(frozen=True)
+@dataclass
 class TensorReader:
     model: Path | None
     """The model's file, beside which any external data lies."""
+    _external_bytes: int = 0
 
     def dense(self, tensor: Any) -> Array:
         with located(f"tensor {quoted(text(tensor.name))}"):
@@ -84,6 +85,8 @@ class TensorReader:
         offset = entries.get("offset", "0")
         require(offset.isdecimal() and len(offset) < 20, f"its offset is {quoted(offset)}; the file is damaged")
         require(entries.get("length", "0") in ("0", str(length)), "its length is not its shape's; the file is damaged")
+        self._external_bytes += length
+        limits.FILE_BYTES.check(self._external_bytes, "the model's external data")
         with reading(path):
             status = path.stat()
             require(stat.S_ISREG(status.st_mode), f"its data are in {quoted(path)}, which is not a file")

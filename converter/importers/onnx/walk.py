@@ -74,7 +74,7 @@ class Walker:
         return self._nodes(nodes, outputs, scope)
 
     def _constant(self, tensor: Any) -> Value:
-        value = constant(self.reader.dense(tensor), name=text(tensor.name))
+        value = self.b.stored(self.reader.dense(tensor), text(tensor.name))
         if tensor.data_type in FOUR_BIT:
             self.b.four_bit.add(value)
         return value

@@ -197,3 +197,13 @@ def test_integer_layers_come_back_as_integer_layers():
     layers = [node for node in load(export(model)).graph.nodes if isinstance(node.op, ops.Conv | ops.Linear)]
     assert [integer.is_integer_layer(node) for node in layers] == [True] * 3
     assert layers[-1].output.dtype is DType.FLOAT32
+
+
+def test_an_integer_layer_on_a_sequence_keeps_its_bias_in_the_accumulator():
+    b = Builder()
+    y = b(
+        ops.Linear(), b.input("x", (1, dims.symbol("tokens"), 32)), b.constant(floats(64, 32)), b.constant(floats(64))
+    )
+    model = pg.convert(Model.of(b.graph(y)), quantize="int8", calibration=floats(32, 5, 32))._model
+    assert {"Gemm", "Add"} & set(op_types(model)) == {"Gemm"}
+    assert sqnr(*(run(model, floats(1, 3, 32))[0] for run in (run_reference, run_exported))) > 100

@@ -99,6 +99,12 @@ def test_graphs_that_would_never_end(text, problem):
         load(parse(f"(float[1] x) => (float[1] y) {text}", huge=[1 << 40]).SerializeToString())
 
 
+def test_a_constant_that_keeps_doubling_is_not_worked_out():
+    nodes = " ".join(f"n{i} = Neg(c{i}) c{i + 1} = Concat <axis=0> (c{i}, n{i})" for i in range(40))
+    with pytest.raises(pg.Error, match="over the limit"):
+        load(parse(f"() => (int8[?] c40) {{ {nodes} }}", c0=np.int8([1])).SerializeToString())
+
+
 @pytest.mark.parametrize("index", range(len(sources())))
 def test_damage_is_refused_or_harmless(index):
     source, generator, loaded = sources()[index], random.Random(index), 0

@@ -41,6 +41,13 @@ def test_shape_arithmetic_becomes_symbols():
     assert (op_names(model), str(model.graph.outputs[0].type)) == (["reshape"], "float32[batch*tokens, 2, 3]")
 
 
+@pytest.mark.parametrize("order", [0, 1])
+def test_the_positions_of_a_pool_s_maxima(order):
+    text = f"""(float[n,3,h,6] x) => (float[?,?,?,?] y, int64[?,?,?,?] at) {{
+        y, at = MaxPool <kernel_shape=[3,2], strides=[2,2], pads=[1,0,1,1], storage_order={order}> (x) }}"""
+    both_ways(parse(text), floats(2, 3, 5, 6).round() - 5)
+
+
 def test_functions_with_attributes():
     text = """(float[3] x) => (float[3] y) { a = local.Leak <slope=0.5> (x) y = local.Leak(a) }
         <domain: "local", opset_import: ["": 21]>

@@ -2,25 +2,26 @@
 
 from pocketgraph.converter.importers.onnx.converters import (
     control,
+    convolution,
     dense,
     elementwise,
     indexing,
     integer,
     movement,
     normalization,
+    pooling,
     quantization,
     recurrent,
     reduction,
     resize,
     sequences,
     signal,
-    spatial,
 )
 from pocketgraph.converter.importers.onnx.table import Converter
 
 _FAMILIES = (
-    *(control, dense, elementwise, indexing, integer, movement, normalization),
-    *(quantization, recurrent, reduction, resize, sequences, signal, spatial),
+    *(control, convolution, dense, elementwise, indexing, integer, movement, normalization),
+    *(pooling, quantization, recurrent, reduction, resize, sequences, signal),
 )
 
 CONVERTERS: dict[str, Converter] = {name: found for family in _FAMILIES for name, found in family.table.items()}

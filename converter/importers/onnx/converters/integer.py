@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from pocketgraph.converter.importers.onnx.builder import FoldingBuilder, axis_of
-from pocketgraph.converter.importers.onnx.converters import dense, movement, reduction, spatial
+from pocketgraph.converter.importers.onnx.converters import convolution, dense, movement, pooling, reduction
 from pocketgraph.converter.importers.onnx.converters.quantization import dequantize, quantize, weight
 from pocketgraph.converter.importers.onnx.table import Ints, Table
 from pocketgraph.schema import dims, integer, ops
@@ -61,9 +61,9 @@ def qlinear_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    slides = spatial.conv_slides(x, w, auto_pad, dilations, kernel_shape, pads, strides)
+    slides = convolution.conv_slides(x, w, auto_pad, dilations, kernel_shape, pads, strides)
     operands = dequantize(b, x, x_scale, x_zero), dequantize(b, w, w_scale, w_zero, axis=0)
-    y = spatial.convolve(b, *operands, _bias(b, bias, x_scale, w_scale), slides, ops.Conv(groups=group))
+    y = convolution.convolve(b, *operands, _bias(b, bias, x_scale, w_scale), slides, ops.Conv(groups=group))
     return quantize(b, y, y_scale, y_zero)
 
 
@@ -83,10 +83,10 @@ def conv_integer(
     strides: Ints = (),
 ) -> Value:
     """In the narrowest float that holds every sum exactly."""
-    slides = spatial.conv_slides(x, w, auto_pad, dilations, kernel_shape, pads, strides)
+    slides = convolution.conv_slides(x, w, auto_pad, dilations, kernel_shape, pads, strides)
     dtype = DType.FLOAT32 if dims.product(w.shape[1:]) * 255 * 255 < 1 << 24 else DType.FLOAT64
     operands = _centred(b, x, x_zero, 1, dtype), _centred(b, w, w_zero, 0, dtype)
-    return b.cast(spatial.convolve(b, *operands, None, slides, ops.Conv(groups=group)), DType.INT32)
+    return b.cast(convolution.convolve(b, *operands, None, slides, ops.Conv(groups=group)), DType.INT32)
 
 
 @table("pocketgraph.DynamicConv")
@@ -104,9 +104,9 @@ def dynamic_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    slides = spatial.conv_slides(x, w, auto_pad, dilations, kernel_shape, pads, strides)
+    slides = convolution.conv_slides(x, w, auto_pad, dilations, kernel_shape, pads, strides)
     w = dequantize(b, w, w_scale, w_zero, axis=0)
-    return spatial.convolve(b, x, w, None, slides, ops.Conv(groups=group, dynamic=integer.is_weight(w)))
+    return convolution.convolve(b, x, w, None, slides, ops.Conv(groups=group, dynamic=integer.is_weight(w)))
 
 
 @table("QLinearMatMul")
@@ -274,5 +274,5 @@ def qlinear_average_pool(
     strides: Ints = (),
 ) -> Value:
     require(not channels_last, "its form with the channels last is not supported")
-    pool = partial(spatial.average_pool, b, kernel_shape=kernel_shape, auto_pad=auto_pad, pads=pads, strides=strides)
+    pool = partial(pooling.average_pool, b, kernel_shape=kernel_shape, auto_pad=auto_pad, pads=pads, strides=strides)
     return _between(b, partial(pool, ceil_mode=ceil_mode, count_include_pad=count_include_pad), x, *scales)
