@@ -5,6 +5,7 @@ inputs. The exit status is 1 if a file is refused.
 """
 
 import argparse
+import math
 import sys
 import warnings
 from pathlib import Path
@@ -15,7 +16,7 @@ from tests.converter.tflite.public import layer_steps, whole
 
 
 def _decibels(ratio: float) -> str:
-    return "exact" if ratio == EXACT_DB else f"{ratio:.1f}"
+    return "exact" if ratio == EXACT_DB else "" if math.isnan(ratio) else f"{ratio:.1f}"
 
 
 def main() -> int:

@@ -38,7 +38,7 @@ def _port(name: str, details: Mapping[str, Any]) -> Port:
 
 class TfliteRunner(Runner):
     def __init__(self, model: Path | bytes, threads: int = 1, entry: str | None = None, kernels: str = "AUTO") -> None:
-        """`entry` is a signature's key, by default the first. `kernels` names one of the runtime's `OpResolverType`s."""
+        """`entry` is a signature's key, by default the first. `kernels` names an `OpResolverType` of the runtime."""
         self.runtime, module = runtime()
         self._subject = "the TFLite model" if isinstance(model, bytes) else quoted(model)
         content = model if isinstance(model, bytes) else read_bytes(model)
@@ -52,7 +52,6 @@ class TfliteRunner(Runner):
             self._interpreter = module.Interpreter(
                 model_content=content, num_threads=threads, experimental_op_resolver_type=resolver
             )
-            self._interpreter.allocate_tensors()
             if self._signature.subgraph:
                 self._call = self._interpreter.get_signature_runner(self._signature.key)
                 details = [*self._call.get_input_details().values(), *self._call.get_output_details().values()]
@@ -61,7 +60,8 @@ class TfliteRunner(Runner):
         by_index = {found["index"]: found for found in details}
         self.inputs = [_port(name, by_index[index]) for name, index in self._signature.inputs.items()]
         self.outputs = [_port(name, by_index[index]) for name, index in self._signature.outputs.items()]
-        self._shapes = [tuple(by_index[index]["shape"]) for index in self._signature.inputs.values()]
+        self._shapes: list[tuple[int, ...]] | None = None
+        """What the tensors are allocated for. That waits for a call, as a file's own free sizes may not fit it."""
 
     @contextmanager
     def _complaints(self) -> Iterator[None]:

@@ -33,7 +33,7 @@ _BINARY = {
     BinaryKind.ATAN2: "ATAN2",
 }
 _LOGICAL = {BinaryKind.AND: "LOGICAL_AND", BinaryKind.OR: "LOGICAL_OR", BinaryKind.XOR: "NOT_EQUAL"}
-_TAKE_INT64 = BinaryKind.ADD, BinaryKind.SUB, BinaryKind.MUL, BinaryKind.MOD, BinaryKind.MAXIMUM, BinaryKind.MINIMUM
+_TAKE_INT64 = {BinaryKind(kind) for kind in ("add", "sub", "mul", "mod", "fmod", "maximum", "minimum")}
 
 PROBABILITIES = {
     DType.INT8: Quantization(DType.INT8, 1 / 256, -128),

@@ -78,6 +78,7 @@ class Emitter:
         self._tensors: list[Tensor] = []
         self._indices: dict[Value, int] = {}
         self._inputs: list[Value] = []
+        self._variables: list[Value] = []
         self._operators: list[Operator] = []
         self._made: dict[object, Value] = {}
 
@@ -278,7 +279,13 @@ class Emitter:
         self, code: str, inputs: Sequence[Value], types: Sequence[TensorType], /, **options: Any
     ) -> tuple[Value, ...]:
         """Append one operator, with any number of outputs."""
-        outputs = tuple(Value(self.name, type) for type in types)
+        # XNNPACK crashes on an operator that reads a variable twice. A CAST, which it leaves to LiteRT, hides that.
+        twice = {
+            value: self.builtin("CAST", [value], value.type) for value in self._variables if inputs.count(value) > 1
+        }
+        inputs, outputs = [twice.get(value, value) for value in inputs], tuple(Value(self.name, type) for type in types)
+        if code == "READ_VARIABLE":
+            self._variables += outputs
         reads, makes = tuple(map(self.tensor, inputs)), tuple(map(self.tensor, outputs))
         version = lowest_version(
             Use(code, [self._tensors[i] for i in reads], [self._tensors[i] for i in makes], options)

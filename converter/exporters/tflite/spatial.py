@@ -142,9 +142,12 @@ def _is_ratio(step: float, length: dims.Dim, count: dims.Dim) -> bool:
 
 
 def _resizes_integers(w: Emitter, node: Node) -> bool:
+    """The integer kernel blends with weights of 10 bits, too few for int16."""
     assert isinstance(node.op, ops.Resize)
-    blends = node.op.interpolation is not Interpolation.NEAREST
-    return one_scale(w, node) and not (blends and _native_coordinates(node.op, node.inputs[0].shape) is None)
+    if node.op.interpolation is Interpolation.NEAREST:
+        return one_scale(w, node)
+    native = _native_coordinates(node.op, node.inputs[0].shape) is not None
+    return native and one_scale(w, node) and node.output.dtype.bits == 8
 
 
 @writes(ops.Resize, narrow=_resizes_integers)

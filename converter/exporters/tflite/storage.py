@@ -62,7 +62,11 @@ def quantize(w: Emitter, op: ops.Quantize, node: Node) -> Value:
     direct = is_activation(x) and (x.dtype.bits == wanted.dtype.bits or wanted.dtype is DType.INT8)
     if direct and 2**-7 <= integer.quantization(x).scale / wanted.scale <= 2**7:  # The range of XNNPACK's kernel.
         return w.builtin("QUANTIZE", [x], node.output.type)
-    return w.builtin("QUANTIZE", [w.widened(x)], node.output.type)
+    real = w.widened(x)
+    if wanted.dtype is DType.INT16 and x.quantization is None:  # Its kernel wraps huge numbers, such as a mask's.
+        low, high = wanted.dequantize(np.array(wanted.dtype.range)).tolist()
+        real = w(ops.Clamp((low, high)), real)
+    return w.builtin("QUANTIZE", [real], node.output.type)
 
 
 @writes(ops.Dequantize, narrow=always)

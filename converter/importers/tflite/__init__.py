@@ -13,6 +13,7 @@ from pocketgraph.converter.importers.tflite import (
 )
 from pocketgraph.converter.importers.tflite.call import CONVERTERS
 from pocketgraph.converter.importers.tflite.entries import model_of
+from pocketgraph.converter.importers.tflite.metadata import annotated
 from pocketgraph.converter.importers.tflite.reader import read
 from pocketgraph.schema.files import PathLike, read_bytes
 from pocketgraph.schema.model import InputShapes, Model
@@ -28,7 +29,8 @@ def load(path: PathLike, shapes: InputShapes | None = None) -> Model:
 
 
 def from_bytes(content: bytes, shapes: InputShapes | None = None) -> Model:
-    return model_of(read(content), shapes or {})
+    file = read(content)
+    return annotated(model_of(file, shapes or {}), file, content)
 
 
 def supported_ops() -> frozenset[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -14,7 +15,7 @@ from pocketgraph.converter.importers.tflite.scope import Context, Scope
 from pocketgraph.converter.importers.tflite.walk import Skipped, inline, source_name
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Shape
-from pocketgraph.schema.errors import Error, located, quoted, require
+from pocketgraph.schema.errors import Error, Notice, located, quoted, require
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.model import MAIN, Entry, InputShapes, Model
 from pocketgraph.schema.verify import check_value, verify
@@ -41,6 +42,9 @@ def model_of(file: File, shapes: InputShapes) -> Model:
     used = {name for entry in entries for name in entry.reads + entry.writes}
     model = Model(tuple(entries), {name: value for name, value in context.states.items() if name in used})
     verify(model)
+    if any(tensor.is_variable for subgraph in file.subgraphs for tensor in subgraph.tensors) and used:
+        text = "as in TFLite, the recurrent layers keep their state between calls; reset() before a new sequence"
+        warnings.warn(text, Notice, stacklevel=1)
     return model
 
 

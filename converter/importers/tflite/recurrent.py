@@ -23,6 +23,8 @@ from pocketgraph.schema.types import DType, Quantization
 
 _SIGMOID, _TANH = ops.Unary(ops.UnaryKind.SIGMOID), ops.Unary(ops.UnaryKind.TANH)
 _INPUT, _FORGET, _CELL, _OUTPUT = range(4)
+_MOST_STEPS = 2048
+"""Of a layer that is spelled out."""
 _GATE_STEPS = Quantization(DType.INT16, 2.0**-12)
 """How the integer LSTM holds a gate before its activation."""
 
@@ -63,7 +65,7 @@ def _stored_like(call: Call, x: Value, state: Value) -> Value:
 
 def _unrolled(call: Call, sequence: Value, reverse: bool, step: Callable[[Value], Value]) -> Value:
     batch, length, width = sequence.shape
-    require(length != 0, "its sequence is empty")
+    require(0 < length <= _MOST_STEPS, f"it has {length} steps; give it 1 to {_MOST_STEPS} with --input-shape")
     order = -1 if reverse else 1
     states = [step(call.reshape(call.slice(sequence, 1, t, 1), (batch, width))) for t in range(length)[::order]]
     return call(ops.Concat(1), *(call.reshape(state, (batch, 1, -1)) for state in states[::order]))

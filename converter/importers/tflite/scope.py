@@ -38,8 +38,8 @@ class Context:
     def __post_init__(self) -> None:
         self._work = _LEAST_WORK + _WORK_PER_OPERATOR * sum(len(graph.operators) for graph in self.file.subgraphs)
 
-    def spend(self) -> None:
-        self._work -= 1
+    def spend(self, nodes: int = 1) -> None:
+        self._work -= nodes
         require(self._work > 0, "it unfolds into too many nodes; shorten its sequences, or export it again")
 
     def subgraph(self, index: int) -> Subgraph:

@@ -12,6 +12,9 @@ from pocketgraph.schema import limits
 from pocketgraph.schema.errors import Error, located, printable, quoted, require
 from pocketgraph.schema.graph import Value
 
+_CALL_NODES = 32
+"""What entering a subgraph counts as, against the budget of nodes."""
+
 
 def source_name(subgraph: Subgraph, operator: Operator) -> str:
     """Operators have no names, so each goes by that of its first output."""
@@ -28,6 +31,7 @@ def inline(scope: Scope, index: int, inputs: Sequence[Item]) -> list[Item]:
     calling = scope.context.calling
     require(index not in calling, f"subgraph {index} calls itself; export the model without recursion")
     limits.NESTING.check(len(calling), "the model")
+    scope.context.spend(_CALL_NODES)
     calling.append(index)
     try:
         return _Walk(scope, index, inputs).outputs()

@@ -18,7 +18,7 @@ from pocketgraph.schema.errors import Error
 from pocketgraph.tools.runners.tflite import TfliteRunner, runtime
 from tests.support import run_reference
 
-KERNEL_SETS = "AUTO", "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "BUILTIN_REF"
+OTHER_KERNELS = "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "BUILTIN_REF"
 
 
 def loadable(content):
@@ -67,7 +67,7 @@ class Figures:
     """Our export of the import, on LiteRT."""
 
 
-def whole(content, calls=4, delegates=None):
+def whole(content, calls=4, delegates=None, others=OTHER_KERNELS):
     content = loadable(content)
     model = passes.optimize(from_bytes(content))
     interpreter, again, found = Interpreter(model, delegates), export(model), []
@@ -78,15 +78,15 @@ def whole(content, calls=4, delegates=None):
             runner = TfliteRunner(file, entry=key, kernels=kernels)
             return [runner.run(sample) for sample in samples]
 
-        expected, others = outputs(content, "AUTO"), []
-        for kernels in KERNEL_SETS[1:]:
+        expected, spread = outputs(content, "AUTO"), []
+        for kernels in others:
             try:
-                others.append(_worst(entry, expected, outputs(content, kernels)))
+                spread.append(_worst(entry, expected, outputs(content, kernels)))
             except Error:  # Not every set has every custom op.
                 continue
         ours = [list(interpreter.run(*sample, entry=entry.name).values()) for sample in samples]
         exported = outputs(again, "AUTO")
-        found.append((_worst(entry, expected, ours), min(others, default=np.nan), _worst(entry, expected, exported)))
+        found.append((_worst(entry, expected, ours), min(spread, default=np.nan), _worst(entry, expected, exported)))
     return Figures(*map(min, zip(*found, strict=True)))
 
 
