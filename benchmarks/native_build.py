@@ -41,12 +41,16 @@ def compile_each(compiler: Sequence[str], sources: Sequence[Path], folder: Path)
         return list(pool.map(compile_one, sources))
 
 
+def copy_package(folder: Path) -> Path:
+    """All but the extension, over whatever is there."""
+    ignored = shutil.ignore_patterns("*.so", "__pycache__")
+    return Path(shutil.copytree(ROOT / "src/pocketgraph", folder / "pocketgraph", ignore=ignored, dirs_exist_ok=True))
+
+
 def build(folder: Path, compiler: Sequence[str]) -> None:
     """The host's Python headers serve a cross-build too, as the limited API is the same on 64-bit Linux machines."""
-    package = folder / "pocketgraph"
-    shutil.rmtree(package, ignore_errors=True)
-    shutil.copytree(ROOT / "src/pocketgraph", package, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
-    cpu = package / "delegates/cpu"
+    shutil.rmtree(folder / "pocketgraph", ignore_errors=True)
+    cpu = copy_package(folder) / "delegates/cpu"
     with tempfile.TemporaryDirectory() as scratch:
         objects = compile_each([*compiler, "-fPIC", "-pthread"], sorted(cpu.rglob("*.c")), Path(scratch))
         subprocess.run([*compiler, "-shared", "-pthread", *objects, "-lm", "-o", cpu / "_native.abi3.so"], check=True)

@@ -1,0 +1,58 @@
+"""The Python half of .ci/arm.
+
+arm_checks.py FOLDER               on x86: converts an int8 MobileNetV2, and keeps what it gives
+arm_checks.py FOLDER KERNEL_SET    on Arm: checks that this set is picked, that it is right, and that it gives the same
+"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import pocketgraph as pg
+
+SEEDS = 5
+INTEGER_CASES = "int8/*", "uint8/*", "int16x8/*", "dynamic/*"
+
+
+def require(condition, problem):
+    if not condition:
+        sys.exit(f"FAILED: {problem}")
+
+
+def record(folder):
+    images = np.random.default_rng(0).normal(size=(3, 3, 224, 224)).astype(np.float32)
+    with warnings.catch_warnings(action="ignore", category=pg.Notice):  # It is told that these are no photographs.
+        pg.convert("examples/mobilenet_v2.py", quantize="int8", calibration=images[1:]).save(folder / "model.pocket")
+    (logits,) = pg.Interpreter(folder / "model.pocket").run(images[:1]).values()
+    require(len(np.unique(logits)) > 50, "the logits are too alike to show a fault")
+    np.savez(folder / "x86.npz", image=images[:1], logits=logits)
+
+
+def check(folder, kernel_set):
+    from pocketgraph.delegates.cpu import CpuDelegate
+    from pocketgraph.runtime import conformance
+    from tests.delegates.cpu.recipes import RECIPES
+    from tests.delegates.cpu.test_properties import failures_of
+
+    delegate = CpuDelegate()
+    require(delegate.target.kernels.name == kernel_set, f"{delegate.target.kernels.name} is picked, not {kernel_set}")
+
+    # The later sets have only integer kernels of their own.
+    results = list(conformance.check(delegate, ["*"] if kernel_set == "neon" else INTEGER_CASES))
+    failures = [f"{each.case}: {each.detail}" for each in results if each.verdict is conformance.Verdict.FAILED]
+    failures += [failure for recipe in RECIPES for failure in failures_of(recipe, [kernel_set], SEEDS)]
+    require(not failures, "\n".join([kernel_set, *failures]))
+
+    interpreter, x86 = pg.Interpreter(folder / "model.pocket", threads=2), np.load(folder / "x86.npz")
+    (logits,) = interpreter.run(x86["image"]).values()
+    require(set(interpreter.placement.values()) == {"cpu"}, "MobileNetV2 does not run natively")
+    require(logits.tobytes() == x86["logits"].tobytes(), f"int8 MobileNetV2 differs between {kernel_set} and x86")
+    passed = sum(each.verdict is conformance.Verdict.PASSED for each in results)
+    print(f"{kernel_set}: {passed} cases and {SEEDS * len(RECIPES)} random graphs pass, and MobileNetV2 equals x86")
+
+
+if __name__ == "__main__":
+    folder, *kernel_set = sys.argv[1:]
+    check(Path(folder), *kernel_set) if kernel_set else record(Path(folder))
