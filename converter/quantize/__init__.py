@@ -2,7 +2,8 @@
 
 from pocketgraph.converter.quantize.boundary import as_inputs
 from pocketgraph.converter.quantize.inspection import check_samples
+from pocketgraph.converter.quantize.layers import is_quantized
 from pocketgraph.converter.quantize.schemes import Result, quantize
 from pocketgraph.converter.quantize.synthesis import synthesize
 
-__all__ = ["Result", "as_inputs", "check_samples", "quantize", "synthesize"]
+__all__ = ["Result", "as_inputs", "check_samples", "is_quantized", "quantize", "synthesize"]

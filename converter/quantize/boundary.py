@@ -30,14 +30,14 @@ class PixelModel:
 
 
 def with_pixel_inputs(model: Model) -> PixelModel:
-    pictures, old = _pictures(model), model.preprocessing
-    if old is None or not pictures:
+    found, old = pictures(model), model.preprocessing
+    if old is None or not found:
         return PixelModel(model)
     zero, std = int(np.clip(round(255 * np.mean(old.mean)), 0, 255)), float(np.mean(old.std))
     new = replace(old, mean=(zero / 255,), std=(std,))
     grid = Quantization(DType.INT8, 1 / (255 * std), zero - 128)
     graph, pixels, floats = model.graph, [], set[str]()
-    for name, axis in pictures.items():
+    for name, axis in found.items():
         value = model.entry().inputs[name]
         gain, shift = (np.broadcast_to(x, int(value.shape[axis])) for x in _between(new, old))
         pixels.append(value)
@@ -56,7 +56,7 @@ def as_inputs(floats: Model, quantized: Model, sample: Sample) -> dict[str, Arra
     old, new = floats.preprocessing, quantized.preprocessing
     if old is not None and new is not None and old != new:
         gain, shift = _between(old, new)
-        for name, axis in _pictures(floats).items():
+        for name, axis in pictures(floats).items():
             found[name] = found[name] * _along(gain, axis) + _along(shift, axis)
     for name, value in quantized.entry().inputs.items():
         if value.quantization is not None and before[name].quantization is None:
@@ -64,7 +64,7 @@ def as_inputs(floats: Model, quantized: Model, sample: Sample) -> dict[str, Arra
     return found
 
 
-def _pictures(model: Model) -> dict[str, int]:
+def pictures(model: Model) -> dict[str, int]:
     """The inputs that the stored pre-processing is for, each with its axis of colours, counted from the end."""
     steps, found = model.preprocessing or Preprocessing(), {}
     axes = {Layout.NCHW: (-3,), Layout.NHWC: (-1,), None: (-3, -1)}[steps.layout]
@@ -76,6 +76,15 @@ def _pictures(model: Model) -> dict[str, int]:
         if len(fitting) == 1:
             found[name] = fitting[0]
     return found
+
+
+def pixel_bounds(model: Model, name: str) -> tuple[Array, Array]:
+    """What black and white become in an input, to broadcast against it. Infinite if it is not known to be a picture."""
+    axis, steps = pictures(model).get(name), model.preprocessing
+    if axis is None or steps is None:
+        return np.array(-np.inf), np.array(np.inf)
+    gain, shift = _between(Preprocessing(), steps)
+    return _along(shift, axis), _along(gain + shift, axis)
 
 
 def _between(source: Preprocessing, target: Preprocessing) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from pocketgraph.schema.graph import Graph, Node, Value, constant
 from pocketgraph.schema.ops import BinaryKind, ReduceKind
 from pocketgraph.schema.types import Array
 
-_STRENGTHS = 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0
+_STRENGTHS = 0.0, 0.15, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0
 """At 1, all channels of the activation get the same range. At 0, all columns of the weights would."""
 
 _NARROWEST = 1 / 256
@@ -39,6 +39,14 @@ _WORTH_FOLDING, _WORTH_AN_OP = 0.9, 0.6
 _SUFFIX = "/smooth"
 
 
+@dataclass(frozen=True)
+class Steps:
+    activation: int
+    """From the least number to the greatest."""
+    weight: int
+    """From zero to the greatest."""
+
+
 @dataclass
 class _Chain:
     """Tensors whose channels can only be scaled together, with the nodes at its ends."""
@@ -55,11 +63,11 @@ def equalize(
     seen: Mapping[Value, Channels],
     floats: Collection[Node],
     shared: Collection[Value],
-    steps: int,
+    steps: Steps,
     through_clamps: bool,
     float_inputs: bool,
 ) -> Graph:
-    """`graph` with its activations evened out for a grid of `steps`. Weights that are `shared` stay as they are.
+    """`graph` with its activations evened out for grids of so many `steps`. Weights that are `shared` stay as they are.
 
     A clamp such as ReLU6 cuts a channel that is scaled up sooner than it did. An 8-bit range does that anyway, so
     only then should `through_clamps` be set. The new multiplications must stay in float: see `is_smoothing`.
@@ -194,15 +202,15 @@ class _Reader:
             (peaks / np.sqrt(unit)).astype(np.float32), (energies / unit).astype(np.float32), variances, weight.shape[2]
         )
 
-    def noise(self, factors: Array, step_power: float) -> float:
+    def noise(self, factors: Array, step_power: float, steps: Steps) -> float:
         t = factors.reshape(self.variances.shape)
         from_activations = step_power * (self.energies.sum(axis=1, keepdims=True) / t**2).sum()
-        weight_steps = (self.peaks / t).max(axis=2) / 127
+        weight_steps = (self.peaks / t).max(axis=2) / steps.weight
         from_weights = (weight_steps**2 * (self.variances * t**2).sum(axis=2)).sum() * self.taps * _FEEDBACK_GAIN
         return float((from_activations + from_weights) / math.prod(self.peaks.shape[:2]))
 
 
-def _factors(chain: _Chain, seen: Mapping[Value, Channels], steps: int, worth: float) -> Array | None:
+def _factors(chain: _Chain, seen: Mapping[Value, Channels], steps: Steps, worth: float) -> Array | None:
     if not all(_has_channels(value, seen) for value in chain.tensors):
         return None
     tensors = [seen[value] for value in chain.tensors]
@@ -218,8 +226,10 @@ def _factors(chain: _Chain, seen: Mapping[Value, Channels], steps: int, worth: f
         return np.asarray(factors.clip(1, np.min(rooms, axis=0)) if rooms else factors, np.float32)
 
     def noise(factors: Array) -> float:
-        step_power = sum((((t.high * factors).max() - (t.low * factors).min()) / steps) ** 2 for t in tensors)
-        return sum(reader.noise(factors, step_power) for reader in readers)
+        step_power = sum(
+            (((t.high * factors).max() - (t.low * factors).min()) / steps.activation) ** 2 for t in tensors
+        )
+        return sum(reader.noise(factors, step_power, steps) for reader in readers)
 
     best = min(map(candidate, _STRENGTHS), key=noise)
     return best if noise(best) < worth * noise(np.ones_like(best)) else None

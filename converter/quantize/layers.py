@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pocketgraph.schema import ops
+from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType
@@ -36,6 +36,10 @@ def is_layer(node: Node) -> bool:
         and not node.inputs[0].is_constant
         and all(value.is_constant and value.type.size > 0 for value in node.inputs[1:])
     )
+
+
+def is_integer_layer(node: Node) -> bool:
+    return is_layer(node) and integer.is_integer_layer(node)
 
 
 def is_depthwise(node: Node) -> bool:
@@ -92,6 +96,12 @@ def rearranges(node: Node) -> bool:
 
 def all_nodes(model: Model) -> list[Node]:
     return [node for entry in model.entries for node in entry.graph.walk()]
+
+
+def is_quantized(model: Model) -> bool:
+    """Whether it has layers, and they all compute in integers already."""
+    layers = list(filter(is_layer, all_nodes(model)))
+    return bool(layers) and all(map(is_integer_layer, layers))
 
 
 def shared_constants(model: Model) -> set[Value]:

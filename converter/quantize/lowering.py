@@ -1,17 +1,23 @@
 """From a float graph and a recipe to the quantized graph, node for node, with conversions where precisions meet."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from pocketgraph.converter.quantize import weights
 from pocketgraph.converter.quantize.layers import is_float, is_layer, is_real, weight_positions
 from pocketgraph.converter.quantize.precision import Precision
 from pocketgraph.converter.quantize.ranges import Ranges, fixed_quantization, in_type, selected
-from pocketgraph.schema import ops
+from pocketgraph.schema import integer, ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.graph import Graph, Node, Value, constant
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array, DType, Quantization
+
+_WEIGHT_TYPES = {
+    Precision.INT4_WEIGHTS: DType.INT4,
+    Precision.FP16_WEIGHTS: DType.FLOAT16,
+    Precision.FLOAT: DType.FLOAT32,
+}
 
 
 @dataclass
@@ -21,6 +27,8 @@ class Recipe:
     precisions: Mapping[Node, Precision]
     """Of the nodes of every graph and subgraph. One that is missing stays as it is."""
     float_accumulators: bool = True
+    integer_weights: DType = DType.INT8
+    """How integer layers store their weights."""
     ranges: Mapping[Graph, Ranges] = field(default_factory=dict)
     """Of the graphs that were calibrated."""
     weights: dict[tuple[Value, DType], Value] = field(default_factory=dict)
@@ -33,24 +41,22 @@ class Recipe:
     def precision(self, node: Node) -> Precision:
         return self.precisions.get(node, Precision.FLOAT)
 
+    def weight_type(self, node: Node) -> DType:
+        precision = self.precision(node)
+        return self.integer_weights if precision.is_integer else _WEIGHT_TYPES.get(precision, DType.INT8)
+
     def weight(self, source: Value, dtype: DType) -> Value:
         if source.dtype.bits <= dtype.bits:
             return source
         if (source, dtype) not in self.weights:
-            self.weights[source, dtype] = _STORE[dtype](source)
+            self.weights[source, dtype] = self._nearest(source, dtype)
         return self.weights[source, dtype]
 
-
-_STORE: dict[DType, Callable[[Value], Value]] = {
-    DType.INT4: lambda weight: weights.rounded(weight, weights.block_scales(weight.real)),
-    DType.INT8: lambda weight: weights.rounded(weight, weights.channel_scales(weight.real)),
-    DType.FLOAT16: weights.halved,
-}
-
-
-def weight_type(precision: Precision) -> DType:
-    others = {Precision.INT4_WEIGHTS: DType.INT4, Precision.FP16_WEIGHTS: DType.FLOAT16, Precision.FLOAT: DType.FLOAT32}
-    return others.get(precision, DType.INT8)
+    def _nearest(self, source: Value, dtype: DType) -> Value:
+        if dtype is DType.FLOAT16:
+            return weights.halved(source)
+        narrow = weights.narrow_channel_scales if self.integer_weights is DType.INT4 else weights.block_scales
+        return weights.rounded(source, (weights.channel_scales if dtype is DType.INT8 else narrow)(source.real))
 
 
 class Lowering:
@@ -74,8 +80,14 @@ class Lowering:
 
     def quantizations(self, value: Value) -> list[Quantization]:
         """Those that a tensor of the source is made in or converted to."""
-        found = [self.stored[value].quantization, *self._converted.get(value, ())]
-        return [quantization for quantization in found if quantization is not None]
+        return [form.quantization for form in self._forms(value) if form.quantization is not None]
+
+    def sources(self) -> dict[Value, Value]:
+        """The tensor of the source that each activation stands for."""
+        return {form: value for value in self.stored for form in self._forms(value)}
+
+    def _forms(self, value: Value) -> list[Value]:
+        return [self.stored[value], *self._converted.get(value, {}).values()]
 
     def _input(self, value: Value) -> Value:
         if value not in self.recipe.boundary:
@@ -93,8 +105,10 @@ class Lowering:
         inputs = [self._as_given(value) for value in node.inputs]
         if precision is not Precision.FLOAT:
             for i in weight_positions(node):
-                inputs[i] = self.recipe.weight(node.inputs[i], weight_type(precision))
-            if (node, weight_type(precision)) in self.recipe.bias_shifts and (bias := self._bias(node)) is not None:
+                inputs[i] = self.recipe.weight(node.inputs[i], self.recipe.weight_type(node))
+            if (node, self.recipe.weight_type(node)) in self.recipe.bias_shifts and (
+                bias := self._bias(node)
+            ) is not None:
                 inputs[2:] = [constant(bias, name=f"{node.name}.bias")]
         if precision is Precision.DYNAMIC and isinstance(op, ops.Conv | ops.Linear):
             op = replace(op, dynamic=weights.suits_integer_kernels(inputs[1]))
@@ -128,18 +142,18 @@ class Lowering:
         output = None if self.recipe.float_accumulators and dtype not in readers else self._wanted(node.output, dtype)
         bias = self._bias(node)
         weight = weights.made_safe(
-            self.recipe.weight(node.inputs[1], DType.INT8), weights.least_scales(bias, x, output)
+            self.recipe.weight(node.inputs[1], self.recipe.weight_type(node)), weights.least_scales(bias, x, output)
         )
         inputs = [self._as(node.inputs[0], x), weight]
         if bias is not None:
-            assert weight.quantization is not None
-            inputs.append(weights.integer_bias(bias, x, weight.quantization, f"{node.name}.bias"))
+            grid = weights.accumulator_grid(x, integer.quantization(weight))
+            inputs.append(constant(grid.quantize(bias), grid, f"{node.name}.bias"))
         assert isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear)
         op = node.op if isinstance(node.op, ops.ConvTranspose) else replace(node.op, dynamic=False)
         return self._builder.apply(op, inputs, [output])
 
     def _bias(self, node: Node) -> Array | None:
-        shift = self.recipe.bias_shifts.get((node, weight_type(self.recipe.precision(node))))
+        shift = self.recipe.bias_shifts.get((node, self.recipe.weight_type(node)))
         if len(node.inputs) < 3:
             return shift
         return node.inputs[2].real if shift is None else node.inputs[2].real + shift

@@ -84,6 +84,8 @@ def for_weights(node: Node, wanted: Precision) -> Precision:
     weights = [node.inputs[i] for i in weight_positions(node)]
     if wanted is Precision.FLOAT or sum(weight.type.size for weight in weights) < _SMALL_WEIGHT:
         return Precision.FLOAT
+    if any(value.quantization for value in node.inputs + node.outputs if not value.is_constant):
+        return Precision.FLOAT  # It came quantized, and stays as it is.
     if wanted is Precision.FP16_WEIGHTS:
         return wanted
     if wanted is Precision.INT4_WEIGHTS:
@@ -91,6 +93,20 @@ def for_weights(node: Node, wanted: Precision) -> Precision:
     # One scale for a whole image would drown the small channels of a depthwise layer, and save little time.
     multiplies = isinstance(node.op, ops.Conv | ops.Linear) and is_float(node.output) and not is_depthwise(node)
     return Precision.DYNAMIC if wanted is Precision.DYNAMIC and multiplies else Precision.INT8_WEIGHTS
+
+
+def around_values(graph: Graph) -> set[Node]:
+    """The layers that make an attention's values, or read its result. Four bits cost them most for their size."""
+    found = set()
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Attention):
+            before, after = graph.producers.get(node.inputs[2]), graph.sole_consumer(node.output)
+            while before is not None and isinstance(before.op, ops.Reshape | ops.Transpose | ops.Broadcast):
+                before = graph.producers.get(before.inputs[0])
+            while after is not None and rearranges(after):
+                after = graph.sole_consumer(after.output)
+            found |= {layer for layer in (before, after) if layer is not None and is_layer(layer)}
+    return found
 
 
 def has_integer_form(node: Node) -> bool:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from pocketgraph.converter.options import Progress, QuantizeOptions, Scheme
 from pocketgraph.converter.quantize import calibration
-from pocketgraph.converter.quantize.equalization import equalize, is_smoothing
+from pocketgraph.converter.quantize.equalization import Steps, equalize, is_smoothing
 from pocketgraph.converter.quantize.histogram import Range
 from pocketgraph.converter.quantize.layers import (
     activations,
@@ -16,8 +16,8 @@ from pocketgraph.converter.quantize.layers import (
     shared_constants,
     with_graph,
 )
-from pocketgraph.converter.quantize.lowering import Recipe, weight_type
-from pocketgraph.converter.quantize.precision import Precision, float_nodes, for_weights, is_mask
+from pocketgraph.converter.quantize.lowering import Recipe
+from pocketgraph.converter.quantize.precision import Precision, around_values, float_nodes, for_weights, is_mask
 from pocketgraph.converter.quantize.probe import Sample
 from pocketgraph.converter.quantize.ranges import Ranges
 from pocketgraph.converter.quantize.rounding import Moments, has_patches, round_with_feedback
@@ -47,6 +47,7 @@ class Job:
     progress: Progress
     without: Collection[Technique] = ()
     pinned: Mapping[Value, Quantization] = field(default_factory=dict)
+    integer_weights: DType = DType.INT8
 
     @property
     def wanted(self) -> Precision:
@@ -80,7 +81,10 @@ def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:
     # What calibration does not reach, such as the body of a loop, finds its ranges as it runs.
     stored = Precision.DYNAMIC if wanted is Precision.INT8 else wanted
     precisions = {node: for_weights(node, stored) for node in all_nodes(model) if not job.keeps(node)}
-    recipe = Recipe(precisions, job.float_accumulators)
+    for node in (node for entry in model.entries for node in around_values(entry.graph)):
+        if precisions.get(node) is Precision.INT4_WEIGHTS:
+            precisions[node] = Precision.INT8_WEIGHTS
+    recipe = Recipe(precisions, job.float_accumulators, job.integer_weights)
     if not job.samples or wanted is Precision.FP16_WEIGHTS:
         return model, recipe
 
@@ -102,7 +106,7 @@ def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:
 def _equalized(model: Model, job: Job) -> Model:
     seen = calibration.survey(model, job.samples, job.progress)
     floats = job.float_nodes(model, {value: channels.bounds for value, channels in seen.items()})
-    steps = 2**job.wanted.activations.bits - 1
+    steps = Steps(2**job.wanted.activations.bits - 1, job.integer_weights.range[1])
     through_clamps = job.wanted is Precision.INT8 and (job.options.min_sqnr or 0) <= _CLAMPED_SQNR
     graph = equalize(model.graph, seen, floats, shared_constants(model), steps, through_clamps, job.has_float_io)
     return with_graph(model, graph)
@@ -121,7 +125,7 @@ def _settle_boundary(model: Model, recipe: Recipe, job: Job) -> None:
 
 def _round_weights(recipe: Recipe, moments: Mapping[Node, Moments], shared: Collection[Value], job: Job) -> None:
     for node, seen in job.progress(moments.items(), "Rounding weights", len(moments)):
-        source, dtype = node.inputs[1], weight_type(recipe.precision(node))
+        source, dtype = node.inputs[1], recipe.weight_type(node)
         if dtype not in (DType.INT8, DType.INT4) or source.dtype.bits <= dtype.bits:
             continue
         stored = recipe.weight(source, dtype)

@@ -18,14 +18,17 @@ from pocketgraph.converter.quantize.precision import Precision
 from pocketgraph.converter.quantize.preparation import Job, prepare
 from pocketgraph.converter.quantize.probe import Sample, Subset, spread
 from pocketgraph.converter.quantize.techniques import Technique
-from pocketgraph.schema.errors import Notice, quoted, require
+from pocketgraph.schema.errors import Error, Notice, quoted, require
 from pocketgraph.schema.graph import Node
 from pocketgraph.schema.model import Model
-from pocketgraph.schema.specialize import bind
+from pocketgraph.schema.specialize import bind, specialize
 from pocketgraph.schema.types import DType
+from pocketgraph.schema.work import multiply_accumulates
 
 _MOST_HELD_OUT = 32
 _EXAMINED = 16
+_QUICKLY_TRACED = 3e9
+"""Multiply-accumulates."""
 
 
 class LostSignal(Notice):
@@ -47,6 +50,17 @@ class Result:
         chosen = Subset(samples, range(len(samples)), lambda x: as_inputs(self._source, self._prepared, x))
         noise = sensitivity.attribute(self._prepared, self._recipe, chosen, silent, focus)
         return sensitivity.by_layer(self._prepared.graph, noise)
+
+    def noise_shares(self, samples: Sequence[Sample]) -> dict[str, float]:
+        """A rough `worst_layers`, from two samples, to store in the file. Empty where it would take long."""
+        graph = specialize(self._prepared.graph, _sizes(self._prepared, samples[0]))
+        if sum(map(multiply_accumulates, graph.nodes)) > _QUICKLY_TRACED:
+            return {}
+        try:
+            layers = self.worst_layers(list(spread(samples, 2)))
+        except Error:
+            return {}
+        return {layer.name: round(layer.share, 3) for layer in layers if layer.share >= 0.0005}
 
 
 def quantize(
@@ -95,6 +109,11 @@ def _check(model: Model, options: QuantizeOptions, samples: int) -> None:
         require(samples, "--effort best learns from samples; give them with --calibration")
 
 
+def _sizes(model: Model, sample: Sample) -> dict[str, int]:
+    inputs = model.entry().inputs
+    return bind(inputs, [sample[name].shape for name in inputs])
+
+
 def _split(count: int, options: QuantizeOptions) -> tuple[Sequence[int], Sequence[int]]:
     """The samples to calibrate on, and those on which a budget is measured: a quarter of them."""
     if options.min_sqnr is None:
@@ -119,12 +138,11 @@ def _within_budget(model: Model, recipe: Recipe, job: Job, judge: Judge) -> tupl
     final, score = recipe, judge.score(lower(model, recipe))
     if score.assured < budget:
         noise = sensitivity.attribute(model, recipe, job.samples, job.progress)
-        sizes = bind(model.entry().inputs, [job.samples[0][name].shape for name in model.entry().input_names])
 
         def suffices(tried: Recipe) -> bool:
             return judge.score(lower(model, settled(tried))).assured >= budget
 
-        final = settled(meet_budget(graph, sizes, recipe, noise, suffices, job.progress))
+        final = settled(meet_budget(graph, _sizes(model, job.samples[0]), recipe, noise, suffices, job.progress))
         plain, score = score, judge.score(lower(model, final))
         layers = [node for node in all_nodes(model) if weight_positions(node)]
         if layers and all(final.precision(node) is Precision.FLOAT for node in layers):

@@ -28,6 +28,13 @@ def channel_scales(weight: Array) -> Quantization:
     return Quantization(DType.INT8, scales, axis=0)
 
 
+def narrow_channel_scales(weight: Array) -> Quantization:
+    """Symmetric int4, with a scale for each row, chosen by its squared error."""
+    rows = weight.reshape(len(weight), -1)
+    scales = _least_error_scales(rows, np.linspace(1.05, 0.4, 14, dtype=np.float32))
+    return Quantization(DType.INT4, np.where(rows.any(axis=1), scales, channel_scales(weight).scales), axis=0)
+
+
 def least_scales(bias: Array | None, x: Quantization, output: Quantization | None) -> Array | float:
     """The weight scales below which the bias would overflow, or the multiplier to the output's steps underflow."""
     least = 0.0 if output is None else float(output.scale) / float(x.scale) * 2.0**-28
@@ -36,7 +43,11 @@ def least_scales(bias: Array | None, x: Quantization, output: Quantization | Non
 
 
 def suits_integer_kernels(weight: Value) -> bool:
-    return integer.is_weight(weight) and weight.dtype is DType.INT8 and integer.quantization(weight).symmetric
+    return (
+        integer.is_weight(weight)
+        and weight.dtype in (DType.INT8, DType.INT4)
+        and integer.quantization(weight).symmetric
+    )
 
 
 def made_safe(weight: Value, least: Array | float) -> Value:
@@ -45,7 +56,7 @@ def made_safe(weight: Value, least: Array | float) -> Value:
     if found is weight.quantization and np.all(found.scales >= least):
         return weight
     scales = np.broadcast_to(np.maximum(found.scales, least), weight.type.static_shape[:1])
-    return rounded(weight, Quantization(DType.INT8, scales, axis=0))
+    return rounded(weight, Quantization(found.dtype, scales, axis=0))
 
 
 def block_scales(weight: Array) -> Quantization:
@@ -53,14 +64,15 @@ def block_scales(weight: Array) -> Quantization:
     depth = weight.shape[-1]
     padded = np.pad(weight.reshape(-1, depth), ((0, 0), (0, -depth % BLOCK)))
     blocks = padded.reshape(-1, BLOCK)
-    scales = np.concatenate([_least_error_scales(blocks[i : i + 4096]) for i in range(0, len(blocks), 4096)])
+    shrinks = np.linspace(1.05, 0.75, 7, dtype=np.float32)
+    scales = np.concatenate([_least_error_scales(blocks[i : i + 4096], shrinks) for i in range(0, len(blocks), 4096)])
     return Quantization(DType.INT4, scales.reshape(*weight.shape[:-1], -1), 0, weight.ndim - 1, BLOCK)
 
 
-def _least_error_scales(blocks: Array) -> Array:
+def _least_error_scales(blocks: Array, shrinks: Array) -> Array:
     widest = np.maximum(np.maximum(blocks.max(axis=1) / 7, blocks.min(axis=1) / -8), np.float32(_LEAST_SCALE))
     best, least = widest, np.full_like(widest, np.inf)
-    for shrink in np.linspace(1.05, 0.75, 7, dtype=np.float32):
+    for shrink in shrinks:
         scales = widest * shrink
         steps = blocks / scales[:, None]
         steps -= np.rint(steps).clip(-8, 7)
@@ -81,8 +93,8 @@ def halved(weight: Value) -> Value:
     return constant(weight.real.astype(np.float16), name=weight.name)
 
 
-def integer_bias(bias: Array, x: Quantization, weight: Quantization, name: str) -> Value:
-    """A bias in steps of the accumulator."""
-    dtype = DType.INT64 if x.dtype is DType.INT16 else DType.INT32
-    quantization = Quantization(dtype, x.scale * weight.scales, axis=weight.axis)
-    return constant(quantization.quantize(bias), quantization, name)
+def accumulator_grid(x: Quantization, weight: Quantization) -> Quantization:
+    """That of an integer layer's bias."""
+    return Quantization(
+        DType.INT64 if x.dtype is DType.INT16 else DType.INT32, x.scale * weight.scales, axis=weight.axis
+    )
