@@ -99,6 +99,8 @@ class _Program(Program):
         if status == PG.NOT_A_NUMBER:
             culprit = next((value for value in node.inputs if value.dtype is DType.FLOAT32), node.inputs[0])
             problem = f"the tensor {quoted(culprit.name)} holds NaN, which {node.output.dtype} cannot"
+        elif status == PG.DIVIDED_BY_ZERO:
+            problem = "an integer is divided by zero"
         else:
             numbers = dict(call.params.items())
             sizes = " by ".join(str(numbers[f".sizes[{axis}]"]) for axis in range(int(numbers[".depth"])))

@@ -1,7 +1,8 @@
 """Which nodes run as one call. Every fusion here gives the bits that the nodes would give apart.
 
 A `Layer` is a convolution or linear node with the activation and the residual sum that follow it. A `Block` is a
-depthwise layer with the convolution before it and the pointwise one after it.
+depthwise layer with the convolution before it and the pointwise one after it. An `Affine` is a product and a sum
+with a constant for each channel.
 """
 
 from __future__ import annotations
@@ -10,14 +11,16 @@ from collections.abc import Container
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from pocketgraph.delegates.cpu.abi import PG, Struct
-from pocketgraph.delegates.cpu.lowering import shape_of, single
+from pocketgraph.delegates.cpu.epilogues import activation_of
+from pocketgraph.delegates.cpu.lowering import shape_of
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.integer import is_activation, is_integer_layer
 from pocketgraph.schema.types import DType
 
 _MOST_EXACT_TAPS = 2**24 // (255 * 255)
+_FEWEST_FUSED_CHANNELS = 5
+"""An epilogue's vectors run along the channels. With fewer, a pass over the whole tensor is quicker."""
 
 
 class Mode(Enum):
@@ -34,18 +37,6 @@ def mode_of(node: Node) -> Mode:
 
 def is_int8(value: Value) -> bool:
     return value.dtype is DType.INT8 and is_activation(value)
-
-
-def activation_of(op: ops.Op) -> Struct | None:
-    """The op as a function that an epilogue can apply to floats."""
-    match op:
-        case ops.Clamp(bounds=(low, high)):
-            return Struct("pg_activation", op=PG.CLAMP, first=single(low), second=single(high))
-        case ops.LeakyRelu():
-            return Struct("pg_activation", op=PG.LEAKY_RELU, first=single(op.slope))
-        case ops.Unary() if vars(PG).get(op.kind.name, PG.SIGN) < PG.SIGN:
-            return Struct("pg_activation", op=vars(PG)[op.kind.name])
-    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +95,33 @@ class Block:
         return tuple(node for layer in self.layers for node in layer.nodes)
 
 
+@dataclass(frozen=True, eq=False)
+class Affine:
+    product: Node
+    sum: Node
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return self.product, self.sum
+
+
+def channel_constant(node: Node | None, kind: ops.BinaryKind) -> Value | None:
+    """The operand of a float node of this kind that is a constant for each channel, if the other has every element."""
+    if node is None or node.op.name != kind or any(v.dtype is not DType.FLOAT32 for v in node.inputs + node.outputs):
+        return None
+    for x, other in node.inputs, node.inputs[::-1]:
+        if other.is_constant and not x.is_constant and x.shape == node.output.shape != ():
+            return other if all(size == 1 for size in other.shape[:-1]) else None
+    return None
+
+
+def _affine(graph: Graph, node: Node) -> Affine | None:
+    if node.op != ops.MUL or not channel_constant(node, ops.BinaryKind.MUL):
+        return None
+    after = graph.sole_consumer(node.output)
+    return Affine(node, after) if after and channel_constant(after, ops.BinaryKind.ADD) else None
+
+
 def is_layer(node: Node) -> bool:
     weighted = isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear)
     return weighted and all(value.is_constant for value in node.inputs[1:]) and 0 not in node.output.shape
@@ -112,6 +130,8 @@ def is_layer(node: Node) -> bool:
 def _layer(graph: Graph, node: Node, taken: set[Node]) -> Layer:
     real = node.output.dtype is DType.FLOAT32
     if not (real or (is_int8(node.output) and mode_of(node) is Mode.INTEGER)):
+        return Layer(node)
+    if shape_of(node.output)[-1] < _FEWEST_FUSED_CHANNELS:
         return Layer(node)
 
     def fits(value: Value) -> bool:
@@ -163,12 +183,13 @@ def _block(graph: Graph, middle: Layer, layers: dict[Node, Layer], makers: dict[
     return Block(expand, middle, project)
 
 
-def fuse(graph: Graph, apart: Container[Node] = ()) -> list[Node | Layer | Block]:
+def fuse(graph: Graph, apart: Container[Node] = ()) -> list[Node | Layer | Block | Affine]:
     """The graph's nodes in groups, in an order that can run: each group stands where its last node did."""
     sums: set[Node] = set()
     layers = {node: _layer(graph, node, sums) for node in graph.nodes if is_layer(node) and node not in apart}
     makers = {layer.output: layer for layer in layers.values()}
     blocks = [_block(graph, layers.pop(layer.node), layers, makers) for layer in makers.values() if layer.is_depthwise]
-    fused: list[Layer | Block] = [*layers.values(), *blocks]
+    affines = [affine for node in graph.nodes if (affine := _affine(graph, node))]
+    fused: list[Layer | Block | Affine] = [*layers.values(), *blocks, *affines]
     groups = {node: group for group in fused for node in group.nodes}
     return [groups.get(node, node) for node in graph.nodes if node not in groups or groups[node].nodes[-1] is node]

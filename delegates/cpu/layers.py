@@ -12,16 +12,16 @@ import numpy as np
 
 from pocketgraph.delegates.cpu import schedule, weights
 from pocketgraph.delegates.cpu.abi import PG, TYPES, Struct
-from pocketgraph.delegates.cpu.fusion import Layer, Mode, activation_of, mode_of
-from pocketgraph.delegates.cpu.lowering import Field, Lowering, constant, shape_of, single
+from pocketgraph.delegates.cpu.epilogues import epilogue_of, table_of
+from pocketgraph.delegates.cpu.fusion import Layer, Mode, mode_of
+from pocketgraph.delegates.cpu.lowering import Lowering, shape_of
 from pocketgraph.delegates.cpu.schedule import Product, Window
 from pocketgraph.delegates.cpu.tensors import Tensor
 from pocketgraph.delegates.cpu.weights import Arrangement, Packed
 from pocketgraph.schema import integer, ops
-from pocketgraph.schema.evaluate import lookup_table
-from pocketgraph.schema.graph import Node, Value
+from pocketgraph.schema.graph import Node
 from pocketgraph.schema.integer import quantization
-from pocketgraph.schema.types import Array, DType, Rounding
+from pocketgraph.schema.types import Array, DType
 
 T = TypeVar("T")
 
@@ -43,38 +43,6 @@ def window_of(node: Node, kernel: tuple[int, ...]) -> Window:
     return Window(
         size[0], size[1], out[0], out[1], kernel[0], kernel[1], stride_y, stride_x, dilation_y, dilation_x, top, left
     )
-
-
-def steps_range(value: Value, clamp: ops.Bounds = ops.UNBOUNDED) -> dict[str, int]:
-    """The fields with which a kernel rounds to this value: its zero point, and its bounds as steps from that."""
-    low, high = value.dtype.range if clamp == ops.UNBOUNDED else integer.output_range(value, clamp)
-    zero_point = quantization(value).zero_point
-    return {"low": low - zero_point, "high": high - zero_point, "zero_point": zero_point}
-
-
-def sum_of(node: Node, swapped: bool = False) -> Struct:
-    """A quantized sum or difference. For int8 the zero points are in the offset, modulo 2**32."""
-    assert isinstance(node.op, ops.Binary)
-    scaling, (a, b) = integer.add_scaling(node), (quantization(value).zero_point for value in node.inputs)
-    offset = (1 << scaling.shift - 1) - a * scaling.first - b * scaling.second
-    first, second = (scaling.second, scaling.first) if swapped else (scaling.first, scaling.second)
-    low, high = integer.output_range(node.output, node.op.clamp)
-    return Struct(
-        "pg_sum",
-        a_multiplier=first,
-        b_multiplier=second,
-        offset=(offset + 2**31) % 2**32 - 2**31,
-        shift=scaling.shift,
-        zero_point=quantization(node.output).zero_point,
-        low=low,
-        high=high,
-    )
-
-
-def table_of(node: Node, rounding: Rounding = Rounding.FLOAT32) -> Tensor:
-    """Indexed by the input's bits read as signed, from the least."""
-    table = lookup_table(node, rounding)
-    return constant(np.roll(table, 128) if node.inputs[0].dtype is DType.UINT8 else table)
 
 
 def _merged_groups(groups: int, outputs: int, lanes: int) -> int:
@@ -117,8 +85,8 @@ class Prepared:
         self.product = Product(
             window, images, groups // merged, inputs * merged, self._outputs // groups * merged, arithmetic
         )
-        self.tile = 0
-        self._offset = self._kernels.dot_offset if arithmetic == PG.BYTES else 0
+        self.tile, self.thin = 0, False
+        self._offset = self._kernels.dot_offset if self.product.arithmetic == PG.BYTES else 0
 
     def _cached(self, key: Hashable, make: Callable[[], T]) -> T:
         return self._b.cache.get(self._weight, (self.mode, self._arrangement, key), make)
@@ -150,9 +118,16 @@ class Prepared:
         room = (limit - 1 - self._largest_bias()) // reach
         return 255 * math.prod(shape_of(self._weight)[1:]) > room and self._largest_weight_sum() > room
 
-    def choose_winograd(self) -> None:
-        """Takes Winograd's algorithm where it is quicker, exact for integers, and no small weights would grow."""
-        if self.wide or self._arrangement.taps or self.in_dtype is DType.INT16:
+    def choose_filter(self, expanded: bool) -> None:
+        """For a depthwise layer: floats, or the dot product of bytes."""
+        if self.product.arithmetic != PG.BYTES or not schedule.filters_bytes(self.product.window, expanded):
+            self.product, self._offset = replace(self.product, arithmetic=PG.FLOAT), 0
+
+    def choose_algorithm(self) -> None:
+        """Takes Winograd's where it is quicker, exact for integers, and no small weights would grow."""
+        plain = self.mode is Mode.FLOAT and len(self.layer.nodes) == 1
+        self.thin = plain and schedule.is_thin(self.product, self._b.target)
+        if self.thin or self.wide or self._arrangement.taps or self.in_dtype is DType.INT16:
             return
         for tile in schedule.winograd_tiles(self.product, self._b.target):
             if self.mode is Mode.FLOAT and self._weight.dtype is DType.FLOAT32:
@@ -184,17 +159,19 @@ class Prepared:
                 numbers = self._weight.real if self.mode is Mode.FLOAT else self._integers
                 if self.tile:
                     return weights.pack_winograd(numbers, self.tile, self._kernels)
-                return Packed(weights.pack_depthwise(numbers, self._kernels))
+                return Packed(weights.pack_depthwise(numbers, self.product.arithmetic, self._kernels))
+            if self.thin:
+                return Packed(weights.pack_thin(self._weight.real, self._arrangement, self._kernels))
             if self.mode is Mode.FLOAT:
                 return weights.pack_floats(self._weight, self._arrangement, self._kernels)
             return weights.pack_integers(self._integers, self._arrangement, self.product.arithmetic, self._kernels)
 
-        return self._cached((self.product.arithmetic, self.tile, self.layer.is_depthwise), pack)
+        return self._cached((self.product.arithmetic, self.tile, self.thin, self.layer.is_depthwise), pack)
 
     @property
     def has_whole_sums(self) -> bool:
         """For a depthwise layer: whether its biases are too large to add in floats."""
-        return self.mode is Mode.INTEGER and self._may_overflow(2**24)
+        return self.mode is Mode.INTEGER and self.product.arithmetic == PG.FLOAT and self._may_overflow(2**24)
 
     def _pack_channels(self) -> Tensor:
         depthwise = self.layer.is_depthwise
@@ -206,7 +183,7 @@ class Prepared:
         scales = (
             quantization(self._weight).scales if self.mode is Mode.DYNAMIC else integer.product_multipliers(self._node)
         )
-        if depthwise:
+        if self.product.arithmetic == PG.FLOAT:
             return weights.pack_channels(
                 *where, bias, scales, real_bias=None if self.has_whole_sums else bias.astype(np.float32)
             )
@@ -220,35 +197,18 @@ class Prepared:
     def constants(self) -> list[Tensor | None]:
         """The operands from `PG_WEIGHTS` on."""
         types = self.layer.input.quantization, self._node.output.quantization
-        channels = self._cached((self._bias, types, self._offset, self.wide), self._pack_channels)
-        table = table_of(self.layer.activation) if self._has_table and self.layer.activation else None
+        channels = self._cached(
+            (self._bias, types, self._offset, self.wide, self.product.arithmetic), self._pack_channels
+        )
+        table = table_of(self.layer.activation) if self.layer.activation and self.out_dtype is DType.INT8 else None
         return [self.packed.weights, channels, table or self.packed.scales]
-
-    @property
-    def _has_table(self) -> bool:
-        return self.layer.activation is not None and self.out_dtype is DType.INT8
-
-    def _epilogue(self) -> Struct:
-        layer, op = self.layer, self._node.op
-        assert isinstance(op, ops.Conv | ops.ConvTranspose | ops.Linear)
-        fields: dict[str, Field] = {"has_table": self._has_table, "has_residual": layer.sum is not None}
-        if self.out_dtype is DType.FLOAT32:
-            fields.update(low=single(op.clamp[0]), high=single(op.clamp[1]))
-            if layer.activation and (function := activation_of(layer.activation.op)):
-                fields["activation"] = function
-            if layer.sum and isinstance(layer.sum.op, ops.Binary):
-                fields.update(residual_low=single(layer.sum.op.clamp[0]), residual_high=single(layer.sum.op.clamp[1]))
-        else:
-            fields.update(steps_range(self._node.output, op.clamp))
-            if layer.sum:
-                fields["sum"] = sum_of(layer.sum, swapped=layer.sum.inputs[0] is layer.residual)
-        by_row = self.mode is Mode.DYNAMIC and isinstance(op, ops.Linear)
-        return Struct("pg_epilogue", type=TYPES[self.out_dtype], range_for_each_pixel=by_row, **fields)
 
     def struct(self, rows: int) -> Struct:
         """For tasks of `rows` pixels."""
         p, packed = self.product, self.packed
         chunk, block_rows = schedule.chunking(p.depth, rows, packed.format != PG.AS_READ, self._b.target)
+        by_row = self.mode is Mode.DYNAMIC and isinstance(self._node.op, ops.Linear)
+        epilogue = epilogue_of(self._node, self.layer.activation, self.layer.sum, self.out_dtype, by_row)
         if self.wide:
             chunk, block_rows = min(chunk, 254 if self._is_narrow() else 126), min(rows, 96)
         return Struct(
@@ -266,5 +226,5 @@ class Prepared:
             has_zero_points=packed.has_zero_points,
             chunk=chunk,
             block_rows=block_rows,
-            epilogue=self._epilogue(),
+            epilogue=epilogue,
         )

@@ -13,7 +13,8 @@ from pocketgraph.delegates.cpu import _native
 from pocketgraph.delegates.cpu.abi import KERNELS, PG, TYPES, Struct
 from pocketgraph.delegates.cpu.calls import Buffer, Call, Home, Operand
 from pocketgraph.delegates.cpu.target import Target
-from pocketgraph.delegates.cpu.tensors import Sizes, Tensor, merge_axes
+from pocketgraph.delegates.cpu.tensors import Sizes, Tensor, merge_axes, with_last
+from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.integer import quantization
 from pocketgraph.schema.types import Array, DType
@@ -26,6 +27,8 @@ _ROWS = {"binary": _OR_REPEATED, "binary_quantized": _OR_REPEATED} | dict.fromke
     ("copy", "cast", "choose", "binary_scalar"), _ANY_STRIDE
 )
 """The strides along a row that an elementwise kernel can read, where that is more than contiguous."""
+_SHORTEST_ROW = 5
+"""A copy runs along a longer axis instead, if it has one."""
 
 
 class ConstantCache:
@@ -43,6 +46,10 @@ class ConstantCache:
 
 def shape_of(value: Value) -> Sizes:
     return cast(Sizes, value.shape)
+
+
+def stored_alike(a: Value, b: Value) -> bool:
+    return a.dtype is b.dtype and a.quantization == b.quantization
 
 
 def single(number: float) -> float:
@@ -105,12 +112,22 @@ class Lowering:
         self._tensors[value] = Tensor.new(value.dtype, shape_of(value))
         return self._tensors[value]
 
+    def destination(self, value: Value) -> Tensor:
+        """Where a kernel whose pixels may lie apart should write the value: in the concatenation that it is for."""
+        reader, shape = self.graph.sole_consumer(value), shape_of(value)
+        if reader and isinstance(reader.op, ops.Concat) and reader.inputs.count(value) == 1:
+            axis, joined = reader.op.axis, reader.output
+            if stored_alike(value, joined) and (axis == len(shape) - 1 or math.prod(shape[:axis]) == 1):
+                start = sum(shape_of(other)[axis] for other in reader.inputs[: reader.inputs.index(value)])
+                return self.once(reader, lambda: self.result(joined)).along(axis, start, shape[axis])
+        return Tensor.new(value.dtype, shape)
+
     def dense(self, x: Tensor) -> Tensor:
         return x if x.is_dense else self.once(x, lambda: self.copy(x))
 
     def copy(self, x: Tensor, out: Tensor | None = None) -> Tensor:
         out = out or Tensor.new(x.dtype, x.shape)
-        if not out.size:
+        if not out.size or out == x:
             return out
         sizes, (strides,) = merge_axes(x.shape, [x.strides])
         pixels, planes = (1, *sizes)[-2:]
@@ -132,6 +149,8 @@ class Lowering:
         return out
 
     def cast(self, x: Tensor, dtype: DType) -> Tensor:
+        if dtype is DType.FLOAT32 and x.dtype not in (DType.INT64, DType.BOOL):
+            return self.rescale(x, dtype, 0, 1)
         return self.map("cast", dtype, [x], cycles=3, in_type=TYPES[x.dtype], out_type=TYPES[dtype])
 
     def rescale(
@@ -177,6 +196,9 @@ class Lowering:
         """An elementwise kernel on tensors of one shape."""
         tensors = [out, *inputs]
         sizes, strides = merge_axes(out.shape, [x.strides for x in tensors])
+        if kernel in ("copy", "cast") and sizes[-1] < _SHORTEST_ROW < max(sizes):
+            order = with_last(max(range(len(sizes)), key=lambda axis: (sizes[axis] > _SHORTEST_ROW, axis)), len(sizes))
+            sizes, *strides = (tuple(each[axis] for axis in order) for each in (sizes, *strides))
         if len(sizes) > PG.RANK:
             for i in range(sizes[0]):
                 parts = [x.view(sizes[1:], steps[1:], i * steps[0]) for x, steps in zip(tensors, strides, strict=True)]

@@ -25,6 +25,13 @@ def round_up(count: int, unit: int) -> int:
     return divide_up(count, unit) * unit
 
 
+def step_cycles(arithmetic: int, target: Target) -> float:
+    """Of one step of one vector, at two instructions a cycle."""
+    if arithmetic == PG.PAIRS:
+        return 0.5 if target.kernels.has_vnni else 1
+    return 2 / target.kernels.dot if arithmetic == PG.BYTES else 0.5
+
+
 @dataclass(frozen=True)
 class Window:
     height: int
@@ -88,10 +95,11 @@ class Product:
         return self.groups * self.outputs * self.depth * 4
 
     def cycles(self, target: Target) -> float:
-        """Two vector instructions a cycle, an epilogue, and the weights' way from memory."""
+        """The steps, an epilogue, and the weights' way from memory."""
         vectors = self.images * self.window.pixels * self.groups * divide_up(self.outputs, target.kernels.lanes)
-        slow = self.arithmetic == PG.PAIRS and not target.kernels.dot
-        return vectors * (self.depth * (1 if slow else 0.5) + 3) + self.weight_bytes / _BYTES_PER_CYCLE / 2
+        return (
+            vectors * (self.depth * step_cycles(self.arithmetic, target) + 3) + self.weight_bytes / _BYTES_PER_CYCLE / 2
+        )
 
 
 @dataclass(frozen=True)
@@ -182,7 +190,7 @@ def winograd_tiles(p: Product, target: Target) -> list[int]:
     if shape != (3, 3, 1, 1, 1, 1, 1) or p.inputs < 16 or lanes == 1:
         return []
     real, vectors = p.arithmetic == PG.FLOAT, divide_up(p.outputs, lanes)
-    step_cycles = 0.5 if real or target.kernels.dot else 1
+    step = step_cycles(PG.FLOAT if real else PG.PAIRS, target)
     steps = p.inputs if real else divide_up(p.inputs, 2)
 
     def overlapped(compute: float, weight_bytes: float) -> float:
@@ -194,12 +202,28 @@ def winograd_tiles(p: Product, target: Target) -> list[int]:
         tiles, weight_bytes = rows * divide_up(w.out_width, tile), 4 * points * steps * p.outputs
         passes = divide_up(rows, _winograd_rows(p, tile, target)) if weight_bytes > target.cache_bytes * 0.6 else 1
         transforms = tiles * points * 6 * (divide_up(steps, lanes) + vectors)
-        return transforms + overlapped(
-            1.1 * tiles * points * vectors * (steps * step_cycles + 2), passes * weight_bytes
-        )
+        return transforms + overlapped(1.1 * tiles * points * vectors * (steps * step + 2), passes * weight_bytes)
 
-    direct = overlapped(w.pixels * vectors * p.depth * step_cycles, 9 * p.inputs * p.outputs * (4 if real else 1))
+    products = w.pixels * vectors * p.depth * step_cycles(p.arithmetic, target)
+    direct = overlapped(products, 9 * p.inputs * p.outputs * (4 if real else 1))
     return sorted((tile for tile in (2, 4) if cycles(tile) < 0.9 * direct), key=cycles)
+
+
+def is_thin(p: Product, target: Target) -> bool:
+    """Whether vectors along the window beat one vector of outputs. A partial vector costs about as much as three."""
+    w, lanes = p.window, target.kernels.lanes
+    run = p.inputs * (w.kernel_x if w.dilation_x == 1 else 1)
+    vectors = p.depth // run * (run // lanes + 3 * (run % lanes > 0))
+    return p.groups == 1 and 2 * p.outputs <= lanes and p.outputs * (vectors + 6) < 0.7 * p.depth
+
+
+def filters_bytes(w: Window, expanded: bool) -> bool:
+    """Whether a depthwise window has a filter of bytes, and that saves instructions.
+
+    After a convolution it does not for 3x3 with stride 2, since four inputs are narrowed to int8 for each output.
+    """
+    across = w.stride_x <= 2 if w.kernel_x in (3, 5) else (w.kernel_x, w.stride_x) == (7, 1)
+    return across and w.dilation_x == 1 and w.kernel_y <= 7 and not (expanded and w.stride_x == 2 and w.kernel_x == 3)
 
 
 def block_cycles(middle: Product, others: list[Product], target: Target) -> float:
@@ -215,7 +239,9 @@ def split_block(expand: Product | None, middle: Product, project: Product | None
     w, kernels = middle.window, target.kernels
     others = [layer for layer in (expand, project) if layer]
     threads = _threads(block_cycles(middle, others, target), target)
-    plane_line = (w.width + w.kernel_x) * 4 * min(round_up(middle.groups, kernels.lanes), kernels.columns)
+    plane_line = (
+        (w.width + w.kernel_x) * middle.read_size * min(round_up(middle.groups, kernels.lanes), kernels.columns)
+    )
     filtered_line = w.out_width * middle.groups * project.read_size if project else 0
     budget = target.cache_bytes // 2 if expand else target.cache_bytes // 8
     most = max((budget - w.halo * plane_line) // (w.stride_y * plane_line + filtered_line), 1)

@@ -33,6 +33,11 @@ class KernelSet:
         return self.lanes, self.panel, self.dot
 
     @property
+    def has_vnni(self) -> bool:
+        """Whether a step of int16 pairs is one instruction. Elsewhere it is two."""
+        return self.dot_offset != 0
+
+    @property
     def columns(self) -> int:
         return self.lanes * self.panel
 

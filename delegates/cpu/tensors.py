@@ -20,6 +20,13 @@ def dense_strides(shape: Sizes) -> Sizes:
     return tuple(reversed(strides))
 
 
+def with_last(axis: int, rank: int) -> list[int]:
+    """The permutation that swaps an axis with the last. It is its own inverse."""
+    order = list(range(rank))
+    order[axis], order[-1] = order[-1], order[axis]
+    return order
+
+
 def merge_axes(shape: Sizes, views: Sequence[Sizes]) -> tuple[Sizes, list[Sizes]]:
     """The same walk over the fewest axes, for tensors of one shape with these strides."""
     sizes: list[int] = []

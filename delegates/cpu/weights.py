@@ -55,12 +55,16 @@ class Arrangement:
             wide[:, i, :, :, :, i] = narrow[:, i]
         return wide.reshape(len(wide), -1, height, width, self.merged * inputs)
 
-    def rows(self, weight: Array, unit: int) -> Array:
-        """(groups, outputs, steps): a step is `unit` weights seen as one number. Runs are padded to whole steps."""
+    def runs(self, weight: Array) -> Array:
+        """(groups, outputs, runs, weights), where a run is a part of the window whose inputs lie together."""
         filters = self.filters(weight)
         groups, outputs, _, width, inputs = filters.shape
-        runs = filters.reshape(groups, outputs, -1, inputs if groups > 1 or self.dilated else width * inputs)
-        return _in_steps(runs, unit).reshape(groups, outputs, -1)
+        return filters.reshape(groups, outputs, -1, inputs if groups > 1 or self.dilated else width * inputs)
+
+    def rows(self, weight: Array, unit: int) -> Array:
+        """(groups, outputs, steps): a step is `unit` weights seen as one number. Runs are padded to whole steps."""
+        steps = _in_steps(self.runs(weight), unit)
+        return steps.reshape(*steps.shape[:2], -1)
 
 
 def _padded(x: Array, axis: int, multiple: int) -> Array:
@@ -163,8 +167,13 @@ def pack_winograd(weights: Array, tile: int, kernels: KernelSet) -> Packed:
     return Packed(Tensor.constant(packed.view(np.uint8)))
 
 
-def pack_depthwise(weights: Array, kernels: KernelSet) -> Tensor:
-    return _panels(weights.reshape(1, len(weights), -1).astype(np.float32), kernels.lanes, kernels.lanes)
+def pack_depthwise(weights: Array, arithmetic: int, kernels: KernelSet) -> Tensor:
+    words = _in_steps(weights[..., 0], 4) if arithmetic == PG.BYTES else weights.astype(np.float32)
+    return _panels(words.reshape(1, len(weights), -1), kernels.lanes, kernels.lanes)
+
+
+def pack_thin(weights: Array, arrangement: Arrangement, kernels: KernelSet) -> Tensor:
+    return _panels(_padded(arrangement.runs(weights), 3, kernels.lanes).reshape(1, 1, -1), 1, 1)
 
 
 def pack_channels(

@@ -33,7 +33,7 @@ static int measure_layer(const pg_layer *l, pg_tiling t, int64_t *operands) {
     REQUIRE(is_window(&l->window) && POSITIVE(l->groups, l->in_channels, l->out_channels, l->chunk, l->block_rows));
     REQUIRE((l->arithmetic != PG_BYTES || t.dot) && (l->arithmetic == PG_FLOAT) == (l->in_type == PG_F32));
     REQUIRE(l->weights == PG_AS_READ || l->arithmetic == (l->weights == PG_NARROW_PAIRS ? PG_PAIRS : PG_FLOAT));
-    REQUIRE((l->block > 0) == (l->weights >= PG_SCALED_BYTES));
+    REQUIRE(l->weights >= 0 && l->weights <= PG_SCALED_NIBBLES && (l->block > 0) == (l->weights >= PG_SCALED_BYTES));
     REQUIRE(l->weights != PG_SCALED_NIBBLES || (l->block | l->chunk | pg_run_steps(l, t)) % 2 == 0);
     const int64_t vectors = l->groups * pg_divide_up(l->out_channels, t.lanes);
     operands[PG_WEIGHTS] = pg_weight_bytes(l->weights, vectors * t.lanes * pg_depth(l, t));
@@ -55,6 +55,10 @@ MEASURE(pg_conv) {
     } else {
         REQUIRE(split_tasks(&p->split, w->out_height, e));
         e->space = pg_conv_space(p, t);
+        if (kernel == PG_KERNEL_conv_thin) {
+            REQUIRE(l->groups == 1 && l->out_channels <= t.lanes && l->weights == PG_AS_READ && l->epilogue.type == PG_F32);
+            e->operands[PG_WEIGHTS] = 4 * l->out_channels * pg_thin_depth(l, t), e->space = 0;
+        }
         if (pg_is_staged(l, t)) e->space += pg_staged_bytes(l, pg_span_y(w, p->split.lines), pg_span_x(w, w->out_width));
     }
     const int64_t last_pixel = (p->split.images - 1LL) * p->out_image + (w->out_height - 1LL) * p->out_line + (w->out_width - 1LL) * p->out_step;
@@ -71,7 +75,8 @@ MEASURE(pg_block) {
     const pg_layer *middle = &p->depthwise, *last = p->has_project ? &p->project : middle;
     const pg_window *w = &middle->window;
     REQUIRE(is_window(w) && w->pad_left >= 0 && middle->groups > 0 && middle->in_channels == 1);
-    REQUIRE(split_tasks(&p->split, w->out_height, e));
+    REQUIRE(split_tasks(&p->split, w->out_height, e) && p->out_step >= (int64_t)last->groups * last->out_channels);
+    REQUIRE(middle->arithmetic != PG_BYTES || (t.dot && pg_has_byte_filter(w) && middle->in_type == PG_I8 && !p->whole_sums));
     if (p->has_expand) {
         REQUIRE(measure_layer(&p->expand, t, e->operands + PG_EXPAND_OPERANDS) && p->expand.groups == 1);
         REQUIRE(p->expand.out_channels == middle->groups && !p->expand.epilogue.has_residual);
@@ -82,10 +87,10 @@ MEASURE(pg_block) {
         REQUIRE(last->in_channels == middle->groups && last->window.kernel_y == 1 && last->window.kernel_x == 1);
     }
     const int64_t columns = pg_round_up(middle->groups, t.lanes), pixels = (int64_t)p->split.images * w->out_height * w->out_width;
-    e->operands[PG_OUT] = pixels * last->groups * last->out_channels * pg_type_size(last->epilogue.type);
+    e->operands[PG_OUT] = ((pixels - 1) * p->out_step + last->groups * last->out_channels) * pg_type_size(last->epilogue.type);
     e->operands[PG_IN] = p->split.images * pg_image_bytes(p->has_expand ? &p->expand : middle);
     e->operands[PG_RESIDUAL] = last->epilogue.has_residual ? e->operands[PG_OUT] : 0;
-    e->operands[PG_WEIGHTS] = columns * w->kernel_y * w->kernel_x * 4;
+    e->operands[PG_WEIGHTS] = columns * pg_filter_words(middle) * 4;
     e->operands[PG_CHANNELS] = columns * PG_CHANNEL_FIELDS * 4;
     e->operands[PG_EXTRA] = middle->epilogue.has_table ? 256 : 0;
     e->space = pg_block_layout_of(p, t).total;
@@ -214,6 +219,27 @@ MEASURE(pg_normalize) {
     return measure_rows(p->rows, p->length, p->share, PG_F32, PG_F32, e);
 }
 
+MEASURE(pg_affine) {
+    (void)t, (void)kernel;
+    REQUIRE(p->in_row >= 0 && measure_rows(p->rows, p->length, p->share, PG_F32, PG_F32, e));
+    e->operands[1] = 4 * ((p->rows - 1LL) * p->in_row + p->length), e->operands[2] = e->operands[3] = 4LL * p->length;
+    return 1;
+}
+
+MEASURE(pg_top) {
+    (void)t, (void)kernel;
+    REQUIRE(p->k > 0 && p->k <= p->length && measure_rows(p->rows, p->length, p->share, p->type, p->type, e));
+    e->operands[0] = (int64_t)p->rows * p->k * pg_type_size(p->type), e->operands[2] = 8LL * p->rows * p->k;
+    return e->written |= 1u << 2;
+}
+
+MEASURE(pg_suppress) {
+    (void)t, (void)kernel;
+    e->operands[0] = 8LL * p->limit, e->operands[1] = 16LL * p->boxes, e->operands[2] = 4LL * p->boxes, e->operands[3] = 8;
+    e->written |= 1u << 3, e->tasks = 1, e->space = 4LL * p->boxes;
+    return POSITIVE(p->boxes, p->limit);
+}
+
 MEASURE(pg_pooling) {
     (void)t;
     const pg_window *w = &p->window;
@@ -240,6 +266,7 @@ MEASURE(pg_reduce) {
     const int64_t outputs = (int64_t)p->outer * p->inner;
     REQUIRE(POSITIVE(p->outer, p->length, p->inner) && (kernel != PG_KERNEL_reduce_float || (p->type | p->out_type) == PG_F32));
     e->operands[0] = outputs * pg_type_size(p->out_type), e->operands[1] = outputs * p->length * pg_type_size(p->type);
+    if (kernel == PG_KERNEL_cumsum) return e->operands[0] = e->operands[1], shared_tasks(p->outer, p->share, e);
     return shared_tasks(kernel == PG_KERNEL_reduce_scalar ? outputs : p->outer * pg_divide_up(p->inner, t.lanes), p->share, e);
 }
 

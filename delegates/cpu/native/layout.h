@@ -7,6 +7,7 @@
 #define PG_CACHE_LINE 64
 #define PG_CHANNEL_FIELDS 4
 #define PG_FILTER_PIXELS 8
+#define PG_TALLEST_BYTE_FILTER 7
 #define PG_ATTENTION_ROWS 48
 #define PG_SLACK (2 * PG_CACHE_LINE) /* After a buffer that whole vectors may overrun. */
 
@@ -126,30 +127,48 @@ PG_INLINE pg_winograd_layout pg_winograd_layout_of(const pg_conv *p, pg_tiling t
                                 lines + across * p->tile * p->tile * vector};
 }
 
+/* Floats in one output's weights, for `conv_thin`. */
+PG_INLINE int64_t pg_thin_depth(const pg_layer *l, pg_tiling t) {
+    return pg_round_up(pg_run_steps(l, t), t.lanes) * pg_runs_across(l) * l->window.kernel_y;
+}
+
 /* Output lines that a depthwise convolution sums before it finishes them. */
 PG_INLINE int32_t pg_filter_lines(const pg_window *w) { return w->out_width < 64 ? 64 / w->out_width : 1; }
 
+/* Four-byte words in one channel's depthwise weights. */
+PG_INLINE int64_t pg_filter_words(const pg_layer *l) {
+    return l->window.kernel_y * (l->arithmetic == PG_BYTES ? pg_divide_up(l->window.kernel_x, 4) : l->window.kernel_x);
+}
+
+PG_INLINE int pg_has_byte_filter(const pg_window *w) {
+    const int across = w->kernel_x == 3 || w->kernel_x == 5 ? w->stride_x <= 2 : w->kernel_x == 7 && w->stride_x == 1;
+    return across && w->dilation_x == 1 && w->kernel_y <= PG_TALLEST_BYTE_FILTER;
+}
+
+/* Offsets into working space, then strides: of a plane's lines, of the planes, and of the filtered strip's pixels. */
 typedef struct {
-    ptrdiff_t staged, planes, sums, filtered, line, plane, pixel;
+    ptrdiff_t staged, planes, grouped, sums, filtered, line, plane, pixel;
     int64_t total;
 } pg_block_layout;
 
 PG_INLINE pg_block_layout pg_block_layout_of(const pg_block *p, pg_tiling t) {
     const pg_window *w = &p->depthwise.window, *before = &p->expand.window;
-    const int64_t vector = 4 * t.lanes, lines = pg_span_y(w, p->split.lines);
+    const int bytes = p->depthwise.arithmetic == PG_BYTES;
+    const int64_t vector = 4 * t.lanes, step = bytes ? t.lanes : vector, lines = pg_span_y(w, p->split.lines);
     const int64_t vectors = pg_divide_up(p->depthwise.groups, t.lanes);
-    const int64_t line = pg_max(pg_span_x(w, w->out_width), (int64_t)w->pad_left + w->width) * vector;
-    const int64_t plane = pg_aligned(lines * line + (int64_t)PG_FILTER_PIXELS * w->stride_x * vector) | PG_CACHE_LINE;
+    const int64_t line = pg_round_up(pg_max(pg_span_x(w, w->out_width), (int64_t)w->pad_left + w->width) * step, vector);
+    const int64_t plane = pg_aligned(lines * line + (PG_FILTER_PIXELS * step * w->stride_x) + vector) | PG_CACHE_LINE;
     const int64_t pixel = p->has_project ? vectors * t.lanes * pg_read_size(&p->project) : 0;
     const int64_t staged = pg_max(p->has_expand ? pg_product_space(&p->expand, t) : 0,
                                   p->has_project ? pg_product_space(&p->project, t) : 0);
     int64_t planes = staged;
     if (p->has_expand && pg_is_staged(&p->expand, t))
         planes += pg_staged_bytes(&p->expand, pg_span_y(before, pg_min(lines, w->height)), pg_span_x(before, w->width));
-    const int64_t sums = planes + pg_min(t.panel, vectors) * plane;
-    const int64_t filtered = sums + pg_aligned(((int64_t)pg_filter_lines(w) * w->out_width + PG_FILTER_PIXELS) * vector);
-    return (pg_block_layout){(ptrdiff_t)staged, (ptrdiff_t)planes, (ptrdiff_t)sums, (ptrdiff_t)filtered, (ptrdiff_t)line,
-                             (ptrdiff_t)plane, (ptrdiff_t)pixel, filtered + pixel * p->split.lines * w->out_width + PG_SLACK};
+    const int64_t grouped = planes + pg_min(t.panel, vectors) * plane, sums = grouped + (bytes ? plane : 0);
+    const int64_t filtered = sums + pg_aligned((int64_t)pg_filter_lines(w) * w->out_width * vector);
+    return (pg_block_layout){(ptrdiff_t)staged, (ptrdiff_t)planes, (ptrdiff_t)grouped, (ptrdiff_t)sums,
+                             (ptrdiff_t)filtered, (ptrdiff_t)line, (ptrdiff_t)plane, (ptrdiff_t)pixel,
+                             filtered + pixel * p->split.lines * w->out_width + PG_SLACK};
 }
 
 typedef struct {

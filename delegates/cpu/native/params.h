@@ -19,6 +19,7 @@
     X(matmul_integer, pg_matmul, matmul)
 #define PG_VECTOR_KERNELS(X)                                                                                           \
     X(conv_float, pg_conv, conv)                                                                                       \
+    X(conv_thin, pg_conv, thin)                                                                                        \
     X(winograd_float, pg_conv, winograd)                                                                               \
     X(block_float, pg_block, depthwise)                                                                                \
     X(matmul_float, pg_matmul, matmul)                                                                                 \
@@ -27,6 +28,7 @@
     X(gru, pg_recurrent, recurrent)                                                                                    \
     X(unary, pg_unary, elementwise)                                                                                    \
     X(binary, pg_binary, elementwise)                                                                                  \
+    X(affine, pg_affine, elementwise)                                                                                  \
     X(binary_quantized, pg_binary, quantize)                                                                           \
     X(rescale, pg_rescale, quantize)                                                                                   \
     X(lookup, pg_lookup, quantize)                                                                                     \
@@ -49,6 +51,9 @@
     X(binary_scalar, pg_binary, scalar)                                                                                \
     X(choose, pg_copy, scalar)                                                                                         \
     X(cast, pg_rescale, scalar)                                                                                        \
+    X(cumsum, pg_reduce, scalar)                                                                                       \
+    X(top_k, pg_top, selection)                                                                                        \
+    X(suppress, pg_suppress, selection)                                                                                \
     X(reduce_scalar, pg_reduce, scalar)                                                                                \
     X(conv_direct, pg_direct, direct)                                                                                  \
     X(conv_fixed, pg_direct, direct)                                                                                   \
@@ -62,7 +67,7 @@
 #define PG_RANK 5
 
 /* What a task gives. */
-enum { PG_OK, PG_NOT_A_NUMBER, PG_BAD_INDEX };
+enum { PG_OK, PG_NOT_A_NUMBER, PG_BAD_INDEX, PG_DIVIDED_BY_ZERO };
 
 /* Element types. The last two are the halves of a byte of two int4, which only `cast` reads. */
 enum { PG_F32, PG_I8, PG_I16, PG_I32, PG_I64, PG_U8, PG_BOOL, PG_F16, PG_LOW_I4, PG_HIGH_I4 };
@@ -78,8 +83,8 @@ enum {
 /* Functions of two, and reductions. `binary` has those before PG_POW. */
 enum {
     PG_ADD, PG_SUB, PG_MUL, PG_DIV, PG_MAXIMUM, PG_MINIMUM, PG_PRELU,
-    PG_POW, PG_ATAN2, PG_AND, PG_OR, PG_XOR, PG_EQUAL, PG_NOT_EQUAL, PG_LESS, PG_LESS_EQUAL, PG_GREATER, PG_GREATER_EQUAL,
-    PG_ARGMAX, PG_ARGMIN
+    PG_POW, PG_ATAN2, PG_FLOOR_DIV, PG_TRUNC_DIV, PG_MOD, PG_FMOD, PG_AND, PG_OR, PG_XOR,
+    PG_EQUAL, PG_NOT_EQUAL, PG_LESS, PG_LESS_EQUAL, PG_GREATER, PG_GREATER_EQUAL, PG_ARGMAX, PG_ARGMIN
 };
 
 /* What a tile multiplies: floats, pairs of int16, or bytes with a dot-product instruction. */
@@ -110,6 +115,12 @@ typedef struct {
     int32_t a_multiplier, b_multiplier, offset, shift, zero_point, low, high;
 } pg_sum;
 
+/* Hard-swish, as x * (clamp(x + shift, 0, top) * scale). On steps, the result is clamped and rounded again. */
+typedef struct {
+    float shift, top, scale, low, high;
+    int32_t zero_point;
+} pg_swish;
+
 /* In order: the clamp; the activation or the table; the residual, with its own clamp or as `sum` says. */
 typedef struct {
     int32_t type;
@@ -117,6 +128,8 @@ typedef struct {
     int32_t zero_point;
     pg_activation activation;
     int32_t has_table, has_residual;
+    int32_t has_swish; /* Whether `swish` gives just what the activation or the table does. */
+    pg_swish swish;
     float residual_low, residual_high;
     pg_sum sum;
     int32_t range_for_each_pixel;
@@ -155,6 +168,7 @@ typedef struct {
     pg_layer expand, depthwise, project;
     int32_t has_expand, has_project;
     int32_t whole_sums; /* Whether a bias is too large for floats to add exactly. */
+    int32_t out_step;   /* From one pixel of the output and the residual to the next, in elements. */
     pg_split split;
 } pg_block;
 
@@ -212,6 +226,12 @@ typedef struct {
     float multiplier; /* Of a quantized product, with its zero points. */
     int32_t a_zero_point, b_zero_point, zero_point;
 } pg_binary;
+
+/* Operands: out, in, factors, offsets. Rows of the input lie `in_row` elements apart. */
+typedef struct {
+    int32_t rows, length, share, in_row;
+    float low, high;
+} pg_affine;
 
 /* (a - in_zero_point) * multiplier; a quantized output is that rounded and clamped, plus the zero point. */
 typedef struct {
@@ -327,6 +347,17 @@ typedef struct {
 typedef struct {
     int32_t rows, length, share;
 } pg_fixed_softmax;
+
+/* Operands: values, in, positions. */
+typedef struct {
+    int32_t rows, length, share, k, largest, type;
+} pg_top;
+
+/* Operands: chosen, boxes, scores, count. */
+typedef struct {
+    int32_t boxes, limit;
+    float iou_threshold, score_threshold;
+} pg_suppress;
 
 typedef int (*pg_kernel)(const void *params, void *const *operands, char *space, int32_t task);
 

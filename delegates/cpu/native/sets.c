@@ -12,9 +12,6 @@ static void find_sets(const pg_kernel_set **found) {
     __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
     if (!has_all(saved, 0x6) || !__get_cpuid_count(7, 0, &a, &features, &more_features, &d) || !(features & bit_AVX2)) return;
     if (a >= 1) __get_cpuid_count(7, 1, &newest, &b, &c, &d);
-#ifdef PG_EMULATE_VNNI
-    newest = more_features = ~0u;
-#endif
     *found++ = &pg_avx2;
 #ifdef PG_AVXVNNI
     if (newest >> 4 & 1) *found++ = &pg_avxvnni;

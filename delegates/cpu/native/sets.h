@@ -52,15 +52,6 @@ typedef struct pg_kernel_set {
 #define PG_I8MM_FEATURES "arch=armv8.2-a+crypto+dotprod+i8mm"
 #endif
 
-/* What an x86 set may use of VNNI: nothing, when it is built with stand-ins. */
-#ifdef PG_EMULATE_VNNI
-#define PG_AVX2_VNNI_FEATURES "avx2,fma,f16c"
-#define PG_AVX512_VNNI_FEATURES "avx512f,avx512bw,avx512dq,avx512vl,fma"
-#else
-#define PG_AVX2_VNNI_FEATURES "avx2,fma,f16c,avxvnni"
-#define PG_AVX512_VNNI_FEATURES "avx512f,avx512bw,avx512dq,avx512vl,fma,avx512vnni"
-#endif
-
 extern const pg_kernel_set pg_portable, pg_avx2, pg_avxvnni, pg_avx512, pg_avx512vnni, pg_neon, pg_dotprod, pg_i8mm;
 
 /* The sets that this processor can run, slowest first; NULL after the last. */

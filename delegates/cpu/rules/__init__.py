@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pocketgraph.delegates.cpu.abi import TYPES
 from pocketgraph.delegates.cpu.calls import CallList, place_buffers
-from pocketgraph.delegates.cpu.fusion import Block, Layer, fuse
+from pocketgraph.delegates.cpu.fusion import Affine, Block, Layer, fuse
 from pocketgraph.delegates.cpu.lowering import ConstantCache, Lowering
 from pocketgraph.delegates.cpu.rules import (
     convolution,
@@ -17,7 +17,9 @@ from pocketgraph.delegates.cpu.rules import (
     movement,
     products,
     reduction,
+    selection,
     spatial,
+    unsigned,
 )
 from pocketgraph.delegates.cpu.target import Target
 from pocketgraph.schema import integer, ops
@@ -52,7 +54,7 @@ RULES: dict[type[ops.Op], Rule] = {
     ops.Binary: Rule(elementwise.binary, elementwise.decline_binary),
     ops.Compare: Rule(elementwise.compare),
     ops.Where: Rule(elementwise.where),
-    ops.Cast: Rule(elementwise.cast, elementwise.decline_cast),
+    ops.Cast: Rule(elementwise.cast),
     ops.Quantize: Rule(elementwise.convert),
     ops.Dequantize: Rule(elementwise.convert),
     ops.Reinterpret: Rule(elementwise.reinterpret),
@@ -61,6 +63,9 @@ RULES: dict[type[ops.Op], Rule] = {
     ops.RmsNorm: Rule(reduction.normalize),
     ops.Reduce: Rule(reduction.reduce, reduction.decline),
     ops.ArgReduce: Rule(reduction.reduce),
+    ops.Cumsum: Rule(reduction.cumsum),
+    ops.TopK: Rule(selection.top_k),
+    ops.NonMaxSuppression: Rule(selection.suppress),
     ops.Softmax: Rule(reduction.softmax, reduction.decline),
     ops.LogSoftmax: Rule(reduction.softmax),
     ops.Reshape: Rule(movement.reshape),
@@ -81,7 +86,7 @@ def supported_ops() -> frozenset[str]:
     """The `Op.name`s that run natively, for some types at least."""
     kinds = *ops.UnaryKind, *ops.BinaryKind, *ops.CompareKind, *ops.ReduceKind, *ops.ArgKind
     names = {*(op.key for op in RULES), *map(str, kinds), ops.RELU.name, ops.RELU6.name}
-    return frozenset(names.intersection(ops.NAMES).difference(elementwise.DIVISIONS))
+    return frozenset(names.intersection(ops.NAMES))
 
 
 def _decline_value(node: Node, value: Value) -> str | None:
@@ -109,13 +114,39 @@ def decline(node: Node, rounding: Rounding = Rounding.FLOAT32) -> str | None:
         return "its strides or padding are too long"
     if rounding is Rounding.FIXED and fixed.rule_for(node):
         return fixed.decline(node)
-    return rule.decline(node)
+    return rule.decline((rounding is Rounding.FLOAT32 and unsigned.signed_twin(node)) or node)
+
+
+def _lower_group(b: Lowering, group: Node | Layer | Block | Affine) -> None:
+    b.nodes = (group,) if isinstance(group, Node) else group.nodes
+    if isinstance(group, Block):
+        convolution.lower_block(b, group)
+    elif isinstance(group, Layer):
+        convolution.lower_layer(b, group)
+    elif isinstance(group, Affine):
+        elementwise.affine(b, group)
+    else:
+        RULES[type(group.op)].lower(b, group)
+
+
+def _lower_signed(b: Lowering, node: Node) -> None:
+    twin, first = unsigned.signed_twin(node), len(b.calls)
+    assert twin is not None
+    for value, signed in zip(node.inputs, twin.inputs, strict=True):
+        if signed is not value and not value.is_constant:
+            b.define(signed, b.rescale(b.stored(value), DType.INT8, 128, 1))
+    _lower_group(b, *fuse(Graph((), (twin,), twin.outputs)))
+    result = b.stored(twin.output)
+    b.define(node.output, result if twin.output is node.output else b.rescale(result, DType.UINT8, -128, 1))
+    b.calls[first:] = [replace(call, nodes=(node,)) for call in b.calls[first:]]
 
 
 def _own_rule(node: Node, target: Target) -> Callable[[Lowering, Node], None] | None:
     """What the target has in the place of the table's rule. Such a node is never fused."""
     if target.rounding is Rounding.FIXED:
         return fixed.rule_for(node)
+    if unsigned.signed_twin(node):
+        return _lower_signed
     return direct.layer if target.lean and direct.is_int8_layer(node) else None
 
 
@@ -124,13 +155,11 @@ def lower(graph: Graph, target: Target, cache: ConstantCache | None = None) -> C
     b = Lowering(graph, target, cache or ConstantCache())
     own = {node: rule for node in graph.nodes if (rule := _own_rule(node, target))}
     for group in fuse(graph, apart=own):
-        if isinstance(group, Block):
-            convolution.lower_block(b, group)
-        elif isinstance(group, Layer):
-            convolution.lower_layer(b, group)
-        else:
+        if isinstance(group, Node) and group in own:
             b.nodes = (group,)
-            own.get(group, RULES[type(group.op)].lower)(b, group)
+            own[group](b, group)
+        else:
+            _lower_group(b, group)
     for position, value in enumerate(graph.outputs):
         b.nodes = (graph.producers[value],) if value in graph.producers else ()
         b.deliver(value, position)

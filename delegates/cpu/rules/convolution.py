@@ -74,7 +74,15 @@ def _input(b: Lowering, layer: Layer) -> tuple[Tensor, Tensor | None]:
 def _output(b: Lowering, layer: Layer) -> tuple[Tensor, Tensor | None]:
     """What the kernel writes, and the residual that it adds."""
     dtype = layer.output.dtype if mode_of(layer.node) is Mode.INTEGER else DType.FLOAT32
-    return Tensor.new(dtype, shape_of(layer.output)), b.dense(b.stored(layer.residual)) if layer.residual else None
+    if layer.residual:
+        return Tensor.new(dtype, shape_of(layer.output)), b.dense(b.stored(layer.residual))
+    return b.destination(layer.output) if dtype is layer.output.dtype else Tensor.new(
+        dtype, shape_of(layer.output)
+    ), None
+
+
+def _pixel_step(out: Tensor) -> int:
+    return out.shape[-1] if out.is_dense else out.strides[-2]
 
 
 def _define(b: Lowering, layer: Layer, out: Tensor) -> None:
@@ -99,13 +107,13 @@ def convolve(
     b: Lowering, p: Prepared, x: Tensor, out: Tensor, residual: Tensor | None = None, ranges: Tensor | None = None
 ) -> None:
     """`out` is (images, lines, pixels, channels), with any strides but the last; the residual has the same."""
-    p.choose_winograd()
+    p.choose_algorithm()
     if p.tile:
         kernel = "winograd_float" if p.mode is Mode.FLOAT else "winograd_integer"
         split = schedule.split_winograd(p.product, p.tile, b.target)
     else:
         integers = "conv_wide" if p.wide else "conv_dequantized" if out.dtype is DType.FLOAT32 else "conv_quantized"
-        kernel = "conv_float" if p.mode is Mode.FLOAT else integers
+        kernel = "conv_thin" if p.thin else "conv_float" if p.mode is Mode.FLOAT else integers
         split = schedule.split_product(p.product, b.target)
     reusable = b.reusable(out, [residual]) if residual and residual.buffer is not x.buffer else ()
     b.call(
@@ -122,8 +130,9 @@ def lower_layer(b: Lowering, layer: Layer) -> None:
         _transposed(b, layer, layer.node.op, x, out, residual)
     else:
         p = _prepare(b, layer, flatten=True)
-        shape = p.product.images, p.product.window.out_height, p.product.window.out_width, out.shape[-1]
-        convolve(b, p, x, out.reshaped(shape), residual, ranges)
+        w, step = p.product.window, _pixel_step(out)
+        shape = p.product.images, w.out_height, w.out_width, out.shape[-1]
+        convolve(b, p, x, out.view(shape, (w.pixels * step, w.out_width * step, step, 1)), residual, ranges)
     _define(b, layer, out)
 
 
@@ -191,6 +200,7 @@ def lower_block(b: Lowering, block: Block) -> None:
     if expand and expand.wide:
         lower_layer(b, expand.layer)
         return lower_block(b, replace(block, expand=None))
+    middle.choose_filter(expanded=expand is not None)
     split = schedule.split_block(
         expand.product if expand else None, middle.product, project.product if project else None, b.target
     )
@@ -213,6 +223,7 @@ def lower_block(b: Lowering, block: Block) -> None:
         has_expand=expand is not None,
         has_project=project is not None,
         whole_sums=middle.has_whole_sums,
+        out_step=_pixel_step(out),
         split=split.struct,
     )
     _define(b, block.layers[-1], out)

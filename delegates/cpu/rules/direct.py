@@ -9,8 +9,9 @@ import numpy as np
 
 from pocketgraph.delegates.cpu import weights
 from pocketgraph.delegates.cpu.abi import PG, TYPES, Struct
+from pocketgraph.delegates.cpu.epilogues import steps_range
 from pocketgraph.delegates.cpu.fusion import Mode, is_int8, is_layer, mode_of
-from pocketgraph.delegates.cpu.layers import steps_range, window_of
+from pocketgraph.delegates.cpu.layers import window_of
 from pocketgraph.delegates.cpu.lowering import Field, Lowering, constant, shape_of
 from pocketgraph.delegates.cpu.schedule import Window
 from pocketgraph.delegates.cpu.tensors import Tensor

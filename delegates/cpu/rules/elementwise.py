@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from pocketgraph.delegates.cpu.abi import PG, TYPES, Struct
-from pocketgraph.delegates.cpu.fusion import activation_of
-from pocketgraph.delegates.cpu.layers import steps_range, sum_of, table_of
+from pocketgraph.delegates.cpu.epilogues import activation_of, steps_range, sum_of, table_of
+from pocketgraph.delegates.cpu.fusion import Affine, channel_constant
 from pocketgraph.delegates.cpu.lowering import Lowering, constant, single
 from pocketgraph.delegates.cpu.tensors import Tensor
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Node
 from pocketgraph.schema.integer import quantization
 from pocketgraph.schema.ops import BinaryKind
+from pocketgraph.schema.ops.base import clamped
 from pocketgraph.schema.types import DType
 
-DIVISIONS = BinaryKind.FLOOR_DIV, BinaryKind.TRUNC_DIV, BinaryKind.MOD, BinaryKind.FMOD
 _INTEGER_ARITHMETIC = BinaryKind.ADD, BinaryKind.SUB, BinaryKind.MUL
+_ALWAYS_FINITE = *_INTEGER_ARITHMETIC, BinaryKind.MAXIMUM, BinaryKind.MINIMUM, BinaryKind.PRELU
 _LEAST_LONG_SHIFT = 12
+_SHORTEST_ROW = 32
 
 
 def _is_table(node: Node) -> bool:
@@ -50,7 +54,22 @@ def decline_unary(node: Node) -> str | None:
         return None
     if node.output.quantization is not None and node.inputs[0].quantization is not None:
         return "its input and output differ in width"
-    return None if _is_real(node) or node.op.name == ops.UnaryKind.NOT else "its elements are plain integers"
+    return None
+
+
+def _on_integers(b: Lowering, op: ops.Op, x: Tensor) -> Tensor:
+    def number(value: float) -> Tensor:
+        return constant(clamped(np.zeros((), x.dtype.numpy), (value, value)))
+
+    if op.name == ops.UnaryKind.NOT:
+        return combine(b, PG.XOR, x, constant(~np.zeros((), x.dtype.numpy)))
+    if op.name in (ops.UnaryKind.NEG, ops.UnaryKind.ABS):
+        negated = combine(b, PG.SUB, number(0), x)
+        if op.name == ops.UnaryKind.NEG:
+            return negated
+        return x if x.dtype is DType.UINT8 else combine(b, PG.MAXIMUM, x, negated)
+    low, high = op.bounds if isinstance(op, ops.Clamp) else (-1, 1)  # That is the sign.
+    return combine(b, PG.MINIMUM, combine(b, PG.MAXIMUM, x, number(low)), number(high))
 
 
 def unary(b: Lowering, node: Node) -> None:
@@ -60,7 +79,7 @@ def unary(b: Lowering, node: Node) -> None:
         return b.define(node.output, b.map("lookup", node.output.dtype, [x], table, type=TYPES[x.dtype]))
     x = b.real(node.inputs[0])
     if not _is_real(node):
-        out = combine(b, PG.XOR, x, constant(~np.zeros((), x.dtype.numpy)))
+        out = _on_integers(b, node.op, x)
     elif function := activation_of(node.op):
         out = b.map("unary", x.dtype, [x], cycles=0.7, function=function)
     else:
@@ -80,8 +99,6 @@ def _is_integer_arithmetic(node: Node) -> bool:
 
 def decline_binary(node: Node) -> str | None:
     assert isinstance(node.op, ops.Binary)
-    if node.op.kind in DIVISIONS:
-        return "there is no kernel for it"
     if _is_integer_arithmetic(node):
         if {value.dtype for value in node.inputs} not in (
             {DType.INT8},
@@ -97,7 +114,7 @@ def decline_binary(node: Node) -> str | None:
     if not _is_real(node):
         plain = node.op.kind not in (BinaryKind.POW, BinaryKind.PRELU) and node.op.clamp == ops.UNBOUNDED
         return None if plain else "its elements are plain integers"
-    if node.output.quantization is not None and node.op.kind in (BinaryKind.POW, BinaryKind.ATAN2, BinaryKind.DIV):
+    if node.output.quantization is not None and node.op.kind not in _ALWAYS_FINITE:
         return "it might not give the reference's integers"
     return None
 
@@ -147,13 +164,10 @@ def where(b: Lowering, node: Node) -> None:
     b.define_real(node.output, b.map("choose", x.dtype, [x, y, condition], cycles=4, size=x.itemsize))
 
 
-def decline_cast(node: Node) -> str | None:
-    return "there is no kernel that rounds to float16" if node.output.dtype is DType.FLOAT16 else None
-
-
 def cast(b: Lowering, node: Node) -> None:
     x, dtype = b.real(node.inputs[0]), node.output.type.real.dtype
-    b.define_real(node.output, x if x.dtype is dtype else b.cast(x, dtype))
+    x = x if x.dtype is dtype else b.cast(x, dtype)
+    b.define_real(node.output, b.cast(x, DType.FLOAT16) if node.output.dtype is DType.FLOAT16 else x)
 
 
 def convert(b: Lowering, node: Node) -> None:
@@ -180,3 +194,24 @@ def batch_norm(b: Lowering, node: Node) -> None:
         b, PG.DIV, weight, b.map("unary", x.dtype, [variance], function=Struct("pg_activation", op=PG.SQRT))
     )
     b.define_real(node.output, combine(b, PG.ADD, combine(b, PG.MUL, combine(b, PG.SUB, x, mean), factor), bias))
+
+
+def affine(b: Lowering, group: Affine) -> None:
+    """Few channels are repeated, so that rows fill their vectors."""
+    assert isinstance(group.sum.op, ops.Binary)
+    factor, offset = channel_constant(group.product, BinaryKind.MUL), channel_constant(group.sum, BinaryKind.ADD)
+    assert factor is not None
+    assert offset is not None
+    x = b.stored(next(value for value in group.product.inputs if value is not factor))
+    channels, pixels = x.shape[-1], x.size // x.shape[-1]
+    rows = x.try_reshape((pixels, channels))
+    if rows is None or rows.strides[0] < 0 or rows.strides[1] != 1 or channels < _SHORTEST_ROW:
+        repeats = math.gcd(pixels, _SHORTEST_ROW) if channels < _SHORTEST_ROW else 1
+        rows = b.dense(x).reshaped((pixels // repeats, channels * repeats))
+    (count, length), out = rows.shape, b.result(group.sum.output)
+    low, high = map(single, group.sum.op.clamp)
+    numbers = [constant(np.resize(value.elements, length)) for value in (factor, offset)]
+    b.call(
+        "affine", [out, rows, *numbers], x.size / 4, b.reusable(out, [rows]), rows=count, length=length,
+        share=b.share(count, length / 4), in_row=rows.strides[0], low=low, high=high,
+    )  # fmt: skip

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pocketgraph.delegates.cpu.abi import PG, TYPES
-from pocketgraph.delegates.cpu.lowering import Lowering, constant, shape_of
+from pocketgraph.delegates.cpu.lowering import Lowering, constant, shape_of, stored_alike
 from pocketgraph.delegates.cpu.rules.elementwise import combine
 from pocketgraph.delegates.cpu.tensors import Sizes, Tensor
 from pocketgraph.schema import dims, ops
@@ -17,13 +17,9 @@ from pocketgraph.schema.integer import quantization
 from pocketgraph.schema.types import DType
 
 
-def _stored_alike(a: Value, b: Value) -> bool:
-    return a.dtype is b.dtype and a.quantization == b.quantization
-
-
 def as_output(b: Lowering, value: Value, node: Node) -> Tensor:
     """An input, stored as the node's output is."""
-    if _stored_alike(value, node.output):
+    if stored_alike(value, node.output):
         return b.stored(value)
     return b.real(value) if node.output.quantization is None else b.narrowed(b.real(value), node.output)
 
@@ -56,7 +52,7 @@ def slice_(b: Lowering, node: Node, x: Tensor) -> Tensor:
 
 def concat(b: Lowering, node: Node) -> None:
     assert isinstance(node.op, ops.Concat)
-    axis, start, out = node.op.axis, 0, b.result(node.output)
+    axis, start, out = node.op.axis, 0, b.once(node, lambda: b.result(node.output))
     for value in node.inputs:
         if length := shape_of(value)[axis]:
             b.copy(as_output(b, value, node), out.along(axis, start, length))
@@ -135,7 +131,7 @@ def _embedding(b: Lowering, table: Value, indices: Tensor) -> Tensor:
 def _gathered(b: Lowering, node: Node, pick: Callable[[Tensor], Tensor]) -> None:
     """A table is widened after its elements are picked, so that it stays small."""
     table, shape = node.inputs[0], shape_of(node.output)
-    if _stored_alike(table, node.output):
+    if stored_alike(table, node.output):
         b.define(node.output, pick(b.stored(table)).reshaped(shape))
     elif table.quantization is None or (table.quantization.per_tensor and table.dtype.bits <= 16):
         b.define_real(node.output, b.widened(pick(b.stored(table)), table).reshaped(shape))

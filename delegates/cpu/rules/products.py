@@ -9,8 +9,9 @@ import numpy as np
 
 from pocketgraph.delegates.cpu import schedule
 from pocketgraph.delegates.cpu.abi import PG, TYPES, Struct
+from pocketgraph.delegates.cpu.epilogues import steps_range
 from pocketgraph.delegates.cpu.fusion import Layer
-from pocketgraph.delegates.cpu.layers import Prepared, steps_range
+from pocketgraph.delegates.cpu.layers import Prepared
 from pocketgraph.delegates.cpu.lowering import Lowering, constant, shape_of, single
 from pocketgraph.delegates.cpu.rules.convolution import convolve
 from pocketgraph.delegates.cpu.rules.elementwise import combine

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 
 from pocketgraph.delegates.cpu.abi import PG, TYPES
-from pocketgraph.delegates.cpu.layers import steps_range
+from pocketgraph.delegates.cpu.epilogues import steps_range
 from pocketgraph.delegates.cpu.lowering import Field, Lowering, constant, shape_of, single
 from pocketgraph.delegates.cpu.schedule import divide_up
-from pocketgraph.delegates.cpu.tensors import Tensor
+from pocketgraph.delegates.cpu.tensors import Tensor, with_last
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Node
 from pocketgraph.schema.types import DType
@@ -78,6 +78,17 @@ def reduce(b: Lowering, node: Node) -> None:
     (b.define if whole else b.define_real)(node.output, out)
 
 
+def cumsum(b: Lowering, node: Node) -> None:
+    assert isinstance(node.op, ops.Cumsum)
+    x, axis = b.dense(b.real(node.inputs[0])), node.op.axis
+    out, outer, inner = Tensor.new(x.dtype, x.shape), math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    b.call(
+        "cumsum", [out, x], x.size * 4, outer=outer, length=x.shape[axis], inner=inner,
+        share=b.share(outer, x.size // outer * 4), type=TYPES[x.dtype], out_type=TYPES[x.dtype],
+    )  # fmt: skip
+    b.define_real(node.output, out)
+
+
 def on_rows(
     b: Lowering, kernel: str, x: Tensor, dtype: DType, others: Sequence[Tensor], cycles: float, **fields: Field
 ) -> Tensor:
@@ -92,8 +103,7 @@ def on_rows(
 def softmax(b: Lowering, node: Node) -> None:
     op, source = node.op, node.inputs[0]
     assert isinstance(op, ops.Softmax | ops.LogSoftmax)
-    order = list(range(source.type.rank))
-    order[op.axis], order[-1] = order[-1], order[op.axis]
+    order = with_last(op.axis, source.type.rank)
     if not _is_integer_node(node):
         x = b.real(source).transposed(order)
         out = on_rows(b, "softmax_float", x, x.dtype, [], 1, logarithm=isinstance(op, ops.LogSoftmax))

@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from pocketgraph.delegates.cpu.abi import TYPES
-from pocketgraph.delegates.cpu.layers import steps_range, window_of
+from pocketgraph.delegates.cpu.epilogues import steps_range
+from pocketgraph.delegates.cpu.layers import window_of
 from pocketgraph.delegates.cpu.lowering import Lowering, constant, shape_of
 from pocketgraph.delegates.cpu.rules.movement import as_output, take
 from pocketgraph.delegates.cpu.tensors import Tensor

@@ -48,6 +48,24 @@ PG_INLINE vi dot_bytes_lane(vi sum, vi a, const int lane, vi b) {
     return sum;
 }
 
+/* The same two products lane by lane, as `portable.h` states them. */
+PG_INLINE vi vi_dot_pairs(vi sum, vi a, vi b) {
+    const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return (vi)((vu)sum + (vu)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+}
+
+#if PG_DOT
+PG_INLINE vi vi_dot_bytes(vi sum, vi a, vi b) {
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
+}
+
+PG_INLINE vi vi_transpose_bytes(vi v) {
+    const uint8x16_t order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    return vreinterpretq_s32_u8(vqtbl1q_u8(vreinterpretq_u8_s32(v), order));
+}
+#endif
+
 PG_INLINE vi multiply_blocks(vi sum, vi two_rows, vi two_columns) {
 #if PG_DOT == 8
     __asm__("smmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(two_rows), "w"(two_columns));

@@ -28,7 +28,15 @@ PG_INLINE vi vi_load(const void *p) { return (vi)_mm256_loadu_si256(p); }
 PG_INLINE void vf_store(void *p, vf v) { _mm256_storeu_ps(p, v); }
 PG_INLINE void vi_store(void *p, vi v) { _mm256_storeu_si256(p, (__m256i)v); }
 PG_INLINE vf vf_load_n(const void *p, int n) { return _mm256_maskload_ps(p, first_lanes(n)); }
-PG_INLINE void vf_store_n(void *p, vf v, int n) { _mm256_maskstore_ps(p, first_lanes(n), v); }
+/* In pieces, since a masked store takes a dozen cycles on AMD's cores. */
+PG_INLINE void vf_store_n(void *p, vf v, int n) {
+    float *to = p;
+    __m128 rest = _mm256_castps256_ps128(v);
+    if (n >= 4) _mm_storeu_ps(to, rest), rest = _mm256_extractf128_ps(v, 1), to += 4;
+    if (n == 8) _mm_storeu_ps(to, rest);
+    if (n & 2) _mm_storeu_si64(to, _mm_castps_si128(rest)), rest = _mm_movehl_ps(rest, rest), to += 2;
+    if (n & 1) _mm_store_ss(to, rest);
+}
 
 PG_INLINE vi vi_load_i8(const void *p) { return (vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64(p)); }
 PG_INLINE vi vi_load_i16(const void *p) { return (vi)_mm256_cvtepi16_epi32(_mm_loadu_si128(p)); }
@@ -37,8 +45,7 @@ PG_INLINE void vi_store_i8(void *p, vi v) {
     _mm_storel_epi64(p, _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
 PG_INLINE void vi_store_i16(void *p, vi v) {
-    __m256i halves = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi64x(0x0d0c090805040100));
-    _mm_storeu_si128(p, _mm256_castsi256_si128(_mm256_permute4x64_epi64(halves, 0x08)));
+    _mm_storeu_si128(p, _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1)));
 }
 
 #include "partial_lanes.h"
@@ -78,6 +85,13 @@ PG_INLINE vi vi_lookup_i8(const int8_t *table, vi index) {
 }
 
 PG_INLINE vi vi_load_i8_pairs(const void *p) { return (vi)_mm256_cvtepi8_epi16(_mm_loadu_si128(p)); }
+
+/* Each half gets its four lanes of the four rows, and then transposes them. */
+PG_INLINE vi vi_transpose_bytes(vi v) {
+    const vi words = {0, 2, 4, 6, 1, 3, 5, 7};
+    const __m256i bytes = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+    return (vi)_mm256_shuffle_epi8(_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)words), bytes);
+}
 
 #include "x86_dot.h"
 

@@ -33,7 +33,7 @@ PG_INLINE void vi_store(void *p, vi v) { memcpy(p, &v, sizeof v); }
 PG_INLINE vf vf_load_n(const void *p, int n) { (void)n; return vf_load(p); }
 PG_INLINE void vf_store_n(void *p, vf v, int n) { (void)n; vf_store(p, v); }
 
-/* Narrow integers: loads extend the sign, stores keep the low bits. */
+/* Narrow integers: loads extend the sign. A store of int8 keeps the low bits; one of int16 takes only what fits. */
 PG_INLINE vi vi_load_i8(const void *p) { return *(const int8_t *)p; }
 PG_INLINE vi vi_load_i16(const void *p) { int16_t v; memcpy(&v, p, sizeof v); return v; }
 PG_INLINE void vi_store_i8(void *p, vi v) { *(uint8_t *)p = (uint8_t)v; }
@@ -87,5 +87,10 @@ PG_INLINE vi vi_dot_pairs(vi sum, vi a, vi b) {
     vi_store(y, b);
     return (vi)((vu)sum + (vu)(x[0] * y[0]) + (vu)(x[1] * y[1]));
 }
+
+/* A set with PG_DOT also offers:
+ *   PG_DOT_OFFSET             what is added to activations for it: 128 if it takes them unsigned, or else 0;
+ *   vi_dot_bytes(sum, a, b)   sum + the four products of a lane's activations in `a` and its weights in `b`;
+ *   vi_transpose_bytes(v)     bytes as [4][lane] to [lane][4]. */
 
 #endif

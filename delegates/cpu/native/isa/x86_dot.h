@@ -2,7 +2,7 @@
  *
  * Without VNNI, bytes are widened to int16 first: `vpmaddubsw` would be quicker, but it saturates.
  * The instructions are written as assembly, which ties each sum to its register; with the intrinsics, gcc copies and
- * spills the sums of a tile. PG_EMULATE_VNNI gives the VNNI sets exact stand-ins, to test them on any x86 machine. */
+ * spills the sums of a tile. */
 #ifndef PG_X86_DOT_H
 #define PG_X86_DOT_H
 
@@ -14,7 +14,10 @@
 #define PG_REGISTER "x"
 #endif
 
-#if defined(PG_VNNI) && !defined(PG_EMULATE_VNNI)
+#ifdef PG_VNNI
+
+#define PG_DOT 4
+#define PG_DOT_OFFSET 128
 
 PG_INLINE vi vi_dot_pairs(vi sum, vi a, vi b) {
     __asm__(PG_VNNI_ENCODING "vpdpwssd %2, %1, %0" : "+" PG_REGISTER(sum) : PG_REGISTER(a), PG_REGISTER(b));
@@ -29,6 +32,8 @@ PG_INLINE vi vi_dot_bytes(vi sum, vi a, vi b) {
 
 #else
 
+#define PG_DOT 0
+
 PG_INLINE vi vi_dot_pairs(vi sum, vi a, vi b) {
     vi products;
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
@@ -37,22 +42,6 @@ PG_INLINE vi vi_dot_pairs(vi sum, vi a, vi b) {
     return sum;
 }
 
-#ifdef PG_VNNI
-PG_INLINE vi vi_dot_bytes(vi sum, vi a, vi b) {
-    typedef int16_t signed_pairs __attribute__((vector_size(sizeof(vi))));
-    typedef uint16_t pairs __attribute__((vector_size(sizeof(vi))));
-    sum = vi_dot_pairs(sum, (vi)((pairs)a & 255), (vi)((signed_pairs)((pairs)b << 8) >> 8));
-    return vi_dot_pairs(sum, (vi)((pairs)a >> 8), (vi)((signed_pairs)b >> 8));
-}
-#endif
-
-#endif
-
-#ifdef PG_VNNI
-#define PG_DOT 4
-#define PG_DOT_OFFSET 128 /* Added to activations, to make them unsigned. */
-#else
-#define PG_DOT 0
 #endif
 
 #endif

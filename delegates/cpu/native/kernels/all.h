@@ -13,5 +13,7 @@
 #include "resize.h"
 #include "rows.h"
 #include "scalar.h"
+#include "selection.h"
+#include "thin.h"
 #include "wide.h"
 #include "winograd.h"

@@ -23,6 +23,9 @@ PG_INLINE float load_f32(const void *p) { float x; memcpy(&x, p, sizeof x); retu
 PG_INLINE int32_t load_i32(const void *p) { int32_t x; memcpy(&x, p, sizeof x); return x; }
 PG_INLINE int lanes_left(ptrdiff_t count) { return count < PG_LANES ? (int)count : PG_LANES; }
 
+/* The signed low half of each byte that `vi_load_i8` has loaded. */
+PG_INLINE vi low_nibbles(vi bytes) { return (vi)((vu)bytes << 28) >> 28; }
+
 PG_INLINE vf vf_clamp(vf x, vf low, vf high) { return vf_min(high, vf_max(low, x)); }
 PG_INLINE vf vf_abs(vf x) { return vf_from_bits(vi_from_bits(x) & INT32_MAX); }
 PG_INLINE vf vf_max_or_nan(vf a, vf b) { return vf_if_nan(a, a, vf_max(a, b)); }

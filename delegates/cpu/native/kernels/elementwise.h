@@ -51,4 +51,20 @@ PG_KERNEL(binary) {
     return PG_OK;
 }
 
+/* A product and a sum for each channel, each rounded by itself: a batch norm that no convolution has absorbed. */
+PG_KERNEL(affine) {
+    (void)space;
+    const pg_affine p = *(const pg_affine *)params;
+    const float *factor = operands[2], *offset = operands[3];
+    EACH_SHARED(row, p.rows, p.share) {
+        const float *in = (const float *)operands[1] + row * p.in_row;
+        float *out = (float *)operands[0] + row * p.length;
+        EACH_VECTOR(p.length, {
+            const vf x = vf_read(in + i, n) * vf_read(factor + i, n) + vf_read(offset + i, n);
+            vf_write(out + i, vf_clamp(x, vf_set(p.low), vf_set(p.high)), n);
+        });
+    }
+    return PG_OK;
+}
+
 #endif

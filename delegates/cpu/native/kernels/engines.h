@@ -30,14 +30,14 @@ static void expand_to_floats(const pg_layer *layer, char *to, const char *panel,
             }
             for (ptrdiff_t k = start; k < end; k += 2, row += 8 * columns) {
                 const vi both = vi_load_i8(panel + k / 2 * columns + c);
-                vf_store(row, (vf_from_int((vi)((vu)both << 28) >> 28) - zero) * scale);
+                vf_store(row, (vf_from_int(low_nibbles(both)) - zero) * scale);
                 vf_store(row + 4 * columns, (vf_from_int(both >> 4) - zero) * scale);
             }
         }
     }
 }
 
-PG_INLINE engine float_engine(void) { return (engine){float_sweeps, finish_real, expand_to_floats}; }
+PG_INLINE engine float_engine(void) { return (engine){float_sweeps, finish_real, expand_to_floats, real_row_for}; }
 
 DEFINE_SWEEPS(pair_sweeps, PG_PAIRS)
 #if PG_DOT
@@ -55,10 +55,10 @@ static void expand_to_pairs(const pg_layer *layer, char *to, const char *panel, 
 
 PG_INLINE engine integer_engine(const pg_layer *layer, finish_function finish) {
 #if PG_DOT
-    if (layer->arithmetic == PG_BYTES) return (engine){byte_sweeps, finish, NULL};
+    if (layer->arithmetic == PG_BYTES) return (engine){byte_sweeps, finish, NULL, whole_row_for};
 #endif
     (void)layer;
-    return (engine){pair_sweeps, finish, expand_to_pairs};
+    return (engine){pair_sweeps, finish, expand_to_pairs, whole_row_for};
 }
 
 #endif

@@ -44,6 +44,17 @@ PG_INLINE sink tensor_sink(const pg_epilogue *how, void *data, int32_t width, in
                   .vector = PG_LANES * size, .columns = channels};
 }
 
+/* The epilogue of `vectors` vectors of channels as an ending, if it is one. A quantized one takes integer sums. */
+PG_INLINE ending ending_for(const sink *s, int vectors) {
+    const pg_epilogue *how = s->how;
+    const int swish = PG_LANES > 1 && how->has_swish, plain = !s->table && how->activation.op == PG_IDENTITY;
+    if (s->columns < vectors * PG_LANES || s->residual || !(plain || swish)) return (ending){.kind = KEEP_SUMS};
+    const ending_kind kind = s->form == PG_F32 ? STORE_FLOATS : s->form == PG_I8 ? STORE_BYTES
+                           : s->form == PG_I16 ? STORE_SHORTS : STORE_CENTERED;
+    const int32_t zero_point = (swish ? how->swish.zero_point : how->zero_point) + s->offset;
+    return (ending){kind, how->low, how->high, zero_point, swish ? &how->swish : NULL};
+}
+
 /* Float sums. The first pixel goes `at` bytes into the sink, and the others follow at its step. */
 PG_SHARED void finish_real(const sink *s, char *sums, int32_t count, ptrdiff_t at, int32_t pixel) {
     (void)pixel;

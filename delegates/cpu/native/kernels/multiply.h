@@ -6,6 +6,7 @@
 #define PG_MULTIPLY_H
 
 #include "epilogue.h"
+#include "one_row.h"
 
 /* Expands steps `first` to `first + steps` of a panel. `extra` is the operand that goes with the weights. */
 typedef void (*expand_function)(const pg_layer *, char *to, const char *panel, const char *extra, int vectors,
@@ -16,6 +17,7 @@ typedef struct {
     const sweep_function (*sweeps)[2];
     finish_function finish;
     expand_function expand;
+    row_function (*row_for)(const pg_layer *);
 } engine;
 
 typedef struct {
@@ -34,10 +36,9 @@ PG_INLINE right_matrix right_matrix_of(const pg_layer *layer, const void *weight
 static const char no_bias[PG_PANEL * PG_CHANNEL_FIELDS * VECTOR_BYTES] = {0};
 
 /* The epilogue that a tile can do by itself, if any. */
-PG_INLINE tile_end tile_end_for(const pg_layer *layer, const sink *out, int vectors) {
-    if (out->columns < vectors * PG_LANES || out->residual || out->table) return KEEP_SUMS;
-    if (layer->arithmetic == PG_FLOAT) return out->how->activation.op == PG_IDENTITY ? STORE_CLAMPED : KEEP_SUMS;
-    return out->form == CENTERED ? STORE_CENTERED : out->form == PG_I8 ? STORE_BYTES : KEEP_SUMS;
+PG_INLINE ending tile_ending(const pg_layer *layer, const sink *out, int vectors) {
+    const int possible = layer->arithmetic == PG_FLOAT || out->form == PG_I8 || out->form == CENTERED;
+    return possible ? ending_for(out, vectors) : (ending){.kind = KEEP_SUMS};
 }
 
 /* Finishes pixels `first` to `first + count`, whose sums lie as [vector][pixel], `next` bytes to a vector. */
@@ -85,13 +86,20 @@ PG_SHARED void multiply_panel(const engine *e, const left_matrix *left, const ri
     const int32_t depth = left->runs_down * left->runs_across * left->steps;
     const char *panel = right->weights + pg_weight_bytes(layer->weights, (int64_t)first_vector * PG_LANES * depth);
     const char *extra = layer->block ? right->extra + first_vector * pg_scales_bytes(layer, TILING) : NULL;
-    sweep s = {.left = *left, .channels = out->channels};
+    const row_function one_row = left->count == 1 ? e->row_for(layer) : NULL;
+    if (one_row) {
+        one_row(&(row_product){left, layer, panel, extra, out->channels, vectors, right->sums});
+        finish_pixels(e->finish, out, right->sums, VECTOR_BYTES, vectors, 1, 0, 1);
+        return;
+    }
 
-    s.end = depth <= layer->chunk ? tile_end_for(layer, out, vectors) : KEEP_SUMS;
-    if (depth <= layer->chunk) take_chunk(e, right, panel, extra, &s, vectors, 0, depth, left->count);
-    if (s.end != KEEP_SUMS) {
+    sweep s = {.left = *left, .channels = out->channels};
+    if (depth <= layer->chunk) {
+        s.end = tile_ending(layer, out, vectors);
+        take_chunk(e, right, panel, extra, &s, vectors, 0, depth, left->count);
+    }
+    if (s.end.kind != KEEP_SUMS) {
         s.out = out->data, s.out_pitch = out->pitch, s.out_vector = out->vector;
-        s.low = out->how->low, s.high = out->how->high, s.zero_point = out->how->zero_point + out->offset;
         sweep_rows(e->sweeps, &s, vectors, 0, left->count);
         return;
     }

@@ -12,6 +12,16 @@ PG_INLINE int any_nan(vf x) { return vf_sum(vf_if_nan(x, vf_set(1), vf_set(0))) 
 PG_INLINE vi read_stored(const char *p, int type, int n) { return type == PG_U8 ? vi_read(p, PG_I8, n) & 255 : vi_read(p, type, n); }
 PG_INLINE void write_stored(char *p, vi q, int type, int n) { vi_write(p, q, type == PG_U8 ? PG_I8 : type, n); }
 
+/* Any type of 32 bits or fewer, as floats. */
+PG_INLINE vf read_numbers(const char *p, int type, vi zero_point, int n) {
+    if (type == PG_F32) return vf_read(p, n);
+    if (type == PG_I32) return vf_from_int(vi_from_bits(vf_read(p, n)));
+    if (type != PG_F16) return vf_from_int(read_stored(p, type, n) - zero_point);
+    char halves[2 * PG_LANES];
+    if (n < PG_LANES) vi_store_i16(halves, vi_load_i16_n(p, n)), p = halves;
+    return vf_load_f16(p);
+}
+
 PG_INLINE int rescale_rows(const pg_rescale *p, void *const *operands, int32_t task, const int in_type, const int out_type) {
     const ptrdiff_t in_size = pg_type_size(in_type), out_size = pg_type_size(out_type);
     const vf multiplier = vf_set(p->multiplier), low = vf_set(p->low), high = vf_set(p->high);
@@ -21,7 +31,7 @@ PG_INLINE int rescale_rows(const pg_rescale *p, void *const *operands, int32_t t
         char *out = (char *)operands[0] + w.out * out_size;
         const char *in = (const char *)operands[1] + w.a * in_size;
         EACH_VECTOR(w.count, {
-            vf x = in_type == PG_F32 ? vf_read(in + 4 * i, n) : vf_from_int(read_stored(in + i * in_size, in_type, n) - in_zero_point);
+            vf x = read_numbers(in + i * in_size, in_type, in_zero_point, n);
             if (out_type == PG_F32) {
                 vf_write(out + 4 * i, x * multiplier, n);
             } else {
@@ -34,7 +44,7 @@ PG_INLINE int rescale_rows(const pg_rescale *p, void *const *operands, int32_t t
     return any_nan(seen) ? PG_NOT_A_NUMBER : PG_OK;
 }
 
-/* Quantizes, dequantizes or requantizes. */
+/* Quantizes, dequantizes, requantizes, or widens to float. */
 PG_KERNEL(rescale) {
     (void)space;
     const pg_rescale *p = params;

@@ -56,6 +56,26 @@ static inline int compare_floats(int op, float a, float b) {
     switch (op) { COMPARISONS(a, b); }
 }
 
+PG_INLINE int is_division(int op) { return op >= PG_FLOOR_DIV && op <= PG_FMOD; }
+
+/* By anything but zero. The least integer divided by -1 wraps, where C would trap. */
+static int64_t divide_integers(int op, int64_t a, int64_t b) {
+    const int64_t quotient = b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b, rest = b == -1 ? 0 : a % b;
+    const int lower = rest && (rest < 0) != (b < 0);
+    return op == PG_TRUNC_DIV ? quotient : op == PG_FMOD ? rest : op == PG_FLOOR_DIV ? quotient - lower : lower ? rest + b : rest;
+}
+
+/* A floored quotient follows from the exact remainder, since a rounded one may already be the next whole number. */
+static float combine_floats(int op, float a, float b) {
+    if (!is_division(op)) return op == PG_POW ? powf(a, b) : atan2f(a, b);
+    if (op == PG_TRUNC_DIV || (op == PG_FLOOR_DIV && b == 0)) return truncf(a / b);
+    const float rest = fmodf(a, b);
+    const int lower = rest != 0 && (rest < 0) != (b < 0);
+    if (op != PG_FLOOR_DIV) return op == PG_MOD && lower ? rest + b : rest;
+    const float near = (a - rest) / b - (float)lower, whole = floorf(near);
+    return near - whole > 0.5f ? whole + 1 : whole;
+}
+
 static inline int64_t combine_integers(int op, int64_t a, int64_t b) {
     switch (op) {
     case PG_ADD: return (int64_t)((uint64_t)a + (uint64_t)b);
@@ -66,6 +86,7 @@ static inline int64_t combine_integers(int op, int64_t a, int64_t b) {
     case PG_AND: return a & b;
     case PG_OR: return a | b;
     case PG_XOR: return a ^ b;
+    case PG_FLOOR_DIV: case PG_TRUNC_DIV: case PG_MOD: case PG_FMOD: return divide_integers(op, a, b);
     COMPARISONS(a, b);
     }
 }
@@ -77,15 +98,16 @@ PG_KERNEL(binary_scalar) {
         for (ptrdiff_t i = 0; i < w.count; i++) {
             const ptrdiff_t a = w.a + i * LAST_STRIDE(p.walk.a), b = w.b + i * LAST_STRIDE(p.walk.b), out = w.out + i;
             if (p.type != PG_F32) {
-                set_integer(operands[0], p.out_type, out,
-                            combine_integers(p.op, integer_at(operands[1], p.type, a), integer_at(operands[2], p.type, b)));
+                const int64_t second = integer_at(operands[2], p.type, b);
+                if (!second && is_division(p.op)) return PG_DIVIDED_BY_ZERO;
+                set_integer(operands[0], p.out_type, out, combine_integers(p.op, integer_at(operands[1], p.type, a), second));
                 continue;
             }
             const float x = ((const float *)operands[1])[a], y = ((const float *)operands[2])[b];
             if (p.out_type == PG_BOOL) {
                 ((uint8_t *)operands[0])[out] = (uint8_t)compare_floats(p.op, x, y);
             } else {
-                const float z = p.op == PG_POW ? powf(x, y) : atan2f(x, y);
+                const float z = combine_floats(p.op, x, y);
                 ((float *)operands[0])[out] = z < p.low ? p.low : z > p.high ? p.high : z;
             }
         }
@@ -107,6 +129,14 @@ PG_KERNEL(choose) {
     return PG_OK;
 }
 
+/* Rounds to nearest, ties to even. */
+static inline uint16_t float_to_half(float x) {
+    const uint32_t bits = (uint32_t)load_i32(&x), sign = bits >> 16 & 0x8000, size = bits & 0x7fffffff;
+    if (size >= 0x47800000) return (uint16_t)(sign | (size > 0x7f800000 ? 0x7e00 : 0x7c00));
+    if (size < 0x38800000) return (uint16_t)(sign | (uint32_t)rintf(fabsf(x) * 0x1p24f));
+    return (uint16_t)(sign | (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13);
+}
+
 /* A float that no integer of the type is near has no defined result; here it gives the low bits of the least int64. */
 PG_KERNEL(cast) {
     (void)space;
@@ -120,6 +150,7 @@ PG_KERNEL(cast) {
             }
             const float x = p.in_type == PG_F32 ? ((const float *)operands[1])[in] : half_to_float(((const uint16_t *)operands[1])[in]);
             if (p.out_type == PG_F32) ((float *)operands[0])[out] = x;
+            else if (p.out_type == PG_F16) ((uint16_t *)operands[0])[out] = float_to_half(x);
             else set_integer(operands[0], p.out_type, out, p.out_type == PG_BOOL ? x != 0 : fabsf(x) < 0x1p63f ? (int64_t)x : INT64_MIN);
         }
     }
@@ -146,6 +177,25 @@ PG_KERNEL(reduce_scalar) {
             else if (beats(operands[1], p.type, p.op, at, first + (ptrdiff_t)result * p.inner)) result = k;
         }
         set_integer(operands[0], p.out_type, out, result);
+    }
+    return PG_OK;
+}
+
+/* Running sums along the middle axis. A task is `share` indices of the outer one. */
+PG_KERNEL(cumsum) {
+    (void)space;
+    const pg_reduce p = *(const pg_reduce *)params;
+    const ptrdiff_t size = (ptrdiff_t)p.length * p.inner;
+    void *out = operands[0];
+    EACH_SHARED(outer, p.outer, p.share) {
+        for (ptrdiff_t i = outer * size, second = i + p.inner; i < (outer + 1) * size; i++) {
+            if (p.type == PG_F32) {
+                ((float *)out)[i] = ((const float *)operands[1])[i] + (i < second ? 0 : ((float *)out)[i - p.inner]);
+            } else {
+                const int64_t before = i < second ? 0 : integer_at(out, p.type, i - p.inner);
+                set_integer(out, p.type, i, combine_integers(PG_ADD, before, integer_at(operands[1], p.type, i)));
+            }
+        }
     }
     return PG_OK;
 }

@@ -1,16 +1,19 @@
 /* Staging: a strip of an image copied to working space, with its padding, in the form that a tile reads.
  *
- * Pairs read int16, and bytes may read unsigned; the layer's `in_offset` is added to each value, and its biases allow
- * for that. With the padding in place, no inner loop tests a border. */
+ * Pairs read int16, and bytes may read unsigned; the layer's `in_offset`, 0 or 128, is added to each value, and its
+ * biases allow for that. With the padding in place, no inner loop tests a border. */
 #ifndef PG_STAGE_H
 #define PG_STAGE_H
 
 #include "tile.h"
 
 static inline void stage_values(const pg_layer *layer, char *to, const char *from, ptrdiff_t count) {
-    const vi offset = vi_set(layer->in_offset);
     if (layer->arithmetic == PG_PAIRS && layer->in_type == PG_I8) {
-        EACH_VECTOR(count, vi_store_i16(to + 2 * i, vi_read(from + i, PG_I8, n) + offset));
+        const ptrdiff_t whole = count / (2 * PG_LANES) * (2 * PG_LANES);
+        const int32_t offset = layer->in_offset, flipped = offset * 0x10001, kept = offset ? 0x00ff00ff : -1;
+        for (ptrdiff_t i = 0; i < whole; i += 2 * PG_LANES) vi_store(to + 2 * i, (vi_load_i8_pairs(from + i) ^ flipped) & kept);
+        to += 2 * whole, from += whole;
+        EACH_VECTOR(count - whole, vi_store_i16(to + 2 * i, vi_read(from + i, PG_I8, n) + offset));
     } else if (layer->arithmetic == PG_BYTES && layer->in_offset) {
         ptrdiff_t i = 0;
         for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) vi_store(to + i, (vi)((vu)vi_load(from + i) ^ 0x80808080u));

@@ -8,12 +8,9 @@
 #ifndef PG_TILE_H
 #define PG_TILE_H
 
-#include "common.h"
+#include "ending.h"
 
 #define STEP_BYTES 4
-
-/* What a tile does with its sums. All but the first are the whole epilogue of the commonest layers. */
-typedef enum { KEEP_SUMS, STORE_CLAMPED, STORE_BYTES, STORE_CENTERED } tile_end;
 
 /* Where pixel `i` of an image lies: i / width * line + i % width * step, in bytes. */
 typedef struct {
@@ -35,18 +32,15 @@ typedef struct {
     uintptr_t ahead; /* Weights for the next pass, fetched `ahead_step` bytes a step. It may point anywhere. */
     size_t ahead_step;
     const char *channels; /* The sums start from its biases; from what `out` holds if it is NULL. */
-    tile_end end;
+    ending end; /* Never STORE_SHORTS. */
     char *out;
     ptrdiff_t out_origin, out_vector; /* The offset of pixel 0 from `out`, and of each vector from the last. */
     pixel_pitch out_pitch;
-    float low, high;
-    int32_t zero_point;
 } sweep;
 
 typedef void (*sweep_function)(sweep *, int32_t first, int32_t count);
 
 #define TILE_ROWS(vectors) ((vectors) == PG_PANEL ? PG_ROWS : PG_NARROW_ROWS)
-#define EACH_SUM PG_UNROLL for (int r = 0; r < rows; r++) PG_UNROLL for (int v = 0; v < vectors; v++)
 
 #ifdef PG_BY_LANE
 #include "tile_arm.h"
@@ -94,9 +88,9 @@ PG_INLINE void multiply_runs(sweep *s, const char *const *in, vf real[][PG_PANEL
 PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int arithmetic, const int rows,
                            const int vectors) {
     const left_matrix *left = &s->left;
-    const int32_t width = left->width, y = first < width ? 0 : first / width;
-    const ptrdiff_t in_step = left->pitch.step, in_wrap = left->pitch.line - width * in_step;
-    const ptrdiff_t out_step = s->out_pitch.step, out_wrap = s->out_pitch.line - width * out_step;
+    const ptrdiff_t in_step = left->pitch.step, in_wrap = left->pitch.line - left->width * in_step;
+    const ptrdiff_t out_step = s->out_pitch.step, out_wrap = s->out_pitch.line - left->width * out_step;
+    const int32_t width = in_wrap || out_wrap ? left->width : INT32_MAX, y = first < width ? 0 : first / width;
     int32_t x = first - y * width;
     ptrdiff_t in_at = y * left->pitch.line + x * in_step;
     ptrdiff_t out_at = s->out_origin + y * s->out_pitch.line + x * out_step;
@@ -104,9 +98,12 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
     for (; count > 0; count -= rows) {
         const char *in[PG_NARROW_ROWS];
         char *out[PG_NARROW_ROWS];
-        PG_UNROLL for (int r = 0; r < rows; r++) {
-            in[r] = left->data + in_at;
-            out[r] = s->out + out_at;
+        if (count >= rows && width - x > rows) {
+            PG_UNROLL for (int r = 0; r < rows; r++, in_at += in_step, out_at += out_step)
+                in[r] = left->data + in_at, out[r] = s->out + out_at;
+            x += rows;
+        } else PG_UNROLL for (int r = 0; r < rows; r++) {
+            in[r] = left->data + in_at, out[r] = s->out + out_at;
             if (r + 1 >= count) continue;
             in_at += in_step, out_at += out_step;
             if (++x == width) x = 0, in_at += in_wrap, out_at += out_wrap;
@@ -124,28 +121,20 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
         }
 
         multiply_runs(s, in, real, whole, arithmetic, rows, vectors);
+        /* Without this, gcc carries each sum through the loop twice, once for each type that it is cast to below. */
+        if (arithmetic != PG_FLOAT) EACH_SUM PG_KEEP_IN_REGISTER(whole[r][v]);
 
-        if (s->end == KEEP_SUMS) {
+        if (s->end.kind == KEEP_SUMS) {
             EACH_SUM {
                 if (arithmetic == PG_FLOAT) vf_store(out[r] + v * next, real[r][v]);
                 else vi_store(out[r] + v * next, whole[r][v]);
             }
-            continue;
-        }
-        const vf low = vf_set(s->low), high = vf_set(s->high);
-        if (arithmetic == PG_FLOAT) {
-            EACH_SUM vf_store(out[r] + v * next, vf_clamp(real[r][v], low, high));
-            continue;
-        }
-        const char *channels = s->channels;
-#define SCALED vf_clamp(vf_from_int(whole[r][v]) * vf_load(channel_field(channels, v, SCALE)), low, high)
-        if (s->end == STORE_CENTERED) {
-            EACH_SUM vf_store(out[r] + v * next, vf_round(SCALED));
+        } else if (arithmetic == PG_FLOAT) {
+            end_rows(&s->end, real, out, next, STORE_FLOATS, STORE_FLOATS, rows, vectors, rows);
         } else {
-            const vi zero_point = vi_set(s->zero_point);
-            EACH_SUM vi_store_i8(out[r] + v * PG_LANES, vi_round(SCALED) + zero_point);
+            EACH_SUM real[r][v] = vf_from_int(whole[r][v]) * vf_load(channel_field(s->channels, v, SCALE));
+            end_rows(&s->end, real, out, next, STORE_BYTES, STORE_CENTERED, rows, vectors, rows);
         }
-#undef SCALED
     }
 }
 

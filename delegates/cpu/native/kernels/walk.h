@@ -4,48 +4,60 @@
 
 #include "common.h"
 
+/* Where a row starts in each operand, in elements, and its length. */
+typedef struct {
+    ptrdiff_t out, a, b, c, count;
+} row_place;
+
+/* A task's progress. It deals out the rows a sheet at a time: those that differ only in the last axis but one. */
 typedef struct {
     const pg_walk *walk;
-    int32_t index[PG_RANK], left;
-    ptrdiff_t out, a, b, c; /* Where the row starts in each operand, in elements. */
-    ptrdiff_t count;
+    int32_t index[PG_RANK], left; /* The next element, and how many are still to deal. */
+    row_place row;                /* The first of the sheet. */
+    int32_t rows;
 } walker;
 
 #define LAST_STRIDE(view) ((ptrdiff_t)(view).strides[PG_RANK - 1])
+#define ROW_STRIDE(view) ((ptrdiff_t)(view).strides[PG_RANK - 2])
 
-PG_INLINE void walk_by(walker *w, int axis, ptrdiff_t steps) {
-    const pg_walk *p = w->walk;
-    w->out += steps * p->out.strides[axis], w->a += steps * p->a.strides[axis];
-    w->b += steps * p->b.strides[axis], w->c += steps * p->c.strides[axis];
-}
-
-PG_SHARED walker first_row(const pg_walk *p, int32_t task) {
-    walker w = {.walk = p, .out = p->out.start, .a = p->a.start, .b = p->b.start, .c = p->c.start, .left = 1};
-    int32_t first = task * p->share;
+PG_SHARED void start_walk(walker *w, const pg_walk *p, int32_t task) {
+    int32_t first = task * p->share, size = 1;
     for (int axis = PG_RANK - 1; axis >= 0; axis--) {
-        w.left *= p->sizes[axis];
-        if (!first) continue;
-        w.index[axis] = first % p->sizes[axis], first /= p->sizes[axis];
-        walk_by(&w, axis, w.index[axis]);
+        size *= p->sizes[axis], w->index[axis] = 0;
+        if (first) w->index[axis] = first % p->sizes[axis], first /= p->sizes[axis];
     }
-    w.left = (int32_t)pg_min(p->share, w.left - task * p->share);
-    w.count = (ptrdiff_t)pg_min(w.left, p->sizes[PG_RANK - 1] - w.index[PG_RANK - 1]);
-    return w;
+    w->walk = p, w->left = (int32_t)pg_min(p->share, size - task * p->share);
 }
 
-PG_INLINE void next_row(walker *w) {
+/* A row that the task has only part of is a sheet by itself. */
+PG_SHARED int next_sheet(walker *w) {
+    if (!w->left) return 0;
     const pg_walk *p = w->walk;
-    w->left -= (int32_t)w->count;
-    w->count = (ptrdiff_t)pg_min(w->left, p->sizes[PG_RANK - 1]);
-    if (w->index[PG_RANK - 1]) walk_by(w, PG_RANK - 1, -w->index[PG_RANK - 1]), w->index[PG_RANK - 1] = 0;
-    for (int axis = PG_RANK - 2; axis >= 0; axis--) {
-        walk_by(w, axis, 1);
-        if (++w->index[axis] < p->sizes[axis]) break;
-        walk_by(w, axis, -p->sizes[axis]), w->index[axis] = 0;
+    const int32_t length = p->sizes[PG_RANK - 1], count = (int32_t)pg_min(w->left, length - w->index[PG_RANK - 1]);
+    row_place row = {p->out.start, p->a.start, p->b.start, p->c.start, count};
+    for (int axis = 0; axis < PG_RANK; axis++) {
+        const ptrdiff_t i = w->index[axis];
+        if (!i) continue;
+        row.out += i * p->out.strides[axis], row.a += i * p->a.strides[axis];
+        row.b += i * p->b.strides[axis], row.c += i * p->c.strides[axis];
     }
+    w->row = row, w->rows = count < length ? 1 : p->sizes[PG_RANK - 2] - w->index[PG_RANK - 2];
+    if (w->rows * count > w->left) w->rows = w->left / count;
+    w->left -= w->rows * count, w->index[PG_RANK - 1] = 0, w->index[PG_RANK - 2] += w->rows;
+    for (int axis = PG_RANK - 2; axis > 0 && w->index[axis] == p->sizes[axis]; axis--) w->index[axis] = 0, w->index[axis - 1]++;
+    return 1;
 }
 
-#define EACH_ROW(w, params) for (walker w = first_row(&(params)->walk, task); w.count; next_row(&w))
+PG_INLINE row_place next_row(row_place row, const pg_walk *p) {
+    return (row_place){row.out + ROW_STRIDE(p->out), row.a + ROW_STRIDE(p->a), row.b + ROW_STRIDE(p->b),
+                       row.c + ROW_STRIDE(p->c), row.count};
+}
+
+/* Runs the statement that follows for each row `w` of the task. Use it once in a block. */
+#define EACH_ROW(w, params)                                                                                            \
+    walker walker_;                                                                                                    \
+    for (start_walk(&walker_, &(params)->walk, task); next_sheet(&walker_);)                                           \
+        for (row_place w = walker_.row; walker_.rows--; w = next_row(w, &(params)->walk))
 
 /* For kernels that work on whole rows, `share` to a task. */
 #define EACH_SHARED(i, total, share)                                                                                   \

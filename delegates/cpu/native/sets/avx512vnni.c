@@ -6,7 +6,7 @@
 #include <math.h>
 
 #define PG_VNNI
-PG_BEGIN_TARGET(PG_AVX512_VNNI_FEATURES)
+PG_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,fma,avx512vnni")
 #include "../isa/avx512.h"
 #include "../kernels/all.h"
 PG_END_TARGET

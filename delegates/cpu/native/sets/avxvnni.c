@@ -6,7 +6,7 @@
 #include <math.h>
 
 #define PG_VNNI
-PG_BEGIN_TARGET(PG_AVX2_VNNI_FEATURES)
+PG_BEGIN_TARGET("avx2,fma,f16c,avxvnni")
 #include "../isa/avx2.h"
 #include "../kernels/all.h"
 PG_END_TARGET

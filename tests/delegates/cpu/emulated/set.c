@@ -1,0 +1,20 @@
+/* One emulated kernel set: NAME, on the primitives of the header ISA, with every kernel in its own table. */
+#include "instructions.h"
+
+#include ISA
+#include "products.h"
+
+/* Left as calls, the kernels compile in a second. */
+#undef PG_INLINE
+#undef PG_UNROLL
+#define PG_INLINE static inline __attribute__((unused))
+#define PG_UNROLL
+
+#include "kernels/all.h"
+
+const pg_kernel_set *pg_usable_set(int index) {
+    static const pg_kernel_set set = {NAME, {PG_LANES, PG_PANEL, PG_DOT}, NULL, {PG_KERNELS(PG_KERNEL_ENTRY)}};
+    return index ? NULL : &set;
+}
+
+pg_kernel pg_kernel_of(const pg_kernel_set *set, int kernel) { return set->kernels[kernel]; }

@@ -1,0 +1,267 @@
+"""Random graphs for the property tests. Each recipe draws its sizes from the maker's seeded generator."""
+
+from pocketgraph.runtime.conformance_cases import Storage
+from pocketgraph.schema import ops
+
+CLAMPS = ops.UNBOUNDED, ops.RELU.bounds, ops.RELU6.bounds, (-0.7, 1.1)
+CHANNELS = 1, 2, 3, 5, 8, 13, 16, 17, 24, 31, 32, 40, 49, 64, 71, 96
+
+
+def pick(m, *choices):
+    return choices[m.random.integers(len(choices))]
+
+
+def between(m, low, high):
+    return int(m.random.integers(low, high + 1))
+
+
+def pair(m, low, high):
+    return between(m, low, high), between(m, low, high)
+
+
+def image(m, channels, least=(1, 1)):
+    return m.input(pick(m, 1, 1, 2), least[0] + between(m, 0, 14), least[1] + between(m, 0, 19), channels)
+
+
+def window(m):
+    """A kernel, strides, dilations, padding, and the least image that they fit."""
+    kernel = pick(m, (1, 1), (3, 3), (3, 3), (5, 5), pair(m, 1, 7))
+    strides, dilations = pick(m, (1, 1), (1, 1), (2, 2), pair(m, 1, 4)), pick(m, (1, 1), (1, 1), pair(m, 1, 3))
+    reach = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
+    padding = tuple(pick(m, 0, size // 2, size // 2, between(m, 0, size - 1)) for size in reach for _ in range(2))
+    least = max(reach[0] - sum(padding[:2]), 1), max(reach[1] - sum(padding[2:]), 1)
+    return kernel, strides, dilations, padding, least
+
+
+def activated(m, x):
+    op = pick(m, None, None, None, ops.Unary(ops.UnaryKind.HARD_SWISH), ops.Unary(ops.UnaryKind.SILU), ops.RELU)
+    return m(op, x) if op else x
+
+
+def summed(m, x, other=None):
+    operands = x, other or m.input(*x.shape)
+    return m(ops.Binary(ops.BinaryKind.ADD, pick(m, *CLAMPS)), *operands[:: pick(m, 1, -1)])
+
+
+def finished(m, x):
+    x = activated(m, x)
+    return summed(m, x) if pick(m, True, False, False) else x
+
+
+def convolution(m):
+    kernel, strides, dilations, padding, least = window(m)
+    groups = pick(m, 1, 1, 1, 2, 3, 8)
+    inputs, outputs = (pick(m, *CHANNELS[: 16 if groups == 1 else 8]) for _ in range(2))
+    op = ops.Conv(strides, padding, dilations, groups, pick(m, *CLAMPS))
+    x = image(m, groups * inputs, least)
+    return finished(m, m.layer(op, x, groups * outputs, *kernel, inputs, bias=pick(m, True, True, False)))
+
+
+def three_by_three(m):
+    """Wide enough for Winograd's algorithm."""
+    inputs, outputs = pick(m, 16, 23, 32, 50), pick(m, 16, 29, 64, 70)
+    op = ops.Conv(padding=pick(m, (1, 1, 1, 1), (0, 0, 0, 0), (2, 0, 0, 1)), clamp=pick(m, *CLAMPS))
+    return finished(m, m.layer(op, image(m, inputs, (5, 5)), outputs, 3, 3, inputs))
+
+
+def depthwise(m):
+    kernel, strides, dilations, padding, least = window(m)
+    channels = pick(m, *CHANNELS[1:])
+    op = ops.Conv(strides, padding, dilations, channels, pick(m, *CLAMPS))
+    return finished(m, m.layer(op, image(m, channels, least), channels, *kernel, 1))
+
+
+def inverted_residual(m):
+    """With or without its first and last layers. The first may be a network's stem."""
+    kernel, strides, dilations, padding, least = window(m)
+    narrow, wide, first = pick(m, *CHANNELS[:10]), pick(m, *CHANNELS[1:]), pick(m, 0, 1, 1, 1, 3)
+    x = y = image(m, narrow if first else wide, least)
+    if first:
+        op = ops.Conv(padding=(first // 2,) * 4, clamp=pick(m, *CLAMPS))
+        y = activated(m, m.layer(op, x, wide, first, first, narrow))
+    y = activated(m, m.layer(ops.Conv(strides, padding, dilations, wide, pick(m, *CLAMPS)), y, wide, *kernel, 1))
+    if pick(m, True, False, False):
+        return y
+    y = m.layer(ops.Conv(clamp=pick(m, *CLAMPS)), y, narrow, 1, 1, wide)
+    return summed(m, y, x if x.shape == y.shape else None) if pick(m, True, False) else y
+
+
+def transposed_convolution(m):
+    kernel, strides, groups = pair(m, 1, 5), pair(m, 1, 3), pick(m, 1, 1, 2, 5)
+    inputs, outputs = pick(m, *CHANNELS[:8]), pick(m, *CHANNELS[:8])
+    crop = tuple(between(m, -1, 1) for _ in range(4))
+    op = ops.ConvTranspose(strides, crop, pick(m, (1, 1), pair(m, 1, 2)), groups, pick(m, *CLAMPS))
+    return finished(m, m.layer(op, image(m, groups * inputs, (3, 3)), groups * outputs, *kernel, inputs))
+
+
+def linear(m):
+    inputs, outputs = pick(m, *CHANNELS, 130, 512, 1100), pick(m, *CHANNELS, 150)
+    x = m.input(*pick(m, (1,), (2,), (between(m, 3, 70),), pair(m, 1, 9)), inputs)
+    y = m.layer(ops.Linear(pick(m, *CLAMPS)), x, outputs, inputs, bias=pick(m, True, False))
+    return m(ops.Unary(ops.UnaryKind.GELU), y) if pick(m, True, False, False) else finished(m, y)
+
+
+def matmul(m):
+    rows, depth, columns = (between(m, 1, 75) for _ in range(3))
+    batches, swapped = pick(m, ((), ()), ((2, 3), (2, 3)), ((2, 1), (3,)), ((3,), ())), pick(m, True, False)
+    second = (columns, depth) if swapped else (depth, columns)
+    return m(ops.Matmul(swapped), m.input(*batches[0], rows, depth), m.input(*batches[1], *second))
+
+
+def pooling(m):
+    kernel, strides, dilations, padding, least = window(m)
+    x = image(m, pick(m, *CHANNELS), least)
+    if dilations != (1, 1) or pick(m, True, False):
+        return m(ops.MaxPool(kernel, strides, padding, dilations), x)
+    return m(ops.AveragePool(kernel, strides, padding, pick(m, padding, ops.NO_PADDING)), x)
+
+
+def gate(m):
+    """Squeeze and excite."""
+    channels, squeezed = pick(m, *CHANNELS), pick(m, *CHANNELS[:8])
+    x = image(m, channels)
+    mean = m(ops.Reduce(ops.ReduceKind.MEAN, (1, 2), True), x)
+    narrow = m.layer(ops.Conv(clamp=ops.RELU.bounds), mean, squeezed, 1, 1, channels)
+    weights = m.layer(ops.Conv(), narrow, channels, 1, 1, squeezed)
+    gated = m(ops.MUL, x, m(ops.Unary(ops.UnaryKind.HARD_SIGMOID), weights))
+    return m.layer(ops.Conv(), gated, squeezed, 1, 1, channels)
+
+
+def arithmetic(m):
+    shape = [between(m, 1, 6) for _ in range(between(m, 0, 3))] + [pick(m, *CHANNELS)]
+    other = [pick(m, size, size, 1) for size in shape[between(m, 0, len(shape)) :]]
+    operands = m.input(*shape), pick(m, m.input, m.constant)(*other)
+    kind = ops.BinaryKind(pick(m, "add", "sub", "mul", "maximum", "prelu"))
+    return activated(m, m(ops.Binary(kind, pick(m, *CLAMPS)), *operands[:: pick(m, 1, -1)]))
+
+
+def affine(m):
+    x = image(m, pick(m, *CHANNELS))
+    x = pick(m, x, m(ops.Slice((0, 0, 0, 0), (*x.shape[:3], (x.shape[3] + 1) // 2), (1, 1, 1, 1)), x))
+    factor, offset = (m.constant(*pick(m, (), x.shape[3:], (1, 1, x.shape[3]))) for _ in range(2))
+    return m(ops.Binary(ops.BinaryKind.ADD, pick(m, *CLAMPS)), offset, m(ops.MUL, x, factor))
+
+
+def few_outputs(m):
+    kernel, strides, dilations, padding, least = window(m)
+    inputs, op = pick(m, *CHANNELS[3:]), ops.Conv(strides, padding, dilations, clamp=pick(m, *CLAMPS))
+    return finished(m, m.layer(op, image(m, inputs, least), between(m, 1, 3), *kernel, inputs))
+
+
+def one_pixel(m):
+    """A convolution whose window covers its image, as in a streaming model."""
+    kernel, inputs = pair(m, 1, 3), pick(m, *CHANNELS)
+    return finished(m, m.layer(ops.Conv(), m.input(1, *kernel, inputs), pick(m, *CHANNELS), *kernel, inputs))
+
+
+def ranking(m):
+    """With ties, and for floats NaN."""
+    x = m.random.integers(-4, 5, (*pair(m, 1, 4), between(m, 1, 60))).astype(pick(m, "float32", "int32", "uint8"))
+    if x.dtype.kind == "f":
+        x[x == 4] = float("nan")
+    axis = between(m, 0, 2)
+    m.stored(ops.TopK(between(m, 1, x.shape[axis]), axis, pick(m, True, False)), None, m.given(x))
+    return m.builder.nodes[-1].outputs
+
+
+def suppression(m):
+    count = between(m, 1, 80)
+    scores = m.given(m.random.integers(0, 9, count).astype("float32"))
+    op = ops.NonMaxSuppression(between(m, 1, 30), pick(m, 0.0, 0.1, 0.5), pick(m, -1.0, 3.0))
+    m.stored(op, None, m.input(count, 4), scores)
+    return m.builder.nodes[-1].outputs
+
+
+def signed_integers(m):
+    """Division and its kin, with every mix of signs and the one quotient that overflows."""
+    dtype = pick(m, "int8", "int32", "int64", "float32")
+    x, y = m.random.integers(-128, 128, 99), m.random.choice([-7, -2, -1, 1, 3, 8], 99)
+    x[0], y[0] = -128, -1
+    x, y = m.given(x.astype(dtype)), m.given(y.astype(dtype))
+    divisions = [m(ops.Binary(ops.BinaryKind(kind)), x, y) for kind in ("floor_div", "trunc_div", "mod", "fmod")]
+    others = [*(ops.Unary(ops.UnaryKind(kind)) for kind in ("abs", "neg", "sign")), ops.RELU, ops.Cumsum(0)]
+    return [*divisions, *(m(op, x) for op in others)]
+
+
+def reduction(m):
+    x = image(m, pick(m, *CHANNELS))
+    axes = pick(m, (1, 2), (3,), (1,), (0, 2), (0, 1, 2, 3))
+    return m(pick(m, ops.Softmax(axes[-1]), ops.Reduce(ops.ReduceKind(pick(m, "mean", "sum", "max")), axes)), x)
+
+
+def movement(m):
+    """Views of views, and the copies that end them."""
+    x = image(m, pick(m, *CHANNELS[:10]))
+    for _ in range(between(m, 1, 4)):
+        shape, axis = x.shape, between(m, 0, 3)
+        starts, steps = tuple(between(m, 0, size // 2) for size in shape), tuple(pick(m, 1, 1, 2) for _ in shape)
+        sizes = tuple(-((start - size) // step) for size, start, step in zip(shape, starts, steps, strict=True))
+        op = pick(
+            m,
+            ops.Transpose(tuple(map(int, m.random.permutation(4)))),
+            ops.TO_NHWC,
+            ops.Reshape(shape[::-1]),
+            ops.Slice(starts, sizes, steps),
+            ops.Pad((0, *pair(m, 0, 2), 0), (0, 0, *pair(m, 0, 9)), ops.PadMode.CONSTANT, 0.5),
+            ops.Resize(pair(m, 1, 20), pick(m, *list(ops.Interpolation)[:2]), pick(m, *ops.Coordinates)),
+            ops.Concat(axis),
+        )
+        x = m(op, x, m(ops.RELU, x)) if isinstance(op, ops.Concat) else m(op, x)
+    return x
+
+
+def branches(m):
+    """Layers whose results are joined along the channels, as in a fire or inception module."""
+    inputs = pick(m, *CHANNELS[:10])
+    x = image(m, inputs)
+    kernels = [pick(m, 1, 3) for _ in range(between(m, 2, 3))]
+    parts = [m.layer(ops.Conv(padding=(k // 2,) * 4), x, pick(m, *CHANNELS[:10]), k, k, inputs) for k in kernels]
+    joined = m(ops.Concat(3), *parts, *pick(m, (), (x,), parts[:1]))
+    return pick(m, [joined], [joined, parts[0]], [joined, m(ops.RELU, parts[-1])])
+
+
+def attention(m):
+    batch, heads, queries, keys = between(m, 1, 2), between(m, 1, 3), between(m, 1, 60), between(m, 1, 70)
+    depth, value_depth, order = pick(m, *CHANNELS[:12]), pick(m, *CHANNELS), ops.Transpose((0, 2, 1, 3))
+    sizes = (queries, depth), (keys, depth), (keys, value_depth)
+    operands = [m(order, m.input(batch, count, heads, width, low=-1, high=1)) for count, width in sizes]
+    mask = pick(m, None, (batch, 1, 1, keys), (queries, keys))
+    return m(order, m(ops.Attention(0.3, pick(m, True, False)), *operands, *([m.input(*mask)] if mask else [])))
+
+
+def recurrent(m):
+    gates, batch, inputs, size = pick(m, 3, 4), between(m, 1, 3), pick(m, *CHANNELS), pick(m, *CHANNELS[:12])
+    op = (ops.Gru if gates == 3 else ops.Lstm)(reverse=pick(m, True, False))
+    states = [m.input(batch, size, low=-1, high=1) for _ in range(gates - 2)]
+    weights = [m.constant(gates * size, width, low=-0.2, high=0.2) for width in (inputs, size)]
+    biases = [m.constant(gates * size) for _ in range(5 - gates)]
+    return m(op, m.input(batch, between(m, 1, 5), inputs), *states, *weights, *biases)
+
+
+_ACTIVATIONS = Storage.INT8, Storage.FLOAT32, Storage.INT8, Storage.INT16, Storage.UINT8
+_WEIGHTS = *_ACTIVATIONS, Storage.INT8, Storage.FLOAT32, Storage.FLOAT16, Storage.INT4
+
+RECIPES = {
+    convolution: (*_WEIGHTS, Storage.DYNAMIC),
+    three_by_three: (Storage.INT8, Storage.FLOAT32, Storage.DYNAMIC, Storage.INT8, Storage.UINT8),
+    depthwise: (*_WEIGHTS, Storage.DYNAMIC),
+    inverted_residual: _WEIGHTS,
+    transposed_convolution: _WEIGHTS,
+    linear: (*_WEIGHTS, Storage.DYNAMIC, Storage.DYNAMIC),
+    matmul: (Storage.INT8, Storage.FLOAT32),
+    pooling: _ACTIVATIONS,
+    gate: _ACTIVATIONS,
+    arithmetic: _ACTIVATIONS,
+    affine: (Storage.FLOAT32,),
+    few_outputs: (Storage.FLOAT32, Storage.FLOAT32, Storage.FLOAT16, Storage.INT8),
+    one_pixel: (*_WEIGHTS, Storage.DYNAMIC),
+    ranking: (Storage.FLOAT32,),
+    suppression: (Storage.FLOAT32,),
+    signed_integers: (Storage.FLOAT32,),
+    reduction: _ACTIVATIONS,
+    movement: (Storage.INT8, Storage.FLOAT32),
+    branches: (Storage.INT8, Storage.FLOAT32),
+    attention: (Storage.FLOAT32,),
+    recurrent: (Storage.FLOAT32, Storage.FLOAT16),
+}
+"""Each with the ways of storing its tensors, which seeds take in turn."""

@@ -1,0 +1,50 @@
+"""Every kernel set against the reference, on random graphs: integers bit for bit, whatever the threads and the cache.
+
+POCKETGRAPH_TEST_SEEDS sets how many graphs each recipe makes.
+"""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from pocketgraph.delegates.cpu import CpuDelegate, usable_kernel_sets
+from pocketgraph.delegates.cpu.target import KERNEL_SETS
+from pocketgraph.runtime.conformance import Verdict, check, check_case
+from pocketgraph.runtime.conformance_cases import make_case
+from pocketgraph.runtime.delegate import Options
+from tests.delegates.cpu.recipes import RECIPES
+
+SEEDS = int(os.environ.get("POCKETGRAPH_TEST_SEEDS", 33))
+
+
+def delegate_for(kernel_set, seed=0):
+    """Tiny caches and a low bar for sharing give small tensors the strips, chunks and tasks of large ones."""
+    delegate = CpuDelegate(Options(threads=(1, 2, 3, 1, 5)[seed // 2 % 5]))
+    cache_bytes = (512 << 10, 8 << 10, 48 << 10, 2 << 20)[seed // 3 % 4]
+    delegate.target = replace(
+        delegate.target, kernels=KERNEL_SETS[kernel_set], cache_bytes=cache_bytes, shared_cycles=100
+    )
+    return delegate
+
+
+def failures_of(recipe, kernel_sets, seeds=SEEDS):
+    for seed in range(seeds):
+        storage = RECIPES[recipe][seed % len(RECIPES[recipe])]
+        case = make_case(storage, recipe, seed)
+        for name in kernel_sets:
+            result = check_case(delegate_for(name, seed), "", case)
+            if result.verdict is not Verdict.PASSED:
+                yield f"{name}, {storage}, seed {seed}: {result.verdict}: {result.detail}\n{case.graph}"
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.__name__)
+def test_random_graphs_equal_the_reference(recipe):
+    assert not (failures := list(failures_of(recipe, usable_kernel_sets()))), "\n".join(failures)
+
+
+@pytest.mark.parametrize("kernel_set", usable_kernel_sets())
+def test_conformance(kernel_set):
+    results = list(check(delegate_for(kernel_set)))
+    assert [result for result in results if result.verdict is Verdict.FAILED] == []
+    assert sum(result.verdict is Verdict.PASSED for result in results) > 0.85 * len(results)
