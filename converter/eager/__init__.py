@@ -1,5 +1,6 @@
 """The define-by-run front end. Each name in `__all__` is public as `pocketgraph.NAME`, with PyTorch's meaning."""
 
+from math import inf, nan, pi
 from types import SimpleNamespace
 
 from pocketgraph.converter.eager import autograd, methods, nn, optim, utils
@@ -13,9 +14,11 @@ from pocketgraph.converter.eager.creation import (
     empty,
     empty_like,
     eye,
+    finfo,
     from_numpy,
     full,
     full_like,
+    is_tensor,
     linspace,
     ones,
     ones_like,
@@ -26,7 +29,17 @@ from pocketgraph.converter.eager.creation import (
 )
 from pocketgraph.converter.eager.creation import check_device as device
 from pocketgraph.converter.eager.function import Function
-from pocketgraph.converter.eager.indexing import gather, index_select, nonzero, scatter, scatter_add
+from pocketgraph.converter.eager.indexing import (
+    diag,
+    diagonal,
+    gather,
+    index_select,
+    masked_select,
+    nonzero,
+    scatter,
+    scatter_add,
+)
+from pocketgraph.converter.eager.indexing import where_or_nonzero as where
 from pocketgraph.converter.eager.movement import (
     broadcast_to,
     cat,
@@ -36,6 +49,7 @@ from pocketgraph.converter.eager.movement import (
     meshgrid,
     movedim,
     narrow,
+    numel,
     permute,
     repeat_interleave,
     reshape,
@@ -77,6 +91,7 @@ from pocketgraph.converter.eager.pointwise import (
     fmod,
     ge,
     gt,
+    isclose,
     isfinite,
     isinf,
     isnan,
@@ -94,6 +109,7 @@ from pocketgraph.converter.eager.pointwise import (
     maximum,
     minimum,
     mul,
+    nan_to_num,
     ne,
     neg,
     pow,
@@ -112,7 +128,6 @@ from pocketgraph.converter.eager.pointwise import (
     tan,
     tanh,
     trunc,
-    where,
 )
 from pocketgraph.converter.eager.products import bmm, dot, einsum, matmul, mm, outer
 from pocketgraph.converter.eager.randomness import (
@@ -164,7 +179,7 @@ float64 = double = DType.FLOAT64
 int64 = long = DType.INT64
 int8, int16, int32, uint8, bool = DType.INT8, DType.INT16, DType.INT32, DType.UINT8, DType.BOOL
 FloatTensor, LongTensor = typed_constructor(float32), typed_constructor(int64)
-Size = tuple
+Size, concat = tuple, cat
 cuda = SimpleNamespace(is_available=lambda: False)
 
 __all__ = [
@@ -204,12 +219,15 @@ __all__ = [
     "clamp",
     "clip",
     "clone",
+    "concat",
     "cond",
     "cos",
     "cosh",
     "cuda",
     "cumsum",
     "device",
+    "diag",
+    "diagonal",
     "div",
     "dot",
     "double",
@@ -223,6 +241,7 @@ __all__ = [
     "exp",
     "expm1",
     "eye",
+    "finfo",
     "flatten",
     "flip",
     "float",
@@ -239,12 +258,15 @@ __all__ = [
     "grad",
     "gt",
     "index_select",
+    "inf",
     "inference_mode",
     "int8",
     "int16",
     "int32",
     "int64",
     "is_grad_enabled",
+    "is_tensor",
+    "isclose",
     "isfinite",
     "isinf",
     "isnan",
@@ -267,6 +289,7 @@ __all__ = [
     "long",
     "lt",
     "manual_seed",
+    "masked_select",
     "matmul",
     "max",
     "maximum",
@@ -278,6 +301,8 @@ __all__ = [
     "movedim",
     "mul",
     "multinomial",
+    "nan",
+    "nan_to_num",
     "narrow",
     "ne",
     "neg",
@@ -286,11 +311,13 @@ __all__ = [
     "nonzero",
     "norm",
     "normal",
+    "numel",
     "ones",
     "ones_like",
     "optim",
     "outer",
     "permute",
+    "pi",
     "pow",
     "prod",
     "rand",

@@ -10,7 +10,7 @@ That keeps captured graphs free of side effects, and lets a recorded step see th
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -39,6 +39,9 @@ Gradients: TypeAlias = "Sequence[Tensor | None]"
 Pullback: TypeAlias = "Callable[[Gradients], Gradients]"
 Hook: TypeAlias = "Callable[[Tensor], Tensor | None]"
 Saved: TypeAlias = tuple[Payload, Storage, int]
+
+
+_element_type = cache(DType.of)
 
 
 class Step:
@@ -171,7 +174,7 @@ class Tensor:
     @property
     def dtype(self) -> DType:
         payload = self._payload
-        return payload.dtype if isinstance(payload, Value) else DType.of(payload.dtype)
+        return payload.dtype if isinstance(payload, Value) else _element_type(payload.dtype)
 
     @property
     def ndim(self) -> int:
@@ -428,7 +431,7 @@ def apply_many(op: ops.Op, *inputs: Tensor) -> list[Tensor]:
     if Value not in map(type, payloads) and _check(op, *[(x.dtype, x.shape) for x in payloads]):
         with np.errstate(all="ignore"):
             result = op.compute(*payloads)
-        outputs = [wrap(np.asarray(y)) for y in (result if isinstance(result, tuple) else (result,))]
+        outputs = [wrap(np.asarray(y)) for y in result] if type(result) is tuple else [wrap(np.asarray(result))]
     elif (trace := context.trace) is not None:
         outputs = [wrap(y) for y in trace.emit(op, [trace.value(x._cached, x._storage) for x in inputs])]
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,22 @@ def as_dtype(dtype: Any) -> DType:
     return found
 
 
+class FloatInfo(NamedTuple):
+    min: float
+    max: float
+    eps: float
+    tiny: float
+
+
+def finfo(dtype: Any = DType.FLOAT32) -> FloatInfo:
+    info = np.finfo(as_dtype(dtype).numpy)
+    return FloatInfo(float(info.min), float(info.max), float(info.eps), float(info.tiny))
+
+
+def is_tensor(thing: object) -> bool:
+    return isinstance(thing, Tensor)
+
+
 def check_device(device: object) -> str:
     if device not in (None, "cpu"):
         raise Error(f'tensors live on the cpu, not on {quoted(device)}; for a GPU use pg.jit(f, delegates=["gpu"])')
@@ -40,6 +56,13 @@ def _finished(x: Tensor, dtype: Any = None, device: object = None, requires_grad
     return cast(x, dtype).requires_grad_(requires_grad)
 
 
+def _is_typed(data: Any) -> bool:
+    """Whether it holds arrays or NumPy's scalars, which have a width, rather than Python's numbers."""
+    while isinstance(data, tuple | list) and data:
+        data = data[0]
+    return hasattr(data, "dtype")
+
+
 def tensor(data: Any, dtype: Any = None, device: object = None, requires_grad: bool = False) -> Tensor:
     """A copy of `data`. Python's floats become float32 and its integers int64; an array keeps its type."""
     if isinstance(data, Tensor):
@@ -51,7 +74,7 @@ def tensor(data: Any, dtype: Any = None, device: object = None, requires_grad: b
     except ValueError as error:
         raise Error(f"cannot make a tensor of this {type(data).__name__}: {error}") from None
     if dtype is None:
-        narrowed = array.dtype == np.float16 or (array.dtype == np.float64 and not hasattr(data, "dtype"))
+        narrowed = array.dtype == np.float16 or (array.dtype == np.float64 and not _is_typed(data))
         dtype = DType.FLOAT32 if narrowed else array.dtype
     return _finished(wrap(array.astype(as_dtype(dtype).numpy, copy=False)), None, device, requires_grad)
 
@@ -100,8 +123,9 @@ def arange(start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None, **o
         counted = counted if step == 1 else counted * step
         return _finished(counted if as_dim(start) == 0 else counted + start, dtype, **options)
     start, end, step = (x.item() if isinstance(x, Tensor) else x for x in (start, end, step))
+    whole = all(isinstance(x, int | np.integer) for x in (start, end, step))
     values = start + step * np.arange(max(math.ceil((end - start) / step), 0), dtype=np.int64)
-    return tensor(values, dtype or (DType.FLOAT32 if values.dtype.kind == "f" else DType.INT64), **options)
+    return tensor(values, dtype or (DType.INT64 if whole else DType.FLOAT32), **options)
 
 
 def linspace(start: float, end: float, steps: int, *, dtype: Any = None, **options: Any) -> Tensor:

@@ -221,7 +221,10 @@ def _scatter(op: ops.ScatterElements | ops.ScatterNd, step: Step, g: Tensor, i: 
     if op.combine is Combine.ADD:
         return read(g) if i else g
     if op.combine is Combine.REPLACE:
-        return read(g) if i else write(Combine.REPLACE, g, zeros(step.input_shape(2), dtype=g.dtype))
+        if not i:
+            return write(Combine.REPLACE, g, zeros(step.input_shape(2), dtype=g.dtype))
+        order = positions(grads := read(g))  # Of several updates to one place, only the last counts.
+        return where(read(write(Combine.REPLACE, zeros(g._shape, dtype=order.dtype), order)).eq(order), grads, 0)
     x, updates = step.input(0), step.input(2)
     if op.combine is Combine.MULTIPLY:
         if not i:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from pocketgraph.converter.eager.core import Tensor, apply, is_traced, snapshot, wrap
-from pocketgraph.converter.eager.creation import as_tensor, cast
+from pocketgraph.converter.eager.creation import as_tensor, cast, eye
 from pocketgraph.converter.eager.movement import broadcast, movedim, reshaped, stack
 from pocketgraph.converter.eager.pointwise import where
-from pocketgraph.converter.eager.symbolic import SymbolicSize, as_axis, as_dim
+from pocketgraph.converter.eager.symbolic import OutOfRange, SymbolicSize, as_axis, as_dim
 from pocketgraph.converter.eager.views import apply_view, assign, positions, scattered
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim
@@ -25,6 +25,30 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """Its size depends on the elements, so it cannot be captured."""
     found = np.nonzero(np.atleast_1d(input._array("selecting by it, which gives a size that depends on data,")))
     return tuple(wrap(axis.astype(np.int64)) for axis in found) if as_tuple else wrap(np.stack(found, 1))
+
+
+def where_or_nonzero(condition: Tensor, input: Any = None, other: Any = None) -> Any:
+    """`input` where `condition` holds, and `other` elsewhere. With `condition` alone, the indices where it holds."""
+    return nonzero(condition, as_tuple=True) if input is None and other is None else where(condition, input, other)
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    shape = broadcast_shapes(input._shape, mask._shape)
+    return get_item(broadcast(input, shape), broadcast(mask, shape))
+
+
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view, as a slice of the two axes made one."""
+    x = movedim(input, (dim1, dim2), (-2, -1))
+    *batch, rows, columns = x.shape
+    length = max(min(rows, columns - offset) if offset >= 0 else min(rows + offset, columns), 0)
+    start = offset if offset >= 0 else -offset * columns
+    return x.view(*batch, rows * columns)[..., start :: columns + 1][..., :length]
+
+
+def diag(input: Tensor) -> Tensor:
+    require(input.ndim in (1, 2), f"diag takes a vector or a matrix, not shape {input.shape}")
+    return diagonal(input).clone() if input.ndim == 2 else where(eye(len(input), dtype=bool), input, False)
 
 
 def _is_mask(item: Any) -> bool:
@@ -75,7 +99,7 @@ def _range(item: Any, size: Dim) -> tuple[Dim, Dim, int]:
         return *ops.Slice.extent(size, start, stop, step), step
     position = as_dim(item)
     if dims.at_most(size, position) or dims.at_most(position + 1, -size):
-        raise Error(f"index {position} is out of range for an axis of {size}")
+        raise OutOfRange(f"index {position} is out of range for an axis of {size}")
     return position + size if position < 0 else position, 1, 1
 
 

@@ -17,27 +17,27 @@ from pocketgraph.converter.eager import (
     randomness,
     reductions,
 )
-from pocketgraph.converter.eager.core import Tensor, snapshot
+from pocketgraph.converter.eager.core import Tensor, sharing, snapshot
 from pocketgraph.converter.eager.creation import cast
 from pocketgraph.converter.eager.symbolic import SymbolicSize
 from pocketgraph.converter.eager.views import assign
-from pocketgraph.schema.errors import Error
+from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.types import DType
 
 _WITH_IN_PLACE = {
     pointwise: """abs acos acosh add addcdiv addcmul asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or
         bitwise_xor ceil clamp clamp_max clamp_min clip cos cosh div erf exp expm1 floor floor_divide fmod lerp log
-        log10 log1p log2 masked_fill mul neg pow reciprocal relu remainder round rsqrt sigmoid sign sin sinh sqrt square
-        sub tan tanh trunc""",
+        log10 log1p log2 masked_fill mul nan_to_num neg pow reciprocal relu remainder round rsqrt sigmoid sign sin sinh
+        sqrt square sub tan tanh trunc""",
     movement: "tril triu",
     indexing: "scatter scatter_add",
 }
 _PLAIN = {
-    pointwise: """clone eq ge gt isfinite isinf isnan le logical_and logical_not logical_or logical_xor lt maximum
-        minimum ne""",
+    pointwise: """clone eq ge gt isfinite isclose isinf isnan le logical_and logical_not logical_or logical_xor lt
+        maximum minimum ne""",
     movement: """broadcast_to chunk contiguous expand flatten flip is_contiguous movedim narrow numel permute repeat
         repeat_interleave reshape roll select split squeeze t tile transpose unbind unflatten unsqueeze view""",
-    indexing: "copy_ gather index_select nonzero",
+    indexing: "copy_ diag diagonal gather index_select masked_select nonzero",
     reductions: """all allclose amax amin any argmax argmin argsort cumsum equal log_softmax logsumexp max mean min norm
         prod softmax sort std sum topk var""",
     products: "bmm dot matmul mm outer",
@@ -55,7 +55,14 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "or": pointwise.bitwise_or,
     "xor": pointwise.bitwise_xor,
 }
-_CASTS = {"float": DType.FLOAT32, "double": DType.FLOAT64, "int": DType.INT32, "long": DType.INT64, "bool": DType.BOOL}
+_CASTS = {
+    "float": DType.FLOAT32,
+    "double": DType.FLOAT64,
+    "int": DType.INT32,
+    "long": DType.INT64,
+    "bool": DType.BOOL,
+    "byte": DType.UINT8,
+}
 _OPERANDS = Tensor, int, float, np.ndarray, np.generic, SymbolicSize
 
 
@@ -84,7 +91,7 @@ def _operator(function: Callable[..., Tensor], reflected: bool = False) -> Calla
     return operate
 
 
-def to(self: Tensor, *targets: Any, dtype: Any = None, device: Any = None) -> Tensor:
+def to(self: Tensor, *targets: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False) -> Tensor:
     """Takes an element type, a tensor whose type to take, or the device "cpu"."""
     creation.check_device(device)
     for target in targets:
@@ -95,6 +102,18 @@ def to(self: Tensor, *targets: Any, dtype: Any = None, device: Any = None) -> Te
     return cast(self, dtype)
 
 
+def _reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The tensor itself becomes the view that `function` gives."""
+
+    def change(self: Tensor, *arguments: Any) -> Tensor:
+        require(not self.requires_grad, f"{function.__name__}_ cannot keep a gradient; use {function.__name__}")
+        view = function(self.detach(), *arguments)
+        self._cached = view._payload
+        return sharing(self, view._storage, view._base, view._path)
+
+    return change
+
+
 def _maker(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda self, *arguments, dtype=None, **options: make(*arguments, dtype=dtype or self.dtype, **options)
 
@@ -103,6 +122,7 @@ _OTHERS: dict[str, Any] = {
     "__getitem__": indexing.get_item,
     "__setitem__": indexing.set_item,
     "__iter__": lambda self: iter(movement.unbind(self)),
+    "__contains__": lambda self, item: bool(self.eq(item).any()),
     "__neg__": pointwise.neg,
     "__pos__": lambda self: self,
     "__abs__": pointwise.abs,
@@ -112,9 +132,12 @@ _OTHERS: dict[str, Any] = {
     "T": property(lambda self: movement.permute(self, range(self.ndim)[::-1])),
     "mT": property(lambda self: movement.transpose(self, -1, -2)),
     "to": to,
-    "type": to,
+    "type": lambda self, dtype: cast(self, dtype),
     "type_as": to,
     "cpu": lambda self: self,
+    "nelement": movement.numel,
+    "squeeze_": _reshaping(movement.squeeze),
+    "unsqueeze_": _reshaping(movement.unsqueeze),
     "is_floating_point": lambda self: self.dtype.is_float,
     "view_as": lambda self, other: movement.view(self, other._shape),
     "reshape_as": lambda self, other: movement.reshape(self, other._shape),

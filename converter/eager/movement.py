@@ -8,7 +8,7 @@ from typing import Any
 from pocketgraph.converter.eager.core import Tensor, apply
 from pocketgraph.converter.eager.creation import arange, as_tensor
 from pocketgraph.converter.eager.pointwise import clone, promoted, where
-from pocketgraph.converter.eager.symbolic import as_axis, as_dim, as_shape, shown
+from pocketgraph.converter.eager.symbolic import as_axis, as_dim, as_shape, numpy_spelling, shown
 from pocketgraph.converter.eager.views import apply_view
 from pocketgraph.schema import ops
 from pocketgraph.schema.dims import Dim, Shape, ceil_div, minimum, product
@@ -77,6 +77,7 @@ def as_axes(dim: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:
     return axes if rank else ()
 
 
+@numpy_spelling
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     axes = as_axes(dim, input.ndim)
     return view(input, [size for axis, size in enumerate(input.shape) if axis not in axes or size != 1])
@@ -189,6 +190,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(select(input, dim, i) for i in range(input.size(dim)))
 
 
+@numpy_spelling
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     require(len(tensors), "there are no tensors to join")
     parts = promoted(*tensors)
@@ -197,6 +199,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return clone(parts[0]) if len(parts) == 1 else apply(ops.Concat(axis), *parts)
 
 
+@numpy_spelling
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return cat([unsqueeze(as_tensor(x), dim) for x in tensors], dim)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from pocketgraph.converter.eager.context import context
 from pocketgraph.converter.eager.core import Tensor, alias, apply, restored, wrap
-from pocketgraph.converter.eager.creation import as_tensor, cast
+from pocketgraph.converter.eager.creation import as_tensor, cast, finfo
 from pocketgraph.converter.eager.symbolic import SymbolicSize
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Error, quoted, require
@@ -55,6 +55,8 @@ def promoted(*operands: Any, floating: bool = False) -> list[Tensor]:
 
 
 def _scalar(number: Any, dtype: DType) -> Tensor:
+    if dtype.is_float and -1e38 < number < 1e38:
+        return wrap(np.asarray(number, dtype.numpy))
     with np.errstate(over="ignore"):
         return wrap(np.asarray(number).astype(dtype.numpy))
 
@@ -219,6 +221,18 @@ def isinf(input: Tensor) -> Tensor:
 
 def isfinite(input: Tensor) -> Tensor:
     return lt(abs(input), math.inf)
+
+
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
+    return eq(input, other) | (isfinite(other) & le(abs(input - other), abs(other) * rtol + atol))
+
+
+def nan_to_num(input: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    if not input.dtype.is_float:
+        return clone(input)
+    most = finfo(input.dtype).max
+    x = where(eq(input, math.inf), most if posinf is None else posinf, input)
+    return where(isnan(input), nan, where(eq(input, -math.inf), -most if neginf is None else neginf, x))
 
 
 def where(condition: Tensor, input: Any, other: Any) -> Tensor:

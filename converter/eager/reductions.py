@@ -12,7 +12,7 @@ from pocketgraph.converter.eager import pointwise
 from pocketgraph.converter.eager.core import Tensor, apply, apply_many
 from pocketgraph.converter.eager.creation import as_tensor, cast
 from pocketgraph.converter.eager.movement import as_axes, reshaped
-from pocketgraph.converter.eager.symbolic import as_axis, as_dim, shown
+from pocketgraph.converter.eager.symbolic import as_axis, as_dim, numpy_spelling, shown
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.ops import ArgKind, ReduceKind
@@ -35,14 +35,17 @@ def _accumulable(x: Tensor, dtype: Any) -> Tensor:
     return cast(x, dtype or (x.dtype if x.dtype.is_float else DType.INT64))
 
 
+@numpy_spelling
 def sum(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     return _reduce(ReduceKind.SUM, _accumulable(input, dtype), dim, keepdim)
 
 
+@numpy_spelling
 def prod(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     return _reduce(ReduceKind.PROD, _accumulable(input, dtype), dim, keepdim)
 
 
+@numpy_spelling
 def mean(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     return _reduce(ReduceKind.MEAN, cast(input, dtype), dim, keepdim)
 
@@ -52,18 +55,22 @@ def _extreme(kind: ReduceKind, x: Tensor, dim: Axes, keepdim: bool) -> Tensor:
     return _reduce(kind, x, dim, keepdim)
 
 
+@numpy_spelling
 def amax(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     return _extreme(ReduceKind.MAX, input, dim, keepdim)
 
 
+@numpy_spelling
 def amin(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     return _extreme(ReduceKind.MIN, input, dim, keepdim)
 
 
+@numpy_spelling
 def any(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     return _reduce(ReduceKind.MAX, cast(input, DType.BOOL), dim, keepdim)
 
 
+@numpy_spelling
 def all(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     return _reduce(ReduceKind.MIN, cast(input, DType.BOOL), dim, keepdim)
 
@@ -74,10 +81,12 @@ def _position(kind: ArgKind, x: Tensor, dim: int | None, keepdim: bool) -> Tenso
     return apply(ops.ArgReduce(kind, as_axis(dim, x.ndim), keepdim), x)
 
 
+@numpy_spelling
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     return _position(ArgKind.ARGMAX, input, dim, keepdim)
 
 
+@numpy_spelling
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     return _position(ArgKind.ARGMIN, input, dim, keepdim)
 
@@ -97,6 +106,7 @@ def _ranked(kind: ReduceKind, x: Tensor, dim: int, keepdim: bool) -> Ranked:
     return Ranked(values, indices)
 
 
+@numpy_spelling
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
     """The greatest element; with `dim`, `(values, indices)`; with a second tensor, `maximum`."""
     if isinstance(dim, Tensor):
@@ -104,12 +114,14 @@ def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     return amax(input) if dim is None else _ranked(ReduceKind.MAX, input, dim, keepdim)
 
 
+@numpy_spelling
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
     if isinstance(dim, Tensor):
         return pointwise.minimum(input, dim)
     return amin(input) if dim is None else _ranked(ReduceKind.MIN, input, dim, keepdim)
 
 
+@numpy_spelling
 def var(
     input: Tensor, dim: Axes = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
 ) -> Tensor:
@@ -130,12 +142,14 @@ def _root(squares: Tensor) -> Tensor:
     return root
 
 
+@numpy_spelling
 def std(
     input: Tensor, dim: Axes = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
 ) -> Tensor:
     return _root(var(input, dim, unbiased, keepdim, correction=correction))
 
 
+@numpy_spelling
 def norm(input: Tensor, p: float | str = 2, dim: Axes = None, keepdim: bool = False) -> Tensor:
     if p in (2, "fro"):
         return _root(sum(pointwise.square(input), dim, keepdim))
@@ -148,6 +162,7 @@ def norm(input: Tensor, p: float | str = 2, dim: Axes = None, keepdim: bool = Fa
     return sum(sizes**order, dim, keepdim) ** (1 / order)
 
 
+@numpy_spelling
 def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     x = pointwise.floating(input)
     peak = amax(x.detach(), dim, True)
@@ -156,14 +171,17 @@ def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     return total + reshaped(peak, total._shape)
 
 
+@numpy_spelling
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     return apply(ops.Cumsum(as_axis(dim, input.ndim)), _accumulable(input, dtype))
 
 
+@numpy_spelling
 def softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     return apply(ops.Softmax(as_axis(dim, input.ndim)), cast(input, dtype))
 
 
+@numpy_spelling
 def log_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     return apply(ops.LogSoftmax(as_axis(dim, input.ndim)), cast(input, dtype))
 
@@ -173,11 +191,13 @@ def topk(input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: boo
     return Ranked(*apply_many(ops.TopK(as_dim(k), as_axis(dim, input.ndim), largest), input))
 
 
+@numpy_spelling
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True) -> Ranked:
     """The sort is always stable."""
     return topk(input, input.size(dim), dim, descending)
 
 
+@numpy_spelling
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True) -> Tensor:
     return sort(input, dim, descending).indices
 

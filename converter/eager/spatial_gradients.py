@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from pocketgraph.converter.eager.core import Step, Tensor, apply
 from pocketgraph.converter.eager.creation import tensor, zeros
 from pocketgraph.converter.eager.movement import broadcast, permute, reshaped
-from pocketgraph.converter.eager.pointwise import where
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.ops.spatial import Padding
 
+_ENDS_SWAPPED = ops.Transpose((3, 1, 2, 0))
+
 
 def padded(x: Tensor, before: Sequence[Dim], after: Sequence[Dim], value: float = 0.0) -> Tensor:
     """Pad each axis, or crop it where the amount is negative."""
+    if all(amount == 0 for amount in (*before, *after)):
+        return x
     grown = [tuple(dims.maximum(amount, 0) for amount in side) for side in (before, after)]
     final = tuple(a + size + b for a, size, b in zip(before, x._shape, after, strict=True))
     if any(amount != 0 for side in grown for amount in side):
@@ -28,6 +32,14 @@ def padded(x: Tensor, before: Sequence[Dim], after: Sequence[Dim], value: float 
 
 def _padded_image(x: Tensor, padding: Sequence[Dim], value: float = 0.0) -> Tensor:
     return padded(x, (0, *padding[::2], 0), (0, *padding[1::2], 0), value)
+
+
+def _convolved(op: ops.Conv, x: Tensor, padding: Sequence[Dim], weight: Tensor) -> Tensor:
+    """`op` with a padding that may be negative."""
+    top, bottom, left, right = (dims.maximum(amount, 0) for amount in padding)
+    if (top, bottom, left, right) != tuple(padding):
+        x = _padded_image(x, [dims.minimum(amount, 0) for amount in padding])
+    return apply(replace(op, padding=(top, bottom, left, right)), x, weight)
 
 
 def unslice(values: Tensor, place: ops.Slice, shape: Shape) -> Tensor:
@@ -47,6 +59,8 @@ def unslice(values: Tensor, place: ops.Slice, shape: Shape) -> Tensor:
 
 def _swapped(weight: Tensor, groups: int) -> Tensor:
     """The weight of the convolution that leads from this one's output channels to its input channels."""
+    if groups == 1:
+        return apply(_ENDS_SWAPPED, weight)
     outputs, height, width, depth = weight.shape
     grouped = reshaped(weight, (groups, outputs // groups, height, width, depth))
     return reshaped(permute(grouped, 0, 4, 2, 3, 1), (groups * depth, height, width, outputs // groups))
@@ -63,11 +77,17 @@ def _covered(small: Shape, large: Shape, window: Shape, op: ops.Conv | ops.ConvT
 
 def _weight_gradient(large: Tensor, small: Tensor, op: ops.Conv | ops.ConvTranspose, padding: Padding) -> Tensor:
     """A convolution in which batch and channels change places, and so do strides and dilations."""
-    batch, height, width, channels = large._shape
-    grouped = reshaped(large, (batch, height, width, op.groups, channels // op.groups))
-    images = reshaped(permute(grouped, 4, 1, 2, 3, 0), (channels // op.groups, height, width, op.groups * batch))
     across = ops.Conv(op.dilations, ops.NO_PADDING, op.strides, op.groups)
-    return permute(apply(across, _padded_image(images, padding), permute(small, 3, 1, 2, 0)), 3, 1, 2, 0)
+    return apply(_ENDS_SWAPPED, _convolved(across, _regrouped(large, op.groups), padding, apply(_ENDS_SWAPPED, small)))
+
+
+def _regrouped(x: Tensor, groups: int) -> Tensor:
+    """Images whose batch is the channels of one group of `x`, and whose channels are its groups and its batch."""
+    if groups == 1:
+        return apply(_ENDS_SWAPPED, x)
+    batch, height, width, channels = x._shape
+    grouped = reshaped(x, (batch, height, width, groups, channels // groups))
+    return reshaped(permute(grouped, 4, 1, 2, 3, 0), (channels // groups, height, width, groups * batch))
 
 
 def conv(op: ops.Conv, step: Step, g: Tensor, i: int) -> Tensor:
@@ -79,14 +99,14 @@ def conv(op: ops.Conv, step: Step, g: Tensor, i: int) -> Tensor:
     if op.strides != (1, 1):
         return apply(ops.ConvTranspose(op.strides, padding, op.dilations, op.groups), g, weight)
     full = [(window[side // 2] - 1) * op.dilations[side // 2] - amount for side, amount in enumerate(padding)]
-    return apply(ops.Conv(dilations=op.dilations, groups=op.groups), _padded_image(g, full), weight.flip(1, 2))
+    return _convolved(ops.Conv(dilations=op.dilations, groups=op.groups), g, full, weight.flip(1, 2))
 
 
 def conv_transpose(op: ops.ConvTranspose, step: Step, g: Tensor, i: int) -> Tensor:
     if i:
         return _swapped(_weight_gradient(g, step.input(0), op, op.crop), op.groups) if i == 1 else g
     forward = ops.Conv(op.strides, ops.NO_PADDING, op.dilations, op.groups)
-    return apply(forward, _padded_image(g, op.crop), _swapped(step.input(1), op.groups))
+    return _convolved(forward, g, op.crop, _swapped(step.input(1), op.groups))
 
 
 def _taps(op: ops.MaxPool | ops.AveragePool, output: Shape) -> list[ops.Slice]:
@@ -115,9 +135,10 @@ def _spread(op: ops.MaxPool | ops.AveragePool, shares: list[Tensor], shape: Shap
 def max_pool(op: ops.MaxPool, step: Step, g: Tensor, i: int) -> Tensor:
     """Of equal maxima the first takes the gradient, as in PyTorch."""
     image, peaks, shares = _padded_image(step.input(0).detach(), op.padding, -np.inf), step.output().detach(), []
+    zero = tensor(0, g.dtype)
     for tap in _taps(op, g._shape):
-        shares.append(where(apply(tap, image) < peaks, 0, g))
-        g = g - shares[-1]
+        shares.append(apply(ops.Where(), apply(tap, image) < peaks, zero, g))
+        g = apply(ops.SUB, g, shares[-1])
     return _spread(op, shares, step.input_shape(0))
 
 

@@ -1,10 +1,11 @@
-"""The sizes that user code sees while it is captured with symbolic shapes."""
+"""Sizes and axes as user code gives them, and as it sees them while it is captured with symbolic shapes."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from functools import wraps
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,14 @@ from pocketgraph.converter.eager.context import user_line
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Expr, Shape
 from pocketgraph.schema.errors import Error
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+class OutOfRange(Error, IndexError):
+    """Also an `IndexError`, as that is what ends Python's iteration over anything with `__getitem__`."""
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], keeps_integers: bool = True) -> tuple[Any, Any]:
@@ -105,8 +114,19 @@ def as_shape(sizes: Iterable[Any]) -> Shape:
     return tuple(map(as_dim, given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given))
 
 
+def numpy_spelling(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """As in PyTorch, the function also takes `axis` for `dim`, and `keepdims` for `keepdim`."""
+
+    @wraps(function)
+    def respelled(*arguments: Any, **options: Any) -> Result:
+        return function(*arguments, **{_SPELLINGS.get(name, name): value for name, value in options.items()})
+
+    return respelled
+
+
 def as_axis(dim: int, rank: int) -> int:
     """An axis counted from the front. As in PyTorch, a scalar has the axis 0."""
-    if not -max(rank, 1) <= dim < max(rank, 1):
-        raise Error(f"dim {dim} is out of range for a tensor of {rank} axes")
-    return operator.index(dim) % max(rank, 1)
+    count = rank or 1
+    if not -count <= dim < count:
+        raise OutOfRange(f"dim {dim} is out of range for a tensor of {rank} axes")
+    return operator.index(dim) % count

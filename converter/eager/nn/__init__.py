@@ -3,6 +3,7 @@
 from pocketgraph.converter.eager.nn import functional, init, utils
 from pocketgraph.converter.eager.nn.attention import (
     MultiheadAttention,
+    Transformer,
     TransformerDecoder,
     TransformerDecoderLayer,
     TransformerEncoder,
@@ -161,6 +162,7 @@ __all__ = [
     "Softplus",
     "Softsign",
     "Tanh",
+    "Transformer",
     "TransformerDecoder",
     "TransformerDecoderLayer",
     "TransformerEncoder",

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any
 
 from pocketgraph.converter.eager.core import Tensor, snapshot
-from pocketgraph.converter.eager.creation import ones, zeros
+from pocketgraph.converter.eager.creation import full, ones, zeros
 from pocketgraph.converter.eager.movement import split
 from pocketgraph.converter.eager.nn import functional, init
 from pocketgraph.converter.eager.nn.containers import ModuleList
@@ -82,7 +83,7 @@ class MultiheadAttention(Module):
         dropout, weights = self.dropout if self.dropout and self.training else 0.0, None
         if need_weights:  # Where nothing reads them, they drop out of a captured graph.
             scores = sum(masks, q @ k.mT * self.head_dim**-0.5)
-            scores = scores.masked_fill(ones(rows, columns, dtype=bool).triu(1), float("-inf")) if causal else scores
+            scores = scores.masked_fill(ones(rows, columns, dtype=bool).triu(1), -math.inf) if causal else scores
             weights = functional.dropout(scores.softmax(-1), dropout)
         if weights is not None and dropout:
             mixed = weights @ v
@@ -204,3 +205,44 @@ class TransformerDecoder(_Stack):
 
     def forward(self, tgt: Tensor, memory: Tensor, *masks: Any, **options: Any) -> Tensor:
         return self._through(tgt, memory, *masks, **options)
+
+
+class Transformer(Module):
+    def __init__(
+        self,
+        d_model: int = 512,
+        nhead: int = 8,
+        num_encoder_layers: int = 6,
+        num_decoder_layers: int = 6,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: str | Callable[[Tensor], Tensor] = "relu",
+        **options: Any,
+    ) -> None:
+        """The `options` are those of the layers."""
+        sizes = d_model, nhead, dim_feedforward, dropout, activation
+        encoder, decoder = TransformerEncoderLayer(*sizes, **options), TransformerDecoderLayer(*sizes, **options)
+        self.encoder = TransformerEncoder(encoder, num_encoder_layers, copy.deepcopy(encoder.norm1))
+        self.decoder = TransformerDecoder(decoder, num_decoder_layers, copy.deepcopy(decoder.norm1))
+        self.d_model, self.nhead = d_model, nhead
+        for parameter in self.parameters():
+            if parameter.ndim > 1:
+                init.xavier_uniform_(parameter)
+
+    def forward(
+        self,
+        src: Tensor,
+        tgt: Tensor,
+        src_mask: Tensor | None = None,
+        tgt_mask: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        tgt_key_padding_mask: Tensor | None = None,
+        memory_key_padding_mask: Tensor | None = None,
+    ) -> Any:
+        memory = self.encoder(src, src_mask, src_key_padding_mask)
+        return self.decoder(tgt, memory, tgt_mask, memory_mask, tgt_key_padding_mask, memory_key_padding_mask)
+
+    @staticmethod
+    def generate_square_subsequent_mask(sz: int, device: object = None) -> Tensor:
+        return full((sz, sz), -math.inf, device=device).triu(1)

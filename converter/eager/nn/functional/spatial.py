@@ -43,11 +43,11 @@ def _as_image(x: Tensor, rank: int) -> Tensor:
             f"a {rank}-D layer takes (batch, channels, {'height, width' if rank == 2 else 'length'}), not {x.shape}"
         )
     x = x if x.ndim == rank + 2 else x.unsqueeze(0)
-    return permute(x, 0, 2, 3, 1) if rank == 2 else permute(x, 0, 2, 1).unsqueeze(1)
+    return apply(ops.TO_NHWC, x) if rank == 2 else permute(x, 0, 2, 1).unsqueeze(1)
 
 
 def _like_input(image: Tensor, x: Tensor, rank: int) -> Tensor:
-    y = permute(image, 0, 3, 1, 2) if rank == 2 else permute(image.squeeze(1), 0, 2, 1)
+    y = apply(ops.TO_NCHW, image) if rank == 2 else permute(image.squeeze(1), 0, 2, 1)
     return snapshot(y if x.ndim == rank + 2 else y.squeeze(0))
 
 
@@ -227,7 +227,9 @@ def interpolate(
         factors = ((1, *per_axis(scale_factor, rank)))[-2:]
         sizes = [_scaled(image._shape[1 + i], factors[i]) for i in range(2)]
         for i, factor in enumerate(factors):
-            if not (recompute_scale_factor or float(factor).is_integer() or sizes[i] == image._shape[1 + i]):
+            # PyTorch disregards the factor where the size stays, and for "nearest" also where it just doubles.
+            plain = sizes[i] in (image._shape[1 + i], image._shape[1 + i] * (2 if mode == "nearest" else 1))
+            if not (recompute_scale_factor or float(factor).is_integer() or plain):
                 steps[i] = 1 / factor
     else:
         sizes = [as_dim(each) for each in ((1, *per_axis(size, rank)))[-2:]]
