@@ -58,14 +58,15 @@ def test_the_trace_has_a_track_for_each_engine(cli, placed):
     }
 
 
-def test_the_sweep_refuses_what_cannot_fit_and_improves_with_room():
+def test_the_sweep_refuses_what_cannot_fit_and_holds_the_models_own_size():
     net = Net()
     graph = net.graph(net.conv(net.conv(net.image(1, 6, 256, 8), 64), 8, 3))
-    points = npu.sram_sweep(place(Model.of(graph), parse_profile('base = "microcontroller"')))
+    model = place(Model.of(graph), parse_profile('base = "microcontroller"'))
+    points = npu.sram_sweep(model)
     assert [point["sram_kib"] for point in points] == [32, 64, 128, 256, 384, 512, 1024, 2048, 4096]
     assert "smallest tile needs" in points[0]["refusal"]
     assert all(point["sram_peak_bytes"] <= point["sram_kib"] << 10 for point in points[1:])
-    assert points[-1]["cycles"] < points[1]["cycles"]
+    assert points[4] == {"sram_kib": 384, **npu.figures(model)}
 
 
 def test_a_model_with_nothing_on_an_npu(cli):

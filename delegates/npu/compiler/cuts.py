@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import TypeAlias
 
+from pocketgraph.delegates.npu.compiler.candidates import LONGEST_CASCADE, Candidates
 from pocketgraph.delegates.npu.compiler.cascade import Cascades
 from pocketgraph.delegates.npu.compiler.groups import Group
 from pocketgraph.delegates.npu.compiler.network import Layer, Network, Tensor
@@ -22,9 +23,6 @@ from pocketgraph.schema.errors import Error
 
 Resident: TypeAlias = frozenset[Tensor]
 
-_LONGEST_CASCADE = 32
-_SHORT_CASCADE = 3  # A longer one starts and ends only where the live bytes dip.
-_CHEAP_CUT = 1 / 10  # No cascade crosses a cut at which no more than this share of SRAM is live.
 _STATES_PER_CUT = 6
 _FITS_TRIED = 3  # Of the ever finer ways to cut a sweep into ticks, after the first that fits.
 _TRAFFIC_PRICE = 2.0  # Cycles for each cycle on the bus: DRAM costs energy even when its time is hidden.
@@ -93,10 +91,7 @@ class _Search:
         )
         if settings.resident_edges:
             self.last_use.update(dict.fromkeys(network.outputs, len(network.layers)))
-        self.live = [0] * (len(network.layers) + 1)
-        for tensor in (*network.inputs, *network.makers):
-            for cut in range(network.makers.get(tensor, -1) + 1, self.last_use[tensor] + 1):
-                self.live[cut] += tensor.nbytes
+        self.candidates = Candidates(network, self.last_use, machine.sram_bytes, settings)
 
     def best(self) -> _Path | None:
         network = self.network
@@ -104,7 +99,7 @@ class _Search:
         for stop in range(1, len(network.layers) + 1):
             self.groups.clear()
             cascades, found = Cascades(network, stop), dict[Resident, _Path]()
-            for start in self._cascade_starts(stop):
+            for start in self.candidates.starts(stop):
                 for path in self._steps(cascades, start, states[start]):
                     if path.resident not in found or path.rank < found[path.resident].rank:
                         found[path.resident] = path
@@ -130,8 +125,8 @@ class _Search:
     def _greedy_steps(self, start: int, path: _Path) -> Iterator[tuple[int, _Path]]:
         """Those that spill nothing, shortest first, and then the others, by how little they spill."""
         network, spilling = self.network, []
-        for stop in range(start + 1, min(start + _LONGEST_CASCADE, len(network.layers)) + 1):
-            if start not in self._cascade_starts(stop):
+        for stop in range(start + 1, min(start + LONGEST_CASCADE, len(network.layers)) + 1):
+            if start not in self.candidates.starts(stop):
                 continue
             made = {layer.output.tensor for layer in network.layers[start:stop]}.difference(network.outputs)
             for step in self._steps(Cascades(network, stop), start, [path]):
@@ -150,23 +145,6 @@ class _Search:
         for resident in choices:
             cost = (1 + _TRAFFIC_PRICE) * self.machine.bus_cycles(sum(tensor.nbytes for tensor in resident))
             yield _Path(cost, cost, 0, resident)
-
-    def _cascade_starts(self, stop: int) -> Iterator[int]:
-        layers, settings = self.network.layers, self.settings
-        weights = layers[stop - 1].parameter_bytes
-        yield stop - 1
-        for start in reversed(range(max(stop - _LONGEST_CASCADE, 0), stop - 1) if settings.cascade else ()):
-            weights += layers[start].parameter_bytes
-            readers = self.network.readers[layers[start].output.tensor]
-            if weights > self.machine.sram_bytes or not (settings.cascade_branches or readers == [start + 1]):
-                return
-            if self.live[start + 1] <= _CHEAP_CUT * (settings.feature_bytes or self.machine.sram_bytes):
-                return
-            if stop - start <= _SHORT_CASCADE or (self._dips(start) and self._dips(stop)):
-                yield start
-
-    def _dips(self, cut: int) -> bool:
-        return not 0 < cut < len(self.live) - 1 or self.live[cut - 1] >= self.live[cut] <= self.live[cut + 1]
 
     def _steps(self, cascades: Cascades, start: int, paths: Sequence[_Path]) -> Iterator[_Path]:
         """The best way to run these layers after each path, for each choice of what stays in SRAM."""

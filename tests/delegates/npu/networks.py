@@ -6,7 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from pocketgraph.delegates.npu.compiler import Settings, compile_graph
+from pocketgraph.delegates.npu.compiler.cuts import least_bytes
+from pocketgraph.delegates.npu.compiler.lowering import lower
+from pocketgraph.delegates.npu.compiler.settings import SWITCHES
 from pocketgraph.delegates.npu.delegate import NpuProgram, machine_of
+from pocketgraph.delegates.npu.encoding import decode, encode
+from pocketgraph.delegates.npu.figures import measure
+from pocketgraph.delegates.npu.verifier import verify
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.evaluate import evaluate_graph
@@ -72,16 +79,16 @@ def random_inputs(graph, seed=0):
     return [rng.integers(*x.dtype.range, x.shape, x.dtype.numpy, endpoint=True) for x in graph.inputs]
 
 
-def simulate(graph, compiled, inputs):
+def run_program(program, graph, inputs):
     outputs = [np.zeros(value.shape, value.dtype.numpy) for value in graph.outputs]
-    NpuProgram(compiled).run(inputs, outputs, np.zeros(0, np.uint8))
+    program.run(inputs, outputs, np.zeros(0, np.uint8))
     return outputs
 
 
 def assert_exact(graph, compiled, rounding=Rounding.FLOAT32):
     inputs = random_inputs(graph)
     for actual, expected in zip(
-        simulate(graph, compiled, inputs), evaluate_graph(graph, inputs, rounding), strict=True
+        run_program(NpuProgram(compiled), graph, inputs), evaluate_graph(graph, inputs, rounding), strict=True
     ):
         np.testing.assert_array_equal(actual, expected)
 
@@ -172,7 +179,7 @@ _MOVES = [_window] * 4 + [_branches] * 3 + [_broadcast, _table, _table, _slice, 
 def random_graph(seed):
     rng = random.Random(seed)
     net = Net(seed, rng.choice([DType.INT8] * 4 + [DType.UINT8, DType.INT16]))
-    values = [net.image(1, rng.randint(1, 30), rng.randint(1, 12), rng.randint(1, 8)) for _ in range(rng.randint(1, 2))]
+    values = [net.image(1, rng.randint(1, 30), rng.randint(1, 20), rng.randint(1, 8)) for _ in range(rng.randint(1, 2))]
     while len(net.nodes) < 10:
         values.append(rng.choice(_MOVES)(net, rng, values[-1] if rng.random() < 0.8 else rng.choice(values)))
     made = [node.output for node in net.nodes]
@@ -188,3 +195,19 @@ def random_machine(seed, least_bytes):
         dram_bytes_per_cycle=rng.choice([1, 8, 24]),
         dram_latency_cycles=rng.choice([1, 32, 500]),
     )
+
+
+def check_random_graph(seed):
+    """On a random machine, with random switches."""
+    graph, rng, rounding = random_graph(seed), random.Random(seed), list(Rounding)[seed % 2]
+    settings = Settings(**{switch: rng.random() < 0.85 for switch in SWITCHES})
+    network = lower(graph, machine(1), rounding, settings.fuse_tables)
+    chip = random_machine(seed, max(least_bytes(network, machine(1), index) for index in range(len(network.layers))))
+    compiled = compile_graph(graph, chip, rounding, settings)
+    assert decode(encode(compiled.executable)) == compiled.executable
+    verify(compiled.executable, compiled.network)
+    assert_exact(graph, compiled, rounding)
+    figures = measure(compiled)
+    assert figures.sram_peak_bytes <= chip.sram_bytes
+    assert figures.cycles >= figures.cycles_bound
+    assert figures.dram_bytes >= figures.dram_bound_bytes

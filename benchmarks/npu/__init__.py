@@ -1,0 +1,1 @@
+"""Benchmarks of the simulated NPU. docs/npu.md holds their figures."""

@@ -1,0 +1,72 @@
+"""Off-chip traffic and simulated cycles against their bounds; with --switches, with each optimization off in turn."""
+
+import argparse
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.npu.models import npu_part, print_header, print_row, quantized
+from pocketgraph.delegates.npu.compiler import Settings, compile_graph
+from pocketgraph.delegates.npu.compiler.settings import SWITCHES
+from pocketgraph.delegates.npu.delegate import NpuProgram, machine_of, read_blob
+from pocketgraph.delegates.npu.encoding import encode
+from pocketgraph.delegates.npu.figures import measure
+from pocketgraph.delegates.npu.machine import Machine
+from pocketgraph.devices import load_profile
+from tests.delegates.npu.networks import random_inputs, run_program
+
+
+def against_bounds(paths: list[Path], machine: Machine) -> None:
+    seconds = "compile, s", "load, s", "simulate, s"
+    print_header("model", "on the NPU", "traffic, MB", "over bound", "simulated cycles", "over bound", *seconds)
+    for path in paths:
+        model = quantized(path)
+        graph, times = npu_part(model), [time.process_time()]
+        blob = encode(compile_graph(graph, machine, model.rounding).executable)
+        times.append(time.process_time())
+        compiled = read_blob(graph, blob, machine, model.rounding)
+        program = NpuProgram(compiled)
+        times.append(time.process_time())
+        run_program(program, graph, random_inputs(graph))
+        times.append(time.process_time())
+        figures = measure(compiled)
+        print_row(
+            path.stem,
+            f"{len(graph.nodes)} of {len(model.graph.nodes)}",
+            f"{figures.dram_bytes / 1e6:.2f}",
+            f"{figures.dram_bytes / figures.dram_bound_bytes:.2f}",
+            f"{figures.cycles:,}",
+            f"{figures.cycles / figures.cycles_bound:.2f}",
+            *(f"{times[step + 1] - times[step]:.1f}" for step in range(3)),
+        )
+
+
+def worth_of_switches(paths: list[Path], machine: Machine) -> None:
+    """Each cell is traffic and cycles, over those with everything on."""
+    graphs = [npu_part(quantized(path)) for path in paths]
+    best = [measure(compile_graph(graph, machine)) for graph in graphs]
+    print_header("switch off", *(path.stem for path in paths))
+    for name, off in [*((switch, [switch]) for switch in SWITCHES), ("all", SWITCHES)]:
+        settings = Settings(**dict.fromkeys(off, False))
+        found = (measure(compile_graph(graph, machine, settings=settings)) for graph in graphs)
+        cells = (
+            f"{a.dram_bytes / b.dram_bytes:.2f}, {a.cycles / b.cycles:.2f}" for a, b in zip(found, best, strict=True)
+        )
+        print_row(name, *cells)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("--device", default="microcontroller")
+    parser.add_argument("--sram-kib", type=int)
+    parser.add_argument("--switches", action="store_true")
+    arguments = parser.parse_args()
+    machine = machine_of(load_profile(arguments.device))
+    if arguments.sram_kib:
+        machine = replace(machine, sram_bytes=arguments.sram_kib << 10)
+    (worth_of_switches if arguments.switches else against_bounds)(arguments.models, machine)
+
+
+if __name__ == "__main__":
+    main()
