@@ -12,15 +12,17 @@ from pocketgraph.converter.importers.pytorch import (  # noqa: F401 (each module
     elementwise,
     indexing,
     movement,
+    pooling,
     recurrent,
     reduction,
+    resizing,
     signal,
     spatial,
 )
 from pocketgraph.converter.importers.pytorch.context import CONVERTERS
-from pocketgraph.converter.importers.pytorch.export import export_module, read_program
+from pocketgraph.converter.importers.pytorch.export import read_program
+from pocketgraph.converter.importers.pytorch.module import Module
 from pocketgraph.converter.importers.pytorch.program import import_program
-from pocketgraph.schema.errors import located, quoted
 from pocketgraph.schema.files import PathLike
 from pocketgraph.schema.model import InputShapes, Model
 
@@ -29,9 +31,7 @@ __all__ = ["from_module", "from_program", "load", "read_program", "supported_ops
 
 def load(path: PathLike, shapes: InputShapes | None = None) -> Model:
     """Import a file that `torch.export.save` wrote. `shapes` can only narrow the sizes that it left free."""
-    program = read_program(path)
-    with located(quoted(path)):
-        return from_program(program, shapes)
+    return from_program(read_program(path), shapes)
 
 
 def from_program(program: Any, shapes: InputShapes | None = None) -> Model:
@@ -43,7 +43,8 @@ def from_module(
     module: Any, example_inputs: Sequence[Any] | Mapping[str, Any], shapes: InputShapes | None = None
 ) -> Model:
     """Import a `torch.nn.Module`, in evaluation mode, at the sizes of its example inputs or those in `shapes`."""
-    return import_program(export_module(module, example_inputs, shapes or {}), shapes or {})
+    source = Module(module, example_inputs, shapes or {})
+    return import_program(source.export(), shapes or {}, source.agrees)
 
 
 def supported_ops() -> frozenset[str]:

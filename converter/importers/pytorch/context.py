@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from pocketgraph.converter.importers.pytorch.sizes import Sizes
-from pocketgraph.converter.importers.pytorch.tensors import Untranslatable, dtype_of
+from pocketgraph.converter.importers.pytorch.tensors import Untranslatable, dtype_of, torch
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.dims import Dim, Expr, Shape
@@ -24,9 +24,9 @@ CONVERTERS: dict[str, Callable[..., Any]] = {}
 """By `name.overload`, or by `name` for the default overload."""
 
 
-def converts(*names: str) -> Callable[[Converter], Converter]:
+def converts(*names: str, table: dict[str, Callable[..., Any]] = CONVERTERS) -> Callable[[Converter], Converter]:
     def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(names, converter))
+        table.update(dict.fromkeys(names, converter))
         return converter
 
     return register
@@ -50,11 +50,25 @@ class Context(Builder):
 
     @property
     def dtype(self) -> DType:
-        return dtype_of(self.result.dtype)
+        """Of the result, or of each of its parts if it is complex."""
+        return dtype_of(self.result.dtype.to_real())
+
+    @property
+    def operand_dtype(self) -> DType:
+        """The type in which the first two operands meet, for an op whose result does not show it."""
+        examples = [x.meta["val"] if hasattr(x, "meta") else x for x in self.node.args[:2]]
+        plain = [
+            0.0 if isinstance(x, torch().SymFloat) else 0 if isinstance(x, torch().SymInt) else x for x in examples
+        ]
+        return dtype_of(torch().result_type(*plain))
 
     @property
     def shape(self) -> Shape:
         return self.sizes.shape(self.result)
+
+    def is_used(self, position: int) -> bool:
+        """Whether anything reads this one of the node's several results."""
+        return any(reader.users and reader.args[1] == position for reader in self.node.users)
 
     def tensor(self, x: Operand, dtype: DType | None = None) -> Value:
         """A number, size or tensor as a tensor of `dtype`, by default that of the result."""
@@ -65,7 +79,7 @@ class Context(Builder):
             return x if x.dtype is dtype else self(ops.Cast(dtype), x)
         if isinstance(x, complex):
             raise Untranslatable("on complex numbers")
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             return self.constant(np.asarray(x).astype(dtype.numpy))
 
     def binary(self, kind: str, a: Operand, b: Operand, dtype: DType | None = None) -> Value:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,19 @@ def _matmul(c: Context, a: Value, b: Value) -> Value:
 def _addmm(c: Context, x: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
     product = scaled(c, _matmul(c, a, b), alpha)
     return product if beta == 0 else c.binary("add", product, scaled(c, x, beta))
+
+
+@converts("addbmm")
+def _addbmm(c: Context, x: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
+    rows = c.reshape(c.move_axis(a, 0, 1), (a.shape[1], a.shape[0] * a.shape[2]))
+    return _addmm(c, x, rows, c.reshape(b, (rows.shape[1], b.shape[2])), beta, alpha)
+
+
+@converts("bilinear")
+def _bilinear(c: Context, a: Value, b: Value, weight: Value, bias: Value | None) -> Value:
+    pairs = c(ops.MUL, c.reshape(a, (*a.shape, 1)), c.reshape(b, (*b.shape[:-1], 1, b.shape[-1])))
+    size = a.shape[-1] * b.shape[-1]
+    return _linear(c, c.reshape(pairs, (*a.shape[:-1], size)), c.reshape(weight, (weight.shape[0], size)), bias)
 
 
 def _parameter(c: Context, given: Value | None, default: float, size: Dim) -> Value:
@@ -69,6 +83,12 @@ def _group_norm(
     """The spatial axes are kept apart, so that the layout pass can put the channels last."""
     grouped = c.reshape(x, replaced(x.shape, 1, groups, x.shape[1] // groups))
     return _affine(c, c.reshape(_standardized(c, grouped, range(2, grouped.type.rank), eps), x.shape), weight, bias)
+
+
+@converts("native_group_norm")
+def _native_group_norm(c: Context, x: Value, weight: Value | None, bias: Value | None, *settings: Any) -> tuple[Value]:
+    *_, groups, eps = settings
+    return (_group_norm(c, x, groups, weight, bias, eps, False),)
 
 
 def _standardized(c: Context, x: Value, axes: Sequence[int], eps: float) -> Value:

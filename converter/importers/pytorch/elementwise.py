@@ -11,26 +11,28 @@ from pocketgraph.converter.importers.pytorch.context import (
     known,
     refuse_training,
 )
-from pocketgraph.converter.importers.pytorch.signal import Complex, complex_product, magnitude
-from pocketgraph.converter.importers.pytorch.tensors import dtype_of, torch
 from pocketgraph.schema import ops
 from pocketgraph.schema.dims import Expr
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import DType
 
 _SAME_NAME = (
-    *("neg", "reciprocal", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "erf", "sigmoid", "silu"),
+    *("abs", "neg", "reciprocal", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "erf", "sigmoid", "silu"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "sign"),
 )
 _UNARY = {
     **{name: name for name in _SAME_NAME},
-    **{"hardsigmoid": "hard_sigmoid", "hardswish": "hard_swish", "bitwise_not": "not", "logical_not": "not"},
+    "hardsigmoid": "hard_sigmoid",
+    "hardswish": "hard_swish",
+    "bitwise_not": "not",
+    "logical_not": "not",
 }
 _BINARY = {
     "pow": ("pow.Tensor_Tensor", "pow.Scalar"),
     "mod": ("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor"),
     "fmod": ("fmod.Tensor", "fmod.Scalar"),
     "floor_div": ("floor_divide", "floor_divide.Scalar"),
+    "mul": ("mul.Tensor", "mul.Scalar"),
     "atan2": ("atan2",),
     "maximum": ("maximum",),
     "minimum": ("minimum",),
@@ -48,7 +50,7 @@ COMPARISONS = {
 
 
 def _unary(kind: str, c: Context, x: Value) -> Value:
-    return c.unary(kind, c.tensor(x))
+    return x if kind == "sign" and c.dtype is DType.BOOL else c.unary(kind, c.tensor(x))
 
 
 def _rounding(kind: str, c: Context, x: Value) -> Value:
@@ -60,10 +62,7 @@ def _binary(kind: str, c: Context, a: Operand, b: Operand) -> Value:
 
 
 def _comparison(kind: str, c: Context, a: Value, b: Operand) -> Value:
-    """The result is bool, so the type that the operands meet in has to be asked for."""
-    examples = [x.meta["val"] if hasattr(x, "meta") else x for x in c.node.args]
-    plain = [0.0 if isinstance(x, torch().SymFloat) else 0 if isinstance(x, torch().SymInt) else x for x in examples]
-    return c.compare(kind, c.tensor(a, dtype_of(torch().result_type(*plain))), b)
+    return c.compare(kind, c.tensor(a, c.operand_dtype), b)
 
 
 CONVERTERS.update({name: partial(_unary, kind) for name, kind in _UNARY.items()})
@@ -77,11 +76,6 @@ def scaled(c: Context, x: Operand, factor: Operand) -> Value:
     return c.tensor(x) if factor == 1 else c.binary("mul", x, factor)
 
 
-@converts("abs")
-def _abs(c: Context, x: Value | Complex) -> Value:
-    return magnitude(c, x) if isinstance(x, Complex) else c.unary("abs", x)
-
-
 @converts("add.Tensor", "add.Scalar")
 def _add(c: Context, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
     return _binary("add", c, a, scaled(c, b, alpha))
@@ -90,13 +84,6 @@ def _add(c: Context, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
 @converts("sub.Tensor", "sub.Scalar")
 def _sub(c: Context, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
     return c.binary("sub", a, scaled(c, b, alpha))
-
-
-@converts("mul.Tensor", "mul.Scalar")
-def _mul(c: Context, a: Operand | Complex, b: Operand | Complex) -> Value | Complex:
-    if isinstance(a, Complex) or isinstance(b, Complex):
-        return complex_product(c, a, b)
-    return _binary("mul", c, a, b)
 
 
 @converts("div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode")
@@ -145,6 +132,60 @@ def _isnan(c: Context, x: Value) -> Value:
 @converts("isinf")
 def _isinf(c: Context, x: Value) -> Value:
     return c.compare("equal", c.unary("abs", x), math.inf) if x.dtype.is_float else c.full(x.shape, False)
+
+
+def _ignoring_nan(kind: str, c: Context, a: Value, b: Value) -> Value:
+    return c.where(_isnan(c, a), b, c.where(_isnan(c, b), a, _binary(kind, c, a, b)))
+
+
+CONVERTERS.update(fmax=partial(_ignoring_nan, "maximum"), fmin=partial(_ignoring_nan, "minimum"))
+
+
+@converts("signbit")
+def _signbit(c: Context, x: Value) -> Value:
+    """Only its reciprocal tells -0.0 from 0.0."""
+    x = x if x.dtype.is_float else c.tensor(x, DType.FLOAT32)
+    return c.compare("less", c.binary("minimum", x, c.unary("reciprocal", x), x.dtype), 0)
+
+
+@converts("copysign.Tensor", "copysign.Scalar")
+def _copysign(c: Context, x: Value, sign: Operand) -> Value:
+    size = _unary("abs", c, x)
+    return c.where(_signbit(c, c.tensor(sign)), c.unary("neg", size), size)
+
+
+@converts("hypot")
+def _hypot(c: Context, a: Value, b: Value) -> Value:
+    return c.unary("sqrt", c.binary("add", c.binary("mul", a, a), c.binary("mul", b, b)))
+
+
+@converts("ldexp.Tensor", "bitwise_left_shift.Tensor", "bitwise_left_shift.Tensor_Scalar")
+@converts("__lshift__.Tensor", "__lshift__.Scalar")
+def _shift_left(c: Context, x: Value, bits: Operand) -> Value:
+    return c.binary("mul", x, c.binary("pow", 2, bits))
+
+
+@converts("bitwise_right_shift.Tensor", "bitwise_right_shift.Tensor_Scalar", "__rshift__.Tensor", "__rshift__.Scalar")
+def _shift_right(c: Context, x: Value, bits: Operand) -> Value:
+    """The divisor may not fit in the type of `x`, so it is made in int64, which holds up to 2 ** 62."""
+    divisor = c.binary("pow", 2, c.binary("minimum", bits, 62, DType.INT64), DType.INT64)
+    shifted = c.binary("floor_div", x, divisor, DType.INT64)
+    last = c.binary("floor_div", shifted, 2, DType.INT64)
+    return (
+        c.where(c.compare("greater", c.tensor(bits, DType.INT64), 62), last, shifted) if c.dtype.bits > 32 else shifted
+    )
+
+
+@converts("fake_quantize_per_tensor_affine", "fake_quantize_per_tensor_affine.tensor_qparams")
+def _fake_quantize(c: Context, x: Value, scale: Operand, zero_point: Operand, low: int, high: int) -> Value:
+    steps = c.binary("add", c.unary("round", c.binary("mul", x, c.binary("div", 1, scale))), zero_point)
+    return c.binary("mul", c.binary("sub", c(ops.Clamp((float(low), float(high))), steps), zero_point), scale)
+
+
+@converts("fake_quantize_per_channel_affine")
+def _fake_quantize_channels(c: Context, x: Value, scale: Value, zero: Value, axis: int, low: int, high: int) -> Value:
+    along = (-1, *(1,) * len(x.shape[axis:][1:]))
+    return _fake_quantize(c, x, c.reshape(scale, along), c.reshape(zero, along), low, high)
 
 
 @converts("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")

@@ -16,8 +16,8 @@ from pocketgraph.converter.importers.pytorch.context import (
     replaced,
 )
 from pocketgraph.converter.importers.pytorch.elementwise import scaled
-from pocketgraph.converter.importers.pytorch.signal import Complex, frames
-from pocketgraph.converter.importers.pytorch.tensors import Untranslatable, constant_of, torch
+from pocketgraph.converter.importers.pytorch.signal import frames
+from pocketgraph.converter.importers.pytorch.tensors import Untranslatable, constant_of
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.graph import Value
@@ -30,8 +30,8 @@ def _copy(c: Context, x: Value) -> Value:
 
 
 @converts("view", "_unsafe_view", "view_copy", "squeeze", "squeeze.dim", "squeeze.dims", "unsqueeze")
-def _reshape(c: Context, x: Value | Complex, *_: Any) -> Value | Complex:
-    return Complex(c.reshape(x.parts, (*c.shape, 2))) if isinstance(x, Complex) else c.reshape(x, c.shape)
+def _reshape(c: Context, x: Value, *_: Any) -> Value:
+    return c.reshape(x, c.shape)
 
 
 @converts("expand", "expand_copy")
@@ -72,9 +72,8 @@ def _table(c: Context, *args: Operand) -> Value:
 
 
 @converts("permute", "permute_copy")
-def _permute(c: Context, x: Value | Complex, order: Sequence[int]) -> Value | Complex:
-    order = [axis % len(order) for axis in order]
-    return Complex(c.transpose(x.parts, (*order, len(order)))) if isinstance(x, Complex) else c.transpose(x, order)
+def _permute(c: Context, x: Value, order: Sequence[int]) -> Value:
+    return c.transpose(x, (axis % len(order) for axis in order))
 
 
 @converts("cat")
@@ -101,17 +100,22 @@ def window_corner(c: Context, x: Value, axis: int, start: Operand) -> Value:
 
 
 def _first(size: Dim, start: Dim | None) -> Dim:
-    """A free size is taken for an index from the front unless it is provably negative, as PyTorch's tracing took it."""
     if start is None:
         return 0
-    return dims.maximum(start + size, 0) if dims.at_most(start, -1) else dims.minimum(start, size)
+    if dims.at_most(0, start):
+        return dims.minimum(start, size)
+    position = dims.maximum(_from_front(size, start), 0)
+    return position if dims.at_most(start, 0) else dims.minimum(position, size)
+
+
+def _from_front(size: Dim, index: Dim) -> Dim:
+    """The factor of `size` is 1 where the index is negative and 0 elsewhere, also if that depends on a free size."""
+    return index + size * dims.minimum(dims.maximum(-index, 0), 1)
 
 
 @converts("slice.Tensor", "slice_copy.Tensor")
-def _slice(c: Context, x: Value | Complex, dim: int, start: Dim | Value | None, end: Any, step: int) -> Value | Complex:
+def _slice(c: Context, x: Value, dim: int, start: Dim | Value | None, end: Any, step: int) -> Value:
     axis = dim % len(c.shape)
-    if isinstance(x, Complex):
-        return Complex(c.slice(x.parts, axis, _first(x.parts.shape[axis], _size(start)), c.shape[axis], step))
     if isinstance(start, Value) and step == 1:
         return c(ops.DynamicSlice(c.shape), x, window_corner(c, x, axis, start))
     return c.slice(x, axis, _first(x.shape[axis], _size(start)), c.shape[axis], int(known(step, "step")))
@@ -128,7 +132,7 @@ def _select(c: Context, x: Value, dim: int, index: Dim | Value) -> Value:
     axis = axis_of(x, dim)
     if isinstance(index, Value):
         return c(ops.Gather(axis), x, index)
-    return c.reshape(c.slice(x, axis, index + x.shape[axis] if dims.at_most(index, -1) else index, 1), c.shape)
+    return c.reshape(c.slice(x, axis, _from_front(x.shape[axis], index), 1), c.shape)
 
 
 @converts("slice_scatter")
@@ -187,7 +191,7 @@ def _pad(mode: ops.PadMode, c: Context, x: Value, amounts: Sequence[Dim], value:
     untouched = (0,) * (x.type.rank - len(amounts) // 2)
     before, after = ((*untouched, *amounts[side::2][::-1]) for side in range(2))
     grown = (tuple(dims.maximum(amount, 0) for amount in side) for side in (before, after))
-    x = c(ops.Pad(*grown, mode, float(known(value, "value"))), x)
+    x = c(ops.Pad(*grown, mode, float(np.asarray(known(value, "value")).astype(x.dtype.numpy))), x)
     if all(dims.at_most(0, amount) for amount in amounts):
         return x
     return c(ops.Slice(tuple(dims.maximum(-amount, 0) for amount in before), c.shape, (1,) * x.type.rank), x)
@@ -208,15 +212,37 @@ def _pad_by_name(c: Context, x: Value, amounts: Sequence[Dim], mode: str, value:
 
 @converts("unfold", "unfold_copy")
 def _unfold(c: Context, x: Value, dim: int, size: int, step: int) -> Value:
-    return frames(c, x, axis_of(x, dim), size, step)
+    return frames(c, x, axis_of(x, dim), size, step) if x.shape else c.slice(c.reshape(x, (1,)), 0, 0, size)
 
 
-@converts("diagonal", "diagonal_copy", "as_strided", "as_strided_copy")
-def _strided(c: Context, x: Value, *args: Any) -> Value:
-    """PyTorch applies the view to a tensor of positions, which are then gathered."""
+def _strided(c: Context, flat: Value, offset: Dim, strides: Sequence[Dim]) -> Value:
+    """The result's elements, from a last axis in which they lie `strides` apart."""
+    positions = c.tensor(offset, DType.INT64)
+    for length, stride in zip(c.shape[len(c.shape) - len(strides) :], strides, strict=True):
+        steps = c.binary("mul", c(ops.Arange(length)), stride, DType.INT64)
+        positions = c(ops.ADD, c.reshape(positions, (*positions.shape, 1)), steps)
+    return c(ops.Gather(flat.type.rank - 1), flat, positions)
+
+
+@converts("diagonal", "diagonal_copy")
+def _diagonal(c: Context, x: Value, offset: int, first: int, second: int) -> Value:
+    axes = axis_of(x, first), axis_of(x, second)
+    matrices = c.transpose(x, (*(axis for axis in range(x.type.rank) if axis not in axes), *axes))
+    rows, columns = matrices.shape[-2:]
+    flat = c.reshape(matrices, (*matrices.shape[:-2], rows * columns))
+    return _strided(c, flat, offset if offset >= 0 else -offset * columns, [columns + 1])
+
+
+@converts("as_strided", "as_strided_copy")
+def _as_strided(c: Context, x: Value, shape: Shape, strides: Sequence[Dim], offset: Dim | None) -> Value:
+    """Strides count in PyTorch's memory, so `x` must fill that, in some order of its axes."""
     example = c.node.args[0].meta["val"]
-    whole = "diagonal" in str(c.node.target) or (example.is_contiguous() and example.storage_offset() == 0)
-    if not (whole and dims.is_static(x.shape) and dims.is_static(c.shape)):
-        raise Untranslatable("of a view, or with free sizes")
-    positions = c.node.target(torch().arange(x.type.size).reshape(x.shape), *args)
-    return c(ops.Gather(), c.reshape(x, (-1,)), constant_of(positions))
+    order = example.dim_order()
+    held = c.transpose(x, order)
+    dense = all(
+        size == 1 or c.sizes.dim(example.stride(axis)) == dims.product(held.shape[i + 1 :])
+        for i, (axis, size) in enumerate(zip(order, held.shape, strict=True))
+    )
+    if not dense or c.sizes.dim(example.storage_offset()) != 0:
+        raise Untranslatable("of a part of a tensor")
+    return _strided(c, c.reshape(held, (dims.product(x.shape),)), 0 if offset is None else offset, strides)

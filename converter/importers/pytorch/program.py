@@ -1,15 +1,17 @@
 """An exported program as a model: parameters become constants, and buffers that it changes become state."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 from pocketgraph.converter.importers.common import Unsupported
+from pocketgraph.converter.importers.pytorch import names
+from pocketgraph.converter.importers.pytorch.complex_numbers import Complex
 from pocketgraph.converter.importers.pytorch.context import Context
 from pocketgraph.converter.importers.pytorch.export import functional
-from pocketgraph.converter.importers.pytorch.guards import check_guards
+from pocketgraph.converter.importers.pytorch.guards import guards_of
+from pocketgraph.converter.importers.pytorch.narrowing import Trial, narrowed
 from pocketgraph.converter.importers.pytorch.scalars import scalar_dtype
-from pocketgraph.converter.importers.pytorch.signal import Complex
 from pocketgraph.converter.importers.pytorch.sizes import Sizes
 from pocketgraph.converter.importers.pytorch.tensors import Untranslatable, constant_of, dtype_of, torch
 from pocketgraph.converter.importers.pytorch.walker import Walker
@@ -20,34 +22,50 @@ from pocketgraph.schema.model import MAIN, Entry, InputShapes, Model
 _STATE_KINDS = "BUFFER_MUTATION", "PARAMETER_MUTATION"
 
 
-def import_program(source: Any, shapes: InputShapes) -> Model:
+def import_program(source: Any, shapes: InputShapes, trial: Trial | None = None) -> Model:
     program = functional(source)
-    signature, module = program.graph_signature, program.graph_module
-    examples = [node.meta.get("val") for node in module.graph.nodes if node.op == "placeholder"]
-    inputs = {
-        spec.arg.name: example
-        for spec, example in zip(signature.input_specs, examples, strict=True)
-        if spec.kind.name == "USER_INPUT" and torch().is_tensor(example)
-    }
+    examples = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    specs = zip(program.graph_signature.input_specs, examples, strict=True)
+    arguments = dict(
+        zip(names.input_names(source), (x for spec, x in specs if spec.kind.name == "USER_INPUT"), strict=True)
+    )
+    inputs = {name: x for name, x in arguments.items() if torch().is_tensor(x)}
     sizes = Sizes(inputs, program.range_constraints, shapes)
-    check_guards(source, sizes)
+    declared = {name: sizes.shape(x) if name in inputs else None for name, x in arguments.items()}
+    model = _convert(program, arguments, sizes)
+    return narrowed(model, guards_of((source, program), declared, sizes), sizes.examples, trial)
 
-    walker = Walker(Unsupported())
+
+def _convert(program: Any, arguments: Mapping[str, Any], sizes: Sizes) -> Model:
+    signature, walker = program.graph_signature, Walker(Unsupported())
     c = Context(sizes, walker.inline)
-    changed = [spec.target for spec in signature.output_specs if spec.kind.name in _STATE_KINDS]
+    changed = tuple(spec.target for spec in signature.output_specs if spec.kind.name in _STATE_KINDS)
     tensors = {**program.state_dict, **program.constants}
     try:
-        given = {name: c.input(name, sizes.shape(x), dtype_of(x.dtype)) for name, x in inputs.items()}
+        given = iter([_input(c, name, x) for name, x in arguments.items()])
+        input_names = tuple(value.name for value in c.inputs)
         states = {name: constant_of(tensors[name], name) for name in changed}
         stored = _constants(tensors, states, c)
     except Untranslatable as form:
         raise Error(f"the model works {form}, which is not supported; give it real numbers of 8 bits or more") from None
-    results = walker.inline(c, module, [_argument(spec, given, stored) for spec in signature.input_specs])
+    operands = [
+        next(given) if spec.kind.name == "USER_INPUT" else stored.get(spec.target) for spec in signature.input_specs
+    ]
+    results = walker.inline(c, program.graph_module, operands)
     walker.unsupported.check()
-
     outputs, writes = _results(c, program, results, states)
     graph = c.graph(*outputs.values(), *writes).pruned()
-    return Model((Entry(MAIN, graph, tuple(inputs), tuple(outputs), tuple(changed), tuple(changed)),), states)
+    return Model((Entry(MAIN, graph, input_names, tuple(outputs), changed, changed),), states)
+
+
+def _input(c: Context, name: str, example: Any) -> Any:
+    """An argument that is not a tensor is part of the program."""
+    is_free = isinstance(example, torch().types.py_sym_types)
+    require(not is_free, f"input {quoted(name)} is a free Python number; pass it as a tensor")
+    if not torch().is_tensor(example):
+        return example
+    require(not example.is_complex(), f"input {quoted(name)} is complex; pass it through torch.view_as_real")
+    return c.input(name, c.sizes.shape(example), dtype_of(example.dtype))
 
 
 def _constants(tensors: dict[str, Any], states: dict[str, Value], c: Context) -> dict[str, Value | Complex]:
@@ -57,21 +75,14 @@ def _constants(tensors: dict[str, Any], states: dict[str, Value], c: Context) ->
     for name, x in tensors.items():
         if name not in found and torch().is_tensor(x):
             require(not x.is_meta, f"{quoted(name)} has no data; load the weights before exporting")
+            if x.layout != torch().strided:
+                raise Untranslatable("on sparse tensors")
             key = x.data_ptr(), x.dtype, tuple(x.shape), x.stride()
             if key not in by_memory:
-                real = constant_of(torch().view_as_real(x) if x.is_complex() else x, name)
-                by_memory[key] = Complex(real) if x.is_complex() else real
+                parts = [constant_of(part, name) for part in ((x.real, x.imag) if x.is_complex() else (x,))]
+                by_memory[key] = Complex(*parts) if x.is_complex() else parts[0]
             found[name] = by_memory[key]
     return found
-
-
-def _argument(spec: Any, given: dict[str, Value], stored: dict[str, Value | Complex]) -> Any:
-    if spec.kind.name != "USER_INPUT":
-        return stored.get(spec.target)
-    if spec.arg.name in given:
-        return given[spec.arg.name]
-    require(hasattr(spec.arg, "value"), f"input {quoted(spec.arg.name)} is a free Python number; pass it as a tensor")
-    return spec.arg.value  # A Python argument is part of the program.
 
 
 def _results(
@@ -79,38 +90,22 @@ def _results(
 ) -> tuple[dict[str, Value], list[Value]]:
     """The outputs by name, and the new contents of the states."""
     outputs: dict[str, Value] = {}
-    writes, names = [], _leaf_names(program.call_spec.out_spec, "")
+    writes, output_names = [], iter(names.output_names(program))
     nodes = next(iter(reversed(program.graph.nodes))).args[0]
     for spec, node, result in zip(program.graph_signature.output_specs, nodes, results, strict=True):
         if spec.kind.name in _STATE_KINDS:
+            require(isinstance(result, Value), f"the buffer {quoted(spec.target)} is not real; keep real tensors")
             state = states[spec.target]
             writes.append(c.broadcast(c.tensor(result, state.dtype), state.shape))
         elif spec.kind.name == "USER_INPUT_MUTATION":
             message = f"the model changes its input {quoted(spec.target)} in place; the converted model leaves it alone"
             warnings.warn(message, Notice, stacklevel=1)
         elif spec.kind.name == "USER_OUTPUT":
-            name = next(names)
+            name = next(output_names)
             require(not isinstance(result, Complex | str), f"output {quoted(name)} is not real; return real tensors")
-            while name in outputs:
-                name += "_"
             if isinstance(result, Value):
                 outputs[name] = result
             elif result is not None:
                 outputs[name] = c.tensor(result, scalar_dtype(node.meta["val"] if hasattr(node, "meta") else node))
     require(outputs, "the model returns no tensor")
     return outputs, writes
-
-
-def _leaf_names(tree: Any, prefix: str) -> Iterator[str]:
-    """Keys and field names where the source has them; `output`, or `output_0` and so on, where it has none."""
-    if tree.is_leaf():
-        yield prefix or "output"
-        return
-    children = tree.children() if hasattr(tree, "children") else tree.children_specs
-    keys = getattr(tree.context, "_fields", tree.context)
-    if isinstance(keys, list) and keys and isinstance(keys[0], list):
-        keys = keys[0]  # A dataclass lists the fields that are set, and then those that are None.
-    named = isinstance(keys, list | tuple) and len(keys) == len(children)
-    for i, child in enumerate(children):
-        name = f"{prefix}{'_' * bool(prefix)}{keys[i]}" if named else f"{prefix or 'output'}_{i}"
-        yield from _leaf_names(child, name)

@@ -1,7 +1,7 @@
 """Reductions, ranking and softmax."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from pocketgraph.converter.importers.pytorch.context import CONVERTERS, Context, Operand, axis_of, converts, known
@@ -99,9 +99,95 @@ CONVERTERS.update(
 def _topk(c: Context, x: Value, k: Dim | Value, dim: int, largest: bool, in_order: bool) -> tuple[Value, ...]:
     if isinstance(k, Value):
         raise Untranslatable("with a k that depends on data")
-    return c.apply(ops.TopK(k, axis_of(x, dim), largest), [x])
+    ranked = c.apply(ops.TopK(k, axis_of(x, dim), largest), [c.reshape(x, x.shape or (1,))])
+    return tuple(result if x.shape else c.reshape(result, ()) for result in ranked)
 
 
 @converts("sort", "sort.stable")
 def _sort(c: Context, x: Value, dim: int, descending: bool, stable: bool | None = None) -> tuple[Value, ...]:
-    return _topk(c, x, x.shape[dim], dim, descending, in_order=True)
+    return _topk(c, x, (x.shape or (1,))[dim], dim, descending, in_order=True)
+
+
+@converts("kthvalue")
+def _kth_value(c: Context, x: Value, k: Dim, dim: int, keepdim: bool) -> tuple[Value, ...]:
+    least = _topk(c, c.reshape(x, x.shape or (1,)), k, dim, largest=False, in_order=True)
+    return tuple(c.reshape(c.slice(result, axis_of(x, dim), k - 1, 1), c.shape) for result in least)
+
+
+@converts("median", "median.dim")
+def _median(c: Context, x: Value, dim: int | None = None, keepdim: bool = False) -> Value | tuple[Value, Value]:
+    """Of two middle elements, the lower. It is NaN if any element is."""
+    rows, axis = (c.reshape(x, (-1,)), 0) if dim is None or not x.shape else (x, axis_of(x, dim))
+    middle, position = _kth_value(c, rows, (rows.shape[axis] + 1) // 2, axis, keepdim)
+    largest, first_nan = (c.reshape(result, c.shape) for result in _extreme("max", c, rows, axis, keepdim))
+    spoilt = c.compare("not_equal", largest, largest)
+    middle = c.where(spoilt, largest, middle)
+    return middle if dim is None else (middle, c.where(spoilt, first_nan, position, DType.INT64))
+
+
+def _scan(c: Context, x: Value, dim: int, combine: Callable[[Value, Value], Value]) -> Value:
+    """Each round combines every element with the one twice as far before it as in the last."""
+    if not x.shape:
+        return x
+    axis, length = axis_of(x, dim), x.shape[dim]
+    for distance in (1 << i for i in range((dims.bounds(length)[1] - 1).bit_length())):
+        head = dims.minimum(distance, length)
+        later = combine(c.slice(x, axis, 0, length - head), c.slice(x, axis, head, length - head))
+        x = c.reshape(c.concat([c.slice(x, axis, 0, head), later], axis), x.shape)
+    return x
+
+
+@converts("cumprod")
+def _cumprod(c: Context, x: Value, dim: int) -> Value:
+    return _scan(c, c.tensor(x), dim, partial(c, ops.MUL))
+
+
+@converts("logcumsumexp")
+def _logcumsumexp(c: Context, x: Value, dim: int) -> Value:
+    def log_add(a: Value, b: Value) -> Value:
+        gap = c.where(c.compare("equal", a, b), 0, c.unary("abs", c(ops.SUB, a, b)))  # Infinities have no difference.
+        return c(ops.ADD, c.binary("maximum", a, b), c.unary("softplus", c.unary("neg", gap)))
+
+    return _scan(c, x, dim, log_add)
+
+
+def _running_extreme(kind: str, c: Context, x: Value, dim: int) -> tuple[Value, Value]:
+    extremes = _scan(c, x, dim, partial(c.binary, kind))
+    positions = c.reshape(c(ops.Arange(x.shape[dim])), (-1, *(1,) * len(x.shape[dim:][1:]))) if x.shape else 0
+    is_new = c.binary("or", c.compare("equal", x, extremes), c.compare("not_equal", x, x), DType.BOOL)
+    return extremes, _scan(
+        c, c.where(is_new, positions, 0, DType.INT64), dim, partial(c.binary, "maximum", dtype=DType.INT64)
+    )
+
+
+CONVERTERS.update(cummax=partial(_running_extreme, "maximum"), cummin=partial(_running_extreme, "minimum"))
+
+
+@converts("_cdist_forward")
+def _distances(c: Context, a: Value, b: Value, order: float, compute_mode: int | None) -> Value:
+    rows, columns = c.reshape(a, (*a.shape[:-1], 1, a.shape[-1])), c.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+    return _vector_norm(c, c(ops.SUB, rows, columns), order, -1, keepdim=False)
+
+
+@converts("searchsorted.Tensor", "searchsorted.Scalar")
+def _search_sorted(
+    c: Context,
+    edges: Value,
+    x: Operand,
+    out_int32: bool,
+    right: bool,
+    side: str | None = None,
+    sorter: Value | None = None,
+) -> Value:
+    """The position is the number of edges that are not above the value, in whichever order they lie."""
+    dtype = c.operand_dtype
+    x = c.tensor(x, dtype)
+    rows = c.reshape(edges, (*edges.shape[:-1], 1, edges.shape[-1])) if edges.type.rank > 1 else edges
+    kind = "greater" if right or side == "right" else "greater_equal"
+    above = c.compare(kind, c.tensor(rows, dtype), c.reshape(x, (*x.shape, 1)))
+    return c.reduce("sum", c.tensor(c.unary("not", above)), (x.type.rank,), keep_dims=False)
+
+
+@converts("bucketize.Tensor", "bucketize.Scalar")
+def _bucketize(c: Context, x: Operand, edges: Value, out_int32: bool, right: bool) -> Value:
+    return _search_sorted(c, edges, x, out_int32, right)

@@ -11,8 +11,12 @@ from pocketgraph.schema.types import DType
 
 _BINARY = {
     **{name: name for name in ("add", "sub", "mul", "mod", "pow")},
-    **{"truediv": "div", "floordiv": "floor_div", "sym_max": "maximum", "sym_min": "minimum"},
-    **{"and_": "and", "or_": "or"},
+    "truediv": "div",
+    "floordiv": "floor_div",
+    "sym_max": "maximum",
+    "sym_min": "minimum",
+    "and_": "and",
+    "or_": "or",
 }
 _UNARY = {"neg": "neg", "abs": "abs", "sym_not": "not", "_sym_sqrt": "sqrt", "sym_sqrt": "sqrt"}
 _ROUNDING = "floor", "ceil", "trunc", "round"

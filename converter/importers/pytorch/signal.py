@@ -1,44 +1,15 @@
-"""Spectra, and the few things that models do with complex numbers: magnitudes, and rotary position embeddings."""
+"""Fourier transforms. The graph has only that of a real signal, and the others are made from it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from pocketgraph.converter.importers.pytorch.context import Context, Operand, axis_of, converts
+from pocketgraph.converter.importers.pytorch.complex_numbers import Complex, stacked, unstacked
+from pocketgraph.converter.importers.pytorch.context import Context, converts
 from pocketgraph.converter.importers.pytorch.tensors import Untranslatable
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import DType
-
-TAKES_COMPLEX = {"view_as_real", "abs", "mul.Tensor", "view", "unsqueeze", "squeeze.dims", "permute", "slice.Tensor"}
-
-
-@dataclass(frozen=True)
-class Complex:
-    parts: Value
-    """With one more axis, for the real and imaginary parts."""
-
-
-@converts("view_as_real")
-def _view_as_real(c: Context, x: Complex) -> Value:
-    return x.parts
-
-
-@converts("view_as_complex")
-def _view_as_complex(c: Context, x: Value) -> Complex:
-    return Complex(x)
-
-
-def magnitude(c: Context, x: Complex) -> Value:
-    return c.unary("sqrt", c.reduce("sum", c(ops.MUL, x.parts, x.parts), (x.parts.type.rank - 1,), keep_dims=False))
-
-
-def complex_product(c: Context, first: Operand | Complex, second: Operand | Complex) -> Complex:
-    if not (isinstance(first, Complex) and isinstance(second, Complex)):
-        raise Untranslatable("of a real and a complex tensor")
-    a, b, p, q = (c.slice(x.parts, x.parts.type.rank - 1, i, 1) for x in (first, second) for i in range(2))
-    real, imaginary = c(ops.SUB, c(ops.MUL, a, p), c(ops.MUL, b, q)), c(ops.ADD, c(ops.MUL, a, q), c(ops.MUL, b, p))
-    return Complex(c.concat([real, imaginary], real.type.rank - 1))
 
 
 def frames(c: Context, x: Value, axis: int, size: Dim, step: Dim) -> Value:
@@ -49,22 +20,54 @@ def frames(c: Context, x: Value, axis: int, size: Dim, step: Dim) -> Value:
     return c.move_axis(windows, axis + 1, -1)
 
 
-def _padded(c: Context, x: Value, before: Dim, after: Dim) -> Value:
-    others = (0,) * (x.type.rank - 1)
-    return c(ops.Pad((*others, before), (*others, after)), x)
+def _half_spectrum(c: Context, x: Value, axis: int) -> Complex:
+    return unstacked(c, c.move_axis(c(ops.Rfft(), c.move_axis(x, axis, -1)), -2, axis))
 
 
-@converts("fft_rfft")
-def _rfft(c: Context, x: Value, length: Dim | None, dim: int, norm: str | None) -> Complex:
-    axis = axis_of(x, dim)
-    x = c.move_axis(x if x.dtype.is_float else c.tensor(x, DType.FLOAT32), axis, -1)
-    if length is not None:
-        x = c.slice(_padded(c, x, 0, dims.maximum(length - x.shape[-1], 0)), x.type.rank - 1, 0, length)
-    spectrum = c(ops.Rfft(), x)
-    if norm in ("forward", "ortho"):
-        divisor = c.tensor(x.shape[-1], x.dtype)
-        spectrum = c(ops.DIV, spectrum, divisor if norm == "forward" else c.unary("sqrt", divisor))
-    return Complex(c.move_axis(spectrum, -2, axis))
+def _mirrored(c: Context, half: Complex, axis: int, length: Dim) -> Complex:
+    """The whole spectrum of a real signal, whose upper half is the conjugate of the lower, backwards."""
+    if (count := (length - 1) // 2) == 0:
+        return half
+    real, imag = (c.slice(part, axis, count, count, -1) for part in (half.real, half.imag))
+    return Complex(c.concat([half.real, real], axis), c.concat([half.imag, c.unary("neg", imag)], axis))
+
+
+def _transform(c: Context, x: Complex, axes: Sequence[int], forward: bool) -> Complex:
+    """Swapping the parts before and after turns the transform into its inverse."""
+    x = x if forward else Complex(x.imag, x.real)
+    for axis in axes:
+        a, b = (_mirrored(c, _half_spectrum(c, part, axis), axis, part.shape[axis]) for part in (x.real, x.imag))
+        x = Complex(c(ops.SUB, a.real, b.imag), c(ops.ADD, a.imag, b.real))
+    return x if forward else Complex(x.imag, x.real)
+
+
+def _normalized(c: Context, x: Complex, lengths: Sequence[Dim], normalization: int) -> Complex:
+    """PyTorch's codes are 0 for none, 1 for the root of the length, and 2 for the length."""
+    if not normalization:
+        return x
+    count = c.tensor(dims.product(lengths))
+    divisor = count if normalization == 2 else c.unary("sqrt", count)
+    return Complex(c(ops.DIV, x.real, divisor), c(ops.DIV, x.imag, divisor))
+
+
+@converts("_fft_r2c")
+def _real_to_complex(c: Context, x: Value, axes: Sequence[int], normalization: int, onesided: bool) -> Complex:
+    spectrum = _half_spectrum(c, x, axes[-1])
+    spectrum = spectrum if onesided else _mirrored(c, spectrum, axes[-1], x.shape[axes[-1]])
+    return _normalized(c, _transform(c, spectrum, axes[:-1], True), [x.shape[axis] for axis in axes], normalization)
+
+
+@converts("_fft_c2c")
+def _complex_to_complex(c: Context, x: Complex, axes: Sequence[int], normalization: int, forward: bool) -> Complex:
+    return _normalized(c, _transform(c, x, axes, forward), [c.shape[axis] for axis in axes], normalization)
+
+
+@converts("_fft_c2r")
+def _complex_to_real(c: Context, x: Complex, axes: Sequence[int], normalization: int, length: Dim) -> Value:
+    half = Complex(*(c.slice(part, axes[-1], 0, length // 2 + 1) for part in (x.real, x.imag)))
+    whole = _mirrored(c, _transform(c, half, axes[:-1], False), axes[-1], length)
+    signal = _transform(c, whole, axes[-1:], False)
+    return _normalized(c, signal, [c.shape[axis] for axis in axes], normalization).real
 
 
 @converts("stft")
@@ -80,12 +83,13 @@ def _stft(
     return_complex: bool | None,
     align_to_window: bool | None = None,
 ) -> Value | Complex:
-    if onesided is False or align_to_window:
-        raise Untranslatable("that is two-sided or aligned to the window")
-    spare = size - (window_length or size)
-    window = _padded(c, window or c.full((size - spare,), 1, x.dtype), spare // 2, spare - spare // 2)
+    if align_to_window or isinstance(x, Complex) or isinstance(window, Complex):
+        raise Untranslatable("of complex numbers, or aligned to the window")
+    spare, last = size - (window_length or size), x.type.rank - 1
+    window = c(ops.Pad((spare // 2,), (spare - spare // 2,)), window or c.full((size - spare,), 1))
     if normalized:
-        window = c.binary("mul", window, 1 / math.sqrt(size), x.dtype)
-    spectra = c(ops.Rfft(), c(ops.MUL, frames(c, x, x.type.rank - 1, size, hop or size // 4), window))
-    spectra = c.move_axis(spectra, -2, x.type.rank - 1)
-    return Complex(spectra) if return_complex else spectra
+        window = c.binary("mul", window, 1 / math.sqrt(size))
+    windowed = c(ops.MUL, frames(c, x, last, size, hop or size // 4), window)
+    spectra = _half_spectrum(c, c.move_axis(windowed, -1, last), last)
+    spectra = _mirrored(c, spectra, last, size) if onesided is False else spectra
+    return spectra if return_complex else stacked(c, spectra)

@@ -34,6 +34,11 @@ class Sizes:
                 self.symbols[free] = dims.symbol(label, *self._bounds(free))
         for name, shape in asked.items():
             self._check(name, inputs[name].shape, tuple(shape))
+        traced = (size for tensor in inputs.values() for size in tensor.shape if not isinstance(size, int))
+        self.examples = {
+            free.name: size.node.hint for size in traced if (free := dims.as_symbol(self.dim(size))) and size.node.hint
+        }
+        """The size at which each of our symbols was traced, where that is known."""
 
     def dim(self, size: Any) -> Dim:
         numerator, denominator = self._ratio(expression_of(size))
@@ -60,21 +65,12 @@ class Sizes:
 
     def _check(self, name: str, sizes: Any, asked: Shape) -> None:
         expressions = [expression_of(size) for size in sizes]
-        free = sorted({s for size in expressions for s in getattr(size, "free_symbols", ())}, key=str)
-        spans = [(self._bounds(s), dims.bounds(self.symbols[s])) for s in free]
-        inside = all(
-            low <= least and (most <= high or high == dims.DEFAULT_HIGH) for (low, high), (least, most) in spans
-        )
-        if not inside or tuple(map(self.dim, sizes)) != asked:
-            limits = "".join(f", {s} in {low}..{high}" for s, ((low, high), _) in zip(free, spans, strict=True))
-            way_out = (
-                "ask for sizes that it allows"
-                if free
-                else "export it again with dynamic_shapes, or convert the module from a .py file"
-            )
+        if tuple(map(self.dim, sizes)) != asked:
+            is_free = any(getattr(size, "free_symbols", ()) for size in expressions)
+            way_out = "ask for sizes that it allows" if is_free else "export it again with dynamic_shapes"
             raise Error(
-                f"--input-shape gives {quoted(name)} the shape {asked}, but the exported program holds only for "
-                f"({', '.join(map(str, expressions))}){limits}; {way_out}"
+                f"--input-shape gives {quoted(name)} the shape {asked}, but what PyTorch traced holds only for "
+                f"({', '.join(map(str, expressions))}); {way_out}"
             )
 
     def _ratio(self, expression: Any) -> tuple[Dim, Dim]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pocketgraph.converter.importers.common import Unsupported
+from pocketgraph.converter.importers.pytorch.complex_numbers import Complex, complex_converter
 from pocketgraph.converter.importers.pytorch.context import CONVERTERS, Context
 from pocketgraph.converter.importers.pytorch.scalars import convert_scalar
-from pocketgraph.converter.importers.pytorch.signal import TAKES_COMPLEX, Complex
 from pocketgraph.converter.importers.pytorch.tensors import Untranslatable, constant_of, dtype_of, torch
 from pocketgraph.schema.errors import Error, located, quoted
 from pocketgraph.schema.graph import Value
@@ -48,7 +48,8 @@ class Walker:
                 values[node] = constant_of(found, node.target) if torch().is_tensor(found) else found
             elif node.op == "call_function" and node in needed:
                 values[node] = self._convert(c, node, values)
-        return list(torch().fx.node.map_arg(nodes[-1].args[0], values.__getitem__))
+        results = torch().fx.node.map_arg(nodes[-1].args[0], values.__getitem__)
+        return list(results) if isinstance(results, list | tuple) else [results]
 
     def _convert(self, c: Context, node: Any, values: dict[Any, Any]) -> Any:
         name, expected = op_name(node.target), node.meta.get("val")
@@ -60,8 +61,6 @@ class Walker:
             operands = [values[operand] for operand in node.all_input_nodes]
             if any(operand is _MISSING for operand in operands):
                 return _stand_in(c, expected)
-            if any(isinstance(operand, Complex) for operand in operands) and name not in TAKES_COMPLEX:
-                raise Untranslatable("on complex numbers")
             args, kwargs = torch().fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
             with located(f"{name} {quoted(c.name)}"):
                 if name == "getitem":
@@ -74,14 +73,16 @@ class Walker:
             return _stand_in(c, expected)
 
     def _item(self, c: Context, results: Sequence[Any], index: int) -> Any:
-        if index < len(results):
+        if index < len(results) and results[index] is not None:
             return results[index]
         self.unsupported.add(f"{op_name(c.node.args[0].target)} with its result {index + 1} in use", c.name)
         return _stand_in(c, c.node.meta.get("val"))
 
 
 def _call(c: Context, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    converter = CONVERTERS[op_name(target)]
+    leaves = torch().utils._pytree.tree_leaves((args, kwargs, c.node.meta.get("val")))
+    is_complex = any(isinstance(x, Complex) or (torch().is_tensor(x) and x.is_complex()) for x in leaves)
+    converter = complex_converter(op_name(target), c) if is_complex else CONVERTERS[op_name(target)]
     if hasattr(target, "_schema"):
         given = {**kwargs, **{argument.name: x for argument, x in zip(target._schema.arguments, args, strict=False)}}
         arguments = [
@@ -99,6 +100,8 @@ def _call(c: Context, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
 def _checked(c: Context, result: Any, expected: Any) -> Any:
     if isinstance(result, list | tuple) and isinstance(expected, list | tuple):
         return [_checked(c, *pair) for pair in zip(result, expected, strict=False)]
+    if isinstance(result, Complex):
+        return Complex(*(c.broadcast(c.tensor(part), c.sizes.shape(expected)) for part in (result.real, result.imag)))
     if isinstance(result, Value) and torch().is_tensor(expected):
         if not same_shape(result.shape, shape := c.sizes.shape(expected)):
             raise Error(f"it converts to shape {result.shape}, where PyTorch has {shape}; please report this")
