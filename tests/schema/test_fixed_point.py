@@ -65,9 +65,12 @@ LAYERS = {
     ),
     "mean": lambda m: m(ops.Reduce(ops.ReduceKind.MEAN, (1, 2), True), m.input(1, 7, 7, 900)),
     "relu": rescaled(ops.RELU),
+    "relu6": lambda m: m.stored(ops.RELU6, m.spanning(np.float32([-1, 9])), m.input(40, 50, high=8)),
     "leaky_relu": rescaled(ops.LeakyRelu(0.2)),
     "quantize": rescaled(ops.Quantize()),
-    "hard_swish": rescaled(ops.Unary(ops.UnaryKind.HARD_SWISH)),
+    "hard_swish": lambda m: m(
+        ops.Unary(ops.UnaryKind.HARD_SWISH), m.input(40, 50, low=-1, high=m.random.uniform(0.3, 1))
+    ),
     "sigmoid": lambda m: m.stored(ops.Unary(ops.UnaryKind.SIGMOID), PROBABILITIES, m.input(40, 50, low=-9, high=9)),
     "softmax": lambda m: m.stored(ops.Softmax(1), PROBABILITIES, m.input(300, 7)),
     "sharp softmax": lambda m: m.stored(ops.Softmax(1), PROBABILITIES, m.input(30, 100, low=-40, high=40)),

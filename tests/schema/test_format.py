@@ -1,5 +1,3 @@
-import struct
-import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -11,11 +9,8 @@ from pocketgraph.schema.errors import Error
 from pocketgraph.schema.model import Model, Partition, Placement, Plan
 from pocketgraph.schema.types import Rounding
 from tests import small_models
+from tests.schema.damage import with_checksum
 from tests.small_models import classifier, floats
-
-
-def with_checksum(content):
-    return content[:-4] + struct.pack("<I", zlib.crc32(content[:-4]))
 
 
 @pytest.mark.parametrize("make", small_models.ALL)
