@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import missing
 
+pytest_plugins = ["tests.commands"]
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

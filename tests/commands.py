@@ -1,3 +1,5 @@
+"""The `cli` fixture, which runs commands in a folder of small models and samples."""
+
 import json
 from dataclasses import dataclass
 
