@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -62,12 +62,26 @@ class Executable:
         self._schedule = Schedule([step.graph for step in steps], [step.lane for step in steps])
         self.blocks = self._plan()
         self.arena_bytes = max((block.offset + block.size for block in self.blocks), default=0)
-        self._layouts = [(value.type.static_shape, value.dtype.numpy) for value in graph.outputs]
+        self._made = [v for v in dict.fromkeys(graph.outputs) if not v.is_constant and v not in graph.inputs]
+        self._layouts = [(value.type.static_shape, value.dtype.numpy) for value in self._made]
         self._arena: Array | None = None
-        self._views: dict[Value | Step, Array] = {}
+        self._views: list[Array] = []
+        # While it runs, one list holds the inputs, the new outputs, the blocks of the arena and the constant outputs.
+        self._constants = [value.elements for value in graph.outputs if value.is_constant]
+        owners = (
+            *graph.inputs,
+            *self._made,
+            *(b.owner for b in self.blocks),
+            *(v for v in graph.outputs if v.is_constant),
+        )
+        slots = {owner: i for i, owner in enumerate(owners)}
+        self._operands = [
+            ([slots[v] for v in s.graph.inputs], [slots[v] for v in s.graph.outputs], slots[s]) for s in steps
+        ]
+        self._results = [slots[value] for value in graph.outputs]
         # The usual case, one partition from the inputs to the outputs, needs no bookkeeping as it runs.
         whole = len(steps) == 1 and (steps[0].graph.inputs, steps[0].graph.outputs) == (graph.inputs, graph.outputs)
-        self._whole = steps[0] if whole else None
+        self._whole = steps[0].program if whole else None
 
     def _plan(self) -> list[Block]:
         users: dict[Value | Step, list[int]] = {}
@@ -84,28 +98,36 @@ class Executable:
 
     def bind(self, arena: Array | None) -> None:
         """Use this arena from now on; with None, let go of the present one."""
-        self._arena, self._views = arena, {}
+        self._arena, self._views = arena, []
         for block in self.blocks if arena is not None else ():
             view = arena[block.offset : block.offset + block.size]  # type: ignore[index]
             if isinstance(block.owner, Value):
                 view = view.view(block.owner.dtype.numpy).reshape(block.owner.type.static_shape)
-            self._views[block.owner] = view
+            self._views.append(view)
 
     def run(self, inputs: Sequence[Array], arena: Array, run_step: RunStep | None = None) -> list[Array]:
-        """`run_step` takes the place of each program's `run`, to time it."""
+        """Gives a new array for each output. `run_step` takes the place of each program's `run`, to time it."""
+        results = self.compute(inputs, arena, run_step)
+        if len(self._made) < len(results):
+            fresh = set(self._made)
+            for i, value in enumerate(self.graph.outputs):
+                results[i] = results[i] if value in fresh else results[i].copy()
+                fresh.discard(value)
+        return results
+
+    def compute(self, inputs: Sequence[Array], arena: Array, run_step: RunStep | None = None) -> list[Array]:
+        """As `run`, but an output that is an input, a constant or another output is that same array."""
         if arena is not self._arena:
             self.bind(arena)
         outputs = [np.empty(shape, dtype) for shape, dtype in self._layouts]
         if self._whole is not None and run_step is None:
-            self._whole.program.run(inputs, outputs, self._views[self._whole])
+            self._whole.run(inputs, outputs, self._views[0])
             return outputs
-
-        arrays: dict[Any, Array] = self._views | dict(zip(self.graph.outputs, outputs, strict=True))
-        arrays.update(zip(self.graph.inputs, inputs, strict=True))
+        array_at = [*inputs, *outputs, *self._views, *self._constants].__getitem__
 
         def run(index: int) -> None:
-            step = self.steps[index]
-            tensors = [arrays[v] for v in step.graph.inputs], [arrays[v] for v in step.graph.outputs], arrays[step]
+            step, (reads, writes, scratch) = self.steps[index], self._operands[index]
+            tensors = [*map(array_at, reads)], [*map(array_at, writes)], array_at(scratch)
             step.program.run(*tensors) if run_step is None else run_step(step, *tensors)
 
         if self._schedule.overlaps:
@@ -113,11 +135,7 @@ class Executable:
         else:
             for index in range(len(self.steps)):
                 run(index)
-        for value, output in zip(self.graph.outputs, outputs, strict=True):
-            source = value.elements if value.is_constant else arrays[value]
-            if source is not output:
-                output[...] = source
-        return outputs
+        return [*map(array_at, self._results)]
 
 
 class ControlProgram(Program):
@@ -134,7 +152,7 @@ class ControlProgram(Program):
         given = dict(zip(self._graph.inputs, inputs, strict=True))
         operands = [value.elements if value.is_constant else given[value] for value in node.inputs]
         with located(str(node)):
-            results = node.op.execute(lambda graph, arrays: self.executables[graph].run(arrays, scratch), operands)
+            results = node.op.execute(lambda graph, arrays: self.executables[graph].compute(arrays, scratch), operands)
         made = dict(zip(node.outputs, results, strict=True))
         for value, output in zip(self._graph.outputs, outputs, strict=True):
             output[...] = made[value]
