@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Settings:
     fuse_tables: bool = True
-    """Apply a table activation in the output stage of the convolution before it."""
+    """Apply a table activation in the output stage of the convolution before it, or in the concat after it."""
     reorder: bool = True
     """Order branches for the lowest peak of live bytes."""
     keep_on_chip: bool = True

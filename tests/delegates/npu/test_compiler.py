@@ -46,6 +46,15 @@ def test_a_cascade_runs_through_a_concat_block():
     assert figures(net.graph(net.conv(joined, 4)), 8 << 10).spill_bytes == 0
 
 
+def test_a_concat_applies_the_tables_before_it():
+    net = Net()
+    x = net.image(1, 4, 4, 4)
+    parts = net.apply_scaled(ops.Quantize(), x), net.apply_scaled(ops.Unary(ops.UnaryKind.TANH), x)
+    graph = net.graph(net(ops.Concat(3), *parts, x, quantization=parts[0].quantization))
+    assert len(compile_graph(graph, machine(4096)).network.layers) == 1
+    assert figures(graph, 4096).vector_cycles < figures(graph, 4096, fuse_tables=False).vector_cycles
+
+
 def test_squeeze_and_excite_reads_a_spilled_image_once():
     net = Net()
     x = net.conv(net.image(1, 32, 32, 4), 32)

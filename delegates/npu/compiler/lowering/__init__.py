@@ -35,7 +35,7 @@ LOWERINGS: dict[type[ops.Op], Callable[[Context, Node, Any], Layer | None]] = {
     ops.Pad: movement.pad,
     ops.Resize: movement.resize,
 }
-"""A lowering gives the layer that makes the node's output, or None if that is the input's storage under another name.
+"""A lowering gives the layer that makes the node's output, or None if it needs none, as a reshape does not.
 
 It appends any layers that must come before that one to `Context.layers`.
 """

@@ -29,6 +29,8 @@ class Context:
     layers: list[Layer] = field(default_factory=list)
     tensors: dict[Value, Tensor] = field(default_factory=dict)
     fused: set[Node] = field(default_factory=set)
+    deferred: dict[Value, tuple[Value, Array]] = field(default_factory=dict)
+    """Values that no layer makes: the concat that reads one takes its source through this table."""
 
     def tensor(self, value: Value) -> Tensor:
         if value not in self.tensors:
@@ -61,6 +63,13 @@ class Context:
             return node.output, None
         self.fused.add(follower)
         return follower.output, Read(table(found[1]))
+
+    def defer_table(self, node: Node, source: Value, lookup: Array) -> bool:
+        """Leaves a table to the concat that alone reads the node's output, if there is one. It copies anyway."""
+        reader = self.graph.sole_consumer(node.output) if self.fuse_tables else None
+        if reader is not None and isinstance(reader.op, ops.Concat):
+            self.deferred[node.output] = source, lookup
+        return node.output in self.deferred
 
     def window(self, size: isa.Pair, strides: isa.Pair, dilations: isa.Pair, padding: isa.Pair) -> isa.Window:
         window = isa.Window(size, strides, dilations, padding)

@@ -103,6 +103,15 @@ def _placed(tile: Tile, source: View, corner: Triple) -> View:
     return target
 
 
+def _part_of_concat(cx: Context, value: Value, output: Value) -> tuple[Value, Array | None]:
+    """The value to read, and the table that takes it to the output."""
+    conversion = _conversion(value, output)
+    if value not in cx.deferred:
+        return value, conversion
+    source, lookup = cx.deferred[value]
+    return source, lookup if conversion is None else conversion[lookup.astype(np.int32) - value.dtype.range[0]]
+
+
 def concat(cx: Context, node: Node, op: ops.Concat) -> Layer:
     check_activations(*node.inputs, node.output)
     shape = shape_of(node.output)
@@ -110,12 +119,13 @@ def concat(cx: Context, node: Node, op: ops.Concat) -> Layer:
     axis, output = fold.group_of(op.axis), cx.operand(node.output, fold(shape))
     reads, corners, start = {}, {}, 0
     for index, value in enumerate(node.inputs):
-        part, name = cx.operand(value, fold(shape_of(value))), f"part {index}"
+        source, lookup = _part_of_concat(cx, value, node.output)
+        part, name = cx.operand(source, fold(shape_of(value))), f"part {index}"
         corners[name] = replaced((0, 0, 0), axis, start)
         reads[name] = Read(
             part, shifted_rows(output.shape[0], part.shape[0], corners[name][0]), None if axis == 2 else 2
         )
-        if (lookup := _conversion(value, node.output)) is not None:
+        if lookup is not None:
             reads[f"table of {name}"] = Read(table(lookup))
         start += part.shape[axis]
 

@@ -39,16 +39,18 @@ _REDUCED_BY_ROW = range(
 )  # Widths at which a row's int32 sums are much smaller than it, and cannot overflow.
 
 
-def lookup(cx: Context, node: Node, op: ops.Op) -> Layer:
+def lookup(cx: Context, node: Node, op: ops.Op) -> Layer | None:
     found = cx.table_of(node)
     if found is None:
         check_activations(*node.inputs, node.output)
         raise Error(f"the NPU does {op.name} only as a table, which needs one tensor that varies")
+    if cx.defer_table(node, *found):
+        return None
     output = cx.operand(node.output)
     return copy(node, cx.operand(found[0], output.shape), output, found[1])
 
 
-def binary(cx: Context, node: Node, op: ops.Binary) -> Layer:
+def binary(cx: Context, node: Node, op: ops.Binary) -> Layer | None:
     # A 16-bit table is large, so arithmetic is better where the vector unit has it.
     direct = op.kind in ARITHMETIC and integer.all_activations(node)
     if not direct or (node.inputs[0].dtype.bits == 8 and cx.table_of(node)):
