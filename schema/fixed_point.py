@@ -62,10 +62,15 @@ class Multiplier:
         raised = _saturating_shift(x, np.maximum(self.shift, 0))
         return rounding_shift(high_product(raised, self.significand), np.maximum(-self.shift, 0))
 
+    @property
+    def short(self) -> Array:
+        """The significand rounded to 15 bits."""
+        return np.asarray(np.minimum((self.significand + (1 << 15)) >> 16, 0x7FFF))
+
     def scale_wide(self, x: Array) -> Array:
-        """For `x` of up to 48 bits: the significand is rounded to 15 bits, and the product once, with ties upwards."""
-        short, bits = np.minimum((self.significand + (1 << 15)) >> 16, 0x7FFF), np.maximum(15 - self.shift, 1)
-        return np.asarray((x * short + (1 << bits - 1)) >> bits)
+        """For `x` of up to 48 bits: its product with `short` is rounded once, with ties upwards."""
+        bits = np.maximum(15 - self.shift, 1)
+        return np.asarray((x * self.short + (1 << bits - 1)) >> bits)
 
 
 def _scale(value: Value) -> float:
@@ -159,6 +164,28 @@ def _leaky_relu(op: ops.LeakyRelu, node: Node, x: Array) -> Array | None:
     return saturate(Multiplier.of(ratios).scale(steps), node.output)
 
 
+def _short_product(x: Array, multiplier: Multiplier) -> Array:
+    return np.asarray((x * multiplier.short + (1 << 14)) >> 15)
+
+
+def _unary(op: ops.Unary, node: Node, x: Array) -> Array | None:
+    """An 8-bit hard swish works in 16-bit fractions. tflite-micro's other functions are close enough to exact."""
+    if op.kind is not ops.UnaryKind.HARD_SWISH or not all_activations(node) or x.itemsize != 1:
+        return None
+    fine = quantization(node.inputs[0]).scale / np.float32(128)
+    to_output, to_gate = (
+        Multiplier.of(fine / quantization(node.output).scale),
+        Multiplier.of(fine / np.float32(3 / 32768)),
+    )
+    if to_output.shift > 0:
+        return None
+    steps, shift, ends = centred(node.inputs[0], x) << 7, int(to_gate.shift), DType.INT16.range
+    gate = _short_product(np.clip(steps << max(shift - 1, 0), *ends), to_gate)
+    gate = np.clip(gate << 1, *ends) if shift > 0 else rounding_shift(gate, -shift)
+    product = ((gate + (1 << 15)) >> 1) * _short_product(steps, to_output)
+    return saturate(rounding_shift(np.sign(product) * (np.abs(product) >> 15), -to_output.shift), node.output)
+
+
 def _average_pool(op: ops.AveragePool, node: Node, x: Array) -> Array | None:
     """Within one quantization it divides the sum of the stored integers, with ties away from the integer 0."""
     if not all_activations(node):
@@ -243,6 +270,7 @@ KERNELS: dict[type[ops.Op], Kernel] = {
     ops.Quantize: _rescale,
     ops.Clamp: _rescale,
     ops.LeakyRelu: _leaky_relu,
+    ops.Unary: _unary,
     ops.AveragePool: _average_pool,
     ops.Reduce: _reduce,
     ops.Softmax: _softmax,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,13 +21,30 @@ from pocketgraph.schema.files import read_bytes
 from pocketgraph.schema.types import Array
 from pocketgraph.tools.runners.base import Port, Runner
 
+_STANDARD_ERROR = 2
+
 
 def runtime() -> tuple[str, ModuleType]:
+    """Its name and version, and the module of its interpreter."""
     for package, title in ("ai_edge_litert", "LiteRT"), ("tflite_runtime", "tflite-runtime"):
         with suppress(ImportError):
             module = importlib.import_module(f"{package}.interpreter")
             return f"{title} {importlib.import_module(package).__version__}", module
     return "LiteRT", import_extra("ai_edge_litert.interpreter", "tflite", "running TFLite")
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The runtime announces its delegate on standard error, from C++. Its real complaints come as exceptions."""
+    sys.stderr.flush()
+    with open(os.devnull, "wb") as nowhere:
+        saved = os.dup(_STANDARD_ERROR)
+        try:
+            os.dup2(nowhere.fileno(), _STANDARD_ERROR)
+            yield
+        finally:
+            os.dup2(saved, _STANDARD_ERROR)
+            os.close(saved)
 
 
 def _port(name: str, details: Mapping[str, Any]) -> Port:
@@ -47,7 +66,7 @@ class TfliteRunner(Runner):
             signatures = [found for found in signatures_of(self._file) if entry in (None, found.key)]
             require(signatures, f"it has no signature {quoted(entry)}")
         self._signature = signatures[0]
-        with self._complaints():
+        with self._complaints(), _quiet():
             resolver = getattr(module.OpResolverType, kernels)
             self._interpreter = module.Interpreter(
                 model_content=content, num_threads=threads, experimental_op_resolver_type=resolver
@@ -82,7 +101,8 @@ class TfliteRunner(Runner):
             if (shapes := [x.shape for x in arrays]) != self._shapes:
                 for index, shape in zip(signature.inputs.values(), shapes, strict=True):
                     interpreter.resize_tensor_input(index, np.array(shape, np.int32))
-                interpreter.allocate_tensors()
+                with _quiet():
+                    interpreter.allocate_tensors()
                 self._shapes = shapes
             for index, x in zip(signature.inputs.values(), arrays, strict=True):
                 interpreter.set_tensor(index, x)

@@ -79,6 +79,8 @@ def unary(w: Emitter, op: ops.Unary, node: Node) -> Value:
 @writes(ops.Clamp, narrow=one_type)
 def clamp(w: Emitter, op: ops.Clamp, node: Node) -> Value:
     (x,), found = node.inputs, node.output.quantization
+    if w.context.rounding is Rounding.FIXED and op != ops.RELU:  # tflite-micro's RELU6 does not rescale.
+        x = w.stored(x, found)
     if op.bounds in _CLAMPS and x.dtype in (DType.FLOAT32, DType.INT8, DType.UINT8) and x.type.real.dtype.is_float:
         return w.builtin(_CLAMPS[op.bounds], [x], node.output.type)
     x, bounds = w.stored(x, found), op.bounds

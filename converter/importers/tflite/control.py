@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from pocketgraph.converter.importers.tflite import tensors
 from pocketgraph.converter.importers.tflite.call import Call, converts
 from pocketgraph.converter.importers.tflite.file import Operator, Tensor, Type
 from pocketgraph.converter.importers.tflite.items import Item, Resource, Variant, as_value
@@ -26,8 +25,7 @@ def find_states(context: Context) -> None:
     for index, subgraph in enumerate(context.file.subgraphs):
         for position, tensor in enumerate(subgraph.tensors):
             if tensor.is_variable:
-                name = variable_name(index, position, tensor)
-                context.states[name] = tensors.zeros(tensors.inner_type(tensor), name)
+                context.add_state(variable_name(index, position, tensor), tensor)
         handles: dict[int, str] = {}
         for operator in subgraph.operators:
             match operator.code, operator.inputs, operator.outputs:
@@ -38,14 +36,18 @@ def find_states(context: Context) -> None:
                 ):
                     name = handles[handle]
                     if name not in context.states:
-                        context.states[name] = tensors.zeros(tensors.inner_type(subgraph.tensors[held]), name)
+                        context.add_state(name, subgraph.tensors[held])
                 case "CALL_ONCE", _, _:
                     initializers[operator.options.get("init_subgraph_index", 0)] = None
     for index in initializers:
         scope = Scope(context)
         scope.variables = dict(context.states)
         inline(scope, index, [])
-        arrays = evaluate_graph(scope.builder.graph(*scope.variables.values()).pruned(), [])
+        graph = scope.builder.graph(*scope.variables.values()).pruned()
+        for node in graph.nodes:
+            require(not node.op.subgraphs, "its variables are set up by a loop or branch; give them constants instead")
+            context.allot(node.output)
+        arrays = evaluate_graph(graph, [])
         for (name, value), array in zip(scope.variables.items(), arrays, strict=True):
             context.states[name] = constant(array, value.quantization, name)
 

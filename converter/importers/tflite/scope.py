@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from pocketgraph.converter.importers.common import Unsupported
 from pocketgraph.converter.importers.tflite import tensors
 from pocketgraph.converter.importers.tflite.file import File, Subgraph, Tensor
@@ -21,6 +23,8 @@ _FOLD_BYTES = 1 << 16
 _NEVER_FOLDED = ops.Conv, ops.ConvTranspose, ops.MaxPool, ops.AveragePool, ops.Lstm, ops.ControlFlow
 _WORK_PER_OPERATOR, _LEAST_WORK = 64, 100_000
 """In nodes. Subgraphs that call one another several times could otherwise multiply without end."""
+_ROOM_PER_BYTE, _LEAST_ROOM = 32, 128 << 20
+"""In bytes, for states and constants. One damaged size could otherwise ask for gigabytes."""
 
 
 @dataclass
@@ -37,6 +41,15 @@ class Context:
 
     def __post_init__(self) -> None:
         self._work = _LEAST_WORK + _WORK_PER_OPERATOR * sum(len(graph.operators) for graph in self.file.subgraphs)
+        declared = [tensor for graph in self.file.subgraphs for tensor in graph.tensors]
+        stored = {tensor.data.ctypes.data: tensor.data.size for tensor in declared if tensor.data is not None}
+        self._room = _LEAST_ROOM + _ROOM_PER_BYTE * sum(stored.values())
+
+    def allot(self, value: Value) -> None:
+        """Count a tensor that is about to be made in memory."""
+        self._room -= value.type.nbytes
+        if self._room < 0:
+            raise Error(f"{quoted(value.name)} is {value.type}, far more than the file holds; export the model again")
 
     def spend(self, nodes: int = 1) -> None:
         self._work -= nodes
@@ -52,7 +65,17 @@ class Context:
         key = place, tensor.type, tensor.shape, tensors.stored_quantization(tensor), tensor.blocks and tensor
         if key not in self.constants:
             self.constants[key] = tensors.constant_of(tensor, subgraph)
+            self.allot(self.constants[key])
         return self.constants[key]
+
+    def add_state(self, name: str, tensor: Tensor) -> None:
+        """It starts as zeros."""
+        check_value(value := Value(name, tensors.inner_type(tensor)))
+        self.allot(value)
+        found, shape = value.quantization, tensor.shape
+        self.states[name] = constant(
+            np.full(shape, found.spread(shape)[1] if found else 0, value.dtype.numpy), found, name
+        )
 
 
 class Scope:
@@ -75,6 +98,8 @@ class Scope:
         if all(value.is_constant for value in inputs) and not op.sizes and not isinstance(op, _NEVER_FOLDED):
             room = _FOLD_BYTES + sum(value.type.nbytes for value in inputs)
             if all(value.type.nbytes <= room for value in outputs):
+                for value in outputs:
+                    self.context.allot(value)
                 results = evaluate(node, [value.elements for value in inputs])
                 return tuple(constant(x, v.quantization, v.name) for x, v in zip(results, outputs, strict=True))
         known = self.context.sizes.learn(node)

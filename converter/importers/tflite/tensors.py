@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from pocketgraph.converter.importers.tflite.file import ABSENT, DTYPES, Subgraph, Tensor, Type
-from pocketgraph.schema import limits
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Value, constant
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType, unpack_int4
@@ -44,15 +43,6 @@ def inner_quantization(tensor: Tensor) -> Quantization | None:
 def inner_type(tensor: Tensor) -> TensorType:
     found = inner_quantization(tensor)
     return TensorType(found.dtype if found else dtype_of(tensor), tensor.shape, found)
-
-
-def zeros(type: TensorType, name: str) -> Value:
-    limits.TENSOR_BYTES.check(type.nbytes, "a state")
-    check_value(Value(name, type))
-    found = type.quantization
-    if found is None or found.symmetric:
-        return constant(np.zeros(type.static_shape, type.dtype.numpy), found, name)
-    return constant(np.broadcast_to(found.spread(type.static_shape)[1], type.static_shape), found, name)
 
 
 def elements(tensor: Tensor) -> Array:

@@ -9,7 +9,7 @@ import pytest
 from pocketgraph.converter.exporters.tflite import export
 from pocketgraph.converter.exporters.tflite.writer import write
 from pocketgraph.converter.importers.tflite import from_bytes, supported_ops
-from pocketgraph.converter.importers.tflite.file import File, Type
+from pocketgraph.converter.importers.tflite.file import File, Tensor, Type
 from pocketgraph.converter.importers.tflite.reader import read
 from pocketgraph.schema.errors import Error
 from tests import small_models
@@ -113,3 +113,10 @@ def test_recursion_is_refused():
 def test_calls_that_multiply_are_refused():
     with pytest.raises(Error, match="too many nodes"):
         from_bytes(write(File((*(calling(i + 1, 4) for i in range(25)), calling(0, 0)))))
+
+
+def test_a_huge_state_is_refused_before_it_is_made():
+    s = Sketch()
+    s.add(Tensor("", Type.FLOAT32, (1 << 14, 1 << 15), is_variable=True))
+    with pytest.raises(Error, match="far more than the file holds"):
+        from_bytes(write(File((s.subgraph(s.input(1)),))))

@@ -14,7 +14,7 @@ from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.errors import Error, Notice
-from pocketgraph.schema.model import Model
+from pocketgraph.schema.model import Entry, Model
 from pocketgraph.schema.types import DType, Quantization
 from pocketgraph.tools.runners.tflite import TfliteRunner
 from tests import small_models
@@ -194,3 +194,11 @@ def test_shared_weights_are_stored_once():
     model = small_models.classifier()
     twice = replace(model, entries=(model.entry(), replace(model.entry(), name="other")))
     assert len(export(twice)) - len(export(model)) < sum(value.type.nbytes for value in model.graph.constants()) / 2
+
+
+def test_a_state_that_one_op_reads_twice():
+    b = Builder()
+    x, state = b.input("x", (2,)), b.input("state", (2,))
+    entry = Entry("main", b.graph(b(ops.ADD, b(ops.MUL, state, state), x)), ("x",), ("y",), ("state",))
+    content = export(Model((entry,), {"state": b.constant(np.float32([2, 3]))}))
+    assert TfliteRunner(content).run([np.float32([1, 1])])[0].tolist() == [5, 10]
