@@ -78,11 +78,11 @@ def pictures(model: Model) -> dict[str, int]:
     return found
 
 
-def pixel_bounds(model: Model, name: str) -> tuple[Array, Array]:
-    """What black and white become in an input, to broadcast against it. Infinite if it is not known to be a picture."""
+def pixel_bounds(model: Model, name: str) -> tuple[Array, Array] | None:
+    """What black and white become in an input, to broadcast against it, if the pre-processing says."""
     axis, steps = pictures(model).get(name), model.preprocessing
     if axis is None or steps is None:
-        return np.array(-np.inf), np.array(np.inf)
+        return None
     gain, shift = _between(Preprocessing(), steps)
     return _along(shift, axis), _along(gain + shift, axis)
 

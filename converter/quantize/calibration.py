@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from pocketgraph.converter.options import Progress
+from pocketgraph.converter.options import Effort, Progress
 from pocketgraph.converter.quantize.channels import Channels
 from pocketgraph.converter.quantize.histogram import Histogram
 from pocketgraph.converter.quantize.layers import all_activations, channel_count
@@ -17,19 +18,26 @@ from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array
 
-_SURVEYED = 100
-"""Samples that are enough to tell wide channels from narrow ones."""
 
-_ROWS, _ROWS_PER_COLUMN = 4096, 8
-"""The patches that are drawn for a layer's covariance: the greater of these."""
+@dataclass(frozen=True)
+class Depth:
+    """How closely the samples are studied. The time goes with `rows` times `columns`."""
 
-_WIDEST = 1536
+    surveyed: int
+    """The samples that tell wide channels from narrow ones."""
+    rows: int
+    """The patches that are drawn for a layer's covariance."""
+    columns: int
+    """The most columns of a weight whose errors can make up for each other."""
 
 
-def survey(model: Model, samples: Sequence[Sample], progress: Progress) -> dict[Value, Channels]:
+DEPTHS = {Effort.FAST: Depth(64, 4096, 768), Effort.BEST: Depth(256, 12288, 2304)}
+
+
+def survey(model: Model, samples: Sequence[Sample], depth: Depth, progress: Progress) -> dict[Value, Channels]:
     """The channels of every activation of the first entry point."""
     seen = {value: Channels(channel_count(value)) for value in all_activations(model.graph)}
-    chosen = progress(spread(samples, _SURVEYED), "Surveying channels", min(len(samples), _SURVEYED))
+    chosen = progress(spread(samples, depth.surveyed), "Surveying channels", min(len(samples), depth.surveyed))
     for arrays in watch(model, list(seen), chosen):
         for channels, array in zip(seen.values(), arrays, strict=True):
             channels.add(array)
@@ -41,22 +49,23 @@ def observe(
     values: Sequence[Value],
     layers: Collection[Node],
     samples: Sequence[Sample],
+    depth: Depth,
     progress: Progress,
     skip_padding: bool,
 ) -> tuple[dict[Value, Histogram], dict[Node, Moments]]:
     """A histogram of each of `values`, and the moments of what each of `layers` multiplies."""
     histograms = {value: Histogram() for value in values}
-    moments = {node: Moments(node, _WIDEST) for node in layers}
+    moments = {node: Moments(node, depth.columns) for node in layers}
     masks = _padding_masks(model.graph) if skip_padding else []
     watched = list(dict.fromkeys([*values, *(node.inputs[0] for node in layers), *masks]))
-    generator = np.random.default_rng(0)
+    generator, most = np.random.default_rng(0), math.ceil(depth.rows / len(samples))
     for arrays in watch(model, watched, progress(samples, "Calibrating", len(samples))):
         found = dict(zip(watched, arrays, strict=True))
         for value, histogram in histograms.items():
             histogram.add(found[value])
         shown = _shown([found[mask] for mask in masks])
         for node, sums in moments.items():
-            x, most = found[node.inputs[0]], math.ceil(max(_ROWS, _ROWS_PER_COLUMN * sums.columns) / len(samples))
+            x = found[node.inputs[0]]
             if np.isfinite(rows := patches(node, x, most, generator, shown.get(x.shape[:-1]))).all():
                 sums.add(rows)
     for sums in moments.values():

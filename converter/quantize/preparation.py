@@ -53,6 +53,10 @@ class Job:
     def wanted(self) -> Precision:
         return _PRECISIONS[self.options.scheme]
 
+    @property
+    def depth(self) -> calibration.Depth:
+        return calibration.DEPTHS[self.options.effort]
+
     def uses(self, technique: Technique) -> bool:
         return technique not in self.without
 
@@ -92,7 +96,7 @@ def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:
     layers = [node for node in graph.nodes if is_layer(node) and has_patches(node) and not job.keeps(node)]
     values = all_activations(graph) if wanted.is_integer else []
     skip_padding = job.uses(Technique.PADDING)
-    histograms, moments = calibration.observe(model, values, layers, job.samples, job.progress, skip_padding)
+    histograms, moments = calibration.observe(model, values, layers, job.samples, job.depth, job.progress, skip_padding)
     if wanted.is_integer:
         ranges = Ranges(graph, histograms, job.uses(Technique.RANGES), dict(job.pinned))
         floats = job.float_nodes(model, ranges.bounds)
@@ -104,7 +108,7 @@ def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:
 
 
 def _equalized(model: Model, job: Job) -> Model:
-    seen = calibration.survey(model, job.samples, job.progress)
+    seen = calibration.survey(model, job.samples, job.depth, job.progress)
     floats = job.float_nodes(model, {value: channels.bounds for value, channels in seen.items()})
     steps = Steps(2**job.wanted.activations.bits - 1, job.integer_weights.range[1])
     through_clamps = job.wanted is Precision.INT8 and (job.options.min_sqnr or 0) <= _CLAMPED_SQNR
