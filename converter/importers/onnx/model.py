@@ -36,24 +36,23 @@ _DATA_DEPENDENT = "NonMaxSuppression", "Unique"
 
 def read_model(source: PathLike | bytes, shapes: InputShapes) -> Model:
     path, content = (None, source) if isinstance(source, bytes) else (Path(source), read_bytes(source))
-    with located("the ONNX model" if path is None else quoted(path)):
-        proto = _parse(content)
-        del content
-        opset = opset_of(proto, OPSETS[-1])
-        require(
-            opset in OPSETS,
-            f"it has opset {opset}, and {OPSETS[0]} to {OPSETS[-1]} are supported; use onnx.version_converter",
-        )
-        b = FoldingBuilder()
-        walker = Walker(b, TensorReader(path), proto.functions)
-        _survey(proto.graph, walker.functions)
-        inputs = _add_inputs(b, free_inputs(proto.graph), shapes)
-        results = walker.graph(proto.graph, Scope(opset, ChainMap(), {}), *inputs)
-        outputs = {text(info.name): _output(b, info, x) for info, x in zip(proto.graph.output, results, strict=True)}
-        graph = with_quantized_edges(b.graph(*outputs.values()).pruned().transformed(fold_pairs))
-        model = Model.of(graph, tuple(outputs))
-        verify(model)
-        return model
+    proto = _parse(content)
+    del content
+    opset = opset_of(proto, OPSETS[-1])
+    require(
+        opset in OPSETS,
+        f"it has opset {opset}, and {OPSETS[0]} to {OPSETS[-1]} are supported; use onnx.version_converter",
+    )
+    b = FoldingBuilder()
+    walker = Walker(b, TensorReader(path), proto.functions)
+    _survey(proto.graph, walker.functions)
+    inputs = _add_inputs(b, free_inputs(proto.graph), shapes)
+    results = walker.graph(proto.graph, Scope(opset, ChainMap(), {}), *inputs)
+    outputs = {text(info.name): _output(b, info, x) for info, x in zip(proto.graph.output, results, strict=True)}
+    graph = with_quantized_edges(b.graph(*outputs.values()).pruned().transformed(fold_pairs))
+    model = Model.of(graph, tuple(outputs))
+    verify(model)
+    return model
 
 
 def _parse(content: bytes) -> Any:

@@ -47,7 +47,7 @@ def judge(case, run=run_reference, *, free=False):
     try:
         actual = run(load(proto.SerializeToString()), *feeds)
     except Error as error:
-        return Verdict.REFUSED, str(error).partition(": ")[2]
+        return Verdict.REFUSED, str(error)
     except Exception as error:
         return Verdict.CRASHED, repr(error)
     try:

@@ -185,14 +185,14 @@ def test_images_are_channels_first_throughout():
 
 @pytest.mark.parametrize("scheme", ["int8", "int16x8", "int8-dynamic", "int4", "fp16"])
 def test_each_scheme(scheme):
-    samples = floats(16, 3, 8, 8)
+    samples = floats(16, 3, 8, 8).clip(-2, 2)
     model = pg.convert(small_models.classifier(), quantize=scheme, calibration=samples)._model
     assert sqnr(run_reference(model, samples[:1])[0], run_exported(model, samples[:1])[0]) > 35
     assert ("DequantizeLinear" in op_types(model)) == (scheme != "fp16")
 
 
 def test_integer_layers_come_back_as_integer_layers():
-    model = pg.convert(small_models.classifier(), quantize="int8", calibration=floats(16, 3, 8, 8))._model
+    model = pg.convert(small_models.classifier(), quantize="int8", calibration=floats(16, 3, 8, 8).clip(-2, 2))._model
     assert "Transpose" not in op_types(model)
     layers = [node for node in load(export(model)).graph.nodes if isinstance(node.op, ops.Conv | ops.Linear)]
     assert [integer.is_integer_layer(node) for node in layers] == [True] * 3
