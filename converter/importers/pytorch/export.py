@@ -15,7 +15,7 @@ from pocketgraph.schema.errors import require
 from pocketgraph.schema.files import PathLike, reading
 
 _ALSO_DECOMPOSED = (
-    *("grid_sampler_2d", "addmv", "dist", "narrow_copy", "unbind_copy", "diagonal_scatter", "unfold_backward"),
+    *("grid_sampler_2d", "addmv", "dist", "narrow_copy", "unbind_copy", "unfold_backward"),
     *("_euclidean_dist", "_weight_norm_interface"),
 )
 """PyTorch knows how to take these apart, but leaves them whole by default."""

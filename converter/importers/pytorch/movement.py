@@ -215,10 +215,10 @@ def _unfold(c: Context, x: Value, dim: int, size: int, step: int) -> Value:
     return frames(c, x, axis_of(x, dim), size, step) if x.shape else c.slice(c.reshape(x, (1,)), 0, 0, size)
 
 
-def _strided(c: Context, flat: Value, offset: Dim, strides: Sequence[Dim]) -> Value:
-    """The result's elements, from a last axis in which they lie `strides` apart."""
+def _strided(c: Context, flat: Value, offset: Dim, lengths: Sequence[Dim], strides: Sequence[Dim]) -> Value:
+    """Elements from a last axis in which they lie `strides` apart."""
     positions = c.tensor(offset, DType.INT64)
-    for length, stride in zip(c.shape[len(c.shape) - len(strides) :], strides, strict=True):
+    for length, stride in zip(lengths, strides, strict=True):
         steps = c.binary("mul", c(ops.Arange(length)), stride, DType.INT64)
         positions = c(ops.ADD, c.reshape(positions, (*positions.shape, 1)), steps)
     return c(ops.Gather(flat.type.rank - 1), flat, positions)
@@ -230,7 +230,16 @@ def _diagonal(c: Context, x: Value, offset: int, first: int, second: int) -> Val
     matrices = c.transpose(x, (*(axis for axis in range(x.type.rank) if axis not in axes), *axes))
     rows, columns = matrices.shape[-2:]
     flat = c.reshape(matrices, (*matrices.shape[:-2], rows * columns))
-    return _strided(c, flat, offset if offset >= 0 else -offset * columns, [columns + 1])
+    length = dims.maximum(dims.minimum(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    return _strided(c, flat, offset if offset >= 0 else -offset * columns, [length], [columns + 1])
+
+
+@converts("diagonal_scatter")
+def _diagonal_scatter(c: Context, x: Value, source: Value, offset: int, first: int, second: int) -> Value:
+    count = dims.product(x.shape)
+    positions = _diagonal(c, c.reshape(c(ops.Arange(count)), x.shape), offset, first, second)
+    flat = (c.reshape(part, (dims.product(part.shape),)) for part in (x, positions, c.tensor(source)))
+    return c.reshape(c(ops.ScatterElements(0), *flat), x.shape)
 
 
 @converts("as_strided", "as_strided_copy")
@@ -245,4 +254,4 @@ def _as_strided(c: Context, x: Value, shape: Shape, strides: Sequence[Dim], offs
     )
     if not dense or c.sizes.dim(example.storage_offset()) != 0:
         raise Untranslatable("of a part of a tensor")
-    return _strided(c, c.reshape(held, (dims.product(x.shape),)), 0 if offset is None else offset, strides)
+    return _strided(c, c.reshape(held, (dims.product(x.shape),)), 0 if offset is None else offset, shape, strides)

@@ -68,7 +68,11 @@ MOVEMENT = {
     "indexing": lambda x, n: (x[:, n[0]], x[n[0] % 2, :, n[1]], x[:, n[0, 0], n[1, 0]], x.gather(2, n.abs()[:, :2])),
     "writing": lambda x, n: (
         *(written(x, (..., slice(1, None, 2)), 1), written(x, n > 0, 2), written(x, (0, torch.tensor([3, 0])), ROW)),
-        *(x.index_copy(1, n[0, 0, :1].abs(), x[:, :1] + 1), x.masked_scatter(n > 0, x * 2)),
+        *(
+            x.index_copy(1, n[0, 0, :1].abs(), x[:, :1] + 1),
+            x.masked_scatter(n > 0, x * 2),
+            x[0].diagonal_scatter(ROW[:3], 2),
+        ),
     ),
     "scatters": lambda x, n: (
         x.scatter_add(1, n.abs(), x),
