@@ -5,7 +5,8 @@ Padding is (top, bottom, left, right), in explicit numbers. A one-dimensional op
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import TypeAlias
@@ -13,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from pocketgraph.schema import dims
+from pocketgraph.schema import dims, limits
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.ops.base import (
@@ -53,15 +54,21 @@ def ceil_padding(size: Dim, window: int, stride: int, before: Dim, after: Dim, d
     return enough
 
 
+def _check_canvas(subject: str, x: TensorType, sizes: Sequence[Dim], channels: Dim) -> None:
+    """Padding or cropping can make the image that an op works on far larger than any of its tensors."""
+    if dims.is_static(sizes):
+        least = (max(dims.bounds(size)[0], 1) for size in (x.shape[0], *sizes, channels))
+        limits.TENSOR_BYTES.check(math.prod(least) * x.dtype.bits // 8, subject)
+
+
 def _slid(x: TensorType, window: Shape, strides: Pair, dilations: Pair, padding: Padding) -> Shape:
     """The output's batch, height and width."""
     check_rank("input", x, 4)
     require(min(*dims.static(window), *strides, *dilations) >= 1, "its window, strides and dilations must be positive")
     require(not any(dims.at_most(amount, -1) for amount in padding), "its padding is negative")
-    sizes = [
-        (x.shape[1 + i] + padding[2 * i] + padding[2 * i + 1] - (window[i] - 1) * dilations[i] - 1) // strides[i] + 1
-        for i in range(2)
-    ]
+    padded = [x.shape[1 + i] + padding[2 * i] + padding[2 * i + 1] for i in range(2)]
+    _check_canvas("its padded input", x, padded, x.shape[3])
+    sizes = [(padded[i] - (window[i] - 1) * dilations[i] - 1) // strides[i] + 1 for i in range(2)]
     if any(dims.at_most(size, 0) for size in sizes):
         raise Error(f"an image of {x.shape[1]}x{x.shape[2]} is too small for its window of {window[0]}x{window[1]}")
     return x.shape[0], *sizes
@@ -161,7 +168,10 @@ class ConvTranspose(Op):
         dtype = _check_filter(x, weight, bias, self.groups)
         require(min(*self.strides, *self.dilations) >= 1, "its strides and dilations must be positive")
         require(0 not in x.shape[1:3], "its input is empty")
-        sizes = (self._full(x.shape, weight.shape, i) - self.crop[2 * i] - self.crop[2 * i + 1] for i in range(2))
+        full = [self._full(x.shape, weight.shape, i) for i in range(2)]
+        extended = [full[i] - sum(dims.minimum(crop, 0) for crop in self.crop[2 * i : 2 * i + 2]) for i in range(2)]
+        _check_canvas("its result before the crop", x, extended, weight.shape[0])
+        sizes = (full[i] - self.crop[2 * i] - self.crop[2 * i + 1] for i in range(2))
         return TensorType(dtype, check_sizes((x.shape[0], *sizes, weight.shape[0])))
 
     def _full(self, x: Shape, weight: Shape, i: int) -> Dim:

@@ -16,11 +16,14 @@ from pocketgraph.schema import reader, writer
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.graph import Graph, Value, constant
 from pocketgraph.schema.model import Model
+from pocketgraph.schema.specialize import example_sizes, specialize
 from pocketgraph.schema.types import DType, Quantization, Rounding
+from pocketgraph.schema.work import multiply_accumulates
 from tests import small_models
 
 LIMITS = {"POCKETGRAPH_MAX_TENSOR_BYTES": str(4 << 20), "POCKETGRAPH_MAX_LOOP_TRIPS": "200"}
 """A changed file may be a sound model that is merely huge. These keep such a one quick."""
+_MOST_WORK = 50_000_000
 
 _INTEGERS = 0, 1, -1, 2, 3, 5, 17, 255, 1 << 16, 2**31 - 1, 2**31, -(2**31), 1 << 40, 2**63 - 1, -(2**63)
 _FLOATS = 0.0, -1.0, 1e-40, 1e-20, 0.5, 1e20, 3e38, 1e300, math.inf, -math.inf, math.nan
@@ -97,6 +100,12 @@ def _other_value(old, random):
     return constant(elements, found)
 
 
+def _work(graph):
+    nodes = list(specialize(graph, example_sizes(graph)).walk())
+    pooled = (node.output.type.size * math.prod(getattr(node.op, "window", ())) for node in nodes)
+    return sum(pooled) + sum(map(multiply_accumulates, nodes))
+
+
 def runs(content):
     """Whether the file loads and runs. Anything but `Error` is a fault, and is raised."""
     try:
@@ -105,7 +114,8 @@ def runs(content):
             warnings.simplefilter("ignore")
             interpreter = pg.Interpreter(model, threads=2)
             for entry in model.entries:
-                interpreter.run(random_samples(entry)[0], entry=entry.name)
+                if _work(entry.graph) < _MOST_WORK:
+                    interpreter.run(random_samples(entry)[0], entry=entry.name)
     except pg.Error:
         return False
     return True

@@ -216,6 +216,12 @@ def test_no_op_is_left_unchecked():
         (ops.ADD, [(2, 3), (4,)], "do not broadcast"),
         (ops.Linear(), [(2, 3), (5, 4)], "its weight takes 4 features"),
         (ops.Conv(), [(1, 2, 2, 3), (4, 3, 3, 3)], "conv"),
+        (ops.MaxPool((2, 2), (1, 2**31), (0, 0, 2**31, 0)), [(1, 2, 2, 3)], "padded input.*over the limit"),
+        (
+            ops.ConvTranspose((1, 2**31), (0, 0, 2**31, 0)),
+            [(1, 2, 2, 3), (4, 3, 3, 3)],
+            "before the crop.*over the limit",
+        ),
         (ops.Reshape((5,)), [(2, 3)], "reshape"),
         (ops.Softmax(2), [(2, 3)], "axis 2 is not in"),
         (ops.Gather(), [(2, 3), (2,)], "cast them to int32 or int64"),
