@@ -37,8 +37,9 @@ def compile_graph(
     network = lower(graph, machine, rounding, settings.fuse_tables)
     check_fits(network, machine)
     ordered = reorder(network) if settings.reorder else network
+    schedule = None
     for headroom in _HEADROOMS:
-        schedule = choose_groups(ordered, machine, settings, headroom)
+        schedule = choose_groups(ordered, machine, settings, headroom, schedule)
         draft = emit(network, machine, schedule)
         sram = place_in_sram(draft, machine, settings)
         if sram is not None:

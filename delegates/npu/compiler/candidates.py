@@ -5,7 +5,7 @@ A *cut* is the place before a layer, or after the last. A cascade saves the SRAM
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Set
 
 from pocketgraph.delegates.npu.compiler.network import Network, Tensor
 from pocketgraph.delegates.npu.compiler.settings import Settings
@@ -28,13 +28,17 @@ class Candidates:
         self._cheap = [size <= _CHEAP_CUT * room for size in live]
         self._near_tight = [max(live[max(cut - _NEAR, 0) : cut + _NEAR + 1]) > _TIGHT_CUT * room for cut in cuts]
         self._dips = [cut in (0, cuts[-1]) or live[cut - 1] >= live[cut] <= live[cut + 1] for cut in cuts]
+        self._ends: Container[int] = cuts if settings.cascade else ()
+
+    def end_only_at(self, cuts: Set[int]) -> None:
+        self._ends = {cut for cut in cuts if cut in self._ends}
 
     def starts(self, stop: int) -> Iterator[int]:
         """Of the groups that end at the cut `stop`, shortest first. The first is one layer alone."""
         layers, settings = self._network.layers, self._settings
         weights, near_tight = layers[stop - 1].parameter_bytes, True
         yield stop - 1
-        for start in reversed(range(max(stop - LONGEST_CASCADE, 0), stop - 1) if settings.cascade else ()):
+        for start in reversed(range(max(stop - LONGEST_CASCADE, 0), stop - 1) if stop in self._ends else ()):
             weights += layers[start].parameter_bytes
             near_tight &= self._near_tight[start + 1]
             chained = self._network.readers[layers[start].output.tensor] == [start + 1]

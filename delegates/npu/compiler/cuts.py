@@ -49,9 +49,16 @@ class _Path:
     before: _Path | None = None
 
 
-def choose_groups(network: Network, machine: Machine, settings: Settings, headroom: float = 0.0) -> Schedule:
-    """`headroom` is the fraction of SRAM to leave for gaps between buffers, where there is a choice."""
+def choose_groups(
+    network: Network, machine: Machine, settings: Settings, headroom: float = 0.0, earlier: Schedule | None = None
+) -> Schedule:
+    """`headroom` is the fraction of SRAM to leave for gaps between buffers, where there is a choice.
+
+    With an `earlier` schedule to amend, cascades end only where its groups did, which is many times quicker.
+    """
     search = _Search(network, machine, settings, headroom)
+    if earlier is not None:
+        search.candidates.end_only_at({group.cascades.stop for group, _ in earlier.steps})
     path = search.best() if settings.best_cuts else search.greedy()
     if path is None:
         raise Error(f"no schedule fits {machine.sram_bytes >> 10} KiB of SRAM under these constraints")

@@ -22,7 +22,8 @@ def insert_waits(operations: Sequence[Operation]) -> list[Instruction]:
     written, touched = np.full((2, len(edges), len(Engine)), -1)
     finished = np.full((len(operations), len(Engine)), -1)  # The last position on each engine known to be done.
     known = np.full((len(Engine), len(Engine)), -1)
-    numbers, counts = [], [0] * len(Engine)
+    numbers: list[int] = []
+    counts = [0] * len(Engine)
     stream: list[Instruction] = []
     for position, operation in enumerate(operations):
         engine = operation.engine

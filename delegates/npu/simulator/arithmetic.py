@@ -107,14 +107,14 @@ def _pool(op: isa.Pool, read: Read) -> Array:
     x, total = read(op.source).astype(np.int64) - op.zero_point, np.full(op.target.shape, start, np.int64)
     for _, outputs, inputs in _taps(op.window, op.source, op.target):
         combine(total[outputs], x[inputs], out=total[outputs])
-    return _finish(total, op.stage, op.scales and read(op.scales))
+    return _finish(total, op.stage, read(op.scales) if op.scales else None)
 
 
 def _reduce(op: isa.Reduce, read: Read) -> Array:
     combine, start = _COMBINE[op.combine]
     axes = tuple(axis for axis, size in enumerate(op.target.shape) if size == 1)
     total = combine.reduce(read(op.source).astype(np.int64) - op.zero_point, axes, keepdims=True, initial=start)
-    return _finish(total, op.stage, op.scales and read(op.scales))
+    return _finish(total, op.stage, read(op.scales) if op.scales else None)
 
 
 def _add(op: isa.Add, read: Read) -> Array:
@@ -136,7 +136,7 @@ def _multiply(op: isa.Multiply, read: Read) -> Array:
 def _powers(op: isa.Softmax, read: Read) -> Array:
     """A table may stop early: distances beyond it take its last entry."""
     x = read(op.source).astype(np.int32)
-    return read(op.powers).ravel().take(x.max(op.axis, keepdims=True) - x, mode="clip").astype(np.int64)
+    return np.asarray(read(op.powers).ravel().take(x.max(op.axis, keepdims=True) - x, mode="clip"), np.int64)
 
 
 def _softmax(op: isa.Softmax, read: Read) -> Array:

@@ -140,7 +140,7 @@ class _Shadow:
 
     def _check(self, users: Array, finished: Array, piece: View, verb: str, other_verb: str) -> None:
         latest = users.max(axis=tuple(range(1, users.ndim)))
-        for engine in np.flatnonzero(latest > finished):
+        for engine in np.flatnonzero(latest > finished).tolist():
             other = f"{Engine(engine).name.lower()}.{latest[engine]}"
             raise Trap(f"hazard: it {verb} {self._name} {piece} while {other} may still be {other_verb} it")
 
