@@ -21,7 +21,9 @@ def decompose(graph: Graph, keep: Callable[[Node], bool]) -> Graph:
             return None
         with located(str(node)):
             parts = _parts(node)
-        return parts and b.inline(rewrite(parts, expand), [value for value in node.inputs if not value.is_constant])
+        if parts is None:
+            return None
+        return b.inline(rewrite(parts, expand), [value for value in node.inputs if not value.is_constant])
 
     return graph.transformed(lambda graph: rewrite(graph, expand))
 

@@ -21,7 +21,7 @@ def _fold(b: Rewriter, node: Node) -> Value | None:
         return None
     x, weight, *bias = node.inputs
     flatten = moved_by(b, x, ops.Reshape)
-    found = flatten and moved_by(b, flatten[1], ops.Transpose)
+    found = moved_by(b, flatten[1], ops.Transpose) if flatten else None
     if not found or not weight.is_constant or b.uses(weight) > 1:
         return None
     if weight.quantization is not None and (weight.quantization.axis == 1 or weight.quantization.block_size):

@@ -60,7 +60,7 @@ def ancestors(b: Builder, value: Value, depth: int) -> list[Value]:
     """`value` and the tensors at most `depth` elementwise nodes before it, nearest first."""
     found, front = {value: None}, [value]
     for _ in range(depth):
-        nodes = (b.producers[v] for v in front if producer(b, v, ops.Binary) or producer(b, v, ops.Unary))
+        nodes = (node for v in front if (node := b.producers.get(v)) and isinstance(node.op, ops.Binary | ops.Unary))
         front = [v for node in nodes for v in node.inputs if not v.is_constant and v not in found]
         found.update(dict.fromkeys(front))
     return list(found)

@@ -47,7 +47,8 @@ def _mean_of(b: Rewriter, value: Value) -> Value | None:
     """What `value` is the mean of, over the last axis, which it keeps."""
     node, factor = b.producers.get(value), 1.0
     if node is not None and node.op in (ops.MUL, ops.DIV) and (number := scalar_of(node.inputs[1])):
-        node, factor = b.producers.get(node.inputs[0]), number if node.op == ops.MUL else 1 / number
+        factor = number if node.op == ops.MUL else 1 / number
+        node = b.producers.get(node.inputs[0])
     if node is None or not isinstance(node.op, ops.Reduce) or not is_float(value, node.output, node.inputs[0]):
         return None
     x = node.inputs[0]

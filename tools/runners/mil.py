@@ -205,7 +205,8 @@ def _upsample_nearest(x: Array, scale_factor_height: float, scale_factor_width: 
 
 
 def _batch_norm(x: Array, mean: Array, variance: Array, epsilon: float, gamma: Any = 1, beta: Any = 0) -> Array:
-    return np.moveaxis((np.moveaxis(x, 1, -1) - mean) / np.sqrt(variance + epsilon) * gamma + beta, -1, 1)
+    normalized: Array = (np.moveaxis(x, 1, -1) - mean) / np.sqrt(variance + epsilon) * gamma + beta
+    return np.moveaxis(normalized, -1, 1)
 
 
 def _instance_norm(x: Array, **others: Any) -> Array:

@@ -190,8 +190,8 @@ def _pad(mode: ops.PadMode, c: Context, x: Value, amounts: Sequence[Dim], value:
     """The amounts run from the last axis backwards. A negative one crops."""
     untouched = (0,) * (x.type.rank - len(amounts) // 2)
     before, after = ((*untouched, *amounts[side::2][::-1]) for side in range(2))
-    grown = (tuple(dims.maximum(amount, 0) for amount in side) for side in (before, after))
-    x = c(ops.Pad(*grown, mode, float(np.asarray(known(value, "value")).astype(x.dtype.numpy))), x)
+    grown_before, grown_after = (tuple(dims.maximum(amount, 0) for amount in side) for side in (before, after))
+    x = c(ops.Pad(grown_before, grown_after, mode, float(np.asarray(known(value, "value")).astype(x.dtype.numpy))), x)
     if all(dims.at_most(0, amount) for amount in amounts):
         return x
     return c(ops.Slice(tuple(dims.maximum(-amount, 0) for amount in before), c.shape, (1,) * x.type.rank), x)

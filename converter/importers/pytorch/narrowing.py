@@ -42,7 +42,7 @@ def narrowed(model: Model, conditions: Sequence[Guard], examples: Mapping[str, i
     return replace(model, entries=(model.entry().with_graph(specialize(model.graph, changes)),))
 
 
-def _tried(model: Model, traced: Mapping[Symbol, Array], trial: Trial) -> Mapping[Symbol, Array]:
+def _tried(model: Model, traced: dict[Symbol, Array], trial: Trial) -> dict[Symbol, Array]:
     """Each other size is tried with the rest of the symbols at their least, and then the least of all together."""
     least, allowed = {symbol.name: int(sizes[0]) for symbol, sizes in traced.items()}, {}
     for symbol, sizes in traced.items():

@@ -58,8 +58,8 @@ class Sizes:
 
     def _solve(self, expression: Any, wanted: Dim) -> None:
         """An input's size is `a * symbol + b` at most."""
-        if len(free := getattr(expression, "free_symbols", ())) == 1:
-            (symbol,) = free
+        if not isinstance(expression, int) and len(expression.free_symbols) == 1:
+            (symbol,) = expression.free_symbols
             offset = int(expression.subs(symbol, 0))
             self.symbols.setdefault(symbol, (wanted - offset) // (int(expression.subs(symbol, 1)) - offset or 1))
 

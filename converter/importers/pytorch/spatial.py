@@ -12,10 +12,9 @@ from pocketgraph.schema.graph import Value
 T = TypeVar("T")
 
 
-def pair(values: Sequence[T] | T, rank: int, unit: T) -> tuple[T, T]:
+def pair(values: Sequence[T], rank: int, unit: T) -> tuple[T, T]:
     """For height and width. PyTorch lets one number stand for both."""
-    given = list(values) if isinstance(values, Sequence) else [values]
-    return (unit, given[0]) if rank == 1 else (given[0], given[-1])
+    return (unit, values[0]) if rank == 1 else (values[0], values[-1])
 
 
 def on_image(c: Context, x: Value, rank: int, apply: Callable[[Value], Value]) -> Value:

@@ -85,9 +85,7 @@ def _call(c: Context, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
     converter = complex_converter(op_name(target), c) if is_complex else CONVERTERS[op_name(target)]
     if hasattr(target, "_schema"):
         given = {**kwargs, **{argument.name: x for argument, x in zip(target._schema.arguments, args, strict=False)}}
-        arguments = [
-            (a, given.get(a.name, a.default_value)) for a in target._schema.arguments if a.name not in _IMMATERIAL
-        ]
+        arguments = [(a, _given(a, given)) for a in target._schema.arguments if a.name not in _IMMATERIAL]
         args = [value for argument, value in arguments if not argument.kwarg_only]
         kwargs = {argument.name: value for argument, value in arguments if argument.kwarg_only}
     try:
@@ -95,6 +93,12 @@ def _call(c: Context, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
     except TypeError:
         raise Untranslatable("with the arguments of this PyTorch version") from None
     return converter(c, *args, **kwargs)
+
+
+def _given(argument: Any, given: dict[str, Any]) -> Any:
+    """One number may stand for a list of them, as in `kernel_size=2`."""
+    value = given.get(argument.name, argument.default_value)
+    return [value] if argument.N and isinstance(value, int) else value
 
 
 def _checked(c: Context, result: Any, expected: Any) -> Any:
