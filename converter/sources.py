@@ -121,9 +121,9 @@ def _from_object(source: Any, examples: Any, shapes: InputShapes, script: Path |
         framework = "PyTorch"
     else:
         from pocketgraph.converter import eager
-        from pocketgraph.converter.eager.capture import capture
+        from pocketgraph.converter.eager.capture import as_deployed, capture
 
-        model, wrap, no_grad = capture(source, examples, shapes), eager.tensor, eager.no_grad
+        model, wrap, no_grad = capture(source, examples, shapes), eager.tensor, as_deployed
         framework = "define-by-run"
 
     def call(inputs: Sequence[Array]) -> list[Array]:

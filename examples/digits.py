@@ -14,7 +14,7 @@ import numpy as np
 
 import pocketgraph as pg
 
-EPOCHS, BATCH = 10, 32
+EPOCHS, BATCH = 5, 32
 
 
 def network(nn):

@@ -31,7 +31,7 @@ def backward(self: Tensor, gradient: Any = None, retain_graph: bool | None = Non
     with GradMode(create_graph):
         keep = create_graph if retain_graph is None else retain_graph
         for edge, found in zip(leaves, pull([self], [seed], leaves, keep=keep), strict=True):
-            if found is not None and isinstance(leaf := edge[0], Leaf):
+            if found is not None and isinstance(leaf := edge[0], Leaf) and not leaf.frozen:
                 _accumulate(leaf, hooked(edge, found))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from pocketgraph.converter.eager import trees
-from pocketgraph.converter.eager.context import Storage
+from pocketgraph.converter.eager.context import Storage, setting, watching
 from pocketgraph.converter.eager.core import Tensor, type_of
 from pocketgraph.converter.eager.creation import as_tensor
 from pocketgraph.converter.eager.nn.module import Module
@@ -171,3 +172,13 @@ def capture(
     states = dict(zip(live, _unique([constants.names.get(storage, "state") for storage in live]), strict=True))
     entries = tuple(_entry(name, recording, states) for name, recording in zip(calls, recordings, strict=True))
     return Model(entries, {name: recordings[0].trace.value(s.payload, s) for s, name in states.items()})
+
+
+@contextmanager
+def as_deployed() -> Iterator[None]:
+    """Run code eagerly as `capture` sees it: modules count as in eval mode, and what it changes is put back."""
+    with watching() as watch, setting(evaluating=True, grad_enabled=True):
+        try:
+            yield
+        finally:
+            watch.undo()

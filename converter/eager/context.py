@@ -65,6 +65,8 @@ class Watch:
 
 class Context(threading.local):
     grad_enabled = True
+    evaluating = False
+    """Whether every module counts as in eval mode."""
     trace: Trace | None = None
     watches: tuple[Watch, ...] = ()
 

@@ -93,11 +93,12 @@ class Step:
 class Leaf(Step):
     """Where the gradient of a tensor that the user made comes to rest."""
 
-    __slots__ = ("grad",)
+    __slots__ = ("frozen", "grad")
 
     def __init__(self) -> None:
         super().__init__("a leaf")
         self.grad: Tensor | None = None
+        self.frozen = False
 
     def set(self, grad: Tensor | None) -> None:
         if context.trace is not None:
@@ -286,7 +287,7 @@ class Tensor:
             self._own(self._payload)
         self._leaf = self._leaf or Leaf()
         self._edge = (self._leaf, 0) if wanted else None
-        self._storage.tracked = wanted
+        self._storage.tracked, self._leaf.frozen = wanted, not wanted
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
@@ -303,7 +304,11 @@ class Tensor:
 
     @property
     def grad(self) -> Tensor | None:
-        return None if self._leaf is None else self._leaf.grad
+        if (leaf := self._leaf) is None:
+            return None
+        if context.trace is not None and leaf not in context.trace.graded:
+            context.trace.grads_read[leaf] = leaf.grad
+        return leaf.grad
 
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -209,14 +209,13 @@ def _gather_nd(op: ops.GatherNd, step: Step, g: Tensor, i: int) -> Tensor:
 
 
 def _scatter(op: ops.ScatterElements | ops.ScatterNd, step: Step, g: Tensor, i: int) -> Tensor:
-    indices, by_element = step.input(1), isinstance(op, ops.ScatterElements)
-    place = (op.axis,) if isinstance(op, ops.ScatterElements) else ()
+    indices = step.input(1)
 
     def read(x: Tensor) -> Tensor:
-        return apply((ops.GatherElements if by_element else ops.GatherNd)(*place), x, indices)
+        return apply(ops.GatherNd() if isinstance(op, ops.ScatterNd) else ops.GatherElements(op.axis), x, indices)
 
     def write(combine: Combine, x: Tensor, updates: Tensor) -> Tensor:
-        return apply(type(op)(*place, combine), x, indices, updates)  # type: ignore[arg-type]
+        return apply(replace(op, combine=combine), x, indices, updates)
 
     if op.combine is Combine.ADD:
         return read(g) if i else g

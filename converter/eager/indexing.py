@@ -57,6 +57,10 @@ def _is_mask(item: Any) -> bool:
 
 def _items(x: Tensor, index: Any) -> list[Any]:
     """One item for each axis of `x` (an integer, a slice or an integer tensor), and None for each new axis."""
+    if isinstance(index, list) and any(
+        isinstance(item, slice | list | tuple) or getattr(item, "ndim", 0) for item in index
+    ):
+        raise Error("a nested list is an ambiguous index; give a tuple for several axes, or a tensor for one")
     given = [
         as_tensor(item, None if len(item) else DType.INT64) if isinstance(item, list | tuple | range) else item
         for item in (index if isinstance(index, tuple) else (index,))
@@ -74,13 +78,13 @@ def _items(x: Tensor, index: Any) -> list[Any]:
             if item._shape != x._shape[axis : axis + item.ndim]:
                 raise Error(f"a mask of shape {item.shape} does not fit a tensor of shape {x.shape} at axis {axis}")
             items += nonzero(item, as_tuple=True)
-        elif isinstance(item, Tensor) and item.dtype.is_integer:
+        elif isinstance(item, Tensor) and item.dtype.is_integer and item.dtype is not DType.UINT8:
             items.append(int(item) if not item.ndim and not is_traced(item) else as_indices(item))
         elif item is None or (isinstance(item, (slice, *_INTEGERS)) and not isinstance(item, bool)):
             items.append(item)
         else:
             kind = f"a tensor of {item.dtype}" if isinstance(item, Tensor) else type(item).__name__
-            raise Error(f"cannot index with {kind}; use integers, slices, None, or tensors of integers or bools")
+            raise Error(f"cannot index with {kind}; use integers, slices, None, or tensors of int64 or bool")
     return items
 
 

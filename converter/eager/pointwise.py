@@ -200,7 +200,7 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1
 
 
 def lerp(input: Tensor, end: Tensor, weight: Any) -> Tensor:
-    return input + (end - input) * weight
+    return add(input, (end - input) * weight)
 
 
 def bitwise_not(input: Tensor) -> Tensor:

@@ -69,7 +69,8 @@ def normal(mean: Any, std: Any, size: Any = None, **options: Any) -> Tensor:
     mean, std = (x.detach() if isinstance(x, Tensor) else x for x in (mean, std))
     requires_grad = options.pop("requires_grad", False)
     noise = randn_like(mean + std) if size is None else randn(size, **options)
-    return (noise * std + mean).requires_grad_(requires_grad)
+    result: Tensor = noise * std + mean
+    return result.requires_grad_(requires_grad)
 
 
 def bernoulli(input: Tensor) -> Tensor:

@@ -130,7 +130,7 @@ def var(
     if not (lost := int(unbiased) if correction is None else correction):
         return mean(squares, dim, keepdim)
     count = shown(dims.product(input._shape[axis] for axis in as_axes(dim, input.ndim)))
-    return sum(squares, dim, keepdim) / (count - lost)
+    return pointwise.div(sum(squares, dim, keepdim), count - lost)
 
 
 def _root(squares: Tensor) -> Tensor:
@@ -138,7 +138,7 @@ def _root(squares: Tensor) -> Tensor:
     root = pointwise.sqrt(squares)
     if (step := root.grad_fn) is not None:
         kept = squares.clone()
-        step.pullback = lambda grads: [grads[0] * pointwise.where(kept.eq(0), math.inf, kept).rsqrt() * 0.5]  # type: ignore[operator]
+        step.pullback = lambda grads: [grads[0] * pointwise.where(kept.eq(0), math.inf, kept).rsqrt() * 0.5]
     return root
 
 

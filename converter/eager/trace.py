@@ -48,6 +48,8 @@ class Trace:
         """The tensor that each attribute held before the captured code put another there."""
         self.graded: dict[Leaf, None] = {}
         """The leaves whose `grad` the captured code set."""
+        self.grads_read: dict[Leaf, Tensor | None] = {}
+        """The gradients from before that it looked at."""
         self.carried: dict[tuple[Module, str], object] = {}
         """What the captured code left in attributes that held no tensor before."""
         self.draws: dict[Value, Callable[[np.random.Generator], Array]] = {}

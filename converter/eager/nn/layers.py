@@ -162,20 +162,13 @@ class _BatchNorm(_Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         require(input.ndim in self._ranks, f"{type(self).__name__} cannot take a tensor of shape {input.shape}")
-        training, momentum = self.running_mean is None or self.training, self.momentum
+        training = self.running_mean is None or self.training
+        momentum: float | Tensor = self.momentum or 0.0
         if training and self.running_mean is not None:
             self.num_batches_tracked.add_(1)
-            momentum = 1 / self.num_batches_tracked if momentum is None else momentum
-        return functional.batch_norm(
-            input,
-            self.running_mean,
-            self.running_var,
-            self.weight,
-            self.bias,
-            training,
-            momentum,
-            self.eps,  # type: ignore[arg-type]
-        )
+            momentum = 1 / self.num_batches_tracked if self.momentum is None else momentum
+        statistics = self.running_mean, self.running_var
+        return functional.batch_norm(input, *statistics, self.weight, self.bias, training, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):

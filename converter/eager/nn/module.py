@@ -111,7 +111,7 @@ class Module:
     @property
     def training(self) -> bool:
         if (trace := context.trace) is None or self in trace.modes_set:
-            return self._training
+            return self._training and not context.evaluating
         trace.modes_read[self] = self._training
         return self._training and not trace.deploying
 

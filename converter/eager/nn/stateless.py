@@ -9,7 +9,9 @@ from typing import Any, ClassVar
 from pocketgraph.converter.eager import movement, pointwise
 from pocketgraph.converter.eager.core import Tensor
 from pocketgraph.converter.eager.nn import functional
+from pocketgraph.converter.eager.nn.functional.spatial import Sizes
 from pocketgraph.converter.eager.nn.module import Module
+from pocketgraph.schema.errors import require
 
 
 class _Configured(Module):
@@ -59,6 +61,22 @@ def _pad(input: Tensor, padding: int | tuple[int, ...], value: float, mode: str,
     return functional.pad(input, (padding,) * 2 * rank if isinstance(padding, int) else padding, mode, value)
 
 
+def _max_pool(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    return_indices: bool = False,
+    ceil_mode: bool = False,
+    *,
+    pool: Callable[..., Tensor],
+) -> Tensor:
+    """PyTorch's module takes these in another order than its function."""
+    require(not return_indices, "a max pool does not return indices")
+    return pool(input, kernel_size, stride, padding, dilation, ceil_mode)
+
+
 class Identity(Module):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         pass
@@ -88,8 +106,8 @@ class LogSoftmax(_Layer, function=functional.log_softmax, dtype=None): ...
 class Dropout(_Layer, function=functional.dropout): ...
 class Dropout1d(_Layer, function=functional.dropout1d): ...
 class Dropout2d(_Layer, function=functional.dropout2d): ...
-class MaxPool1d(_Layer, function=functional.max_pool1d): ...
-class MaxPool2d(_Layer, function=functional.max_pool2d): ...
+class MaxPool1d(_Layer, function=_max_pool, pool=functional.max_pool1d): ...
+class MaxPool2d(_Layer, function=_max_pool, pool=functional.max_pool2d): ...
 class AvgPool1d(_Layer, function=functional.avg_pool1d): ...
 class AvgPool2d(_Layer, function=functional.avg_pool2d): ...
 class AdaptiveAvgPool1d(_Layer, function=functional.adaptive_avg_pool1d): ...

@@ -30,6 +30,7 @@ ELEMENTWISE = """
 x + v, 2 - x, x * s, x / y, 3 / x, -x, abs(x), x % y, (x // y).detach(), x**2, p**y, 2**x, p**0.5, p**-1, x**3
 n + 1, n / 2, n // 2, n % 3, n * 0.5, n**2, n + x, m + m, m * x, m + 1, ~m, m & (x > 0), m | (x > 0), m ^ m, n & 6
 b + 100, b / 255, b * 2, b + n, b.float(), b > 100, b.sum(), b - b.flip(0), b.int() + b, b * 0.5
+b > 300, b == -1, b + 300, b.clamp(0, 255), n.int() < 2**40
 x.double() + x, x + s.double(), n.int() + i[0], n + s.double(), x.long(), x.bool(), n.to(torch.float32), n.type_as(x)
 x > y, x <= 0, n == 2, n != n.flip(0), n < 0.5, torch.eq(x, x), torch.logical_xor(m, n), torch.logical_not(n)
 [f(x) for f in (torch.exp, torch.expm1, torch.sin, torch.cos, torch.tan, torch.atan, torch.sinh, torch.cosh)]
@@ -171,6 +172,8 @@ def test_the_captured_graph_gives_the_same(program):
         ("x[3]", "index 3 is out of range"),
         ("x[n]", "out of range"),
         ("x[v]", "cannot index with a tensor of float32"),
+        ("x[m.byte()]", "cannot index with a tensor of uint8"),
+        ("x[[i, i]]", "ambiguous index"),
         ("x.sum(2)", "dim 2 is out of range"),
         ("n.mean()", "floating-point"),
         ("n // 0", "divided by zero"),

@@ -1,5 +1,7 @@
 """Programs written from PyTorch habit give what PyTorch gives. Blank lines part them."""
 
+import inspect
+
 import pytest
 
 import pocketgraph as pg
@@ -62,6 +64,10 @@ with torch.inference_mode():
 
 h = x * 1; row = h[0]; h.mul_(x.detach()); (row * 2).sum().backward()
 x.grad
+
+w = torch.ones(3, 2, requires_grad=True); rows = F.embedding(torch.arange(3), w, 0); rows.retain_grad()
+y = rows.sum() * x.sum(); x.requires_grad_(False); y.backward()
+rows.grad, w.grad, x.grad is None
 
 h = (x * 2).detach_(); h.requires_grad = True; (h * h).sum().backward()
 h.grad, x.grad is None
@@ -183,6 +189,23 @@ y, x.grad, (predicted == torch.tensor([0, 1, 2])).sum().item(), predicted.eq(0).
 @pytest.mark.parametrize("program", PROGRAMS.split("\n\n"), ids=lambda program: program.strip()[:30])
 def test_it_gives_what_pytorch_gives(torch, program):
     assert_same(*(run(program, each, x=each.tensor(normal(3, 4), requires_grad=True)) for each in (pg, torch)))
+
+
+@pytest.mark.parametrize("path", ["nn", "nn.functional", "nn.init", "nn.utils", "optim", "optim.lr_scheduler"])
+def test_arguments_have_pytorchs_positions_and_defaults(torch, path):
+    ours, theirs = (run(f"torch.{path}", library) for library in (pg, torch))
+    for name in ours.__all__:
+        try:
+            expected = inspect.signature(getattr(theirs, name)).parameters
+        except (TypeError, ValueError):  # It is a module, or is written in C++.
+            continue
+        if any(each.kind is each.VAR_POSITIONAL for each in expected.values()):
+            continue
+        found = getattr(getattr(ours, name), "_settings", None) or inspect.signature(getattr(ours, name))
+        positional = [key for key, each in found.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        assert positional == list(expected)[: len(positional)] or positional == ["members"], name
+        for key in found.parameters.keys() & expected.keys():
+            assert found.parameters[key].default == expected[key].default or key == "enable_nested_tensor", (name, key)
 
 
 def test_modules_import_by_pytorchs_paths():

@@ -9,6 +9,7 @@ import numpy as np
 
 from pocketgraph.converter.eager import reductions
 from pocketgraph.converter.eager.core import Tensor, apply, snapshot
+from pocketgraph.converter.eager.movement import chunk
 from pocketgraph.converter.eager.pointwise import where
 from pocketgraph.converter.eager.randomness import drawn
 from pocketgraph.schema import ops
@@ -84,19 +85,19 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     require(input.size(dim) % 2 == 0, f"glu halves dim {dim} of {input.shape}, which must be even")
-    value, gate = input.chunk(2, dim)  # type: ignore[misc]
-    return value * gate.sigmoid()  # type: ignore[has-type, no-any-return]
+    value, gate = chunk(input, 2, dim)
+    return value * gate.sigmoid()
 
 
 def _default_axis(x: Tensor, dim: int | None) -> int:
     return int(x.ndim not in (0, 1, 3)) if dim is None else dim
 
 
-def softmax(input: Tensor, dim: int | None = None, dtype: object = None) -> Tensor:
+def softmax(input: Tensor, dim: int | None = None, *, dtype: object = None) -> Tensor:
     return reductions.softmax(input, _default_axis(input, dim), dtype)
 
 
-def log_softmax(input: Tensor, dim: int | None = None, dtype: object = None) -> Tensor:
+def log_softmax(input: Tensor, dim: int | None = None, *, dtype: object = None) -> Tensor:
     return reductions.log_softmax(input, _default_axis(input, dim), dtype)
 
 

@@ -30,6 +30,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     if padding_idx is not None and rows.requires_grad:
         tokens = snapshot(input)
         rows.register_hook(lambda grad: where(tokens.eq(padding_idx % len(weight)).unsqueeze(-1), 0, grad))
+        return rows.clone()  # Whose own gradient is whole.
     return rows
 
 
