@@ -22,7 +22,7 @@ def _decibels(ratio: float) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="+", type=Path)
-    parser.add_argument("--calls", type=int, default=8)
+    parser.add_argument("--calls", type=int, default=4)
     parser.add_argument("--delegate", default="cpu")
     arguments, status = parser.parse_args(), 0
     warnings.simplefilter("ignore", Notice)

@@ -16,7 +16,7 @@ from pocketgraph.converter.importers.tflite.tensors import transposed
 from pocketgraph.schema import dims, integer, ops
 from pocketgraph.schema.graph import Node, Value, constant
 from pocketgraph.schema.ops.base import broadcast
-from pocketgraph.schema.types import DType, Quantization, TensorType
+from pocketgraph.schema.types import Array, DType, Quantization, TensorType
 
 _BLOCK_MULTIPLE = 32
 _MOST_MULTIPLIER = 256
@@ -54,6 +54,13 @@ def _has_blocks(node: Node) -> bool:
     return whole and found.symmetric and bool(found.scales.max() <= np.finfo(np.float16).max)
 
 
+def _held_back(bias: Array, weight: Value, dtype: DType) -> Array:
+    """LiteRT's sums wrap, so a bias must leave room for the products. A dead channel's may lie at the very limit."""
+    products = 255 * np.abs(integer.centred(weight, weight.elements, np.int16)).reshape(len(bias), -1).sum(1, np.int64)
+    limit = np.maximum(dtype.range[1] - products, dtype.range[1] // 2)
+    return np.asarray(np.clip(bias, -limit, limit))
+
+
 def _operands(w: Emitter, node: Node) -> tuple[Value, Value, Value, TensorType]:
     """The input, weight, bias and output type as a kernel takes them, but that a float layer's weight may be small.
 
@@ -73,7 +80,7 @@ def _operands(w: Emitter, node: Node) -> tuple[Value, Value, Value, TensorType]:
         output = output.quantized(unsigned(integer.quantization(node.output)))
     dtype = DType.INT64 if x.dtype is DType.INT16 else DType.INT32
     scales = np.maximum(integer.quantization(x).scale * found.scales, np.finfo(np.float32).smallest_subnormal)
-    sums = np.clip(bias[0].elements if bias else np.zeros(count, np.int64), *dtype.range)
+    sums = _held_back(bias[0].elements, weight, dtype) if bias else np.zeros(count, np.int64)
     return x, weight, constant(sums, Quantization(dtype, scales, 0, found.axis), bias[0].name if bias else ""), output
 
 
@@ -175,6 +182,9 @@ def _block_weight(w: Emitter, weight: Value) -> Value:
 def linear(w: Emitter, op: ops.Linear, node: Node) -> Value:
     x, weight, bias, type = _operands(w, node)
     activation, clamp = fused(op.clamp)
+    if x.dtype is DType.INT16 and x.type.rank != 2:  # Older int16 kernels misread an output of any other rank.
+        rows = dims.product(x.shape[:-1])
+        x, type = w.reshape(x, (rows, x.shape[-1])), type.with_shape((rows, type.shape[-1]))
     y = w.builtin(
         "FULLY_CONNECTED",
         [x, _block_weight(w, weight) if _has_blocks(node) else _weight(w, node, weight), bias],
@@ -183,7 +193,7 @@ def linear(w: Emitter, op: ops.Linear, node: Node) -> Value:
         keep_num_dims=x.type.rank != 2,
         asymmetric_quantize_inputs=_is_dynamic(node) or _has_blocks(node),
     )
-    return _finished(w, node, y, clamp)
+    return w.reshape(_finished(w, node, y, clamp), node.output.shape)
 
 
 @writes(ops.Matmul, narrow=lambda w, node: one_type(w, node) and node.output.dtype is not DType.UINT8)

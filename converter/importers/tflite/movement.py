@@ -152,6 +152,24 @@ def slice_(call: Call) -> Item:
     return call(ops.Slice(starts, shape, (1,) * x.type.rank), x)
 
 
+def _picked(call: Call, x: Value, count: int) -> tuple[Value, Shape, Shape]:
+    """`x` with its begins and ends, after taking each `x[i]` whose `i` only the running model knows, as in a loop."""
+    known = call.scope.context.sizes
+    begins, ends = (known.of(call.input(position, 1)) for position in (1, 2))
+    if begins is None or ends is None or not len(begins) == len(ends) == count:
+        raise Variant("without a begin and an end for each index")
+    begins, ends = begins.copy(), ends.copy()
+    by_axis = not (call.option("ellipsis_mask") or call.option("new_axis_mask") or call.option("offset"))
+    for axis in range(min(count, x.type.rank) if by_axis else 0):
+        if call.option("shrink_axis_mask") >> axis & 1 and not known.are_sizes([begins[axis], ends[axis]]):
+            if not call.option("begin_mask") >> axis & 1:
+                x = call(ops.Gather(axis), x, call.slice(call.input(1), 0, axis, 1))
+            begins[axis], ends[axis] = 0, 1
+    if not known.are_sizes([*begins, *ends]):
+        raise Variant("with a range that depends on data")
+    return x, tuple(begins), tuple(ends)
+
+
 @converts("STRIDED_SLICE")
 @_also_complex
 def strided_slice(call: Call) -> Value:
@@ -162,7 +180,7 @@ def strided_slice(call: Call) -> Value:
     def flagged(mask: str, i: int) -> bool:
         return bool(call.option(f"{mask}_mask") >> i & 1)
 
-    begins, ends = call.sizes(1, len(steps)), call.sizes(2, len(steps))
+    x, begins, ends = _picked(call, x, len(steps))
     ellipsis = next((i for i in range(len(steps)) if flagged("ellipsis", i)), len(steps))
     skipped = x.type.rank - sum(i != ellipsis and not flagged("new_axis", i) for i in range(len(steps)))
     require(skipped >= 0, f"it has more indices than a tensor of shape {x.shape} has axes")

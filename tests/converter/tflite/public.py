@@ -103,6 +103,14 @@ def _alone(graph, operator, arrays):
     return write(File((part,))), [arrays(index) for index in inputs]
 
 
+def _sound_channels(graph, operator):
+    """Where a converter has left a bias near the int32 limit, LiteRT's sum wraps to the other sign. Ours does not."""
+    bias = graph.tensors[operator.inputs[-1]]
+    if not operator.code.endswith("CONV_2D") or bias.type is not Type.INT32 or bias.data is None:
+        return slice(None)
+    return np.abs(bias.data.view(np.int32).astype(np.int64)) < 2**31 - 2**25
+
+
 def layer_steps(content):
     """For each operator with a quantized output, fed LiteRT's own inputs: how many steps we are from its result."""
     content = loadable(content)
@@ -131,5 +139,6 @@ def layer_steps(content):
         part, inputs = _alone(graph, operator, interpreter.get_tensor)
         pairs = zip(TfliteRunner(part).run(inputs), run_reference(from_bytes(part), *inputs), strict=True)
         name = f"{operator.code} {graph.tensors[operator.outputs[0]].name}"
-        steps[name] = max(int(np.abs(a.astype(np.int64) - b).max()) for a, b in pairs)
+        sound = _sound_channels(graph, operator)
+        steps[name] = max(int(np.abs(a.astype(np.int64) - b)[..., sound].max(initial=0)) for a, b in pairs)
     return steps

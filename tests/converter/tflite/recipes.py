@@ -110,6 +110,12 @@ def sliced(begin, end, strides, **masks):
     return lambda s: s("STRIDED_SLICE", s.input(4, 5, 6), begin, end, strides, **masks)
 
 
+def row_by_position(s):
+    begin = s("PACK", I32(1), s.given(I32(-2)), gives=[I32], values_count=2)
+    end = s("ADD", begin, [2, 1], gives=[I32], fused_activation_function=0)
+    return s("STRIDED_SLICE", s.input(4, 5, 6), begin, end, [1, 1], shrink_axis_mask=2)
+
+
 def pool(code):
     window = {"filter_height": 3, "filter_width": 2, "stride_h": 2, "stride_w": 3, "fused_activation_function": 1}
     return lambda s: s(code, s.input(1, 6, 7, 2), padding=Padding.SAME, **window)
@@ -158,6 +164,7 @@ RECIPES = {
     "slice backwards": sliced([-1, 3, 0], [0, -9, 0], [-2, -1, 4], end_mask=4),
     "slice with a shrunk axis": sliced([0, -2], [0, -1], [1, 1], begin_mask=1, end_mask=1, shrink_axis_mask=2),
     "slice with an ellipsis": sliced([0, 0, 1], [0, 0, 4], [1, 1, 2], ellipsis_mask=2, new_axis_mask=1),
+    "slice at a computed position": row_by_position,
     "split": lambda s: s("SPLIT", I32(-1), s.input(2, 6), gives=[F32] * 3, num_splits=3),
     "split unevenly": lambda s: s("SPLIT_V", s.input(2, 6), [1, -1], I32(1), gives=[F32] * 2, num_splits=2),
     "pack": lambda s: s("PACK", s.input(2, 3), s.input(2, 3), axis=-1, values_count=2),

@@ -14,6 +14,7 @@ from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.errors import Error, Notice
+from pocketgraph.schema.integer import RESIZE_BITS
 from pocketgraph.schema.model import Entry, Model
 from pocketgraph.schema.types import DType, Quantization
 from pocketgraph.tools.runners.tflite import TfliteRunner
@@ -35,11 +36,11 @@ def assert_close(value, expected, actual, tolerance, steps):
         np.testing.assert_array_equal(actual, expected)
 
 
-def check(graph, inputs, tolerance=1e-5):
+def check(graph, inputs, tolerance=1e-5, steps_per_node=1):
     content, expected = export(Model.of(graph)), run_reference(graph, *inputs)
     for actual in TfliteRunner(content).run(inputs), run_reference(from_bytes(content), *inputs):
         for value, a, b in zip(graph.outputs, expected, actual, strict=True):
-            assert_close(value, a, b, tolerance, steps=len(graph.nodes))
+            assert_close(value, a, b, tolerance, steps_per_node * len(graph.nodes))
 
 
 BEYOND_TFLITE = {
@@ -54,7 +55,9 @@ def test_conformance_case(name):
     case = CASES[name]()
     # XNNPACK quantizes the input of a dynamic 1x1 convolution by pixel, and we by image: each is a step of 8 bits off.
     by_pixel = any(getattr(n.op, "dynamic", False) and n.inputs[1].shape[1:3] == (1, 1) for n in case.graph.nodes)
-    check(case.graph, case.inputs, 2 / 255 if by_pixel else case.tolerance)
+    # The export blends int16 pixels in float32, and the reference with weights of `RESIZE_BITS`.
+    steps = 1 << 16 - RESIZE_BITS if name.startswith("int16x8/resize linear") else 1
+    check(case.graph, case.inputs, 2 / 255 if by_pixel else case.tolerance, steps)
 
 
 def indices(m, limit, *shape):

@@ -1,10 +1,13 @@
 """Imports of small files, against LiteRT."""
 
+import io
 import math
 import struct
+import zipfile
 from dataclasses import replace
 from functools import partial
 
+import flatbuffers
 import numpy as np
 import pytest
 
@@ -102,3 +105,33 @@ def test_kept_state_is_announced_and_can_be_reset():
     interpreter.reset()
     assert not np.array_equal(first, second)
     np.testing.assert_array_equal(interpreter.run(*made.inputs).popitem()[1], first)
+
+
+def test_normalization_and_labels_come_from_the_metadata():
+    b = flatbuffers.Builder()
+
+    def table(fields, byte=(7, 0)):
+        b.StartObject(8)
+        for slot, offset in fields.items():
+            b.PrependUOffsetTRelativeSlot(slot, offset, 0)
+        b.PrependUint8Slot(*byte, 0)
+        return b.EndObject()
+
+    def listed(offset):
+        b.StartVector(4, 1, 4)
+        b.PrependUOffsetTRelative(offset)
+        return b.EndVector()
+
+    options = table({slot: b.CreateNumpyVector(np.float32([pixel])) for slot, pixel in enumerate((127.5, 63.75))})
+    image = table({4: listed(table({1: options}, byte=(0, 1)))})
+    scores = table({6: listed(table({0: b.CreateString("names.txt")}, byte=(2, 2)))})
+    b.Finish(table({3: listed(table({2: listed(image), 3: listed(scores)}))}))
+    made = sketched(lambda s: s("MEAN", s.input(1, 4, 4, 3), [1, 2], keep_dims=False))
+    content = replace(made, file=replace(made.file, metadata={"TFLITE_METADATA": bytes(b.Output())})).content
+    with zipfile.ZipFile(packed := io.BytesIO(content), "a") as archive:
+        archive.writestr("names.txt", "red\ngreen\nblue\n")
+    model = from_bytes(packed.getvalue())
+    assert (model.preprocessing.mean, model.preprocessing.std) == ((0.5,), (0.25,))
+    assert model.labels == ("red", "green", "blue")
+    with pytest.warns(Notice, match="metadata cannot be read"):
+        assert from_bytes(content).labels == ()

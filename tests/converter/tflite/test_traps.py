@@ -109,6 +109,12 @@ def test_byte_products_do_not_saturate():
     assert run_reference(from_bytes(made.content), *made.inputs)[0] == 64770 // 255
 
 
+def test_a_bias_at_the_int32_limit_does_not_wrap():
+    tiny = Quantization(DType.INT8, 2.0**-28)
+    weight, bias = constant([[127]], tiny), constant([-(2**31)], Quantization(DType.INT32, tiny.scale))
+    assert_gives(-8, ops.Linear(), np.int8([[-100]]), weight, bias, quantization=UNIT)
+
+
 @pytest.mark.parametrize("length", [3, 20])
 def test_a_stateless_lstm_stays_stateless(length):
     b, zeros = Builder(), constant(np.zeros((1, 2), np.float32))
