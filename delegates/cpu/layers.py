@@ -118,9 +118,9 @@ class Prepared:
         room = (limit - 1 - self._largest_bias()) // reach
         return 255 * math.prod(shape_of(self._weight)[1:]) > room and self._largest_weight_sum() > room
 
-    def choose_filter(self, expanded: bool) -> None:
-        """For a depthwise layer: floats, or the dot product of bytes."""
-        if self.product.arithmetic != PG.BYTES or not schedule.filters_bytes(self.product.window, expanded):
+    def choose_filter(self, by_bytes: bool) -> None:
+        """For a depthwise layer: floats, or where there is one and `by_bytes` the dot product of bytes."""
+        if self.product.arithmetic != PG.BYTES or not by_bytes:
             self.product, self._offset = replace(self.product, arithmetic=PG.FLOAT), 0
 
     def choose_algorithm(self) -> None:

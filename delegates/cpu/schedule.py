@@ -65,6 +65,10 @@ class Window:
         return max((self.kernel_y - 1) * self.dilation_y + 1 - self.stride_y, 0)
 
     @property
+    def is_whole_image(self) -> bool:
+        return self == Window(self.height, self.width, 1, 1, self.height, self.width)
+
+    @property
     def is_pointwise(self) -> bool:
         return self == Window(self.height, self.width, self.height, self.width)
 

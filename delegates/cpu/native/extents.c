@@ -71,7 +71,6 @@ MEASURE(pg_conv) {
 }
 
 MEASURE(pg_block) {
-    (void)kernel;
     const pg_layer *middle = &p->depthwise, *last = p->has_project ? &p->project : middle;
     const pg_window *w = &middle->window;
     REQUIRE(is_window(w) && w->pad_left >= 0 && middle->groups > 0 && middle->in_channels == 1);
@@ -93,7 +92,12 @@ MEASURE(pg_block) {
     e->operands[PG_WEIGHTS] = columns * pg_filter_words(middle) * 4;
     e->operands[PG_CHANNELS] = columns * PG_CHANNEL_FIELDS * 4;
     e->operands[PG_EXTRA] = middle->epilogue.has_table ? 256 : 0;
-    e->space = pg_block_layout_of(p, t).total;
+    if (kernel == PG_KERNEL_depthwise_pixel) {
+        REQUIRE(!p->has_expand && !p->has_project && middle->arithmetic == PG_FLOAT && e->tasks == p->split.images);
+        REQUIRE(w->kernel_y == w->height && w->kernel_x == w->width && middle->in_type == middle->epilogue.type);
+    } else {
+        e->space = pg_block_layout_of(p, t).total;
+    }
     return e->multiplies = middle->out_channels == 1;
 }
 

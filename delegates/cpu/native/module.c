@@ -1,51 +1,11 @@
 /* The extension module: it checks a list of kernel calls once, and then runs it without the GIL and without allocating.
  * `_native.pyi` describes the functions. */
-#define Py_LIMITED_API 0x030B0000
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-
-#include "extents.h"
-#include "pool.h"
-#include "sets.h"
-
-#ifdef PG_X86
-#include <xmmintrin.h>
-#define SUBNORMALS_ARE_ZERO 0x8040
-#endif
+#include "executor.h"
 
 #define PROGRAM "pocketgraph.cpu.program"
 #define POOL "pocketgraph.cpu.pool"
 #define MAX_THREADS 1024
-#define FEW_BUFFERS 16
-
-typedef struct {
-    Py_ssize_t buffer; /* -1 for an operand that the call does not use. */
-    Py_ssize_t offset;
-} place;
-
-typedef struct {
-    pg_kernel kernel;
-    pg_params params;
-    place operands[PG_MAX_OPERANDS], space;
-    Py_ssize_t space_bytes; /* For each thread. */
-    int32_t tasks;
-    int shared, multiplies;
-} call;
-
-/* Buffers are numbered: first the variables (inputs, outputs, scratch), which each run brings, then the constants. */
-typedef struct {
-    Py_ssize_t call_count, input_count, variable_count, constant_count;
-    call *calls;
-    Py_ssize_t *variable_bytes;
-    Py_buffer *constants;
-    int threads, any_shared;
-} program;
-
-typedef struct {
-    const call *call;
-    void *operands[PG_MAX_OPERANDS];
-    char *space;
-} job;
+#define FEW_BUFFERS 32
 
 static int fail(const char *message, const char *subject) {
     PyErr_Format(PyExc_ValueError, message, subject);
@@ -105,6 +65,7 @@ static int read_call(program *p, const pg_kernel_set *set, PyObject *description
     for (int i = 0; i < PG_MAX_OPERANDS; i++) {
         PyObject *pair = i < PyTuple_Size(operands) ? PyTuple_GetItem(operands, i) : NULL;
         if (!read_place(p, pair, extents.operands[i], extents.written >> i & 1, name, &to->operands[i])) return 0;
+        if (to->operands[i].buffer >= 0) to->operand_count = i + 1, to->touched += extents.operands[i];
     }
     to->kernel = pg_kernel_of(set, kernel), to->tasks = (int32_t)extents.tasks, to->space_bytes = (Py_ssize_t)extents.space;
     to->multiplies = extents.multiplies;
@@ -178,45 +139,6 @@ static PyObject *make_pool(PyObject *module, PyObject *arguments) {
     return capsule;
 }
 
-static void *address(const program *p, const Py_buffer *variables, place at) {
-    if (at.buffer < 0) return NULL;
-    const Py_buffer *buffer = at.buffer < p->variable_count ? &variables[at.buffer] : &p->constants[at.buffer - p->variable_count];
-    return (char *)buffer->buf + at.offset;
-}
-
-/* On x86 a subnormal operand costs a hundred cycles, and dead channels are full of them. */
-static int do_task(void *context, int32_t task, int thread) {
-    const job *j = context;
-    const call *c = j->call;
-#ifdef PG_X86
-    const unsigned mode = c->multiplies ? _mm_getcsr() : 0;
-    if (c->multiplies) _mm_setcsr(mode | SUBNORMALS_ARE_ZERO);
-#endif
-    const int status = c->kernel(&c->params, j->operands, j->space ? j->space + thread * c->space_bytes : NULL, task);
-#ifdef PG_X86
-    if (c->multiplies) _mm_setcsr(mode);
-#endif
-    return status;
-}
-
-/* Gives the index of the call that failed, or the count of calls. While another thread has the pool, it runs alone. */
-static Py_ssize_t execute(const program *p, pg_pool *pool, const Py_buffer *variables, int64_t *times, int *status) {
-    const int together = p->any_shared && pg_pool_acquire(pool);
-    Py_ssize_t index = 0;
-    for (; index < p->call_count; index++) {
-        const call *c = &p->calls[index];
-        const int64_t start = times ? pg_nanoseconds() : 0;
-        job j = {.call = c, .space = address(p, variables, c->space)};
-        for (int i = 0; i < PG_MAX_OPERANDS; i++) j.operands[i] = address(p, variables, c->operands[i]);
-        if (together && c->shared) *status = pg_pool_run(pool, do_task, &j, c->tasks);
-        else for (int32_t task = 0; task < c->tasks && !*status; task++) *status = do_task(&j, task, 0);
-        if (*status) break;
-        if (times) times[index] = pg_nanoseconds() - start;
-    }
-    if (together) pg_pool_release(pool);
-    return index;
-}
-
 /* Takes hold of the variables' memory; gives how many it holds, which is fewer than all after an error. */
 static Py_ssize_t hold_variables(const program *p, PyObject *arrays, Py_buffer *to) {
     for (Py_ssize_t i = 0; i < p->variable_count; i++) {
@@ -229,34 +151,35 @@ static Py_ssize_t hold_variables(const program *p, PyObject *arrays, Py_buffer *
     return p->variable_count;
 }
 
-static PyObject *run(PyObject *module, PyObject *arguments) {
+static PyObject *run_program(const program *p, pg_pool *pool, PyObject *arrays, int64_t *times) {
+    Py_buffer few[FEW_BUFFERS];
+    Py_buffer *variables = p->variable_count <= FEW_BUFFERS ? few : PyMem_Calloc((size_t)p->variable_count, sizeof(Py_buffer));
+    if (!variables) return PyErr_NoMemory();
+    PyObject *result = NULL;
+    Py_ssize_t held = hold_variables(p, arrays, variables);
+    if (held == p->variable_count) {
+        int status = PG_OK;
+        const Py_ssize_t index = pg_execute(p, pool, variables, times, &status);
+        if (status != PG_INTERRUPTED) result = status ? Py_BuildValue("ni", index, status) : Py_NewRef(Py_None);
+    }
+    while (held > 0) PyBuffer_Release(&variables[--held]);
+    if (variables != few) PyMem_Free(variables);
+    return result;
+}
+
+static PyObject *run(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
     (void)module;
-    PyObject *program_capsule, *pool_capsule, *arrays, *result = NULL;
-    Py_buffer few[FEW_BUFFERS], times = {0};
-    if (!PyArg_ParseTuple(arguments, "OOO!|w*", &program_capsule, &pool_capsule, &PyTuple_Type, &arrays, &times)) return NULL;
-    const program *p = PyCapsule_GetPointer(program_capsule, PROGRAM);
-    pg_pool *pool = p ? PyCapsule_GetPointer(pool_capsule, POOL) : NULL;
-    Py_buffer *variables = NULL;
-    if (pool && (PyTuple_Size(arrays) != p->variable_count || pg_pool_threads(pool) != p->threads ||
-                 (times.obj && times.len != p->call_count * (Py_ssize_t)sizeof(int64_t)))) {
-        PyErr_SetString(PyExc_ValueError, "the buffers, the pool or the times are not those of this program");
-    } else if (pool) {
-        variables = p->variable_count <= FEW_BUFFERS ? few : PyMem_Calloc((size_t)p->variable_count, sizeof(Py_buffer));
-        if (!variables) PyErr_NoMemory();
-    }
-    if (variables) {
-        Py_ssize_t held = hold_variables(p, arrays, variables), index;
-        int status = 0;
-        if (held == p->variable_count) {
-            Py_BEGIN_ALLOW_THREADS
-            index = execute(p, pool, variables, times.buf, &status);
-            Py_END_ALLOW_THREADS
-            result = status ? Py_BuildValue("ni", index, status) : Py_NewRef(Py_None);
-        }
-        while (held > 0) PyBuffer_Release(&variables[--held]);
-        if (variables != few) PyMem_Free(variables);
-    }
-    if (times.obj) PyBuffer_Release(&times);
+    if (count < 3 || count > 4 || !PyTuple_Check(arguments[2]))
+        return PyErr_Format(PyExc_TypeError, "run takes a program, a pool, a tuple of buffers and maybe the times");
+    const program *p = PyCapsule_GetPointer(arguments[0], PROGRAM);
+    pg_pool *pool = p ? PyCapsule_GetPointer(arguments[1], POOL) : NULL;
+    Py_buffer times = {0};
+    if (!pool || (count == 4 && PyObject_GetBuffer(arguments[3], &times, PyBUF_WRITABLE))) return NULL;
+    const int fits = PyTuple_Size(arguments[2]) == p->variable_count && pg_pool_threads(pool) == p->threads &&
+                     (count == 3 || times.len == p->call_count * (Py_ssize_t)sizeof(int64_t));
+    PyObject *result = fits ? run_program(p, pool, arguments[2], times.buf)
+                            : PyErr_Format(PyExc_ValueError, "the buffers, the pool or the times are not those of this program");
+    if (count == 4) PyBuffer_Release(&times);
     return result;
 }
 
@@ -277,7 +200,7 @@ static PyMethodDef methods[] = {
     {"measure", measure, METH_VARARGS, NULL},
     {"make_program", make_program, METH_VARARGS, NULL},
     {"make_pool", make_pool, METH_VARARGS, NULL},
-    {"run", run, METH_VARARGS, NULL},
+    {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
     {NULL, NULL, 0, NULL},
 };
 

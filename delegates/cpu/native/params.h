@@ -22,6 +22,7 @@
     X(conv_thin, pg_conv, thin)                                                                                        \
     X(winograd_float, pg_conv, winograd)                                                                               \
     X(block_float, pg_block, depthwise)                                                                                \
+    X(depthwise_pixel, pg_block, depthwise)                                                                            \
     X(matmul_float, pg_matmul, matmul)                                                                                 \
     X(attention, pg_attention, matmul)                                                                                 \
     X(lstm, pg_recurrent, recurrent)                                                                                   \
@@ -67,7 +68,7 @@
 #define PG_RANK 5
 
 /* What a task gives. */
-enum { PG_OK, PG_NOT_A_NUMBER, PG_BAD_INDEX, PG_DIVIDED_BY_ZERO };
+enum { PG_OK, PG_NOT_A_NUMBER, PG_BAD_INDEX, PG_DIVIDED_BY_ZERO, PG_INTERRUPTED };
 
 /* Element types. The last two are the halves of a byte of two int4, which only `cast` reads. */
 enum { PG_F32, PG_I8, PG_I16, PG_I32, PG_I64, PG_U8, PG_BOOL, PG_F16, PG_LOW_I4, PG_HIGH_I4 };

@@ -200,7 +200,10 @@ def lower_block(b: Lowering, block: Block) -> None:
     if expand and expand.wide:
         lower_layer(b, expand.layer)
         return lower_block(b, replace(block, expand=None))
-    middle.choose_filter(expanded=expand is not None)
+    w = middle.product.window
+    alone = not (expand or project or block.depthwise.sum) and w.is_whole_image
+    middle.choose_filter(by_bytes=not alone and schedule.filters_bytes(w, expanded=expand is not None))
+    alone = alone and not middle.has_whole_sums
     split = schedule.split_block(
         expand.product if expand else None, middle.product, project.product if project else None, b.target
     )
@@ -209,11 +212,11 @@ def lower_block(b: Lowering, block: Block) -> None:
         return lower_layer(b, project.layer)
     assert split is not None
 
-    b.nodes, w, absent = block.nodes, middle.product.window, Struct("pg_layer")
+    b.nodes, absent = block.nodes, Struct("pg_layer")
     (x, _), (out, residual) = _input(b, block.layers[0]), _output(b, block.layers[-1])
     constants = [operand for p in (middle, expand, project) for operand in (p.constants if p else [None] * 3)]
     b.call(
-        "block_float" if middle.mode is Mode.FLOAT else "block_quantized",
+        "depthwise_pixel" if alone else "block_float" if middle.mode is Mode.FLOAT else "block_quantized",
         [out, x, residual, None, *constants],
         schedule.block_cycles(middle.product, [p.product for p in (expand, project) if p], b.target),
         b.reusable(out, [residual]) if residual and residual.buffer is not x.buffer else (),
@@ -224,6 +227,6 @@ def lower_block(b: Lowering, block: Block) -> None:
         has_project=project is not None,
         whole_sums=middle.has_whole_sums,
         out_step=_pixel_step(out),
-        split=split.struct,
+        split=(replace(split, parts=1) if alone else split).struct,
     )
     _define(b, block.layers[-1], out)

@@ -151,7 +151,10 @@ def few_outputs(m):
 def one_pixel(m):
     """A convolution whose window covers its image, as in a streaming model."""
     kernel, inputs = pair(m, 1, 3), pick(m, *CHANNELS)
-    return finished(m, m.layer(ops.Conv(), m.input(1, *kernel, inputs), pick(m, *CHANNELS), *kernel, inputs))
+    x = m.input(pick(m, 1, 1, 2), *kernel, inputs)
+    if pick(m, True, False):
+        return finished(m, m.layer(ops.Conv(groups=inputs), x, inputs, *kernel, 1))
+    return finished(m, m.layer(ops.Conv(), x, pick(m, *CHANNELS), *kernel, inputs))
 
 
 def ranking(m):

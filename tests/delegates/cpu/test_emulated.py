@@ -21,7 +21,7 @@ FLAGS = ["-std=gnu11", "-Og", "-ffp-contract=off", "-fno-strict-aliasing", "-mav
 
 def build(name, folder):
     isa, vnni = SETS[name]
-    sources = [Path(__file__).parent / "emulated/set.c", *(NATIVE / f"{n}.c" for n in ("module", "extents", "pool"))]
+    sources = [Path(__file__).parent / "emulated/set.c", *set(NATIVE.glob("*.c")) - {NATIVE / "sets.c"}]
     settings = [f'-DNAME="{name}"', f'-DISA="isa/{isa}.h"', vnni, f"-I{NATIVE}", f"-I{sysconfig.get_path('include')}"]
     library = str(folder / "_native.so")
     command = [need_program("gcc"), *FLAGS, *settings, "-shared", "-fPIC", "-pthread", *sources, "-lm", "-o", library]

@@ -7,6 +7,9 @@
 
 #define PG_BY_LANE 1
 
+/* Left to itself, gcc moves all of a loop's loads to its start, and then runs out of registers. */
+#define IN_ORDER __asm__ __volatile__
+
 /* A lane must be a literal, even where the compiler does not optimize. */
 #define BY_LANE(lane, statement)                                                                                       \
     switch (lane) {                                                                                                    \
@@ -17,7 +20,7 @@
     }
 
 PG_INLINE vf fma_lane(vf sum, vi a, const int lane, vf b) {
-#define FMLA(n) __asm__("fmla %0.4s, %1.4s, %2.s[" #n "]" : "+w"(sum) : "w"(b), "w"(a))
+#define FMLA(n) IN_ORDER("fmla %0.4s, %1.4s, %2.s[" #n "]" : "+w"(sum) : "w"(b), "w"(a))
     BY_LANE(lane, FMLA)
 #undef FMLA
     return sum;
@@ -26,8 +29,8 @@ PG_INLINE vf fma_lane(vf sum, vi a, const int lane, vf b) {
 /* `b` holds the first int16 of each pair, and then the second. */
 PG_INLINE vi dot_pairs_lane(vi sum, vi a, const int lane, vi b) {
 #define SMLAL(n)                                                                                                       \
-    __asm__("smlal %0.4s, %1.4h, %2.h[%3]" : "+w"(sum) : "w"(b), "x"(a), "i"(2 * n));                                  \
-    __asm__("smlal2 %0.4s, %1.8h, %2.h[%3]" : "+w"(sum) : "w"(b), "x"(a), "i"(2 * n + 1))
+    IN_ORDER("smlal %0.4s, %1.4h, %2.h[%3]" : "+w"(sum) : "w"(b), "x"(a), "i"(2 * n));                                 \
+    IN_ORDER("smlal2 %0.4s, %1.8h, %2.h[%3]" : "+w"(sum) : "w"(b), "x"(a), "i"(2 * n + 1))
     BY_LANE(lane, SMLAL)
 #undef SMLAL
     return sum;
@@ -40,7 +43,7 @@ PG_INLINE vi split_pairs(vi pairs) {
 
 PG_INLINE vi dot_bytes_lane(vi sum, vi a, const int lane, vi b) {
 #if PG_DOT
-#define SDOT(n) __asm__("sdot %0.4s, %1.16b, %2.4b[" #n "]" : "+w"(sum) : "w"(b), "w"(a))
+#define SDOT(n) IN_ORDER("sdot %0.4s, %1.16b, %2.4b[" #n "]" : "+w"(sum) : "w"(b), "w"(a))
     BY_LANE(lane, SDOT)
 #undef SDOT
 #endif
@@ -68,13 +71,16 @@ PG_INLINE vi vi_transpose_bytes(vi v) {
 
 PG_INLINE vi multiply_blocks(vi sum, vi two_rows, vi two_columns) {
 #if PG_DOT == 8
-    __asm__("smmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(two_rows), "w"(two_columns));
+    IN_ORDER("smmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(two_rows), "w"(two_columns));
 #endif
     (void)two_rows, (void)two_columns;
     return sum;
 }
 
-PG_INLINE vi low_halves(vi a, vi b) { return (vi)vzip1q_s64((int64x2_t)a, (int64x2_t)b); }
-PG_INLINE vi high_halves(vi a, vi b) { return (vi)vzip2q_s64((int64x2_t)a, (int64x2_t)b); }
+/* `a` gets both low halves, and `b` both high ones. */
+PG_INLINE void swap_halves(vi *a, vi *b) {
+    const int64x2_t first = (int64x2_t)*a, second = (int64x2_t)*b;
+    *a = (vi)vzip1q_s64(first, second), *b = (vi)vzip2q_s64(first, second);
+}
 
 #endif

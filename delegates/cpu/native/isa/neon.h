@@ -17,7 +17,7 @@
 #endif
 #define PG_DOT_OFFSET 0 /* Both factors are signed. */
 
-#define PG_KEEP_IN_REGISTER(v) (void)(v)
+#define PG_KEEP_IN_REGISTER(v) __asm__("" : "+w"(v))
 
 typedef float32x4_t vf;
 typedef int32x4_t vi;

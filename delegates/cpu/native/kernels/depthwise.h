@@ -186,6 +186,31 @@ PG_SHARED void run_block(const engine *before, finish_function finish, const eng
     if (p->has_project) project_strip(&s, after, &filtered, &out);
 }
 
+/* A depthwise convolution whose window is its whole input, as in a streaming model. It needs no planes. */
+PG_KERNEL(depthwise_pixel) {
+    (void)space;
+    const pg_block *p = params;
+    const pg_layer *layer = &p->depthwise;
+    const int real = layer->in_type == PG_F32;
+    const ptrdiff_t size = real ? 4 : 1, taps = (ptrdiff_t)pg_filter_words(layer), step = layer->groups * size;
+    const char *image = (const char *)operands[PG_IN] + task * taps * step, *weights = operands[PG_WEIGHTS];
+    char *pixel = (char *)operands[PG_OUT] + (ptrdiff_t)task * p->out_step * size;
+    const sink out = with_constants(tensor_sink(&layer->epilogue, pixel, 1, layer->groups), operands);
+    EACH_VECTOR(layer->groups, {
+        const sink column = sink_from(out, i / PG_LANES);
+        const ending end = ending_for(&column, 1);
+        const char *in = image + i * size;
+        vf sum[1][PG_PANEL] = {{vf_load(channel_field(column.channels, 0, REAL_BIAS))}};
+        for (ptrdiff_t k = 0; k < taps; k++, weights += VECTOR_BYTES) {
+            const vf x = real ? vf_read(in + k * step, n) : vf_from_int(vi_read(in + k * step, PG_I8, n) - layer->in_zero_point);
+            sum[0][0] = vf_fma(x, vf_load(weights), sum[0][0]);
+        }
+        if (end.kind == KEEP_SUMS) (real ? finish_real : finish_exact)(&column, (char *)sum, 1, 0, 0);
+        else end_pixels(&(filter){.channels = column.channels, .end = end}, sum, column.data, 1, 1);
+    });
+    return PG_OK;
+}
+
 PG_KERNEL(block_float) {
     const engine e = float_engine();
     run_block(&e, finish_real, &e, params, operands, space, task);

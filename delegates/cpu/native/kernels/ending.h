@@ -22,8 +22,8 @@ typedef struct {
 PG_INLINE void end_rows(const ending *e, vf x[][PG_PANEL], char *const *out, ptrdiff_t next, const ending_kind least,
                         const ending_kind most, const int rows, const int vectors, int kept) {
     const int real = most == STORE_FLOATS || (least == STORE_FLOATS && e->kind == STORE_FLOATS);
-    const vf low = vf_set(e->low), high = vf_set(e->high);
-    EACH_SUM x[r][v] = vf_clamp(x[r][v], low, high);
+    if (!real || e->low > -INFINITY) EACH_SUM x[r][v] = vf_max(vf_set(e->low), x[r][v]);
+    if (!real || e->high < INFINITY) EACH_SUM x[r][v] = vf_min(vf_set(e->high), x[r][v]);
     if (PG_LANES > 1 && e->swish) {
         const pg_swish s = *e->swish;
         if (!real) EACH_SUM x[r][v] = vf_round(x[r][v]);

@@ -39,7 +39,11 @@ PG_INLINE void copy_rows(const pg_copy *p, void *const *operands, int32_t task, 
 PG_KERNEL(copy) {
     (void)space;
     const pg_copy *p = params;
-    if (p->size == 1) copy_rows(p, operands, task, 1);
+    const int32_t *sizes = p->walk.sizes, count = sizes[PG_RANK - 1];
+    const int one_row = (sizes[0] | sizes[1] | sizes[2] | sizes[3]) == 1 && count <= p->walk.share;
+    if (one_row && LAST_STRIDE(p->walk.out) == 1 && LAST_STRIDE(p->walk.a) == 1 && !p->walk.out.start && !p->walk.a.start)
+        memcpy(operands[0], operands[1], (size_t)count * (size_t)p->size);
+    else if (p->size == 1) copy_rows(p, operands, task, 1);
     else if (p->size == 2) copy_rows(p, operands, task, 2);
     else if (p->size == 4) copy_rows(p, operands, task, 4);
     else copy_rows(p, operands, task, 8);

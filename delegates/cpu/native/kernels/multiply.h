@@ -56,6 +56,19 @@ static inline void finish_pixels(finish_function finish, const sink *out, char *
     }
 }
 
+/* Finishes the only pixel, whose sums lie together. */
+static inline void finish_row(const engine *e, const pg_layer *layer, const sink *out, char *sums, int vectors) {
+    const ending end = tile_ending(layer, out, vectors);
+    if (end.kind == KEEP_SUMS) finish_pixels(e->finish, out, sums, VECTOR_BYTES, vectors, 1, 0, 1);
+    else for (int v = 0; v < vectors; v++, sums += VECTOR_BYTES) {
+        char *const to = out->data + v * out->vector;
+        vf x[1][PG_PANEL];
+        if (layer->arithmetic == PG_FLOAT) x[0][0] = vf_load(sums);
+        else x[0][0] = vf_from_int(vi_load(sums)) * vf_load(channel_field(out->channels, v, SCALE));
+        end_rows(&end, x, &to, 0, STORE_FLOATS, STORE_CENTERED, 1, 1, 1);
+    }
+}
+
 /* The left matrix from step `first` on, for at most `most` steps and no further than the end of that run. */
 static inline left_matrix part_of_run(const left_matrix *left, int32_t first, int32_t most) {
     const int32_t run = first / left->steps, step = first % left->steps;
@@ -89,7 +102,7 @@ PG_SHARED void multiply_panel(const engine *e, const left_matrix *left, const ri
     const row_function one_row = left->count == 1 ? e->row_for(layer) : NULL;
     if (one_row) {
         one_row(&(row_product){left, layer, panel, extra, out->channels, vectors, right->sums});
-        finish_pixels(e->finish, out, right->sums, VECTOR_BYTES, vectors, 1, 0, 1);
+        finish_row(e, layer, out, right->sums, vectors);
         return;
     }
 

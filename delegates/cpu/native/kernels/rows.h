@@ -18,19 +18,33 @@ PG_INLINE float largest_of(const float *in, ptrdiff_t length) {
     return vf_largest(most);
 }
 
-/* The sum of e^(x - most), whose terms go to `out` if it is given. */
+/* The sum of e^(x - most), whose terms go to `out`. */
 PG_INLINE float sum_of_powers(float *out, const float *in, ptrdiff_t length, float most) {
     float total = 0;
     for (ptrdiff_t start = 0; start < length; start += 256 * PG_LANES) {
         vf sum = vf_set(0);
         EACH_VECTOR((ptrdiff_t)pg_min(256 * PG_LANES, length - start), {
             const vf power = first_or(vf_exp(vf_read(in + start + i, n) - most), n, 0);
-            if (out) vf_write(out + start + i, power, n);
+            vf_write(out + start + i, power, n);
             sum += power;
         });
         total += vf_sum(sum);
     }
     return total;
+}
+
+/* The logarithm of that sum. The peak's own 1 stays out of it, which would swamp the rest of a nearly certain class. */
+static inline float log_of_powers(const float *in, ptrdiff_t length, float most) {
+    float others = 0, peaks = -1;
+    for (ptrdiff_t start = 0; start < length; start += 256 * PG_LANES) {
+        vf sum = vf_set(0), ones = sum;
+        EACH_VECTOR((ptrdiff_t)pg_min(256 * PG_LANES, length - start), {
+            const vf x = first_or(vf_read(in + start + i, n) - most, n, -INFINITY), power = vf_exp(x);
+            sum += vf_if_less(x, vf_set(0), power, vf_set(0)), ones += vf_if_less(x, vf_set(0), vf_set(0), power);
+        });
+        others += vf_sum(sum), peaks += vf_sum(ones);
+    }
+    return log1pf(others + peaks);
 }
 
 PG_KERNEL(softmax_float) {
@@ -40,7 +54,7 @@ PG_KERNEL(softmax_float) {
         const float *in = (const float *)operands[1] + row * p->length, most = largest_of(in, p->length);
         float *out = (float *)operands[0] + row * p->length;
         if (p->logarithm) {
-            const float shift = logf(sum_of_powers(NULL, in, p->length, most));
+            const float shift = log_of_powers(in, p->length, most);
             EACH_VECTOR(p->length, vf_write(out + i, vf_read(in + i, n) - most - shift, n));
         } else {
             const float inverse = 1 / sum_of_powers(out, in, p->length, most);

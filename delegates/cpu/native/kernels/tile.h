@@ -4,7 +4,7 @@
  * its window in place. The right matrix is a panel of up to PG_PANEL vectors of columns, stored as [step][column].
  * One step takes four bytes of a row and a column: a float, two int16, or four int8.
  *
- * Tiles are PG_ROWS x PG_PANEL vectors, PG_NARROW_ROWS high in a narrower panel, and two rows high for what is left. */
+ * Tiles are PG_ROWS x PG_PANEL vectors, PG_NARROW_ROWS high in a narrower panel, and SHORT_ROWS for what is left. */
 #ifndef PG_TILE_H
 #define PG_TILE_H
 
@@ -40,6 +40,7 @@ typedef struct {
 
 typedef void (*sweep_function)(sweep *, int32_t first, int32_t count);
 
+#define SHORT_ROWS (PG_ROWS > 4 ? 4 : 2)
 #define TILE_ROWS(vectors) ((vectors) == PG_PANEL ? PG_ROWS : PG_NARROW_ROWS)
 
 #ifdef PG_BY_LANE
@@ -121,7 +122,7 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
         }
 
         multiply_runs(s, in, real, whole, arithmetic, rows, vectors);
-        /* Without this, gcc carries each sum through the loop twice, once for each type that it is cast to below. */
+        /* Without this, gcc may carry each sum through the loop twice, once for each type that it is cast to. */
         if (arithmetic != PG_FLOAT) EACH_SUM PG_KEEP_IN_REGISTER(whole[r][v]);
 
         if (s->end.kind == KEEP_SUMS) {
@@ -144,7 +145,7 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
         sweep_tiles(s, first, count, arithmetic, TILE_ROWS(vectors), vectors);                                         \
     }                                                                                                                  \
     static void name##_##vectors##_short(sweep *s, int32_t first, int32_t count) {                                     \
-        sweep_tiles(s, first, count, arithmetic, 2, vectors);                                                          \
+        sweep_tiles(s, first, count, arithmetic, SHORT_ROWS, vectors);                                                 \
     }
 #if PG_PANEL == 2
 #define DEFINE_SWEEPS(name, arithmetic)                                                                                \
@@ -158,10 +159,11 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
         {name##_1, name##_1_short}, {name##_2, name##_2_short}, {name##_3, name##_3_short}, {name##_4, name##_4_short}};
 #endif
 
-/* Sweeps with tall tiles, and with short ones where those waste less on the last rows. */
+/* Sweeps with tall tiles, and then with one or two short ones where those waste less on the last rows. */
 static inline void sweep_rows(const sweep_function sweeps[][2], sweep *s, int vectors, int32_t first, int32_t count) {
-    const int32_t tall = TILE_ROWS(vectors), left_over = count % tall;
-    const int32_t rest = left_over + 2 <= tall ? left_over : 0;
+    const int32_t tall = TILE_ROWS(vectors), left_over = vectors == PG_PANEL ? count % PG_ROWS : count % PG_NARROW_ROWS;
+    int32_t rest = left_over <= SHORT_ROWS ? left_over : 0;
+    if (rest && count > tall && rest + tall <= 2 * SHORT_ROWS) rest += tall;
     if (count > rest) sweeps[vectors - 1][0](s, first, count - rest);
     if (rest) sweeps[vectors - 1][1](s, first + count - rest, rest);
 }

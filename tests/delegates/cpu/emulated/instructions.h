@@ -9,7 +9,7 @@
 typedef union {
     __m512 ps;
     __m512i si;
-    __m256i half;
+    __m256i half, halves[2];
     __m128i quarter;
     float f[16];
     int32_t d[16];
@@ -20,7 +20,7 @@ typedef union {
 
 static inline zmm from_ps(__m512 x) { return (zmm){.ps = x}; }
 static inline zmm from_si(__m512i x) { return (zmm){.si = x}; }
-static inline zmm from_half(__m256i x) { return (zmm){.half = x}; }
+static inline zmm from_half(__m256i x) { return (zmm){.halves = {x}}; }
 static inline zmm from_quarter(__m128i x) { return (zmm){.quarter = x}; }
 #define ZMM(x) _Generic((x), __m512: from_ps, __m512i: from_si, __m256i: from_half, __m128i: from_quarter)(x)
 
@@ -90,7 +90,14 @@ INSTRUCTION(__m512i, broadcast_i32x4, (__m128i x), LANES(d, 16, x, a.d[i % 4]).s
 INSTRUCTION(__m512i, rorv_epi32, (__m512i x, __m512i y), LANES2(u, 16, x, y, a.u[i] >> (b.u[i] & 31) | a.u[i] << (-b.u[i] & 31)).si)
 INSTRUCTION(__m512i, i32gather_epi32, (__m512i index, const void *p, int scale),
             LANES(d, 16, index, load((const char *)p + (ptrdiff_t)a.d[i] * scale, 1, 4).d[0]).si)
+#define PAIR(k) (uint32_t)(b.w[2 * i + k] * c.w[2 * i + k])
+#define BYTE(k) (uint32_t)((uint8_t)b.b[4 * i + k] * c.b[4 * i + k])
+INSTRUCTION(__m512i, dpwssd, (__m512i sum, __m512i x, __m512i y), LANES3(u, 16, sum, x, y, a.u[i] + PAIR(0) + PAIR(1)).si)
+INSTRUCTION(__m512i, dpbusd, (__m512i sum, __m512i x, __m512i y),
+            LANES3(u, 16, sum, x, y, a.u[i] + BYTE(0) + BYTE(1) + BYTE(2) + BYTE(3)).si)
 
+#undef _mm256_dpwssd_avx_epi32
+#undef _mm256_dpbusd_avx_epi32
 #undef _mm512_roundscale_ps
 #undef _mm512_cmp_ps_mask
 #undef _mm512_i32gather_epi32
@@ -136,6 +143,12 @@ INSTRUCTION(__m512i, i32gather_epi32, (__m512i index, const void *p, int scale),
 #define _mm512_reduce_add_ps(x) across_lanes(from_ps(x), 0)
 #define _mm512_reduce_max_ps(x) across_lanes(from_ps(x), 1)
 
-/* The products are written in assembly, so `products.h` stands in for their header. The rest of it is empty. */
-#define PG_X86_DOT_H
+#define _mm512_madd_epi16(x, y) dpwssd((__m512i){0}, x, y)
+#define _mm512_dpwssd_epi32 dpwssd
+#define _mm512_dpbusd_epi32 dpbusd
+#define LOW_HALF(name, x, y, z) from_si(name(from_half(x).si, from_half(y).si, from_half(z).si)).half
+#define _mm256_dpwssd_avx_epi32(sum, x, y) LOW_HALF(dpwssd, sum, x, y)
+#define _mm256_dpbusd_avx_epi32(sum, x, y) LOW_HALF(dpbusd, sum, x, y)
+
+/* The kernels' only assembly is empty, and names registers that do not exist here. */
 #define __asm__(...) (void)0

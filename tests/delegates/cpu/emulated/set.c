@@ -2,7 +2,6 @@
 #include "instructions.h"
 
 #include ISA
-#include "products.h"
 
 /* Left as calls, the kernels compile in a second. */
 #undef PG_INLINE
