@@ -12,16 +12,18 @@ from pocketgraph.schema.types import Array
 _ROUNDS, _TURN_SECONDS, _SLOW_SECONDS = 15, 0.08, 0.5
 
 
-def interleaved(calls: Sequence[Callable[[], object]]) -> list[list[float]]:
-    """For each call, its median seconds in each round."""
+def interleaved(calls: Sequence[Callable[[], object]], rest: float = 0) -> list[list[float]]:
+    """For each call, its median seconds in each round. A `rest` before each turn lets others' workers fall asleep."""
     first = [_turn(call, 0) for call in calls]  # It also warms caches and starts thread pools.
     rounds = [
-        [_turn(call, _TURN_SECONDS) for call in calls] for _ in range(3 if max(first) > _SLOW_SECONDS else _ROUNDS)
+        [_turn(call, _TURN_SECONDS, rest) for call in calls]
+        for _ in range(3 if max(first) > _SLOW_SECONDS else _ROUNDS)
     ]
     return [list(seconds) for seconds in zip(*rounds, strict=True)]
 
 
-def _turn(call: Callable[[], object], duration: float) -> float:
+def _turn(call: Callable[[], object], duration: float, rest: float = 0) -> float:
+    time.sleep(rest)
     times, start = list[float](), time.perf_counter()
     end = start + duration
     while not times or start < end:
