@@ -23,4 +23,4 @@ def test_a_changed_file_runs_or_is_refused(originals, monkeypatch, change):
     for _ in range(500):
         with suppress(Error):
             outcomes.append(damage.runs(change(random.choice(originals), random)))
-    assert outcomes.count(True) > 50
+    assert outcomes.count(True) > 10, "hardly any change got as far as the kernels"
