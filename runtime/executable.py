@@ -14,6 +14,7 @@ from pocketgraph.runtime.scheduler import HOST, Schedule, Workers
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Error, located
 from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array
 
 
@@ -30,7 +31,7 @@ class Step:
         return HOST if self.delegate == "reference" else self.delegate
 
 
-@dataclass(frozen=True)
+@record
 class Block:
     """A part of the arena: a tensor that passes between steps, or one step's scratch memory."""
 

@@ -6,7 +6,6 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -20,6 +19,7 @@ from pocketgraph.schema.errors import Error
 from pocketgraph.schema.files import PathLike
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import Entry, Model
+from pocketgraph.schema.records import record
 from pocketgraph.schema.specialize import bind, example_sizes, free_sizes
 from pocketgraph.schema.types import Array
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _CACHED_SIZES = 64
 
 
-@dataclass(frozen=True)
+@record
 class TensorInfo:
     """An input or output. A size that is free is given as its name or expression."""
 

@@ -18,6 +18,7 @@ from functools import cached_property
 from typing import NoReturn, SupportsIndex, TypeAlias
 
 from pocketgraph.schema.errors import Error, quoted, require
+from pocketgraph.schema.records import record
 
 DEFAULT_HIGH = 1 << 20
 """The upper bound of a size that its source leaves free."""
@@ -26,7 +27,7 @@ _MAX_TERMS = 256
 _MAX_TEXT = 4096
 
 
-@dataclass(frozen=True)
+@record
 class Symbol:
     """A size known only at run time, with `low <= size <= high`."""
 
@@ -38,7 +39,7 @@ class Symbol:
         return self.name
 
 
-@dataclass(frozen=True)
+@record
 class Quotient:
     numerator: Dim
     denominator: Dim
@@ -47,7 +48,7 @@ class Quotient:
         return f"({_operand(self.numerator)}//{_operand(self.denominator)})"
 
 
-@dataclass(frozen=True)
+@record
 class Minimum:
     first: Dim
     second: Dim

@@ -33,6 +33,8 @@ def located(place: str) -> Iterator[None]:
 
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a name from a model cannot drive a terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

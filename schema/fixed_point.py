@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Node, Value
 from pocketgraph.schema.integer import Kernel, Weighted, all_activations, centred, quantization, saturate
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, Quantization
 
 _ONE = 1 << 31
@@ -109,7 +110,7 @@ def _matmul(op: ops.Matmul, node: Node, a: Array, b: Array) -> Array | None:
     return _scaled_sums(node, sums.astype(np.int64))
 
 
-@dataclass(frozen=True)
+@record
 class AddScaling:
     """A sum is `output.scale(first.scale(a << headroom) + second.scale(b << headroom))`, of centred inputs.
 

@@ -10,7 +10,6 @@ backends may differ by the last step.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +18,7 @@ from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Node, Value
 from pocketgraph.schema.ops.base import UNBOUNDED, Bounds, clamped
 from pocketgraph.schema.ops.spatial import blend
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, Quantization
 
 Kernel: TypeAlias = Callable[..., Array | None]
@@ -142,7 +142,7 @@ def all_activations(node: Node) -> bool:
     return all(map(is_activation, node.inputs + node.outputs))
 
 
-@dataclass(frozen=True)
+@record
 class AddScaling:
     """A sum or difference is `(a * first + b * second + (1 << shift - 1)) >> shift`, of centred inputs.
 

@@ -10,6 +10,7 @@ from typing import TypeAlias
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.graph import Graph, Value
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Rounding
 
 MAIN = "main"
@@ -24,7 +25,7 @@ class Layout(StrEnum):
     NHWC = "nhwc"
 
 
-@dataclass(frozen=True)
+@record
 class Preprocessing:
     """How a picture becomes an input: resize, crop the centre to size, then `(pixel / 255 - mean) / std`."""
 
@@ -37,7 +38,7 @@ class Preprocessing:
     """Of the input. None where the source does not say: then the one axis of 1 or 3 holds the channels."""
 
 
-@dataclass(frozen=True)
+@record
 class Placement:
     delegate: str
     reason: str
@@ -56,7 +57,7 @@ class Partition:
     """What `Delegate.compile` gave. It refers to the graph's constants, and holds no copy of them."""
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     """Where an entry's nodes should run. It is an overlay: the graph is whole without it."""
 

@@ -99,12 +99,12 @@ class Quantization:
     ) -> None:
         scales, zero_points = np.atleast_1d(np.asarray(scales, np.float32)), np.asarray(zero_points)
         require(dtype.is_integer, f"a quantized tensor must hold integers, not {dtype}")
-        require(np.all(np.isfinite(scales) & (scales > 0)), "quantization scales must be finite and above zero")
+        require(((scales > 0) & (scales < np.inf)).all(), "quantization scales must be finite and above zero")
         require(
             zero_points.size == 1 or zero_points.shape == scales.shape, "give one zero point, or one for each scale"
         )
         low, high = dtype.range
-        require(np.all((low <= zero_points) & (zero_points <= high)), f"a zero point is outside the range of {dtype}")
+        require(((low <= zero_points) & (zero_points <= high)).all(), f"a zero point is outside the range of {dtype}")
         require(axis is not None or (scales.shape == (1,) and not block_size), "several scales need an axis")
         zero_points = zero_points.astype(np.int32).reshape(() if zero_points.size == 1 else scales.shape)
         vars(self).update(

@@ -90,7 +90,8 @@ def _check_node(node: Node) -> None:
     elif isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear) and integer.is_integer_layer(node):
         x, weight, *bias = map(integer.quantization, node.inputs)
         for found in bias:
-            agrees = np.allclose(found.scales, x.scales * weight.scales, rtol=0.02, atol=0)
+            product = x.scales * weight.scales
+            agrees = (abs(found.scales - product) <= 0.02 * product).all()
             require(agrees and found.symmetric, "its bias's scale is not the input's times the weight's")
 
 

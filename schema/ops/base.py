@@ -6,7 +6,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Expr, Shape
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Graph
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType
 
 Bounds: TypeAlias = tuple[float, float]
@@ -41,7 +42,7 @@ class Emitter(Protocol[T]):
     def constant(self, elements: ArrayLike, /) -> T: ...
 
 
-@dataclass(frozen=True)
+@record
 class Op:
     """Subclasses give the attributes as fields, the type rule as `infer` and the NumPy reference as `compute`.
 

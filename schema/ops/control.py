@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from pocketgraph.schema import limits
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.ops.base import Op, same_shape
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 RunGraph: TypeAlias = Callable[[Graph, Sequence[Array]], Sequence[Array]]
@@ -30,7 +30,7 @@ def _check_predicate(types: Sequence[TensorType]) -> None:
         raise Error(f"its condition must be one bool, not ({', '.join(map(str, types))})")
 
 
-@dataclass(frozen=True)
+@record
 class ControlFlow(Op, abstract=True):
     sees_storage = True
 
@@ -43,7 +43,7 @@ class ControlFlow(Op, abstract=True):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@record
 class If(ControlFlow):
     """Both branches take all the operands, and give outputs of the same types."""
 
@@ -62,7 +62,7 @@ class If(ControlFlow):
         return run(self.then if inputs[0].item() else self.otherwise, inputs[1:])
 
 
-@dataclass(frozen=True)
+@record
 class While(ControlFlow):
     """`while condition(*carried): carried = body(*carried)`. The carried tensors keep their types."""
 

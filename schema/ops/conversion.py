@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.ops.base import Op
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType
 
 
-@dataclass(frozen=True)
+@record
 class Cast(Op):
     """Floats become integers by dropping the fraction. It is the only op whose output may be float16."""
 
@@ -24,7 +24,7 @@ class Cast(Op):
         return x.astype(self.dtype.numpy)
 
 
-@dataclass(frozen=True)
+@record
 class Quantize(Op):
     """The same numbers in the output's quantization. The input is float, or quantized another way."""
 
@@ -41,7 +41,7 @@ class Quantize(Op):
         return x
 
 
-@dataclass(frozen=True)
+@record
 class Dequantize(Op):
     """The float32 numbers that a quantized or float16 tensor stands for."""
 
@@ -53,7 +53,7 @@ class Dequantize(Op):
         return x
 
 
-@dataclass(frozen=True)
+@record
 class Reinterpret(Op):
     """The same stored integers, with the output's quantization or with none."""
 

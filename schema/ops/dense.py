@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -29,10 +28,11 @@ from pocketgraph.schema.ops.elementwise import ADD, MUL, SUB, Compare, CompareKi
 from pocketgraph.schema.ops.movement import Arange, Reshape
 from pocketgraph.schema.ops.reduction import Reduce, ReduceKind, Softmax
 from pocketgraph.schema.ops.special import softmax
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 
-@dataclass(frozen=True)
+@record
 class Linear(Op):
     """A fully connected layer on the last axis. The weight is (outputs, inputs)."""
 
@@ -60,7 +60,7 @@ class Linear(Op):
         return clamped(total if bias is None else total + bias, self.clamp)
 
 
-@dataclass(frozen=True)
+@record
 class Matmul(Op):
     """The product of the last two axes. The axes before them broadcast."""
 
@@ -87,7 +87,7 @@ def _per_channel(x: TensorType, *parameters: TensorType) -> TensorType:
     return x
 
 
-@dataclass(frozen=True)
+@record
 class BatchNorm(Op):
     """With stored statistics, on the last axis."""
 
@@ -106,7 +106,7 @@ class BatchNorm(Op):
         return emit(ADD, emit(MUL, x, factor), emit(SUB, bias, emit(MUL, mean, factor)))
 
 
-@dataclass(frozen=True)
+@record
 class RmsNorm(Op):
     """`x / sqrt(mean(x * x) + epsilon) * weight`, on the last axis."""
 
@@ -124,7 +124,7 @@ class RmsNorm(Op):
         return emit(MUL, emit(MUL, x, factor), weight)
 
 
-@dataclass(frozen=True)
+@record
 class LayerNorm(Op):
     """On the last axis. Group and instance norm are this on a reshaped tensor."""
 
@@ -142,7 +142,7 @@ class LayerNorm(Op):
         return emit(ADD, RmsNorm(self.epsilon).decompose(emit, centred, weight), bias)
 
 
-@dataclass(frozen=True)
+@record
 class Attention(Op):
     """`softmax(scale * query @ key.T + mask) @ value`, each (batch, heads, positions, features).
 

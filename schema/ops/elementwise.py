@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import StrEnum, auto
 
 import numpy as np
@@ -24,6 +23,7 @@ from pocketgraph.schema.ops.base import (
     scalar,
 )
 from pocketgraph.schema.ops.special import erf, sigmoid
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 
@@ -112,7 +112,7 @@ _UNARY: dict[UnaryKind, Callable[[Array], Array]] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Unary(Op):
     kind: UnaryKind
 
@@ -146,7 +146,7 @@ class Unary(Op):
         return None
 
 
-@dataclass(frozen=True)
+@record
 class Clamp(Op):
     """`min(max(x, low), high)`: ReLU, ReLU6 and their kin."""
 
@@ -169,7 +169,7 @@ class Clamp(Op):
         return clamped(x, self.bounds)
 
 
-@dataclass(frozen=True)
+@record
 class LeakyRelu(Op):
     slope: float
 
@@ -237,7 +237,7 @@ _BITWISE = BinaryKind.AND, BinaryKind.OR, BinaryKind.XOR
 _INTEGER_DIVISIONS = BinaryKind.FLOOR_DIV, BinaryKind.TRUNC_DIV, BinaryKind.MOD, BinaryKind.FMOD
 
 
-@dataclass(frozen=True)
+@record
 class Binary(Op):
     kind: BinaryKind
     clamp: Bounds = UNBOUNDED
@@ -267,7 +267,7 @@ class CompareKind(StrEnum):
     GREATER_EQUAL = auto()
 
 
-@dataclass(frozen=True)
+@record
 class Compare(Op):
     kind: CompareKind
 
@@ -279,7 +279,7 @@ class Compare(Op):
         return np.asarray(getattr(np, self.kind)(a, b))
 
 
-@dataclass(frozen=True)
+@record
 class Where(Op):
     moved_inputs = slice(1, 3)
 

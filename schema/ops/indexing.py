@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from enum import StrEnum, auto
 
 import numpy as np
@@ -21,6 +20,7 @@ from pocketgraph.schema.ops.base import (
     common_dtype,
     same_shape,
 )
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, TensorType
 
 
@@ -35,7 +35,7 @@ def in_range(indices: Array, size: int) -> Array:
     return indices
 
 
-@dataclass(frozen=True)
+@record
 class Gather(Op):
     """`numpy.take`: the axis is replaced by the axes of the indices. An embedding is a gather on axis 0."""
 
@@ -65,7 +65,7 @@ def _element_index(axis: int, x: Array, indices: Array) -> tuple[Array, ...]:
     return (*grid[:axis], in_range(indices, x.shape[axis]), *grid[axis + 1 :])
 
 
-@dataclass(frozen=True)
+@record
 class GatherElements(Op):
     """`torch.gather`: the output has the shape of the indices."""
 
@@ -96,7 +96,7 @@ def _nd_index(x: Array, indices: Array, batch_axes: int) -> tuple[Array, ...]:
     return (*batch, *(in_range(indices[..., i], x.shape[batch_axes + i]) for i in range(indices.shape[-1])))
 
 
-@dataclass(frozen=True)
+@record
 class GatherNd(Op):
     """The last axis of the indices holds coordinates in the leading axes of `x`, after those that the two share."""
 
@@ -130,7 +130,7 @@ def _scatter(x: Array, index: tuple[Array, ...], updates: Array, combine: Combin
     return result
 
 
-@dataclass(frozen=True)
+@record
 class ScatterElements(Op):
     """A copy of `x` with `updates` at the positions that `GatherElements` would read."""
 
@@ -146,7 +146,7 @@ class ScatterElements(Op):
         return _scatter(x, _element_index(self.axis, x, indices), updates, self.combine)
 
 
-@dataclass(frozen=True)
+@record
 class ScatterNd(Op):
     """A copy of `x` with `updates` at the positions that `GatherNd` would read."""
 
@@ -172,7 +172,7 @@ def _window(x: Array, starts: Array, shape: tuple[int, ...]) -> tuple[slice, ...
     return tuple(slice(first, first + part) for first, part in zip(firsts, shape, strict=True))
 
 
-@dataclass(frozen=True)
+@record
 class DynamicSlice(Op):
     """The window of `shape` whose corner is the vector `starts`, moved as little as needed to lie inside `x`."""
 
@@ -188,7 +188,7 @@ class DynamicSlice(Op):
         return x[_window(x, starts, dims.static(self.shape))]
 
 
-@dataclass(frozen=True)
+@record
 class UpdateSlice(Op):
     """A copy of `x` with `update` in the window that `DynamicSlice` would read. Key-value caches are written so."""
 

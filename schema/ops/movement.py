@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import StrEnum, auto
 
 import numpy as np
@@ -11,10 +10,11 @@ from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.ops.base import Op, broadcast, check_axis, check_sizes, common_dtype, same_shape
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 
-@dataclass(frozen=True)
+@record
 class Reshape(Op):
     """Every size is spelled out: `Reshape.to` works out a -1."""
 
@@ -43,7 +43,7 @@ class Reshape(Op):
         return x.reshape(dims.static(self.shape))
 
 
-@dataclass(frozen=True)
+@record
 class Transpose(Op):
     """Axis `i` of the output is axis `permutation[i]` of the input."""
 
@@ -67,7 +67,7 @@ class Transpose(Op):
 TO_NHWC, TO_NCHW = Transpose((0, 2, 3, 1)), Transpose((0, 3, 1, 2))
 
 
-@dataclass(frozen=True)
+@record
 class Broadcast(Op):
     shape: Shape
 
@@ -82,7 +82,7 @@ class Broadcast(Op):
         return np.broadcast_to(x, dims.static(self.shape))
 
 
-@dataclass(frozen=True)
+@record
 class Concat(Op):
     axis: int
 
@@ -101,7 +101,7 @@ class Concat(Op):
         return np.concatenate(parts, self.axis)
 
 
-@dataclass(frozen=True)
+@record
 class Slice(Op):
     """Along each axis, `shape[i]` elements from `starts[i]` on, `steps[i]` apart. A step may be negative."""
 
@@ -163,7 +163,7 @@ class PadMode(StrEnum):
     WRAP = auto()
 
 
-@dataclass(frozen=True)
+@record
 class Pad(Op):
     before: Shape
     after: Shape
@@ -189,7 +189,7 @@ class Pad(Op):
         return np.asarray(np.pad(x, widths, self.mode.value))  # type: ignore[call-overload]
 
 
-@dataclass(frozen=True)
+@record
 class Size(Op):
     """A size as an int64 scalar. It is a constant once the model is specialized."""
 
@@ -203,7 +203,7 @@ class Size(Op):
         return np.asarray(int(self.size), np.int64)
 
 
-@dataclass(frozen=True)
+@record
 class Arange(Op):
     """0, 1, ... `length` - 1, as int64."""
 

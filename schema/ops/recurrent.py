@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from pocketgraph.schema.ops.dense import Linear
 from pocketgraph.schema.ops.elementwise import ADD, MUL, SUB, Clamp, Unary, UnaryKind
 from pocketgraph.schema.ops.movement import Concat, Reshape, Slice
 from pocketgraph.schema.ops.special import sigmoid
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, TensorType
 
 _SIGMOID, _TANH = Unary(UnaryKind.SIGMOID), Unary(UnaryKind.TANH)
@@ -50,7 +50,7 @@ def _unroll(emit: Emitter[T], projected: T, reverse: bool, step: Callable[[T], T
     return emit(Concat(1), *(emit(Reshape((batch, 1, state.type.shape[1])), state) for state in states))
 
 
-@dataclass(frozen=True)
+@record
 class Lstm(Op):
     """Gives every hidden state, the last one, and the last cell. The gates are input, forget, cell, output."""
 
@@ -101,7 +101,7 @@ class Lstm(Op):
         return _unroll(emit, emit(Linear(), x, weight_ih, bias), self.reverse, advance), hidden, cell
 
 
-@dataclass(frozen=True)
+@record
 class Gru(Op):
     """Gives every hidden state and the last one. The gates are reset, update, new."""
 

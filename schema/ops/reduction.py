@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import StrEnum, auto
 
 import numpy as np
@@ -13,6 +12,7 @@ from pocketgraph.schema.errors import require
 from pocketgraph.schema.ops.base import Emitter, Op, T, check_axis, check_sizes, float_dtype
 from pocketgraph.schema.ops.elementwise import DIV, SUB, Unary, UnaryKind
 from pocketgraph.schema.ops.special import softmax
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 
@@ -32,7 +32,7 @@ class ReduceKind(StrEnum):
     MIN = auto()
 
 
-@dataclass(frozen=True)
+@record
 class Reduce(Op):
     """Global average pooling is the mean over axes 1 and 2."""
 
@@ -65,7 +65,7 @@ class ArgKind(StrEnum):
     ARGMIN = auto()
 
 
-@dataclass(frozen=True)
+@record
 class ArgReduce(Op):
     """The first position of the extreme, as int64."""
 
@@ -82,7 +82,7 @@ class ArgReduce(Op):
         return np.asarray(getattr(x, self.kind)(self.axis, keepdims=self.keep_dims), np.int64)
 
 
-@dataclass(frozen=True)
+@record
 class Cumsum(Op):
     axis: int
 
@@ -95,7 +95,7 @@ class Cumsum(Op):
         return np.cumsum(x, self.axis, x.dtype)
 
 
-@dataclass(frozen=True)
+@record
 class TopK(Op):
     """The `k` largest or smallest along an axis, in order, and their int64 positions. Ties keep their order."""
 
@@ -118,7 +118,7 @@ class TopK(Op):
         return np.take_along_axis(x, chosen, self.axis), chosen
 
 
-@dataclass(frozen=True)
+@record
 class Softmax(Op):
     axis: int
 
@@ -135,7 +135,7 @@ class Softmax(Op):
         return emit(DIV, powers, emit(Reduce(ReduceKind.SUM, (self.axis,), True), powers))
 
 
-@dataclass(frozen=True)
+@record
 class LogSoftmax(Op):
     axis: int
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.ops.base import Op, check_rank, check_shape, check_sizes, float_dtype
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 
-@dataclass(frozen=True)
+@record
 class Rfft(Op):
     """The Fourier transform of the real last axis: (..., n) gives (..., n // 2 + 1, 2), real and imaginary parts."""
 
@@ -27,7 +27,7 @@ class Rfft(Op):
         return np.stack([spectrum.real, spectrum.imag], axis=-1).astype(x.dtype)
 
 
-@dataclass(frozen=True)
+@record
 class NonMaxSuppression(Op):
     """Greedy selection among boxes (n, 4), each two opposite corners, with scores (n,).
 

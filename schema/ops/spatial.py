@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import TypeAlias
 
@@ -28,6 +27,7 @@ from pocketgraph.schema.ops.base import (
     clamped,
     float_dtype,
 )
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 Pair: TypeAlias = tuple[int, int]
@@ -104,7 +104,7 @@ def _check_filter(x: TensorType, weight: TensorType, bias: TensorType | None, gr
     return float_dtype(x, weight, bias)
 
 
-@dataclass(frozen=True)
+@record
 class Conv(Op):
     """The weight is (output channels, height, width, input channels / groups). Depthwise has a group per channel."""
 
@@ -149,7 +149,7 @@ class Conv(Op):
         return clamped(total if bias is None else total + bias, self.clamp)
 
 
-@dataclass(frozen=True)
+@record
 class ConvTranspose(Op):
     """Each input pixel adds its product with the weight, unflipped, to the output at `stride` times its position.
 
@@ -198,7 +198,7 @@ class ConvTranspose(Op):
         return clamped(total if bias is None else total + bias, self.clamp)
 
 
-@dataclass(frozen=True)
+@record
 class MaxPool(Op):
     """Padding never wins."""
 
@@ -222,7 +222,7 @@ class MaxPool(Op):
         return result
 
 
-@dataclass(frozen=True)
+@record
 class AveragePool(Op):
     window: Pair
     strides: Pair = (1, 1)
@@ -282,7 +282,7 @@ class Nearest(StrEnum):
     HALF_DOWN = auto()
 
 
-@dataclass(frozen=True)
+@record
 class Resize(Op):
     """Positions outside the input take the nearest edge pixel. There is no antialiasing."""
 
