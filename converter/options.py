@@ -34,6 +34,8 @@ class QuantizeOptions:
     io_type: DType = DType.FLOAT32
     float_accumulators: bool = True
     """Whether an integer layer may give floats straight from its accumulator, which not every target can express."""
+    synthetic: bool = False
+    """Whether the samples were made up, so that real inputs will reach further than they do."""
 
 
 class Progress(Protocol):

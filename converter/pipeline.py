@@ -75,6 +75,7 @@ def convert(
         original = with_fixed_sizes(original, "--to c" if format is Format.C else f"the NPU of {profile.name}")
 
     calibration = opened.calibration if calibration is None else calibration
+    options = replace(options, synthetic=isinstance(calibration, str) and calibration == "synthetic")
     samples = _calibration(calibration, original, options, disabled, progress)
     options = _settled(options, samples, profile, format, original)
 
@@ -99,7 +100,7 @@ def convert(
 
     check: Check | None = None
     try:
-        trial, inputs = _trial_samples(opened, original, samples)
+        trial, inputs = _trial_samples(opened, original, samples, options.synthetic)
         check_capture(opened, trial[0])
         check = check_conversion(
             original, model, trial, lambda x: quantizer.as_inputs(floats, model, as_floats(x)), inputs, progress
@@ -152,7 +153,7 @@ def _calibration(
     def with_batch_norms() -> Model:
         return passes.optimize(model, {*disabled, "fold_batch_norm"})
 
-    if isinstance(data, str) and data == "synthetic":
+    if options.synthetic:
         return quantizer.synthesize(with_batch_norms(), progress)
     samples = load_samples(data() if callable(data) else data, model.entry(), model.preprocessing)
     for _ in progress(samples, "Reading the samples", len(samples)):  # A bad one should stop the work before it starts.
@@ -184,11 +185,11 @@ def _settled(
     return replace(options, float_accumulators=not integer_only)
 
 
-def _trial_samples(source: Source, model: Model, samples: Samples | None) -> tuple[Samples, str]:
+def _trial_samples(source: Source, model: Model, samples: Samples | None, synthetic: bool) -> tuple[Samples, str]:
     """The most real inputs that there are to check the result on, and what to call them."""
     if samples is not None:
         chosen = samples.spread(_CHECKED_SAMPLES)
-        return chosen, f"{len(chosen)} of the {len(samples)} calibration samples"
+        return chosen, f"{len(chosen)} of the {len(samples)} {'synthetic' if synthetic else 'calibration'} samples"
     if source.example_inputs is not None:
         try:
             examples = load_samples(source.example_inputs, model.entry(), whole=True)

@@ -65,12 +65,13 @@ def equalize(
     shared: Collection[Value],
     steps: Steps,
     through_clamps: bool,
-    float_inputs: bool,
+    at_inputs: bool,
 ) -> Graph:
     """`graph` with its activations evened out for grids of so many `steps`. Weights that are `shared` stay as they are.
 
     A clamp such as ReLU6 cuts a channel that is scaled up sooner than it did. An 8-bit range does that anyway, so
-    only then should `through_clamps` be set. The new multiplications must stay in float: see `is_smoothing`.
+    only then should `through_clamps` be set. `at_inputs` allows a multiplication on the graph's inputs.
+    The new multiplications must stay in float: see `is_smoothing`.
     """
     made: dict[Node, Array] = {}
     read: dict[Node, Array] = {}
@@ -92,7 +93,7 @@ def equalize(
             read.update(dict.fromkeys(readers, factors))
             smoothed.update(dict.fromkeys(readers, nodes[-1].output))
 
-    given = set(activations(graph.inputs) if float_inputs else ())
+    given = set(activations(graph.inputs) if at_inputs else ())
     for value in filter(given.__contains__, graph.inputs):
         smooth(value, value.name + _SUFFIX)
     for node in graph.nodes:

@@ -27,9 +27,12 @@ class Histogram:
     low: float = 0.0
     high: float = 0.0
     """With `low`, the exact extremes, widened to hold zero. They are infinite or NaN if the numbers were."""
+    largest: int = 0
+    """The most numbers that came at once."""
 
     def add(self, x: Array) -> None:
         flat = np.ascontiguousarray(x, np.float32).reshape(-1)
+        self.largest = max(self.largest, flat.size)
         ends = np.array([flat.min(initial=0), flat.max(initial=0)])
         self.low, self.high = float(np.minimum(self.low, ends[0])), float(np.maximum(self.high, ends[1]))
         # A large tensor is sampled, with a stride that meets every channel. Its extremes always count.

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from pocketgraph.converter.quantize.channels import Channels
-from pocketgraph.converter.quantize.layers import is_float, is_layer
+from pocketgraph.converter.quantize.layers import has_statistics, is_float, is_layer
+from pocketgraph.converter.quantize.precision import is_mask
 from pocketgraph.converter.quantize.probe import watch
 from pocketgraph.runtime.samples import Samples
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Notice, quoted
-from pocketgraph.schema.graph import Node
 from pocketgraph.schema.model import Model, Preprocessing
 from pocketgraph.schema.types import Array
 
@@ -54,7 +54,7 @@ def _doubts(model: Model, samples: Samples) -> Iterator[str]:
     floats = {
         name: column
         for name, column in columns.items()
-        if is_float(inputs[name]) and all(x.size and np.abs(x).max() < 1e4**2 for x in column)  # Not a mask.
+        if is_float(inputs[name]) and all(x.size and not is_mask((x.min(), x.max())) for x in column)
     }
     for name, column in floats.items():
         low, high = min(float(x.min()) for x in column), max(float(x.max()) for x in column)
@@ -103,19 +103,11 @@ def _unlike_pixels(steps: Preprocessing, low: float, high: float, count: int) ->
     return f"{least + 0:.3g} to {most:.3g}" if beyond or narrow else None
 
 
-def _statistics(model: Model, node: Node, of_output: bool, samples: Samples) -> Channels:
-    value = node.output if of_output else node.inputs[0]
-    seen = Channels(int(value.shape[-1]))
-    for (x,) in watch(model, [value], samples):
-        seen.add(x)
-    return seen
-
-
 def _first_response(model: Model, samples: Samples) -> float:
-    """The root mean square of what the first layer gives before its clamp, or of its batch norm if it has one."""
+    """The root mean square of what the first layer gives before its clamp. 0 if batch norms can judge instead."""
     graph = model.graph
     layer = next((node for node in graph.nodes if is_layer(node) and isinstance(node.op, ops.Conv)), None)
-    if layer is None or any(isinstance(node.op, ops.BatchNorm) for node in graph.nodes):
+    if layer is None or any(map(has_statistics, graph.nodes)):
         return 0
     assert isinstance(layer.op, ops.Conv)
     weight = layer.inputs[1].real
@@ -125,16 +117,17 @@ def _first_response(model: Model, samples: Samples) -> float:
 
 
 def _unlike_batch_norm(model: Model, samples: Samples) -> str | None:
-    norm = next((node for node in model.graph.nodes if isinstance(node.op, ops.BatchNorm)), None)
-    if norm is None or not all(value.is_constant for value in norm.inputs[1:]):
+    if (norm := next(filter(has_statistics, model.graph.nodes), None)) is None:
         return None
     mean, variance = (value.real for value in norm.inputs[3:])
     alive = variance > variance.max() * 1e-4
-    if not alive.any() or ((mean == 0) & (variance == 1)).all():  # It has never seen data.
-        return None
-    seen = _statistics(model, norm, False, samples)
-    spread = math.sqrt(np.mean((seen.variance + (seen.mean - mean) ** 2)[alive] / variance[alive]))
+    seen = Channels(len(mean))
+    for (x,) in watch(model, norm.inputs[:1], samples):
+        seen.add(x)
+    spread = math.sqrt(np.mean(seen.variance[alive] / variance[alive]))
+    offset = math.sqrt(np.mean((seen.mean - mean)[alive] ** 2 / variance[alive]))
+    place = f"at batch norm {quoted(norm.name)}"
     tolerance = 2 + 6 / len(samples)  # One picture may have far less contrast than most.
-    if 1 / tolerance <= spread <= tolerance:
-        return None
-    return f"spread {spread:.2g} times as wide at batch norm {quoted(norm.name)} as the data that it was trained on"
+    if not 1 / tolerance <= spread <= tolerance:
+        return f"spread {spread:.2g} times as wide {place} as the data that it was trained on"
+    return f"lie {offset:.2g} deviations away from the training data {place}" if offset > tolerance else None

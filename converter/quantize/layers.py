@@ -58,6 +58,14 @@ def is_embedding(node: Node) -> bool:
     return table.is_constant and is_real(table) and table.type.rank == 2
 
 
+def has_statistics(node: Node) -> bool:
+    """Whether it is a batch norm that has seen data."""
+    if not isinstance(node.op, ops.BatchNorm) or not all(value.is_constant for value in node.inputs[1:]):
+        return False
+    mean, variance = (value.real for value in node.inputs[3:])
+    return bool(variance.any()) and not ((mean == 0) & (variance == 1)).all()
+
+
 def weight_positions(node: Node) -> tuple[int, ...]:
     """Which of the node's inputs are constant matrices or filters, with one output channel to each row."""
     candidates: tuple[int, ...] = ()

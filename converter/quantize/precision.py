@@ -2,10 +2,10 @@
 
 Layers take the scheme's precision. The cheap ops between them are integer too, so that a convolutional network is
 quantized once and dequantized once. Ops that integers would ruin (norms, attention, anything that touches a mask) are
-float, and draw in the cheap ops that would only convert for them. That keeps a transformer's residual stream in float.
-A network with such norms also has its activation functions in float, as their outputs have the worst outliers.
+float, and draw in the cheap ops near them. That keeps a transformer's residual stream and its GELUs in float.
 """
 
+import math
 from collections.abc import Collection, Mapping
 from enum import StrEnum
 from typing import TypeAlias
@@ -173,19 +173,29 @@ def _before_layers(graph: Graph) -> set[Node]:
     return found
 
 
+def _after_norms(graph: Graph) -> set[Node]:
+    """The cheap ops at most two layers after a norm or an attention, where a few channels dwarf all others."""
+    distances: dict[Value, float] = {}
+    for node in graph.nodes:
+        nearest = min((distances.get(value, math.inf) for value in node.inputs), default=math.inf)
+        is_start = isinstance(node.op, ops.LayerNorm | ops.RmsNorm | ops.Attention)
+        distances.update(dict.fromkeys(node.outputs, 0 if is_start else nearest + is_layer(node)))
+    return {node for node in graph.nodes if not is_layer(node) and distances[node.output] <= 2}
+
+
 def float_nodes(entry: Entry, bounds: Mapping[Value, Range], kept: Collection[Node], float_tail: bool) -> set[Node]:
     """The nodes of a statically quantized entry that compute in float.
 
     With `float_tail`, those that only rearrange or squash the last layers' results are among them.
     """
     graph, inner = entry.graph, _before_layers(entry.graph)
-    has_norms = any(isinstance(node.op, ops.LayerNorm | ops.RmsNorm) and node in inner for node in graph.nodes)
+    normed = _after_norms(graph)
     found = {
         node
         for node in graph.nodes
         if node in kept
         or not has_integer_form(node)
-        or (has_norms and isinstance(node.op, ops.Unary))
+        or node in normed
         or _touches_mask(node, graph, bounds)
         or (node not in inner and range_ratio(node, bounds) > UNLIKE_RANGES)
     }

@@ -98,7 +98,7 @@ def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:
     skip_padding = job.uses(Technique.PADDING)
     histograms, moments = calibration.observe(model, values, layers, job.samples, job.depth, job.progress, skip_padding)
     if wanted.is_integer:
-        ranges = Ranges(graph, histograms, job.uses(Technique.RANGES), dict(job.pinned))
+        ranges = Ranges(graph, histograms, job.uses(Technique.RANGES), dict(job.pinned), job.options.synthetic)
         floats = job.float_nodes(model, ranges.bounds)
         precisions.update({node: wanted for node in graph.nodes if node not in floats})
         recipe.ranges = {graph: ranges}
@@ -112,7 +112,8 @@ def _equalized(model: Model, job: Job) -> Model:
     floats = job.float_nodes(model, {value: channels.bounds for value, channels in seen.items()})
     steps = Steps(2**job.wanted.activations.bits - 1, job.integer_weights.range[1])
     through_clamps = job.wanted is Precision.INT8 and (job.options.min_sqnr or 0) <= _CLAMPED_SQNR
-    graph = equalize(model.graph, seen, floats, shared_constants(model), steps, through_clamps, job.has_float_io)
+    at_inputs = job.has_float_io and steps == Steps(255, 127)
+    graph = equalize(model.graph, seen, floats, shared_constants(model), steps, through_clamps, at_inputs)
     return with_graph(model, graph)
 
 

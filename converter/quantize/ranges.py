@@ -1,22 +1,27 @@
 """The scale and zero point of each activation."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from pocketgraph.converter.quantize.histogram import Histogram, Range
-from pocketgraph.converter.quantize.layers import clamp_of, is_float, moved
+from pocketgraph.converter.quantize.layers import channel_count, clamp_of, is_float, moved
 from pocketgraph.converter.quantize.precision import selects
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.types import Array, DType, Quantization
 
-_CLIPPING_WEIGHT = 16.0
+_CLIPPING_WEIGHT = 32.0
 """Rounding errors are independent and average out in later layers. Clipping errors have one sign, and add up."""
 
 _INT16_HEADROOM = 2.0
 """Sixteen bits can spare one for inputs that reach further than the samples did."""
+
+_SYNTHETIC_HEADROOM, _SYNTHETIC_PEAKS, _MOST_HEADROOM = 1.2, 9.0, 2.5
+"""Made-up samples match means and variances, but lack the peaks of real ones. Those stand out most in a tensor of few
+positions, where a channel fires for few inputs. The second figure is divided by the root of their number."""
 
 _NARROWEST = 1e-12
 
@@ -78,6 +83,8 @@ class Ranges:
     """Otherwise a range runs from the least to the greatest number seen."""
     pinned: dict[Value, Quantization] = field(default_factory=dict)
     """Those that are not to be chosen here."""
+    synthetic: bool = False
+    """Whether the histograms are of made-up samples."""
     _chosen: dict[Value, Range] = field(default_factory=dict)
 
     @property
@@ -89,9 +96,15 @@ class Ranges:
             return pinned
         if dtype is not DType.INT16 or value.is_constant:
             return spanning(self._range(value), dtype)
+        return spanning(self._widened(value, self.histograms[value].bounds, _INT16_HEADROOM), dtype)
+
+    def _widened(self, value: Value, bounds: Range, factor: float = 1) -> Range:
+        """`bounds` times `factor` and the headroom for made-up samples, as far as the tensor's clamp lets it go."""
+        if self.synthetic:
+            positions = max(self.histograms[value].largest // channel_count(value), 1)
+            factor *= min(_SYNTHETIC_HEADROOM + _SYNTHETIC_PEAKS / math.sqrt(positions), _MOST_HEADROOM)
         low, high = clamp_of(self.graph.producers[value]) if value in self.graph.producers else ops.UNBOUNDED
-        seen = self.histograms[value]
-        return spanning((max(seen.low * _INT16_HEADROOM, low), min(seen.high * _INT16_HEADROOM, high)), dtype)
+        return max(bounds[0] * factor, low), min(bounds[1] * factor, high)
 
     def fit_input(self, value: Value, numbers: Array, whole: bool) -> None:
         """Choose an input's grid by `numbers` that it takes. With `whole`, none that was seen is clipped."""
@@ -109,11 +122,15 @@ class Ranges:
         return self._chosen[value]
 
     def _choose(self, value: Value) -> Range:
-        seen, source = self.histograms[value], self.graph.producers.get(value)
+        source = self.graph.producers.get(value)
         if source is not None and isinstance(source.op, ops.Concat):
             # The error of the whole would let a long part clip a short one.
             lows, highs = zip(*(self._range(part) for part in source.inputs if is_float(part)), strict=True)
             return min(lows), max(highs)
+        return self._widened(value, self._by_error(value))
+
+    def _by_error(self, value: Value) -> Range:
+        seen = self.histograms[value]
         if not self.by_error or self._is_seen_whole(value):
             return seen.low, seen.high
         reader = self.graph.sole_consumer(value)

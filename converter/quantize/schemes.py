@@ -12,8 +12,9 @@ from pocketgraph.converter.quantize import sensitivity
 from pocketgraph.converter.quantize.boundary import PixelModel, as_inputs, with_pixel_inputs
 from pocketgraph.converter.quantize.budget import meet_budget
 from pocketgraph.converter.quantize.judging import Judge
-from pocketgraph.converter.quantize.layers import activations, all_nodes, is_layer, moved, weight_positions
-from pocketgraph.converter.quantize.lowering import Recipe, lower
+from pocketgraph.converter.quantize.layers import activations, all_nodes, is_layer, moved, weight_positions, with_graph
+from pocketgraph.converter.quantize.learning import learn
+from pocketgraph.converter.quantize.lowering import Lowering, Recipe, lower
 from pocketgraph.converter.quantize.precision import Precision
 from pocketgraph.converter.quantize.preparation import Job, prepare
 from pocketgraph.converter.quantize.probe import Sample, Subset, spread
@@ -84,10 +85,15 @@ def quantize(
     )
     model, recipe = prepare(pixels.model, job)
     notes, met = list(_coverage(model, recipe, job)), True
-    if options.min_sqnr is not None:
-        recipe, note, met = _within_budget(model, recipe, job, Judge(source, Subset(samples, held_out)))
+    judge = Judge(source, Subset(samples, held_out)) if held_out else None
+    if judge is not None:
+        recipe, note, met = _within_budget(model, recipe, job, judge)
         notes = [*notes, note] if met else [note]
-    result = Result(lower(model, recipe), tuple(notes), met, source, model, recipe)
+    quantized = lower(model, recipe)
+    if options.effort is Effort.BEST and options.scheme is not Scheme.FP16 and met:
+        learned = with_graph(quantized, learn(model, Lowering(model.graph, recipe), job.samples, progress))
+        quantized = learned if judge is None or judge.score(learned).mean >= judge.score(quantized).mean else quantized
+    result = Result(quantized, tuple(notes), met, source, model, recipe)
     if job.wanted.is_integer and met:
         _warn_of_lost_channels(result, list(spread(samples, _EXAMINED)))
     return result
@@ -165,6 +171,8 @@ def _coverage(model: Model, recipe: Recipe, job: Job) -> Iterator[str]:
     if not job.wanted.is_integer:
         if all(recipe.precision(node) is Precision.FLOAT for node in weighted):
             yield "no weight is large enough to be worth storing small, so the model stays in float"
+        elif job.wanted is Precision.INT4_WEIGHTS and not job.samples:
+            yield "weights are rounded to nearest; with --calibration samples, their errors are made to cancel"
         return
     own = set(model.graph.nodes)
     if unseen := [node.name for node in weighted if is_layer(node) and node not in own and not job.keeps(node)]:

@@ -14,11 +14,10 @@ from pocketgraph.converter.eager import Tensor
 from pocketgraph.converter.eager.graphs import run_graph
 from pocketgraph.converter.options import Progress, silent
 from pocketgraph.converter.quantize.boundary import pictures, pixel_bounds
-from pocketgraph.converter.quantize.layers import is_float
+from pocketgraph.converter.quantize.layers import has_statistics, is_float
 from pocketgraph.runtime.samples import Sample, Samples
-from pocketgraph.schema import ops
 from pocketgraph.schema.errors import quoted, require
-from pocketgraph.schema.graph import Graph, Node
+from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.specialize import example_sizes, specialize
 from pocketgraph.schema.types import Array
@@ -26,12 +25,12 @@ from pocketgraph.schema.types import Array
 _ROUNDS, _RATE = 12, 0.2
 """Each input takes this many steps, the first of this share of the inputs' standard deviation."""
 
-_FEWEST, _MOST, _ELEMENTS = 6, 64, 1 << 16
+_FEWEST, _MOST, _ELEMENTS = 6, 32, 1 << 13
 """The number of inputs. Between these bounds, it is what holds this many elements."""
 
 _DISCS = 300
 
-_PIXEL_REACH = 2.5
+_PIXEL_REACH = 2.9
 """Pixels lie within this many standard deviations of their mean."""
 
 _VARIANTS = 4
@@ -64,7 +63,7 @@ def synthesize(model: Model, progress: Progress = silent) -> Samples:
     def samples() -> Iterator[Sample]:
         for variant in range(_VARIANTS if colours else 1):
             for arrays in inputs:
-                contrast = generator.uniform(1, 2) if variant else 1
+                contrast = generator.uniform(1, 1.8) if variant else 1
                 moved = (_moved(x, colours.get(name), variant) for name, x in zip(shapes, arrays, strict=True))
                 yield dict(zip(shapes, bounded([offset + (x - offset) * contrast for x in moved]), strict=True))
 
@@ -78,7 +77,7 @@ class _Objective:
         entry, advice = model.entry(), "give --calibration real samples"
         graph = specialize(entry.graph, example_sizes(entry.graph))
         self.inputs = dict(zip(entry.input_names, graph.inputs, strict=False))
-        self._norms = list(filter(_has_statistics, graph.nodes))
+        self._norms = list(filter(has_statistics, graph.nodes))
         lack = "the model has none, or its file has them folded into the weights"
         require(self._norms, f"synthetic calibration needs trained batch norms, and {lack}; {advice}")
         for name, value in self.inputs.items():
@@ -123,19 +122,12 @@ class _Objective:
         return float(-(slopes @ zero[0]) / (slopes @ slopes + 1e-30)), spread
 
 
-def _has_statistics(node: Node) -> bool:
-    if not isinstance(node.op, ops.BatchNorm) or not all(value.is_constant for value in node.inputs[1:]):
-        return False
-    mean, variance = (value.real for value in node.inputs[3:])
-    return bool(variance.any()) and not ((mean == 0) & (variance == 1)).all()
-
-
 def _spatial_axes(colours: int) -> tuple[int, int]:
     return (-2, -1) if colours == -3 else (-3, -2)
 
 
 def _noise(shape: tuple[int, ...], colours: int | None, generator: np.random.Generator) -> Array:
-    """Of about unit variance. A picture is a heap of discs of all sizes, which has the rare, sharp edges of photographs."""
+    """Of about unit variance. A picture is a heap of discs of all sizes, with the rare, sharp edges of a photograph."""
     if colours is None:
         return generator.standard_normal(shape, np.float32)
     x = np.zeros(shape, np.float32)

@@ -7,6 +7,7 @@ from pocketgraph.converter.quantize import quantize
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.model import Model
+from pocketgraph.schema.types import DType
 from tests.support import run_reference, sqnr
 
 RELU, RELU6 = ops.RELU.bounds, ops.RELU6.bounds
@@ -27,7 +28,7 @@ class Network(Builder):
         """`gains` scales each output channel."""
         depth, gains = x.shape[3] // groups, np.broadcast_to(gains, channels)
         weight = self.rng.normal(size=(channels, size, size, depth)) / (size * depth**0.5) * gains[:, None, None, None]
-        bias = self.rng.normal(size=channels) * 0.1 * gains
+        bias = self.rng.normal(size=channels) * 0.1 * np.minimum(gains, 1)
         op = ops.Conv(padding=(size // 2,) * 4, groups=groups, clamp=clamp)
         with self.named(name):
             return self(op, x, self.floats(weight), self.floats(bias))
@@ -57,8 +58,8 @@ def noise(model, count=24, seed=1):
     return [{name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()} for _ in range(count)]
 
 
-def quantized(model, scheme="int8", samples=None, **options):
-    return quantize(model, QuantizeOptions(Scheme(scheme), **options), samples or noise(model)).model
+def quantized(model, scheme="int8", samples=None, without=(), **options):
+    return quantize(model, QuantizeOptions(Scheme(scheme), **options), samples or noise(model), without=without).model
 
 
 def outputs(model, samples, index=0):
@@ -78,3 +79,47 @@ def summary(model):
 
 def named(model, name):
     return next(node for node in model.graph.nodes if node.name == name)
+
+
+def inverted_residual():
+    """Its expanded channels differ a hundredfold in width, and the depthwise layer undoes that."""
+    b, gains = Network(), np.geomspace(0.01, 1, 32)
+    x = b.conv("stem", b.input("x", (1, 10, 10, 8)), 16)
+    y = b.conv("expand", x, 32, 1, clamp=RELU6, gains=gains)
+    y = b.conv("depthwise", y, 32, groups=32, clamp=RELU6, gains=1 / gains)
+    return b.model(b.conv("head", b(ops.ADD, x, b.conv("project", y, 16, 1)), 8, 1))
+
+
+def transformer(tokens=16, width=64, hidden=-np.inf):
+    """One encoder block, with a padding mask and two outlier channels after its first norm."""
+    b, gains = Network(), np.ones(width)
+    gains[[3, 40]] = 40
+    ids, shown = b.input("ids", (1, tokens), DType.INT64), b.input("shown", (1, 1, 1, tokens), DType.BOOL)
+    with b.named("embedding"):
+        x = b(ops.Gather(0), b.normal(50, width), ids)
+    y = b(ops.LayerNorm(), x, b.floats(gains), b.floats(np.zeros(width)))
+
+    def heads(name):
+        with b.named(name):
+            z = b(ops.Linear(), y, b.floats(b.rng.normal(size=(width, width)) / width**0.5 / gains))
+        return b(ops.Transpose((0, 2, 1, 3)), b(ops.Reshape((1, tokens, 2, width // 2)), z))
+
+    mask = b(ops.Where(), shown, b.floats(0), b.floats(hidden))
+    mixed = b(ops.Attention(0.18), heads("query"), heads("key"), heads("value"), mask)
+    mixed = b(ops.Reshape((1, tokens, width)), b(ops.Transpose((0, 2, 1, 3)), mixed))
+    x = b(ops.ADD, x, b.linear("out", mixed, width))
+    y = b(ops.LayerNorm(), x, b.floats(np.ones(width)), b.floats(np.zeros(width)))
+    return b.model(b(ops.ADD, x, b.linear("down", b(ops.Unary(ops.UnaryKind.GELU), b.linear("up", y, 128)), width)))
+
+
+def sentences(count=24, seed=1, tokens=16):
+    rng = np.random.default_rng(seed)
+    masks = np.arange(tokens) < rng.integers(4, tokens, (count, 1, 1, 1, 1))
+    return [{"ids": rng.integers(1, 50, (1, tokens)) * shown[0, 0], "shown": shown} for shown in masks]
+
+
+def pictures(count=24, size=12, seed=1):
+    """Smooth, colourful bytes, as (count, 3, size, size)."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(count, 3, size, size)).cumsum(2).cumsum(3) * 100 / size + rng.normal(120, 50, (count, 3, 1, 1))
+    return x.clip(0, 255).astype(np.uint8)
