@@ -12,7 +12,7 @@ from pocketgraph.delegates.cpu import delegate, usable_kernel_sets
 from pocketgraph.delegates.cpu.abi import NATIVE
 from pocketgraph.runtime.conformance import Verdict, check
 from tests.delegates.cpu.recipes import RECIPES
-from tests.delegates.cpu.test_properties import SEEDS, delegate_for, failures_of
+from tests.delegates.cpu.test_properties import SEEDS, check_fences, delegate_for, failures_of
 from tests.support import need_program
 
 SETS = {"avxvnni": ("avx2", "-DPG_VNNI"), "avx512": ("avx512", "-UPG_VNNI"), "avx512vnni": ("avx512", "-DPG_VNNI")}
@@ -44,6 +44,10 @@ def emulated(request, tmp_path_factory):
 def test_random_graphs_equal_the_reference(emulated):
     failures = [failure for recipe in RECIPES for failure in failures_of(recipe, [emulated], SEEDS // 3)]
     assert not failures, "\n".join(failures)
+
+
+def test_no_kernel_reaches_outside_its_buffers(emulated):
+    check_fences(delegate._native, emulated, SEEDS // 8)
 
 
 def test_conformance(emulated):

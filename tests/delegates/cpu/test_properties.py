@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import pytest
 
-from pocketgraph.delegates.cpu import CpuDelegate, usable_kernel_sets
+from pocketgraph.delegates.cpu import CpuDelegate, _native, usable_kernel_sets
 from pocketgraph.delegates.cpu.target import KERNEL_SETS
 from pocketgraph.runtime.conformance import Verdict, check, check_case
 from pocketgraph.runtime.conformance_cases import make_case
 from pocketgraph.runtime.delegate import Options
+from tests.delegates.cpu.fenced import run_fenced
 from tests.delegates.cpu.recipes import RECIPES
 
 SEEDS = int(os.environ.get("POCKETGRAPH_TEST_SEEDS", 33))
@@ -41,6 +42,22 @@ def failures_of(recipe, kernel_sets, seeds=SEEDS):
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.__name__)
 def test_random_graphs_equal_the_reference(recipe):
     assert not (failures := list(failures_of(recipe, usable_kernel_sets()))), "\n".join(failures)
+
+
+def check_fences(native, kernel_set, seeds):
+    for recipe, storages in RECIPES.items():
+        for seed in range(100, 100 + seeds):
+            case, target = (
+                make_case(storages[seed % len(storages)], recipe, seed),
+                delegate_for(kernel_set, seed).target,
+            )
+            before, after = (run_fenced(native, case, target, at_end) for at_end in (False, True))
+            assert before == after != [], f"{recipe.__name__}, seed {seed}"
+
+
+@pytest.mark.parametrize("kernel_set", usable_kernel_sets())
+def test_no_kernel_reaches_outside_its_buffers(kernel_set):
+    check_fences(_native, kernel_set, SEEDS // 3)
 
 
 @pytest.mark.parametrize("kernel_set", usable_kernel_sets())
