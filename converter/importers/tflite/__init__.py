@@ -10,6 +10,7 @@ from pocketgraph.converter.importers.tflite import (
     movement,
     recurrent,
     signal,
+    slicing,
 )
 from pocketgraph.converter.importers.tflite.call import CONVERTERS
 from pocketgraph.converter.importers.tflite.entries import model_of
@@ -20,7 +21,7 @@ from pocketgraph.schema.model import InputShapes, Model
 
 __all__ = ["from_bytes", "load", "supported_ops"]
 
-_FAMILIES = arithmetic, control, detection, indexing, layers, mediapipe, movement, recurrent, signal
+_FAMILIES = arithmetic, control, detection, indexing, layers, mediapipe, movement, recurrent, signal, slicing
 """Importing them fills `CONVERTERS`."""
 
 
