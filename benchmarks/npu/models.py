@@ -16,10 +16,11 @@ def quantized(path: Path) -> Model:
     """A float model is calibrated on noise, which serves here: no schedule depends on a tensor's values."""
     model = open_source(locate(path)).model
     if not any(node.output.quantization for node in model.graph.nodes):
-        model = pg.convert(path, quantize="int8", calibration=list(random_samples(model.entry(), 2)))._model
+        noise = list(random_samples(model.entry(), 2))
+        model = pg.convert(path, quantize="int8", calibration=noise, device="phone")._model
     elif path.suffix != ".pocket":
         model = pg.convert(path)._model
-    return with_fixed_sizes(model, "the NPU")
+    return with_fixed_sizes(model.transformed(lambda graph: graph), "the NPU")  # With no plan.
 
 
 def npu_part(model: Model) -> Graph:
