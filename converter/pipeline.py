@@ -16,6 +16,7 @@ from pocketgraph.converter.sources import Location, Source, locate, open_source
 from pocketgraph.converter.targets import Format, check_target, with_fixed_sizes
 from pocketgraph.devices import Profile, load_profile
 from pocketgraph.runtime.samples import Sample, Samples, load_samples, random_samples
+from pocketgraph.schema import ops
 from pocketgraph.schema.errors import BudgetError, Error, Notice, require
 from pocketgraph.schema.files import PathLike
 from pocketgraph.schema.model import Model
@@ -193,7 +194,8 @@ def _trial_samples(source: Source, model: Model, samples: Samples | None, synthe
     if source.example_inputs is not None:
         try:
             examples = load_samples(source.example_inputs, model.entry(), whole=True)
-            if any(array.size > 1 and array.min() < array.max() for array in examples[0].values()):
+            loops = any(isinstance(node.op, ops.While) for node in model.graph.walk())  # Noise might never end one.
+            if loops or any(array.size > 1 and array.min() < array.max() for array in examples[0].values()):
                 return examples, "the example inputs"
         except Error:  # --input-shape has asked for other sizes.
             pass

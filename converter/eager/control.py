@@ -5,13 +5,25 @@ The functions may read any tensor from outside. Subgraphs are closed, so what th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from pocketgraph.converter.eager import trees
 from pocketgraph.converter.eager.context import Storage, context, enable_grad, tick, user_line, watching
-from pocketgraph.converter.eager.core import Edge, Gradients, Step, Tensor, is_traced, snapshot, type_of, wrap
+from pocketgraph.converter.eager.core import (
+    Edge,
+    Gradients,
+    Pullback,
+    Step,
+    Tensor,
+    alias,
+    is_traced,
+    snapshot,
+    type_of,
+    wrap,
+)
 from pocketgraph.converter.eager.creation import as_tensor, cast, zeros
 from pocketgraph.converter.eager.sweeps import history, pull, sources
 from pocketgraph.converter.eager.trace import Trace
@@ -20,6 +32,8 @@ from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.types import DType, TensorType
+
+_OfState: TypeAlias = Callable[[Sequence[Tensor]], Any]
 
 
 @dataclass(frozen=True)
@@ -94,10 +108,33 @@ def _values(trace: Trace, tensors: Sequence[Tensor]) -> list[Value]:
     return [trace.value(x._payload, x._storage) for x in tensors]
 
 
-def _record(name: str, results: list[Tensor], edges: dict[Edge, TensorType], pullback: Any) -> None:
-    if context.grad_enabled and edges:
-        stand_ins = [wrap(Value("", type), edge) for edge, type in edges.items()]
-        Step(name, stand_ins, pullback).produce(results)
+def _record(
+    name: str,
+    results: list[Tensor],
+    edges: Sequence[tuple[Edge | None, TensorType]],
+    pullback: Pullback,
+    read: dict[Storage, int],
+) -> None:
+    """Record a node whose `pullback` runs the user's functions again, which is right while what they `read` stays."""
+
+    def checked(grads: Gradients) -> Gradients:
+        if any(storage.version != version for storage, version in read.items()):
+            raise Error(f"a tensor that the gradient of pg.{name} needs was changed in place; change a .clone() of it")
+        return pullback(grads)
+
+    if context.grad_enabled and any(edge for edge, _ in edges):
+        Step(name, [wrap(Value("", type), edge) for edge, type in edges], checked).produce(results)
+
+
+def _gradients(call: Callable[[], Any], grads: Gradients, edges: dict[Edge, TensorType]) -> list[Tensor]:
+    """Run `call` again, and give its gradient at each of `edges`."""
+    with enable_grad():
+        since, outputs = tick(), trees.tensors(_tensors(call()))
+    return _or_zeros(pull(outputs, grads, list(edges), since, keep=True), edges.values())
+
+
+def _or_zeros(grads: Gradients, types: Iterable[TensorType]) -> list[Tensor]:
+    return [zeros(t.shape, dtype=t.dtype) if grad is None else grad for grad, t in zip(grads, types, strict=True)]
 
 
 def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Any = ()) -> Any:
@@ -106,7 +143,7 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], o
     predicate, trace = _predicate(pred), context.trace
     if trace is None or not is_traced(predicate):
         return _tensors((true_fn if predicate else false_fn)(*operands))
-    then, otherwise = (_Branch.of(trace, lambda f=f: f(*operands)) for f in (true_fn, false_fn))  # type: ignore[misc]
+    then, otherwise = (_Branch.of(trace, partial(f, *operands)) for f in (true_fn, false_fn))
     _check_same("the branches of pg.cond return", then.outputs, otherwise.outputs)
     if then.paths != otherwise.paths:
         raise _error("the branches of pg.cond arrange their results differently; return the same tuple or dict")
@@ -114,22 +151,16 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], o
     op = ops.If(then.closed(free), otherwise.closed(free))
     results = list(map(wrap, trace.emit(op, [*_values(trace, [predicate]), *free])))
     edges, chosen = then.edges | otherwise.edges, snapshot(predicate)
-    versions = then.read | otherwise.read
 
     def pullback(grads: Gradients) -> Any:
         """Another `If`, whose branches run their function again and then its gradient."""
-        if any(storage.version != version for storage, version in versions.items()):
-            raise Error("a tensor that the gradient of pg.cond needs was changed in place; change a .clone() of it")
 
         def gradient(function: Callable[..., Any]) -> list[Tensor]:
-            with enable_grad():
-                since, outputs = tick(), trees.tensors(_tensors(function(*operands)))
-            found = zip(pull(outputs, grads, list(edges), since, keep=True), edges.values(), strict=True)
-            return [zeros(type.shape, dtype=type.dtype) if grad is None else grad for grad, type in found]
+            return _gradients(lambda: function(*operands), grads, edges)
 
         return cond(chosen, lambda: gradient(true_fn), lambda: gradient(false_fn))
 
-    _record("cond", results, edges, pullback)
+    _record("cond", results, list(edges.items()), pullback, then.read | otherwise.read)
     return then.rebuild(results)
 
 
@@ -140,24 +171,57 @@ def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried
         return _tensors(tuple(items) if isinstance(items, tuple | list) else (items,))
 
     first, rebuild = trees.flatten(as_carried(carried))
-    what = "the body of pg.while_loop takes and returns"
-    if (trace := context.trace) is None:
-        state = first
-        while _predicate(cond_fn(*rebuild(state))):
-            state = trees.tensors(as_carried(body_fn(*rebuild(x.clone() for x in state))))
-            _check_same(what, first, state)
-        return tuple(rebuild(state))
 
+    def goes_on(state: Sequence[Tensor]) -> Tensor:
+        return _predicate(cond_fn(*rebuild(state)))
+
+    def advance(state: Sequence[Tensor]) -> list[Tensor]:
+        following = trees.tensors(as_carried(body_fn(*rebuild(x.clone() for x in state))))
+        _check_same("the body of pg.while_loop takes and returns", first, following)
+        return following
+
+    if context.trace is not None:
+        return tuple(rebuild(_captured_loop(context.trace, goes_on, advance, list(map(snapshot, first)))))
+    state = first
+    while goes_on(state):
+        state = advance(state)
+    return tuple(rebuild(state))
+
+
+def _captured_loop(trace: Trace, goes_on: _OfState, advance: _OfState, first: list[Tensor]) -> list[Tensor]:
     inputs = [Value("carried", type_of(x._payload)) for x in first]
-    condition = _Branch.of(trace, lambda: _predicate(cond_fn(*rebuild(map(wrap, inputs)))), inputs)
-    body = _Branch.of(trace, lambda: as_carried(body_fn(*rebuild(map(wrap, inputs)))), inputs)
-    _check_same(what, first, body.outputs)
+    condition, body = (_Branch.of(trace, partial(f, list(map(wrap, inputs))), inputs) for f in (goes_on, advance))
     free = list(dict.fromkeys(condition.free_values() + body.free_values()))
     op = ops.While(condition.closed([*inputs, *free]), body.closed([*inputs, *free], free))
     results = list(map(wrap, trace.emit(op, [*_values(trace, first), *free])[: len(first)]))
+    edges = [*((x._edge, value.type) for x, value in zip(first, inputs, strict=True)), *body.edges.items()]
+    pullback = partial(_loop_gradients, goes_on, advance, first, body.edges)
+    _record("while_loop", results, edges, pullback, condition.read | body.read)
+    return results
 
-    def pullback(grads: Gradients) -> Gradients:
-        raise _error("the gradient of pg.while_loop cannot be captured; take it eagerly, or use a Python loop")
 
-    _record("while_loop", results, body.edges | {x._edge: type_of(x._payload) for x in first if x._edge}, pullback)
-    return tuple(rebuild(results))
+def _loop_gradients(
+    goes_on: _OfState, advance: _OfState, first: list[Tensor], outside: dict[Edge, TensorType], grads: Gradients
+) -> Gradients:
+    """The gradients of `first`, then of `outside`, by a loop over the trips from last to first.
+
+    No size in a graph depends on data, so there is no tape: each trip's state is computed again from the start.
+    """
+
+    def run_while(test: Callable[[Tensor, list[Tensor]], Tensor]) -> tuple[Any, ...]:
+        return while_loop(test, lambda trips, state: (trips + 1, advance(state)), (0, first))
+
+    floats = [i for i, x in enumerate(first) if x.dtype.is_float]
+    types = [type_of(first[i]._payload) for i in floats]
+
+    def step_back(left: Tensor, flowing: list[Tensor], totals: list[Tensor]) -> tuple[Any, ...]:
+        state = list(map(alias, run_while(lambda trips, _: trips < left - 1)[1]))
+        edges = dict(zip(filter(None, (state[i]._edge for i in floats)), types, strict=True)) | outside
+        parts = _gradients(lambda: [y for y in advance(state) if y.dtype.is_float], flowing, edges)
+        return left - 1, parts[: len(floats)], [a + b for a, b in zip(totals, parts[len(floats) :], strict=True)]
+
+    trips = run_while(lambda _, state: goes_on(state))[0]
+    start = _or_zeros([grads[i] for i in floats], types), _or_zeros([None] * len(outside), outside.values())
+    _, flowing, totals = while_loop(lambda left, *_: left > 0, step_back, (trips, *start))
+    by_position = dict(zip(floats, flowing, strict=True))
+    return [*map(by_position.get, range(len(first))), *totals]

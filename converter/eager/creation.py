@@ -90,15 +90,17 @@ def from_numpy(array: Array) -> Tensor:
 
 
 def full(size: Any, fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
-    filled = apply(ops.Broadcast(as_shape([size])), tensor(fill_value, dtype))
-    return _finished(filled, **options)
+    shape = as_shape([size])
+    if any(isinstance(each, int) and each < 0 for each in shape):
+        raise Error(f"a tensor cannot have the shape {shape}; sizes are not negative")
+    return _finished(apply(ops.Broadcast(shape), tensor(fill_value, dtype)), **options)
 
 
 def _filler(name: str, value: int) -> Callable[..., Tensor]:
     def fill(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
         return full(as_shape(sizes) if size is None else size, value, dtype=dtype or DType.FLOAT32, **options)
 
-    fill.__name__ = name
+    fill.__name__ = fill.__qualname__ = name
     return fill
 
 
@@ -106,7 +108,7 @@ def like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def make_like(input: Tensor, *arguments: Any, dtype: Any = None, **options: Any) -> Tensor:
         return make(input._shape, *arguments, dtype=dtype or input.dtype, **options)
 
-    make_like.__name__ = f"{make.__name__}_like"
+    make_like.__name__ = make_like.__qualname__ = f"{make.__name__}_like"
     return make_like
 
 

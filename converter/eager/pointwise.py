@@ -81,7 +81,7 @@ def unary(kind: UnaryKind, integers: Callable[[Tensor], Tensor] | None = None) -
         x = as_tensor(input)
         return integers(x) if integers and not x.dtype.is_float else apply(op, floating(x))
 
-    function.__name__ = str(kind)
+    function.__name__ = function.__qualname__ = str(kind)
     return function
 
 
@@ -116,7 +116,7 @@ def _binary(name: str, kind: BinaryKind) -> Callable[[Any, Any], Tensor]:
         a, b = promoted(input, other, floating=kind in (BinaryKind.DIV, BinaryKind.ATAN2))
         return apply(on_bool if a.dtype is DType.BOOL else op, a, b)
 
-    function.__name__ = name
+    function.__name__ = function.__qualname__ = name
     return function
 
 
@@ -124,7 +124,7 @@ def _comparison(name: str, kind: CompareKind) -> Callable[[Any, Any], Tensor]:
     def function(input: Any, other: Any) -> Tensor:
         return apply(ops.Compare(kind), *promoted(input, other))
 
-    function.__name__ = name
+    function.__name__ = function.__qualname__ = name
     return function
 
 
@@ -132,7 +132,7 @@ def _logical(name: str, kind: BinaryKind) -> Callable[[Any, Any], Tensor]:
     def function(input: Any, other: Any) -> Tensor:
         return apply(ops.Binary(kind), as_tensor(input, DType.BOOL), as_tensor(other, DType.BOOL))
 
-    function.__name__ = name
+    function.__name__ = function.__qualname__ = name
     return function
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pocketgraph.converter.eager import trees
 from pocketgraph.converter.eager.context import Storage, context, no_grad, note_read
 from pocketgraph.converter.eager.core import Edge, Tensor, type_of, wrap
+from pocketgraph.converter.eager.nn.module import Module
 from pocketgraph.converter.eager.randomness import generator
 from pocketgraph.converter.eager.recompute import Rerun
 from pocketgraph.converter.eager.recording import Recording, record, record_with_state
@@ -15,7 +17,7 @@ from pocketgraph.converter.eager.sweeps import sources
 from pocketgraph.converter.eager.trace import Constants, Trace
 from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.runtime.loader import DelegateChoice
-from pocketgraph.schema.errors import Error, require
+from pocketgraph.schema.errors import Error, Notice, require
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import MAIN, Entry, Model
 
@@ -31,24 +33,35 @@ class Program:
         """Where the outputs' gradients go: to the edges of arguments, as they were in the capture, and of weights."""
         self._tracked: list[bool] = []
         """Whether each output requires a gradient."""
+        self._places: list[tuple[Module, str]] = []
+        """The attributes that the code sets to tensors. They are outputs of the graph, after the result."""
 
         def traced(arguments: list[Tensor]) -> Any:
             pairs = zip(arguments, inputs, strict=True)
             self._input_edges = {x.requires_grad_()._edge: i for i, (x, y) in enumerate(pairs) if y.requires_grad}
-            result = call(arguments)
-            self._edges = sources(trees.tensors(result), context.watches[-1].start)
-            self._tracked = [y.requires_grad for y in trees.tensors(result)]
-            return result
+            result, trace = call(arguments), context.trace
+            assert trace is not None
+            held = {place: getattr(*place) for place in (*trace.rebound, *trace.carried)}
+            attributes = {place: x for place, x in held.items() if trees.tensors(x)}
+            self._places = list(attributes)
+            outputs = trees.tensors(whole := (result, list(attributes.values())))
+            self._edges, self._tracked = sources(outputs, trace.start), [y.requires_grad for y in outputs]
+            return whole
 
         def run(states: Sequence[Storage]) -> list[Recording]:
             types = [(f"input_{i}", type_of(x._payload)) for i, x in enumerate(inputs)]
             return [record(traced, types, states, Trace(Constants(), deploying=False))]
 
-        (recording,) = record_with_state(run, free)
+        self._adopt(*record_with_state(run, free))
+
+    def _adopt(self, recording: Recording) -> None:
         trace = recording.trace
         reached = any(edge and edge[0] in trace.graded for edge in self._input_edges)
         require(not reached, "backward() inside pg.jit reaches an argument that requires a gradient; use pg.grad")
-        self.states, self._writes = list(recording.reads), list(recording.writes)
+        # A state that is replaced, not changed in place, is read from its attribute.
+        self._followed = {old._storage: place for place, old in trace.rebound.items() if place in self._places}
+        writes = {storage: value for storage, value in recording.writes.items() if storage not in self._followed}
+        self.states, self._writes = list(recording.reads), list(writes)
         self._changed_inputs, self._draws = list(recording.changed_inputs), list(trace.draws.values())
         self._grads = {leaf: value is not None for leaf, value in recording.grads.items()}
         self._join = trees.split(recording.result)[1]
@@ -58,9 +71,7 @@ class Program:
         self._read = {storage: storage.tracked for storage in recording.watch.read}
         self._constants = {storage: storage.version for storage in self._read if storage not in recording.reads}
         grads = (value for value in recording.grads.values() if value is not None)
-        graph = recording.graph(
-            *recording.outputs, *recording.writes.values(), *recording.changed_inputs.values(), *grads
-        )
+        graph = recording.graph(*recording.outputs, *writes.values(), *recording.changed_inputs.values(), *grads)
         self.graph = Graph((*recording.inputs, *recording.reads.values(), *trace.draws), graph.nodes, graph.outputs)
 
     def load(self, delegates: Sequence[DelegateChoice] | None, threads: int | None) -> None:
@@ -97,8 +108,14 @@ class Program:
             held = [*self.states, *self._constants, *(x._storage for x in inputs)]
             if any(held.count(x._storage) > 1 for x in inputs if x._storage in written):
                 raise Error("a function under pg.jit changes a tensor that reaches it twice; pass a .clone()")
-        rerun = self._rerun(call, inputs) if context.grad_enabled and self._edges and not self._grads else None
-        arrays = [x._array() for x in inputs] + [wrap(storage.payload)._array() for storage in self.states]
+        differentiable = context.grad_enabled and self._edges and not self._grads
+        if differentiable and self._places:  # Running the code again for a gradient would find other attributes.
+            message = "pg.jit runs code eagerly if it sets a module's attributes and needs gradients; use pg.no_grad()"
+            warnings.warn(message, Notice, stacklevel=3)
+            return call(inputs)
+        rerun = self._rerun(call, inputs) if differentiable else None
+        states = (getattr(*self._followed[s]) if s in self._followed else wrap(s.payload) for s in self.states)
+        arrays = [x._array() for x in (*inputs, *states)]
         results = iter(self.interpreter.run(*arrays, *(draw(generator) for draw in self._draws)).values())
         outputs = [wrap(next(results)) for _ in self._tracked]
         for storage in self._writes:
@@ -114,7 +131,10 @@ class Program:
             edges = [inputs[self._input_edges[e]]._edge if e in self._input_edges else e for e in self._edges]
             rerun.attach(outputs, list(dict.fromkeys(filter(None, edges))))
             outputs = [y if tracked else y.detach() for y, tracked in zip(outputs, self._tracked, strict=True)]
-        return self._join(outputs)
+        result, attributes = self._join(outputs)
+        for (module, name), value in zip(self._places, attributes, strict=True):
+            vars(module)[name] = value  # Not `setattr`, which would count as a change to the module.
+        return result
 
     def _rerun(self, call: Callable[[list[Tensor]], Any], inputs: list[Tensor]) -> Rerun:
         read = [*self._read, *(x._storage for x in inputs)]

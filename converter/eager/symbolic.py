@@ -78,6 +78,9 @@ class SymbolicSize:
     def __index__(self) -> int:
         self.refuse("using it as a Python number")
 
+    def __float__(self) -> float:
+        self.refuse("making it a float (for a root, write size ** 0.5)")
+
     def __hash__(self) -> int:
         self.refuse("looking it up")
 

@@ -28,7 +28,10 @@ class _Configured(Module):
             cls._settings = inspect.Signature([each for name, each in parameters.items() if name not in given])
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        settings = self._settings.bind(*arguments, **options)
+        try:
+            settings = self._settings.bind(*arguments, **options)
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__}: {error}") from None
         settings.apply_defaults()
         for name, value in settings.arguments.items():
             (self.register_buffer if isinstance(value, Tensor) else self.__setattr__)(name, value)

@@ -59,13 +59,17 @@ def test_the_gradient_of_a_branch_is_a_branch():
     assert [x.tolist() for x in run([1, -2], [3, 1])] == [[-3, -3], [0, 0]]
 
 
-def test_a_loop_differentiates_eagerly_but_not_under_capture():
-    def power(x):
-        return pg.while_loop(lambda y: y < 100, lambda y: y * x, (x,))[0]
+def test_the_gradient_of_a_loop_is_a_loop():
+    def power(x, scale):
+        outside = x * scale
+        return pg.while_loop(lambda i, y: y < 100, lambda i, y: (i + 1, y * outside), (0, x))[1]
 
-    assert pg.grad(power)(3.0).item() == pg.grad(pg.jit(power))(3.0).item() == 5 * 3**4
-    with pytest.raises(pg.Error, match=r"gradient of pg\.while_loop"):
-        pg.convert(pg.grad(power), (pg.tensor(3.0),))
+    slopes = pg.grad(power, (0, 1))
+    run, _ = converted(slopes, pg.tensor(2.0), pg.tensor(2.0))
+    for point, expected in ((3.0, 1.0), [5 * 3**4, 4 * 3**5]), ((5.0, 2.0), [3 * 100, 500]), ((200.0, 1.0), [1, 0]):
+        assert run(*point) == [x.item() for x in slopes(*point)] == expected
+    curvature = pg.jit(pg.grad(pg.grad(power)))
+    assert curvature(pg.tensor(3.0), pg.tensor(1.0)).item() == 20 * 3**3
 
 
 @pytest.mark.parametrize("capture", [lambda f, x: pg.convert(f, (x,)), lambda f, x: pg.jit(f)(x)])

@@ -175,6 +175,7 @@ def test_the_captured_graph_gives_the_same(program):
         ("x[m.byte()]", "cannot index with a tensor of uint8"),
         ("x[[i, i]]", "ambiguous index"),
         ("x.sum(2)", "dim 2 is out of range"),
+        ("torch.zeros(2, -1)", "not negative"),
         ("n.mean()", "floating-point"),
         ("n // 0", "divided by zero"),
         ("n.add_(0.5)", "does not fit in place"),

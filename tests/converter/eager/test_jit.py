@@ -138,6 +138,27 @@ def test_it_changes_arguments_in_place_and_serves_as_a_method():
     assert x.tolist() == [1, 8, 8]
 
 
+def test_it_sets_the_attributes_that_the_code_sets():
+    class Cell(nn.Module):
+        def __init__(self):
+            self.weight, self.state, self.penalty = nn.Parameter(pg.tensor(2.0)), pg.zeros(()), None
+
+        def forward(self, x):
+            self.state, self.penalty = self.state * self.weight + x, x * x
+            return x
+
+    fast, seen = pg.jit(cell := Cell()), []
+    with pg.no_grad():
+        for x in 1.0, 2.0, 3.0:
+            fast(pg.tensor(x))
+            seen.append((cell.state, cell.penalty))
+    assert [(state.item(), penalty.item()) for state, penalty in seen] == [(1, 1), (4, 4), (11, 9)]
+    with pytest.warns(pg.Notice, match="eagerly"):
+        fast(pg.tensor(0.0))
+    cell.state.backward()
+    assert cell.weight.grad.item() == 11
+
+
 def test_a_result_is_not_overwritten_by_the_next_call():
     fast = pg.jit(pg.exp)
     first = fast(pg.zeros(2))
