@@ -35,7 +35,9 @@ def assembly(compiler, kernel_set):
 def inner_loops(text, sweeps, instruction):
     """For each function whose name starts with `sweeps`, the loop without branches that multiplies the most."""
     loops = {}
-    for name, body in re.findall(rf"^({sweeps}\w*):(.*?)\.size", text, re.MULTILINE | re.DOTALL):
+    for name, body in re.findall(rf"^({sweeps}_\w+):(.*?)\.size", text, re.MULTILINE | re.DOTALL):
+        if re.search(r"x29, sp", body):  # Or else it is no frame pointer, but a register like any other.
+            body = body.replace("[x29", "[sp")
         lines = [code for line in body.splitlines() if (code := re.sub(r"//.*|^#.*", "", line).strip())]
         found = []
         for end, line in enumerate(lines):
@@ -51,7 +53,7 @@ def multiplications(loop, instruction):
 
 
 def spills(loop):
-    return sum(bool(re.search(r"\[(sp|x29)\b", line)) for line in loop)
+    return sum("[sp" in line for line in loop)
 
 
 def cycles(loop, core):

@@ -2,7 +2,8 @@
 
     python -m benchmarks.startup ZOO [RUNS]
 
-Both run the zoo's mobilenetv2.int8.tflite on one thread, we after converting it. Files are in the page cache. For Linux.
+Both run the zoo's mobilenetv2.int8.tflite on one thread, we after converting it.
+Files are in the page cache. It needs Linux.
 """
 
 import compileall
