@@ -23,5 +23,5 @@ show pocketgraph compare model.pocket --with tflite --inputs photos
 
 step "Run it as it was placed for a phone, on the simulated NPU"
 show pocketgraph run model.pocket photos/cat.jpg --delegate npu,cpu
-show pocketgraph inspect model.pocket --html report.html
+pocketgraph inspect model.pocket --html report.html > /dev/null
 printf '\nOpen %s in a browser.\n' "$PWD/report.html"
