@@ -21,7 +21,7 @@ from tests.converter.tflite import recipes
 from tests.converter.tflite.files import sketched
 from tests.support import run_reference
 
-pytestmark = pytest.mark.filterwarnings("ignore:as in TFLite")
+pytestmark = pytest.mark.filterwarnings("ignore:as in TFLite", "ignore:TFLite computes")
 
 
 def imported(recipe):
