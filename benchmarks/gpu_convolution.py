@@ -52,13 +52,13 @@ class Layer:
 
 
 LAYERS = (
-    Layer("first layer, 3×3", 224, 3, 32, 3, stride=2),
-    Layer("3×3, 64 channels", 56, 64, 64, 3),
-    Layer("3×3, 512 channels", 7, 512, 512, 3),
-    Layer("1×1, 24 to 144", 56, 24, 144, 1),
-    Layer("1×1, 576 to 96", 14, 576, 96, 1),
-    Layer("depthwise 3×3", 56, 144, 144, 3, groups=144),
-    Layer("depthwise 5×5", 14, 672, 672, 5, groups=672),
+    Layer("first layer, 3x3", 224, 3, 32, 3, stride=2),
+    Layer("3x3, 64 channels", 56, 64, 64, 3),
+    Layer("3x3, 512 channels", 7, 512, 512, 3),
+    Layer("1x1, 24 to 144", 56, 24, 144, 1),
+    Layer("1x1, 576 to 96", 14, 576, 96, 1),
+    Layer("depthwise 3x3", 56, 144, 144, 3, groups=144),
+    Layer("depthwise 5x5", 14, 672, 672, 5, groups=672),
 )
 
 
@@ -73,7 +73,7 @@ def baseline(context: Context, layer: Layer, x: Array, weights: Array, y: Array)
     memory, queue = Memory(context), Queue(context)
     buffers = [memory.upload(table(array, np.float32)) for array in (x, weights, y)]
     sizes = layer.size, layer.channels, y.shape[1], layer.outputs, layer.window, layer.stride, layer.groups
-    kernel = Kernel(context.compile(BASELINE, ""), "baseline", buffers + [struct.pack("i", n) for n in sizes], y.size)
+    kernel = Kernel(context.compile(BASELINE), "baseline", buffers + [struct.pack("i", n) for n in sizes], y.size)
     times = []
     for _ in range(RUNS):
         start = time.perf_counter()

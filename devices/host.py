@@ -1,11 +1,10 @@
-"""Probing of this machine: its system, instruction sets, and big and little cores.
+"""Probing of this machine: its system, and its big and little cores.
 
 Every interpreter imports this as it starts, so it reads a few small files and starts no process.
 """
 
 from __future__ import annotations
 
-import functools
 import math
 import os
 import sys
@@ -14,25 +13,6 @@ from pathlib import Path
 
 _CPU_FOLDER = Path("/sys/devices/system/cpu")
 _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-
-# Each kernel set and the flags of /proc/cpuinfo that it needs, slowest first within an architecture.
-_FLAGS_NEEDED = {
-    "avx2": {"avx2", "fma"},
-    "avxvnni": {"avx2", "fma", "avx_vnni"},
-    "avx512vnni": {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"},
-    "neon": {"asimd"},
-    "dotprod": {"asimd", "asimddp"},
-    "i8mm": {"asimd", "asimddp", "i8mm"},
-}
-_AT_HWCAP, _AT_HWCAP2 = 16, 26
-_HWCAP_BITS = {"asimd": (_AT_HWCAP, 1), "asimddp": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13)}
-_SYSCTL_NAMES = {
-    "asimd": "hw.optional.neon",
-    "asimddp": "hw.optional.arm.FEAT_DotProd",
-    "i8mm": "hw.optional.arm.FEAT_I8MM",
-    "avx2": "hw.optional.avx2_0",
-    "fma": "hw.optional.fma",
-}
 
 
 def is_android() -> bool:
@@ -55,13 +35,6 @@ def processor_name() -> str:
     """What the system calls the processor, or its architecture where it gives no name."""
     fields = _cpuinfo()
     return fields.get("model name") or fields.get("Hardware") or architecture()
-
-
-@functools.cache
-def instruction_sets() -> tuple[str, ...]:
-    """The values of `POCKETGRAPH_ISA` that this processor can run, slowest first."""
-    flags = _flags()
-    return ("portable", *(name for name, needed in _FLAGS_NEEDED.items() if needed <= flags))
 
 
 def usable_cores() -> tuple[int, ...]:
@@ -109,18 +82,6 @@ def _without_slowest_cluster(speeds: Mapping[int, int]) -> tuple[int, ...]:
     """A phone's middle cores count as big. Cores within a tenth of the fastest differ by binning, not by design."""
     slowest, fastest = min(speeds.values()), max(speeds.values())
     return tuple(core for core, speed in speeds.items() if speed > slowest * 1.05 or speed >= fastest * 0.9)
-
-
-def _flags() -> set[str]:
-    if sys.platform == "darwin":
-        return {flag for flag, name in _SYSCTL_NAMES.items() if _sysctl(name)}
-    if architecture() == "aarch64":  # An emulator or a sandbox may show another machine's /proc/cpuinfo, or none.
-        import ctypes
-
-        getauxval = ctypes.CDLL(None).getauxval
-        getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
-        return {flag for flag, (entry, bit) in _HWCAP_BITS.items() if getauxval(entry) >> bit & 1}
-    return set(_cpuinfo().get("flags", "").split())
 
 
 def _cpuinfo() -> dict[str, str]:

@@ -47,10 +47,13 @@ class _Failure(Exception):
 
 def check(delegate: Delegate, globs: Iterable[str] = ("*",)) -> Iterator[Result]:
     """The result of each case whose name matches a glob."""
+    for name in names(globs):
+        yield check_case(delegate, name, CASES[name]())
+
+
+def names(globs: Iterable[str]) -> list[str]:
     globs = tuple(globs)
-    for name, make in CASES.items():
-        if any(fnmatchcase(name, glob) for glob in globs):
-            yield check_case(delegate, name, make())
+    return [name for name in CASES if any(fnmatchcase(name, glob) for glob in globs)]
 
 
 def check_case(delegate: Delegate, name: str, case: Case) -> Result:

@@ -33,6 +33,7 @@ class Trial:
     device: str = ""
     index: int = -1
     is_cpu: bool = False
+    driver: str = ""
 
 
 def candidates() -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The state of turning a graph into kernel launches. The rules that do it are in `layers`, `pointwise` and their kin."""
+"""The state of turning a graph into kernel launches. Its rules are in `layers`, `pointwise` and their kin."""
 
 from __future__ import annotations
 

@@ -48,8 +48,10 @@ _STATUS_NAMES = {
     -5: "out of resources",
     -6: "out of host memory",
     -42: "invalid binary",
+    -54: "the kernel needs more registers than a group of work items has",
     -61: "invalid buffer size",
 }
+BUILD_OPTIONS = "-cl-std=CL1.2"
 _DEVICE_TYPE_CPU, _DEVICE_TYPE_ALL = 2, 0xFFFFFFFF
 _PLATFORM_NAME, _PLATFORM_VERSION = 0x0902, 0x0901
 _DEVICE_TYPE, _DEVICE_MAX_MEM_ALLOC_SIZE, _DEVICE_MEM_BASE_ADDR_ALIGN = 0x1000, 0x1010, 0x1019
@@ -155,17 +157,13 @@ class Context(_Object):
         handle = self.library.create("clCreateBuffer", self.handle, _MEM_READ_WRITE, size, None)
         return Buffer(self.library, "MemObject", handle, self)
 
-    def compile(self, source: str, options: str) -> Program:
+    def compile(self, source: str) -> Program:
         text = c_char_p(source.encode())
-        return Program(
-            self, self.library.create("clCreateProgramWithSource", self.handle, 1, byref(text), None), options
-        )
+        return Program(self, self.library.create("clCreateProgramWithSource", self.handle, 1, byref(text), None))
 
-    def load_binary(self, binary: bytes, options: str) -> Program:
+    def load_binary(self, binary: bytes) -> Program:
         arguments = byref(c_void_p(self.device.handle)), byref(c_size_t(len(binary))), byref(c_char_p(binary))
-        return Program(
-            self, self.library.create("clCreateProgramWithBinary", self.handle, 1, *arguments, None), options
-        )
+        return Program(self, self.library.create("clCreateProgramWithBinary", self.handle, 1, *arguments, None))
 
 
 class Buffer(_Object):
@@ -176,11 +174,11 @@ class Buffer(_Object):
 
 
 class Program(_Object):
-    def __init__(self, context: Context, handle: int, options: str) -> None:
+    def __init__(self, context: Context, handle: int) -> None:
         super().__init__(context.library, "Program", handle, context)
         self.device = context.device
         try:
-            self.library.call("clBuildProgram", handle, 0, None, options.encode(), None, None)
+            self.library.call("clBuildProgram", handle, 0, None, BUILD_OPTIONS.encode(), None, None)
         except OpenClError as error:
             log: list[str] = []
             with contextlib.suppress(OpenClError):

@@ -14,22 +14,25 @@ from pocketgraph.delegates.gpu.opencl import Context, Device, Kernel, Library, O
 
 MARK = "pocketgraph-probe "  # Drivers print to standard output too.
 
+# Integer results are exact only where floats round to the nearest, ties to even; some older mobile GPUs truncate.
+# The last product is a tie, of which truncation takes the odd side.
 _SOURCE = """
 kernel void trial(global float* x) {
-    if (get_global_id(0) == 0) vstore4(convert_float4(convert_int4_sat_rte(vload4(0, x) * 0.5f)), 0, x);
+    if (get_global_id(0) == 0) vstore4(rint(vload4(0, x) * 1.5f), 0, x);
 }
 """
+_GIVEN, _EXPECTED = (1, 3, -7, 2**23 + 1), [2, 4, -10, 3 * 2**22 + 2]
 
 
 def _trial(library: Library, device: Device) -> None:
     context = Context(library, device)
-    values = (ctypes.c_float * 4)(1, 3, 5, -7)
+    values = (ctypes.c_float * 4)(*_GIVEN)
     queue, buffer = Queue(context), context.buffer(ctypes.sizeof(values))
-    kernel = Kernel(context.compile(_SOURCE, ""), "trial", [buffer], 1)
+    kernel = Kernel(context.compile(_SOURCE), "trial", [buffer], 1)
     queue.write(buffer, ctypes.addressof(values), ctypes.sizeof(values))
     queue.launch(kernel)
     queue.read(buffer, ctypes.addressof(values), ctypes.sizeof(values))
-    if list(values) != [0, 2, 2, -4]:
+    if list(values) != _EXPECTED:
         raise OpenClError(f"{device.name} gives a wrong answer to a test kernel")
 
 
@@ -47,9 +50,10 @@ def main(path: str, skip: int, allow_cpu: bool) -> None:
         _report(problem=str(error))
         return
     for index, device in sorted(enumerate(devices), key=lambda pair: pair[1].is_cpu)[skip:]:
-        identity = {"index": index, "device": device.name, "is_cpu": device.is_cpu}
+        identity = {"index": index, "device": device.name, "is_cpu": device.is_cpu, "driver": device.driver}
         if device.is_cpu and not allow_cpu:
-            _report(**identity, problem=f"the OpenCL device {device.name} is really a CPU; name gpu in --delegate to use it")
+            advice = "to use it, name gpu in --delegate"
+            _report(**identity, problem=f"the OpenCL device {device.name} is really a CPU; {advice}")
             continue
         _report(**identity, problem=None)
         try:

@@ -82,9 +82,9 @@ def _tensor_objection(node: Node, value: Value) -> str | None:
 
 def _plain_objection(node: Node) -> str | None:
     op, x, y = node.op, node.inputs[0].type, node.output.type
-    if isinstance(op, ops.Cast) and y.dtype not in (DType.FLOAT32, DType.BOOL):
-        if pointwise.is_plain(x) != pointwise.is_plain(y):
-            return f"the GPU has no cast from {x.dtype} to {y.dtype}"
+    changes_kind = isinstance(op, ops.Cast) and pointwise.is_plain(x) != pointwise.is_plain(y)
+    if changes_kind and y.dtype not in (DType.FLOAT32, DType.BOOL):
+        return f"the GPU has no cast from {x.dtype} to {y.dtype}"
     if not pointwise.is_plain(x) or isinstance(op, ops.Where):
         return None
     if op.name not in _PLAIN_OPS or (isinstance(op, ops.Binary) and op.clamp != ops.UNBOUNDED):

@@ -41,19 +41,6 @@ def test_threads_keep_within_a_containers_quota(monkeypatch: pytest.MonkeyPatch,
     assert host.default_threads() == 2
 
 
-@pytest.mark.parametrize(
-    ("flags", "sets"),
-    [
-        ("sse2 avx", ("portable",)),
-        ("avx2 fma avx512f avx512bw avx512dq avx512vl", ("portable", "avx2")),
-        ("asimd asimddp", ("portable", "neon", "dotprod")),
-    ],
-)
-def test_instruction_sets(monkeypatch: pytest.MonkeyPatch, flags: str, sets: tuple[str, ...]) -> None:
-    monkeypatch.setattr(host, "_flags", lambda: set(flags.split()))
-    assert host.instruction_sets.__wrapped__() == sets
-
-
 def test_android_is_known_by_either_sign(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(sys, "platform", "android")
     assert host.system() == "Android"

@@ -71,13 +71,13 @@ INLINE float4 stored(float4 x, Format format) {
     return bounded(x, format.low, format.high);
 }
 
-#define PUT_QUAD(p, quad, count)             \
+#define PUT_QUAD(p, four, count)             \
     if (count >= 4) {                        \
-        vstore4(quad, 0, p);                 \
+        vstore4(four, 0, p);                 \
     } else {                                 \
-        (p)[0] = (quad).s0;                  \
-        if (count > 1) (p)[1] = (quad).s1;   \
-        if (count > 2) (p)[2] = (quad).s2;   \
+        (p)[0] = (four).s0;                  \
+        if (count > 1) (p)[1] = (four).s1;   \
+        if (count > 2) (p)[2] = (four).s2;   \
     }
 
 INLINE void store4(global uchar* p, Format format, int index, int count, float4 x) {

@@ -8,10 +8,10 @@ KERNEL pack(global const uchar* x, global uchar* y, Format x_format, Format y_fo
     int id = get_global_id(0), blocks = (columns + 7) / 8;
     if (id >= items) return;
     int k = id / 2 % depth, block = id / 2 / depth, first = block % blocks * 8 + id % 2 * 4;
-    float quad[4] = {0};
+    float four[4] = {0};
     for (int i = 0; i < min(4, columns - first); i++) {
         int within = transposed ? (first + i) * depth + k : k * columns + first + i;
-        quad[i] = load(x, x_format, block / blocks * depth * columns + within);
+        four[i] = load(x, x_format, block / blocks * depth * columns + within);
     }
-    store4(y, y_format, id * 4, 4, vload4(0, quad));
+    store4(y, y_format, id * 4, 4, vload4(0, four));
 }

@@ -65,9 +65,9 @@ KERNEL integer_softmax(global const uchar* x, global const int* powers, global u
     for (int i = me.lane; i < me.length; i += LANES) {
         total += powers[(int)(peak - load(x, x_format, me.start + i * rows.inner))];
     }
-    long16 all = SHARE(totals, total);
-    long4 quad = all.lo.lo + all.lo.hi + all.hi.lo + all.hi.hi;
-    long factor = unit / max(quad.s0 + quad.s1 + quad.s2 + quad.s3, 1L);
+    long16 each = SHARE(totals, total);
+    long4 four = each.lo.lo + each.lo.hi + each.hi.lo + each.hi.hi;
+    long factor = unit / max(four.s0 + four.s1 + four.s2 + four.s3, 1L);
     for (int i = me.lane; i < me.length; i += LANES) {
         long power = powers[(int)(peak - load(x, x_format, me.start + i * rows.inner))];
         store(y, y_format, me.start + i * rows.inner, (int)((power * factor + (1L << 31)) >> 32));
@@ -117,12 +117,12 @@ KERNEL reduce(int op, global const uchar* x, global uchar* y, Format x_format, F
     local int4 partials[GROUP_SIZE];
     Lane me = lane_in(rows);
     int quads = (rows.inner + 3) / 4, outer = me.row / quads, column = me.row % quads * 4;
-    int step = rows.inner == 1 ? 4 : 1;
+    int width = rows.inner == 1 ? 4 : 1;
     int4 result = as_int(neutral);
-    for (int i = me.lane * step; i < me.length; i += LANES * step) {
+    for (int i = me.lane * width; i < me.length; i += LANES * width) {
         int count = rows.inner == 1 ? me.length - i : rows.inner - column;
-        float4 quad = first_of(load4(x, x_format, (outer * rows.length + i) * rows.inner + column, count), count, neutral);
-        result = combine(op, result, op == OP_SCALED_ADD ? convert_int4(quad) : as_int4(quad));
+        float4 four = first_of(load4(x, x_format, (outer * rows.length + i) * rows.inner + column, count), count, neutral);
+        result = combine(op, result, op == OP_SCALED_ADD ? convert_int4(four) : as_int4(four));
     }
     partials[get_local_id(0)] = result;
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -151,9 +151,9 @@ KERNEL quantize_rows(global const uchar* x, global short* y, global float* scale
     Lane me = lane_in(rows);
     float4 low = 0.0f, high = 0.0f;
     for (int i = me.lane * 4; i < me.length; i += LANES * 4) {
-        float4 quad = load4(x, x_format, me.start + i, me.length - i);
-        low = fmin(low, quad);
-        high = fmax(high, select(quad, (float4)INFINITY, isnan(quad)));
+        float4 four = load4(x, x_format, me.start + i, me.length - i);
+        low = fmin(low, four);
+        high = fmax(high, select(four, (float4)INFINITY, isnan(four)));
     }
     float least = -max16(SHARE(lows, max4(-low)));
     float scale = divide(max16(SHARE(highs, max4(high))) - least, 255.0f);
@@ -163,8 +163,8 @@ KERNEL quantize_rows(global const uchar* x, global short* y, global float* scale
     for (int i = me.lane * 4; i < me.length; i += LANES * 4) {
         int count = me.length - i;
         float4 steps = bounded(rint(load4(x, x_format, me.start + i, count) * inverse), first, first + 255.0f);
-        short4 quad = convert_short4_sat(steps);
-        PUT_QUAD(y + me.start + i, quad, count)
+        short4 four = convert_short4_sat(steps);
+        PUT_QUAD(y + me.start + i, four, count)
     }
 }
 #endif

@@ -1,14 +1,16 @@
 """The conformance suite, on the installed driver and under Oclgrind."""
 
+import re
 import subprocess
 import sys
 from fnmatch import fnmatchcase
 
 import pytest
 
-from pocketgraph.delegates.gpu import GpuDelegate, supported_ops
+from pocketgraph.delegates.gpu import GpuDelegate, programs, rules, supported_ops
 from pocketgraph.runtime.conformance import Verdict, check_case
 from pocketgraph.runtime.conformance_cases import CASES, Storage
+from pocketgraph.schema.types import Rounding
 from tests.support import need_program
 
 # Each of these storages has its own builds of the layers' kernels. They take PoCL seconds, and Oclgrind no time.
@@ -17,6 +19,7 @@ LEFT_TO_OCLGRIND = [
     for storage in (Storage.FLOAT16, Storage.UINT8, Storage.INT16)
     for family in ("conv", "linear", "chain", "matmul")
 ]
+RESERVED = r"\b(quad\d*|complex|imaginary|generic|pipe|uniform)\b"  # Clang lets these be names, but a driver need not.
 UNDER_OCLGRIND = [
     *(f"{storage}/chain with a residual" for storage in Storage if storage is not Storage.INT4),
     *("*/linear of extreme products", "uint8/matmul by one matrix", "dynamic/linear of one row"),
@@ -31,6 +34,24 @@ def test_every_op_that_the_gpu_claims_has_a_case_that_it_takes():
     delegate = GpuDelegate()
     nodes = (node for name, make in CASES.items() if "16" not in name for node in make().graph.nodes)
     assert {node.op.name for node in nodes if delegate.supports(node) is None} >= supported_ops()
+
+
+def test_every_program_is_plain_opencl_1_2(tmp_path):
+    """With no extension, and so no double or half arithmetic, and none of the liberties that PoCL allows."""
+    clang, delegate = need_program("clang-19"), GpuDelegate()
+    graphs = (make().graph for name, make in CASES.items() if not name.startswith(("int4", "int32", "bool")))
+    taken = (graph for graph in graphs if not any(map(delegate.supports, graph.nodes)))
+    steps = (step for graph in taken for step in rules.lower(graph, Rounding.FLOAT32).steps)
+    builds = {(launch.kernel.files, launch.kernel.defines) for step in steps for launch in step.launches}
+    for index, build in enumerate(builds):
+        source = programs.source_of(*build)
+        assert source.isascii()
+        assert not re.search(RESERVED, re.sub(r"//.*", "", source))
+        (tmp_path / f"{index}.cl").write_text(source)
+    flags = ["-target", "spir", "-cl-std=CL1.2", "-Xclang", "-cl-ext=-all", "-fsyntax-only", "-pedantic"]
+    flags += ["-Wall", "-Wno-unused-function"]
+    done = subprocess.run([clang, *flags, *tmp_path.iterdir()], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("storage", dict.fromkeys(name.partition("/")[0] for name in CASES))
