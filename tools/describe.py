@@ -16,6 +16,8 @@ from pocketgraph.schema.work import multiply_accumulates
 from pocketgraph.tools import npu, terminal
 
 _REASONS_SHOWN = 6
+_LONGEST_NAME = 48  # TFLite joins the names of every layer that it fused.
+_UNPLANNED = "no other processor was planned for"
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -72,12 +74,9 @@ def _nodes(model: Model, entry: Entry, graph: Graph) -> Iterator[dict[str, Any]]
     def placement(node: Node) -> Placement:
         if node.op.subgraphs:
             return Placement("cpu", "the interpreter runs control flow")
-        refusal = cpu.supports(node)
-        return (
-            Placement("cpu", "no other processor was planned for")
-            if refusal is None
-            else Placement("reference", refusal)
-        )
+        if (refusal := cpu.supports(node)) is not None:
+            return Placement("reference", refusal)
+        return Placement("cpu", "a plan does not reach inside control flow" if planned else _UNPLANNED)
 
     for node in graph.walk():
         yield {
@@ -91,7 +90,7 @@ def _nodes(model: Model, entry: Entry, graph: Graph) -> Iterator[dict[str, Any]]
 
 
 def placement_fields(described: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """How much runs where; and, for each delegate but the one that does most of the work, why."""
+    """How much runs where; and why, but for an accelerator that does most of the work."""
     by_delegate: dict[str, list[dict[str, Any]]] = {}
     for node in described["nodes"]:
         by_delegate.setdefault(node["delegate"], []).append(node)
@@ -103,10 +102,12 @@ def placement_fields(described: Mapping[str, Any]) -> list[tuple[str, str]]:
         )
         rows.append((f"on {delegate}", f"{len(nodes)} of {len(described['nodes'])} nodes{work}"))
         reasons: dict[str, list[str]] = {}
-        for node in nodes if rank else ():
-            reasons.setdefault(node["reason"], []).append(node["name"])
+        for node in nodes:
+            if rank or (delegate == "cpu" and node["reason"] != _UNPLANNED):
+                reasons.setdefault(node["reason"], []).append(node["name"])
         for reason, names in list(reasons.items())[:_REASONS_SHOWN]:
-            rows.append(("", f"  {names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {reason}"))
+            name = names[0] if len(names[0]) <= _LONGEST_NAME else f"{names[0][: _LONGEST_NAME - 3]}..."
+            rows.append(("", f"  {name}{f' and {len(names) - 1} more' * (len(names) > 1)}: {reason}"))
         if len(reasons) > _REASONS_SHOWN:
             rows.append(("", "  `pocketgraph inspect` gives the other reasons"))
     return rows

@@ -42,19 +42,23 @@ class Choice:
         del self.seconds[delegate]
         self.refusals[delegate] = reason
 
-    def reason(self, chosen: str) -> str:
-        """It holds no figure of the node's own but those of a refusal, so that like nodes can be counted together."""
+    def reason(self, chosen: str, sizes: str = "") -> str:
+        """It holds no figure of the node's own but those of a refusal, so that like nodes can be counted together.
+
+        `sizes` are those that a model's free sizes were costed at.
+        """
         if self.pin is not None and self.pin[1] == chosen:
             return f"pinned by --place {'='.join(self.pin)}"
         if self.node.op.subgraphs:
             return "the interpreter runs control flow itself"
-        reasons = [f"not on {name}: {refusal}" for name, refusal in self.refusals.items()]
-        for name, seconds in self.seconds.items():
-            if seconds < self.seconds[chosen]:
-                reasons.append(f"{name} would save less than the launch and transfers cost")
-        if not reasons or (chosen not in HOSTS and self.seconds[chosen] == min(self.seconds.values())):
-            reasons.insert(0, "estimated to be fastest here" if len(self.seconds) > 1 else "the only processor")
-        return "; ".join(reasons)
+        own, at, reasons = self.seconds[chosen], sizes and f" at {sizes}", []
+        if faster := [name for name, seconds in self.seconds.items() if seconds < own]:
+            gain = f"{' or '.join(faster)} would run this node faster"
+            reasons.append(f"{gain}, but would save less than a launch and the transfers cost{at}")
+        elif len(self.seconds) > 1:
+            reasons.append(f"estimated to be fastest here{at}")
+        reasons += [f"not on {name}: {refusal}" for name, refusal in self.refusals.items()]
+        return "; ".join(reasons) or "the only processor"
 
 
 def matches(node: Node, glob: str) -> bool:
@@ -62,8 +66,13 @@ def matches(node: Node, glob: str) -> bool:
     return node.name == glob or fnmatchcase(node.name, glob)
 
 
-def choice_for(node: Node, profile: Profile, pins: Sequence[Pin], delegates: Mapping[str, Delegate]) -> Choice:
-    """The last pin that matches counts. A delegate that the device does not list gets only what is pinned to it."""
+def choice_for(
+    node: Node, profile: Profile, pins: Sequence[Pin], delegates: Mapping[str, Delegate], quantized: bool
+) -> Choice:
+    """The last pin that matches counts. A delegate that the device does not list gets only what is pinned to it.
+
+    `quantized` says whether any activation of the graph is, since otherwise that is the way onto an NPU.
+    """
     choice = Choice(node, next((pin for pin in reversed(pins) if matches(node, pin[0])), None))
     if node.op.subgraphs:
         choice.seconds["cpu"] = 0.0
@@ -72,7 +81,7 @@ def choice_for(node: Node, profile: Profile, pins: Sequence[Pin], delegates: Map
     for name in dict.fromkeys([*accelerators, pinned, *HOSTS]):
         if name in HOSTS and not choice.seconds.keys().isdisjoint(HOSTS):
             continue
-        refusal = _outside_profile(node, accelerators[name]) if name in accelerators else None
+        refusal = _outside_profile(node, accelerators[name], quantized) if name in accelerators else None
         if (refusal := refusal or delegates[name].supports(node)) is None:
             choice.seconds[name] = delegates[name].cost(node)
         else:
@@ -80,10 +89,12 @@ def choice_for(node: Node, profile: Profile, pins: Sequence[Pin], delegates: Map
     return choice
 
 
-def _outside_profile(node: Node, accelerator: Accelerator) -> str | None:
+def _outside_profile(node: Node, accelerator: Accelerator, quantized: bool) -> str | None:
     if not accelerator.has_op(node.op.name):
-        return f"{node.op.name} is not among its ops in the device profile"
+        return f"the device profile gives it no {node.op.name}"
     for value in node.inputs + node.outputs:
         if not value.is_constant and not accelerator.has_type(value.dtype):
-            return f"{value.dtype} is not among its types in the device profile"
+            if value.dtype.is_float and accelerator.has_type("int8") and not quantized:
+                return f"it takes no {value.dtype}, so it needs --quantize int8 with --calibration"
+            return f"it takes no {value.dtype}, only {', '.join(accelerator.types)}"
     return None

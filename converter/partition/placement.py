@@ -17,7 +17,7 @@ from pocketgraph.devices import Profile
 from pocketgraph.runtime import registry
 from pocketgraph.runtime.delegate import Delegate, Options
 from pocketgraph.schema.errors import Error, Notice, printable, quoted
-from pocketgraph.schema.graph import Graph, Value
+from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Entry, Model, Partition, Placement, Plan
 from pocketgraph.schema.specialize import example_sizes, specialize
 
@@ -48,15 +48,24 @@ def _check_pins(model: Model, profile: Profile, pins: Sequence[Pin]) -> None:
         flag = printable(f"--place {glob}={delegate}")
         if delegate == "npu" and profile.npu is None:
             raise Error(f"{flag}: the device {quoted(profile.name)} has no NPU; add --device phone or microcontroller")
+        if delegate == "gpu" and profile.accelerators and profile.gpu is None:  # A CPU alone leaves the GPU open.
+            warnings.warn(f"{flag}: the device {quoted(profile.name)} has no GPU", Notice, stacklevel=2)
         if nodes and not any(matches(node, glob) for node in nodes):
-            closest = difflib.get_close_matches(glob, [node.name for node in nodes], n=1, cutoff=0)[0]
-            raise Error(f"{flag} matches no node; the closest name is {quoted(closest)}, and inspect lists them all")
+            raise Error(f"{flag} matches no node; {_advice(glob, nodes)}, and inspect lists them all")
+
+
+def _advice(glob: str, nodes: Sequence[Node]) -> str:
+    for wider in f"{glob}.*", f"*{glob}*":
+        if count := sum(matches(node, wider) for node in nodes):
+            return f"the glob {quoted(wider)} matches {count}"
+    return f"the closest name is {quoted(difflib.get_close_matches(glob, [n.name for n in nodes], 1, 0)[0])}"
 
 
 def _plan(entry: Entry, profile: Profile, pins: Sequence[Pin], delegates: Mapping[str, Delegate]) -> Plan:
     sizes = example_sizes(entry.graph)
     graph = specialize(entry.graph, sizes)
-    choices = [choice_for(node, profile, pins, delegates) for node in graph.nodes]
+    quantized = any(node.output.quantization for node in graph.nodes)
+    choices = [choice_for(node, profile, pins, delegates, quantized) for node in graph.nodes]
     compiler = _Compiler(graph, delegates, choices)
     while True:  # A round that does not end has ruled out a node's delegate, so there are finitely many.
         parts = _search(graph, profile, choices)
@@ -69,7 +78,8 @@ def _plan(entry: Entry, profile: Profile, pins: Sequence[Pin], delegates: Mappin
     partitions = _with_host_parts_split(graph, partitions, choices)
     chosen = {index: partition.delegate for partition in partitions for index in partition.nodes}
     _report_broken_pins(choices)
-    placements = (Placement(chosen[index], choice.reason(chosen[index])) for index, choice in enumerate(choices))
+    at = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+    placements = (Placement(chosen[index], choice.reason(chosen[index], at)) for index, choice in enumerate(choices))
     return Plan(tuple(placements), tuple(partitions))
 
 

@@ -18,6 +18,7 @@ from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType
 from pocketgraph.schema.verify import verify
 from pocketgraph.schema.writer import serialize
+from tests.small_models import quantized_dense
 from tests.support import run_reference
 
 PHONE = load_profile("phone")
@@ -105,12 +106,17 @@ def test_an_island_that_costs_more_than_it_saves_stays_on_the_cpu():
     """The phone's GPU takes 0.4 ms to launch, and saves 0.3 ms on each tanh."""
     placed = place(chain(TANH, NEG, TANH, TANH), PHONE, delegates=fakes(gpu={"tanh": 9.7}))
     assert layout(placed) == [("cpu", (0, 1)), ("gpu", (2, 3))]
-    no_npu = "not on npu: float32 is not among its types in the device profile"
+    no_npu = "not on npu: it takes no float32, so it needs --quantize int8 with --calibration"
     assert reasons(placed)[:3] == [
-        f"{no_npu}; gpu would save less than the launch and transfers cost",
+        f"gpu would run this node faster, but would save less than a launch and the transfers cost; {no_npu}",
         f"{no_npu}; not on gpu: it has no neg",
         f"estimated to be fastest here; {no_npu}",
     ]
+
+
+def test_a_quantized_model_is_not_told_to_quantize():
+    placed = place(quantized_dense(), load_profile("microcontroller"), delegates=fakes(npu={"linear": 0}))
+    assert reasons(placed)[0] == "not on npu: it takes no float32, only int8, uint8, int16, int32"
 
 
 def test_transfers_count():
@@ -123,13 +129,13 @@ def test_transfers_count():
 def test_a_slow_node_stays_with_its_neighbours():
     placed = place(chain(TANH, NEG, TANH), PHONE, delegates=fakes(gpu={"tanh": 1, "neg": 10.1}))
     assert layout(placed) == [("gpu", (0, 1, 2))]
-    assert "cpu would save less than the launch and transfers cost" in reasons(placed)[1]
+    assert "cpu would run this node faster, but" in reasons(placed)[1]
 
 
 def test_the_profile_can_take_ops_away():
     profile = parse_profile('base = "phone"\nnpu = false\n[gpu]\nexclude_ops = ["tan*"]')
     placed = place(chain(TANH), profile, delegates=fakes(gpu={"tanh": 0}))
-    assert reasons(placed) == ["not on gpu: tanh is not among its ops in the device profile"]
+    assert reasons(placed) == ["not on gpu: the device profile gives it no tanh"]
     assert parse_profile(placed.profile) == profile
 
 
@@ -159,6 +165,7 @@ def test_a_pin_that_cannot_hold_is_reported():
     ("pin", "message"),
     [
         (("m0", "cpu"), 'matches no node; the closest name is "n0"'),
+        (("n", "cpu"), r'the glob "\*n\*" matches 1'),
         (("*", "npu"), 'the device "host" has no NPU'),
         (("*", "tpu"), 'no delegate named "tpu"'),
     ],
@@ -166,6 +173,11 @@ def test_a_pin_that_cannot_hold_is_reported():
 def test_bad_pins(pin, message):
     with pytest.raises(Error, match=message):
         place(chain(TANH), load_profile("host"), [pin], fakes())
+
+
+def test_a_pin_to_a_gpu_that_the_device_lacks_is_reported():
+    with pytest.warns(Notice, match='the device "microcontroller" has no GPU'):
+        place(chain(TANH), load_profile("microcontroller"), [("*", "gpu")], fakes(gpu={"tanh": 1}))
 
 
 def test_the_cpu_alone_needs_no_plan():
@@ -178,6 +190,7 @@ def test_free_sizes_are_placed_but_not_compiled():
     delegates = fakes(gpu={"tanh": 1})
     placed = place(chain(TANH, shape=(symbol("n", 1, 64), 8)), PHONE, delegates=delegates)
     assert [(each.delegate, each.blob) for each in placed.entry().plan.partitions] == [("gpu", b"")]
+    assert reasons(placed)[0].startswith("estimated to be fastest here at n = ")
     interpreter, x = pg.Interpreter(placed, delegates=delegates), np.ones((5, 8), np.float32)
     np.testing.assert_array_equal(interpreter.run(x)["output"], np.tanh(x))
     assert interpreter.placement == {"n0": "gpu"}
