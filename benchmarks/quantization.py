@@ -48,7 +48,7 @@ class Evaluation:
     def __init__(self, zoo: Path, name: str, count: int) -> None:
         self.floats = pg.convert(zoo / f"{name}.f32.onnx")._model
         self.calibration = zoo / f"{name}.calibration.npz"
-        self._reference = subjects.of_model(name, self.floats)
+        self._reference = subjects.of_model(name, self.floats, threads=1)
         self._samples = load_samples(zoo / f"{name}.evaluation.npz", self.floats.entry()).spread(count)
         self._expected = [reconcile.real_outputs(self._reference, list(x.values())) for x in self._samples]
 

@@ -101,7 +101,7 @@ def convert(
 
     check: Check | None = None
     try:
-        trial, inputs = _trial_samples(opened, original, samples, options.synthetic)
+        trial, inputs = _trial_samples(opened, original, samples, result.held_out if result else (), options.synthetic)
         check_capture(opened, trial[0])
         check = check_conversion(
             original, model, trial, lambda x: quantizer.as_inputs(floats, model, as_floats(x)), inputs, progress
@@ -186,8 +186,12 @@ def _settled(
     return replace(options, float_accumulators=not integer_only)
 
 
-def _trial_samples(source: Source, model: Model, samples: Samples | None, synthetic: bool) -> tuple[Samples, str]:
+def _trial_samples(
+    source: Source, model: Model, samples: Samples | None, held_out: Sequence[int], synthetic: bool
+) -> tuple[Samples, str]:
     """The most real inputs that there are to check the result on, and what to call them."""
+    if samples is not None and held_out and not synthetic:
+        return samples.select(held_out), f"{len(held_out)} samples kept out of calibration"
     if samples is not None:
         chosen = samples.spread(_CHECKED_SAMPLES)
         return chosen, f"{len(chosen)} of the {len(samples)} {'synthetic' if synthetic else 'calibration'} samples"

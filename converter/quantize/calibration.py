@@ -36,8 +36,9 @@ DEPTHS = {Effort.FAST: Depth(64, 4096, 768), Effort.BEST: Depth(256, 12288, 2304
 
 def survey(model: Model, samples: Sequence[Sample], depth: Depth, progress: Progress) -> dict[Value, Channels]:
     """The channels of every activation of the first entry point."""
-    seen = {value: Channels(channel_count(value)) for value in all_activations(model.graph)}
-    chosen = progress(spread(samples, depth.surveyed), "Surveying channels", min(len(samples), depth.surveyed))
+    count = min(len(samples), depth.surveyed)
+    seen = {value: Channels(channel_count(value), count) for value in all_activations(model.graph)}
+    chosen = progress(spread(samples, count), "Surveying channels", count)
     for arrays in watch(model, list(seen), chosen):
         for channels, array in zip(seen.values(), arrays, strict=True):
             channels.add(array)

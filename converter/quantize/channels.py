@@ -10,21 +10,24 @@ _ROW = 1024
 
 
 class Channels:
-    def __init__(self, count: int) -> None:
-        self.lows, self.highs = np.zeros((2, 2, count), np.float32)
-        """The extremes, widened to hold zero, of the even and of the odd samples. They differ as unseen ones will."""
+    def __init__(self, count: int, samples: int) -> None:
+        self._lows, self._highs = np.zeros((2, 2, 2, count), np.float32)
+        """The extremes, widened to hold zero, by whether a sample is odd and whether it is in the later half."""
+        self._middle = samples / 2
         self.samples = self.rows = 0
         self._sums, self._squares = np.zeros(count), np.zeros(count)
 
     def add(self, x: Array) -> None:
-        count, half = len(self._sums), self.samples % 2
+        count, part = len(self._sums), (self.samples % 2, int(self.samples >= self._middle))
         rows = x.size // count
         fold = max(n for n in (1, 2, 4, 7, 8, 16, 32, 64, 256) if n == 1 or (rows % n == 0 and n * count <= _ROW))
         wide = x.reshape(-1, fold * count)
         with np.errstate(all="ignore"):
-            self.lows[half] = np.minimum(self.lows[half], wide.min(axis=0, initial=0).reshape(fold, count).min(axis=0))
-            self.highs[half] = np.maximum(
-                self.highs[half], wide.max(axis=0, initial=0).reshape(fold, count).max(axis=0)
+            self._lows[part] = np.minimum(
+                self._lows[part], wide.min(axis=0, initial=0).reshape(fold, count).min(axis=0)
+            )
+            self._highs[part] = np.maximum(
+                self._highs[part], wide.max(axis=0, initial=0).reshape(fold, count).max(axis=0)
             )
             self._sums += wide.sum(axis=0).reshape(fold, count).sum(axis=0)
             self._squares += np.einsum("ij,ij->j", wide, wide).reshape(fold, count).sum(axis=0)
@@ -33,11 +36,20 @@ class Channels:
 
     @property
     def low(self) -> Array:
-        return np.asarray(self.lows.min(axis=0))
+        return np.asarray(self._lows.min(axis=(0, 1)))
 
     @property
     def high(self) -> Array:
-        return np.asarray(self.highs.max(axis=0))
+        return np.asarray(self._highs.max(axis=(0, 1)))
+
+    @property
+    def halves(self) -> Array:
+        """(way of halving the samples, half, channel): the greatest absolute values. They differ as unseen ones will.
+
+        Samples that are alike, such as crops of one picture, come in runs or in turns. One of the ways parts them.
+        """
+        peaks = np.maximum(self._highs, -self._lows)
+        return np.stack([peaks.max(axis=1), peaks.max(axis=0)])
 
     @property
     def bounds(self) -> Range:

@@ -238,7 +238,7 @@ def _factors(chain: _Chain, seen: Mapping[Value, Channels], steps: Steps, worth:
 
 def _reach(channels: Channels) -> Array:
     """How much of the tensor's range each channel may be expected to use."""
-    lesser, greater = np.sort(np.maximum(channels.highs, -channels.lows), axis=0)
+    lesser, greater = channels.halves.min(axis=(0, 1)), channels.halves.max(axis=(0, 1))
     surprise = max((greater - _STEADY * lesser).max(), 0)
     return np.asarray(np.clip((greater + _DOUBT * surprise) / channels.magnitude, _NARROWEST, 1))
 

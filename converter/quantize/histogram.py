@@ -16,6 +16,7 @@ _DROPPED_BITS = 18
 """A number's bin is the rest of its float32 bits: sign, exponent and five of the mantissa. So bins are 2 to 3% wide."""
 
 _BINS = 1 << 32 - _DROPPED_BITS
+_ENOUGH_SAMPLES = 100
 _COUNTED = 1 << 16
 _SHRINKS = np.geomspace(1, 1 / 16, 49)
 """The fractions of each end of the observed range that are tried."""
@@ -29,12 +30,16 @@ class Histogram:
     """With `low`, the exact extremes, widened to hold zero. They are infinite or NaN if the numbers were."""
     largest: int = 0
     """The most numbers that came at once."""
+    _peaks: list[float] = field(default_factory=list)
+    """The greatest absolute value in each of the first samples."""
 
     def add(self, x: Array) -> None:
         flat = np.ascontiguousarray(x, np.float32).reshape(-1)
         self.largest = max(self.largest, flat.size)
         ends = np.array([flat.min(initial=0), flat.max(initial=0)])
         self.low, self.high = float(np.minimum(self.low, ends[0])), float(np.maximum(self.high, ends[1]))
+        if len(self._peaks) < _ENOUGH_SAMPLES:
+            self._peaks.append(float(np.abs(ends).max()))
         # A large tensor is sampled, with a stride that meets every channel. Its extremes always count.
         stride = next(n for n in itertools.count(flat.size // _COUNTED + 1) if math.gcd(n, flat.size) == 1)
         self.counts += stride * np.bincount(flat[::stride].view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
@@ -44,6 +49,15 @@ class Histogram:
     @property
     def bounds(self) -> Range:
         return self.low, self.high
+
+    @property
+    def growth(self) -> float:
+        """By what factor the extremes would grow with enough samples, if the samples' peaks have an exponential tail."""
+        top = sorted(self._peaks, reverse=True)[: len(self._peaks) // 3 + 2]
+        if len(top) < 2 or not 0 < top[0] < math.inf:
+            return 1
+        excess = sum(top[:-1]) / (len(top) - 1) - top[-1]
+        return 1 + excess * math.log(_ENOUGH_SAMPLES / len(self._peaks)) / top[0]
 
     def bins(self) -> tuple[Array, Array]:
         """The centres and the counts of the bins that hold something, leaving out zero, which is always exact."""

@@ -121,7 +121,7 @@ def _unlike_batch_norm(model: Model, samples: Samples) -> str | None:
         return None
     mean, variance = (value.real for value in norm.inputs[3:])
     alive = variance > variance.max() * 1e-4
-    seen = Channels(len(mean))
+    seen = Channels(len(mean), len(samples))
     for (x,) in watch(model, norm.inputs[:1], samples):
         seen.add(x)
     spread = math.sqrt(np.mean(seen.variance[alive] / variance[alive]))

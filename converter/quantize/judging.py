@@ -44,9 +44,6 @@ class Judge:
         self._floats, self._samples = floats, samples
         self._expected = list(results(floats, samples))
 
-    def __len__(self) -> int:
-        return len(self._samples)
-
     def _actual(self, quantized: Model) -> Iterator[list[Array]]:
         return results(quantized, (as_inputs(self._floats, quantized, sample) for sample in self._samples))
 

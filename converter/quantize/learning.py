@@ -1,169 +1,144 @@
-"""`--effort best`: rounding, biases and scales, learned block by block.
+"""`--effort best`: rounding, scales and biases, learned block by block.
 
-A block gets what the quantized blocks before it give, and learns to give what the float model does. Each element's
-error counts by how much it moves the model's outputs. What a block learns is kept only if it also helps on samples
-that it did not learn from.
+A block's gradient says where its weights should lie to make up for the errors that reach it. They are rounded anew,
+with feedback, towards that place. Then its scales and biases descend. Each change stays only if it also helps on
+samples that it did not learn from.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
 from pocketgraph.converter import eager
 from pocketgraph.converter.eager import Tensor
 from pocketgraph.converter.options import Progress
-from pocketgraph.converter.quantize.boundary import as_inputs
-from pocketgraph.converter.quantize.layers import channel_count, is_layer, is_real, shared_constants, with_graph
+from pocketgraph.converter.quantize.blocks import Block, blocks
+from pocketgraph.converter.quantize.layers import is_layer, shared_constants
 from pocketgraph.converter.quantize.lowering import Lowering
-from pocketgraph.converter.quantize.probe import Sample, spread, watch
-from pocketgraph.converter.quantize.sensitivity import gradients
+from pocketgraph.converter.quantize.probe import Sample, spread
+from pocketgraph.converter.quantize.rounding import Moments, round_with_feedback
 from pocketgraph.converter.quantize.trainable import Trainable
+from pocketgraph.schema import integer
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array
 
-_SAMPLES, _EPOCHS, _BATCH = 64, 2, 4
-_FEWEST_LAYERS, _MOST_LAYERS = 2, 8
-_ROUNDING_RATE, _GAIN_RATE, _BIAS_RATE = 0.05, 0.02, 0.01
-"""The first move of a weight in its own steps, of a scale's logarithm, and of a bias in steps of the output."""
+_SAMPLES, _EPOCHS, _BATCH = 100, 2, 4
 
-Rates: TypeAlias = dict[Tensor, Array]
-"""The parameters that learn, each with its learning rate."""
+_STRIDES = 0.25, 0.5, 1.0, 2.0
+"""The moves of the weights that are tried, in units of the noise that their own rounding makes."""
 
-
-@dataclass(frozen=True)
-class _Example:
-    inputs: list[Array]
-    targets: list[Array]
-    importances: list[tuple[Array, Array]]
+_GAIN_RATE, _BIAS_RATE = 0.02, 0.01
+"""The first move of a scale's logarithm, and of a bias in steps of the layer's output."""
 
 
 def learn(model: Model, lowering: Lowering, samples: Sequence[Sample], progress: Progress) -> Graph:
     """The graph of `lowering`, which is of the float `model`, with less noise."""
-    trainable, chosen = Trainable(lowering), list(spread(samples, _SAMPLES))
-    sources = lowering.sources()
-    blocks = list(_blocks(lowering.graph, sources))
-    ends = {sources[value] for block in blocks for value in block.outputs}
-    importances = _importances(model, ends, chosen, progress)
-    settled, improved = set[Tensor](), 0
-    shared = shared_constants(with_graph(model, lowering.graph))
+    trainable, settled, shared = Trainable(lowering), set[Tensor](), shared_constants(model)
     for parameter in *trainable.constants.values(), *trainable.gains.values():
         parameter.requires_grad = False
-    for block in progress(blocks, "Learning to round", len(blocks)):
-        graph, new = trainable.frozen()
-        quantized = with_graph(model, graph)
-        given = (as_inputs(model, quantized, sample) for sample in chosen)
-        inputs = watch(quantized, [new.get(value, value) for value in block.inputs], given)
-        targets = watch(model, [sources[value] for value in block.outputs], chosen)
-        examples = [
-            _Example(x, y, [weights[sources[value]] for value in block.outputs])
-            for x, y, weights in zip(inputs, targets, importances, strict=True)
-        ]
-        with eager.enable_grad():
-            for rates in _scales(trainable, block, settled), _weights(trainable, block, shared):
-                improved += _improve(partial(_loss, trainable, block), examples, rates)
-    return trainable.frozen()[0] if improved else lowering.graph
-
-
-def _blocks(graph: Graph, known: Collection[Value]) -> Iterator[Graph]:
-    """Runs of nodes that end where one tensor carries all that the layers have made, as after a residual sum."""
-    nodes: list[Node] = []
-    live: dict[Value, set[Node]] = {}
-    for node in graph.nodes:
-        nodes.append(node)
-        if is_layer(node) or not live.keys().isdisjoint(node.inputs):
-            live.update({value: set(graph.consumers(value)) for value in node.outputs})
-        live = {value: rest for value, readers in live.items() if (rest := readers - {node})}
-        layers = sum(map(is_layer, nodes))
-        if (
-            (layers >= _FEWEST_LAYERS and len(live) == 1)
-            or layers >= _MOST_LAYERS
-            or (layers and node is graph.nodes[-1])
-        ):
-            part, nodes = graph.extract(nodes), []
-            if not any(node.op.subgraphs for node in part.nodes):
-                yield Graph(part.inputs, part.nodes, tuple(v for v in part.outputs if is_real(v) and v in known))
-
-
-def _importances(
-    model: Model, values: Collection[Value], samples: Sequence[Sample], progress: Progress
-) -> list[dict[Value, tuple[Array, Array]]]:
-    """For each sample and tensor, the squared gradient, as a factor for each position and one for each channel."""
-    channels = {value: np.zeros(channel_count(value), np.float32) for value in values}
-    found = []
-    for arrays, grads in gradients(model, values, progress(samples, "Weighing the errors", len(samples))):
-        found.append({})
-        for value, total in channels.items():
-            squares = np.square(np.broadcast_to(np.nan_to_num(grads[value]), arrays[value].shape)).reshape(
-                -1, len(total)
-            )
-            total += squares.mean(axis=0)
-            found[-1][value] = squares.mean(axis=1, keepdims=True), total
-    return found
-
-
-def _loss(trainable: Trainable, block: Graph, example: _Example) -> Tensor:
-    total = eager.tensor(0.0)
-    outputs = trainable.run(block, [eager.tensor(x) for x in example.inputs])
-    for y, target, (positions, channels) in zip(outputs, example.targets, example.importances, strict=True):
-        if channels.any() and np.isfinite(target).all():
-            error = (y - eager.tensor(target)).reshape(-1, len(channels))
-            total = total + (error * error * eager.tensor(positions * (channels / channels.mean()))).sum()
-    return total
-
-
-def _scales(trainable: Trainable, block: Graph, settled: set[Tensor]) -> Rates:
-    """The gains of the block's activations, but for those that an earlier block has `settled`, and its biases."""
-    gains = (trainable.gains[value] for value in block.producers if value in trainable.gains)
-    rates = {gain: np.array(_GAIN_RATE, np.float32) for gain in gains if gain not in settled}
-    settled.update(rates)
-    for node in filter(is_layer, block.nodes):
-        if (grid := node.output.quantization) is not None and len(node.inputs) > 2:
-            rates[trainable.constants[node.inputs[2]]] = grid.scales * _BIAS_RATE
-    return rates
-
-
-def _weights(trainable: Trainable, block: Graph, shared: Collection[Value]) -> Rates:
-    found = (node.inputs[1] for node in block.nodes if is_layer(node))
-    return {
-        trainable.constants[weight]: weight.quantization.spread(weight.type.static_shape)[0] * _ROUNDING_RATE
-        for weight in found
-        if weight.quantization is not None and weight not in shared
+    layers = {
+        made: _Layer(source, made, lowering.recipe.moments[source])
+        for source, made in lowering.nodes.items()
+        if source in lowering.recipe.moments and source.inputs[1] not in shared
+        if made.inputs[1].quantization is not None and len(made.inputs) > 2
     }
+    with eager.enable_grad():
+        for block in blocks(model, lowering, trainable, list(spread(samples, _SAMPLES)), progress):
+            if block.judges:
+                _learn_rounding(block, [layers[node] for node in block.graph.nodes if node in layers])
+                _learn_scales(block, settled)
+    return trainable.frozen()[0]
 
 
-def _improve(loss: Callable[[_Example], Tensor], examples: Sequence[_Example], rates: Rates) -> bool:
-    """Descend on three quarters of the examples, and undo that unless the others gain from it."""
-    judges, teachers = examples[3::4], [x for i, x in enumerate(examples) if i % 4 != 3] * _EPOCHS
-    before, start = np.array([float(loss(x)) for x in judges]), {p: p.numpy() for p in rates}
-    if not (rates and before.size and np.isfinite(before).all() and before.all()):
-        return False
-    _descend(lambda example: loss(example) / float(before.mean()), teachers, rates)
-    gains = np.log(before / [float(loss(x)) + 1e-300 for x in judges])
-    if gains.mean() > gains.std() / math.sqrt(len(gains)):
-        return True
-    for parameter, elements in start.items():
-        parameter.data = eager.tensor(elements)
-    return False
+@dataclass(frozen=True, eq=False)
+class _Layer:
+    source: Node
+    lowered: Node
+    moments: Moments
+
+    def parameters(self, weight: Array) -> dict[Value, Tensor]:
+        """This weight, and the bias with which the outputs keep their means."""
+        bias = sum(value.real for value in self.source.inputs[2:])
+        bias += self.moments.mean_output(self.source.inputs[1].real - weight)
+        return dict(zip(self.lowered.inputs[1:], (eager.tensor(weight), eager.tensor(bias)), strict=True))
+
+    def move(self, exact: Mapping[Value, Tensor]) -> Array:
+        """Against the gradient, by as much as the weight's rounding moves each output channel."""
+        weight, bias = (exact[value].grad for value in self.lowered.inputs[1:])
+        error = self.source.inputs[1].real - self.lowered.inputs[1].real
+        if weight is None or bias is None:
+            return np.zeros_like(error)
+        direction = np.nan_to_num(self.moments.newton_direction(weight.numpy(), bias.numpy()))
+        return np.asarray(-direction * self.moments.deviations(error).reshape(-1, *(1,) * (error.ndim - 1)))
 
 
-def _descend(loss: Callable[[_Example], Tensor], examples: Sequence[_Example], rates: Rates) -> None:
-    """Adam's rule, with a rate for each element, which falls to zero."""
-    moments = {parameter.requires_grad_(): np.zeros((2, *parameter.shape), np.float32) for parameter in rates}
-    for step, first in enumerate(range(0, len(examples), _BATCH), 1):
-        for example in examples[first : first + _BATCH]:
-            if (error := loss(example)).requires_grad:
-                error.backward()
-        for parameter, (mean, power) in moments.items():
-            if parameter.grad is not None:
-                grad, parameter.grad = np.nan_to_num(parameter.grad.numpy()), None
-                mean += (grad - mean) * max(1 / step, 0.3)
-                power += (grad * grad - power) * max(1 / step, 0.05)
-                move = mean / (np.sqrt(power) + 1e-20) * rates[parameter] * (1 - first / len(examples))
-                parameter.data = eager.tensor(parameter.numpy() - move)
+def _learn_rounding(block: Block, layers: Sequence[_Layer]) -> None:
+    def parameters(weights: Mapping[_Layer, Array]) -> dict[Value, Tensor]:
+        return {value: x for layer, weight in weights.items() for value, x in layer.parameters(weight).items()}
+
+    if not layers:
+        return
+    aims = start = {layer: layer.source.inputs[1].real for layer in layers}
+    exact = {value: x.requires_grad_() for value, x in parameters(start).items()}
+    least = block.verdicts(exact).mean()
+    for example in block.teachers:
+        if (loss := block.loss(example, exact)).requires_grad:
+            (loss / math.exp(max(least, -60))).backward()
+    moves = {layer: layer.move(exact) for layer in layers}
+    for stride in _STRIDES:
+        tried = {layer: start[layer] + np.float32(stride) * moves[layer] for layer in layers}
+        if not (verdict := block.verdicts(parameters(tried)).mean()) < least:
+            break
+        aims, least = tried, verdict
+    if aims is start:
+        return
+    rounded = {}
+    for layer, aim in aims.items():
+        grid = integer.quantization(layer.lowered.inputs[1])
+        rounded[layer] = grid.dequantize(round_with_feedback(aim, grid, layer.moments))
+    new = {block.trainable.constants[value]: x for value, x in parameters(rounded).items()}
+    with _on_trial(block, new):
+        for parameter, x in new.items():
+            parameter.data = x
+
+
+def _learn_scales(block: Block, settled: set[Tensor]) -> None:
+    """A scale that several blocks share is learned by the first, and then `settled`."""
+    trainable = block.trainable
+    gains = (trainable.gains[value] for value in block.graph.producers if value in trainable.gains)
+    rates = {gain: _GAIN_RATE for gain in gains if gain not in settled}
+    settled.update(rates)
+    for node in filter(is_layer, block.graph.nodes):
+        if (grid := node.output.quantization) is not None and len(node.inputs) > 2:
+            rates[trainable.constants[node.inputs[2]]] = float(grid.scale) * _BIAS_RATE
+    if not rates:
+        return
+    groups = [{"params": [parameter.requires_grad_()], "lr": rate} for parameter, rate in rates.items()]
+    optimizer, examples = eager.optim.Adam(groups, betas=(0.7, 0.95), eps=1e-12), [*block.teachers] * _EPOCHS
+    schedule = eager.optim.lr_scheduler.CosineAnnealingLR(optimizer, math.ceil(len(examples) / _BATCH))
+    with _on_trial(block, rates) as usual_loss:
+        for first in range(0, len(examples), _BATCH):
+            for example in examples[first : first + _BATCH]:
+                if (loss := block.loss(example)).requires_grad:
+                    (loss / usual_loss).backward()
+            if all(parameter.grad is None or np.isfinite(parameter.grad.numpy()).all() for parameter in rates):
+                optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
     for parameter in rates:
         parameter.requires_grad = False
+
+
+@contextmanager
+def _on_trial(block: Block, parameters: Collection[Tensor]) -> Iterator[float]:
+    """Undo what is done to the parameters unless the judges gain by more than chance. Gives the loss as it was."""
+    start, before = {parameter: parameter.numpy() for parameter in parameters}, block.verdicts()
+    yield math.exp(max(before.mean(), -60))
+    gains = before - block.verdicts()
+    if not gains.mean() > gains.std() / math.sqrt(len(gains)):
+        for parameter, elements in start.items():
+            parameter.data = eager.tensor(elements)

@@ -7,6 +7,7 @@ from pocketgraph.converter.quantize import weights
 from pocketgraph.converter.quantize.layers import is_float, is_layer, is_real, weight_positions
 from pocketgraph.converter.quantize.precision import Precision
 from pocketgraph.converter.quantize.ranges import Ranges, fixed_quantization, in_type, selected
+from pocketgraph.converter.quantize.rounding import Moments
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.graph import Graph, Node, Value, constant
@@ -35,6 +36,8 @@ class Recipe:
     """Each weight as it is stored in each type. Those that are missing are rounded to nearest, and added."""
     bias_shifts: dict[tuple[Node, DType], Array] = field(default_factory=dict)
     """What is added to a layer's bias to make up for the rounding of its weight to that type."""
+    moments: Mapping[Node, Moments] = field(default_factory=dict)
+    """Of the layers' inputs, if their weights are to be rounded again."""
     boundary: Mapping[Value, DType] = field(default_factory=dict)
     """The inputs and outputs of the model that are to be 8-bit integers."""
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from pocketgraph.converter.options import Progress, QuantizeOptions, Scheme
+from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme
 from pocketgraph.converter.quantize import calibration
 from pocketgraph.converter.quantize.equalization import Steps, equalize, is_smoothing
 from pocketgraph.converter.quantize.histogram import Range
@@ -104,6 +104,7 @@ def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:
         recipe.ranges = {graph: ranges}
         _settle_boundary(model, recipe, job)
     _round_weights(recipe, moments, shared_constants(model), job)
+    recipe.moments = moments if job.options.effort is Effort.BEST else {}
     return model, recipe
 
 
@@ -136,7 +137,7 @@ def _round_weights(recipe: Recipe, moments: Mapping[Node, Moments], shared: Coll
         stored = recipe.weight(source, dtype)
         if job.uses(Technique.FEEDBACK) and source not in shared:
             assert stored.quantization is not None
-            steps, _ = round_with_feedback(source.real, stored.quantization, seen)
+            steps = round_with_feedback(source.real, stored.quantization, seen)
             stored = recipe.weights[source, dtype] = constant(steps, stored.quantization, source.name)
         if job.uses(Technique.BIAS_CORRECTION):
             recipe.bias_shifts[node, dtype] = seen.mean_output(source.real - stored.real)

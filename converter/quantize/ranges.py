@@ -13,7 +13,7 @@ from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.types import Array, DType, Quantization
 
-_CLIPPING_WEIGHT = 32.0
+_CLIPPING_WEIGHT = 16.0
 """Rounding errors are independent and average out in later layers. Clipping errors have one sign, and add up."""
 
 _INT16_HEADROOM = 2.0
@@ -99,10 +99,12 @@ class Ranges:
         return spanning(self._widened(value, self.histograms[value].bounds, _INT16_HEADROOM), dtype)
 
     def _widened(self, value: Value, bounds: Range, factor: float = 1) -> Range:
-        """`bounds` times `factor` and the headroom for made-up samples, as far as the tensor's clamp lets it go."""
+        """`bounds` times `factor` and the headroom for few or made-up samples, as far as the tensor's clamp lets it go."""
         if self.synthetic:
             positions = max(self.histograms[value].largest // channel_count(value), 1)
             factor *= min(_SYNTHETIC_HEADROOM + _SYNTHETIC_PEAKS / math.sqrt(positions), _MOST_HEADROOM)
+        elif self.by_error and value in self.graph.producers:
+            factor *= self.histograms[value].growth
         low, high = clamp_of(self.graph.producers[value]) if value in self.graph.producers else ops.UNBOUNDED
         return max(bounds[0] * factor, low), min(bounds[1] * factor, high)
 

@@ -114,12 +114,27 @@ class Moments:
 
     def mean_output(self, weight: Array) -> Array:
         """The mean of each output channel of a layer with this weight and no bias."""
-        parts: Array = self.mean[:, None] @ self.split(weight)
+        return self._by_channel(self.mean[:, None] @ self.split(weight))
+
+    def deviations(self, weight: Array) -> Array:
+        """The standard deviation of each output channel of a layer with this weight."""
+        parts = self.split(weight)
+        return np.sqrt(self._by_channel((parts * (self.damped_covariance() @ parts)).sum(axis=1)).clip(0))
+
+    def newton_direction(self, weight_grad: Array, bias_grad: Array) -> Array:
+        """The gradient over the covariance, for a bias that keeps the outputs' means. Each row's deviation is 1."""
+        per_row = (-1,) + (1,) * (len(self.shape) - 1)
+        grad = self.split(weight_grad) - self.split(bias_grad.reshape(per_row)) * self.mean[..., None]
+        direction = np.linalg.solve(self.damped_covariance(), grad)
+        deviations = np.sqrt(self._by_channel((grad * direction).sum(axis=1)).clip(1e-36))
+        return np.asarray(self.join(direction) / deviations.reshape(per_row))
+
+    def _by_channel(self, parts: Array) -> Array:
         return np.asarray(parts.reshape(self._groups, self._runs, -1).sum(axis=1).ravel())
 
 
-def round_with_feedback(weight: Array, quantization: Quantization, moments: Moments) -> tuple[Array, Array]:
-    """The stored elements, and the number of steps, not yet whole, that each was rounded from."""
+def round_with_feedback(weight: Array, quantization: Quantization, moments: Moments) -> Array:
+    """The stored elements."""
     covariance = moments.damped_covariance()
     # The widest inputs are rounded first, while there are most columns left to make up for them.
     order = np.einsum("pii->pi", covariance).argsort(axis=1)
@@ -128,16 +143,15 @@ def round_with_feedback(weight: Array, quantization: Quantization, moments: Mome
     wanted, scales = moments.split(weight)[index], moments.split(quantization.spread(weight.shape)[0])[index]
     scales[scales == 0] = 1  # The columns that only fill up a run.
     low, high = step_range(quantization.dtype)
-    aims, errors = np.empty_like(wanted), np.zeros_like(wanted)
+    steps, errors = np.empty_like(wanted), np.zeros_like(wanted)
     for end in range(moments.columns, 0, -_PANEL):
         start = max(end - _PANEL, 0)
         panel = wanted[:, start:end] + feedback[:, start:end, end:] @ errors[:, end:]
         for k in range(end - 1, start - 1, -1):
             near = feedback[:, k : k + 1, k + 1 : end] @ errors[:, k + 1 : end]
-            aims[:, k] = (panel[:, k - start] + near[:, 0]) / scales[:, k]
-            errors[:, k] = wanted[:, k] - np.minimum(np.maximum(np.rint(aims[:, k]), low), high) * scales[:, k]
-    aims = moments.join(aims[index[0], order.argsort(axis=1)])
-    return np.rint(aims).clip(low, high).astype(np.int8), aims
+            steps[:, k] = np.minimum(np.maximum(np.rint((panel[:, k - start] + near[:, 0]) / scales[:, k]), low), high)
+            errors[:, k] = wanted[:, k] - steps[:, k] * scales[:, k]
+    return moments.join(steps[index[0], order.argsort(axis=1)]).astype(np.int8)
 
 
 def _feedback(covariance: Array) -> Array:

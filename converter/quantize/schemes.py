@@ -26,7 +26,6 @@ from pocketgraph.schema.specialize import bind, specialize
 from pocketgraph.schema.types import DType
 from pocketgraph.schema.work import multiply_accumulates
 
-_MOST_HELD_OUT = 32
 _EXAMINED = 16
 _QUICKLY_TRACED = 3e9
 """Multiply-accumulates."""
@@ -42,6 +41,8 @@ class Result:
     notes: tuple[str, ...]
     """Lines for the summary."""
     budget_met: bool
+    held_out: Sequence[int]
+    """The positions of the samples that calibration did not see."""
     _source: Model = field(repr=False)
     _prepared: Model = field(repr=False)
     _recipe: Recipe = field(repr=False)
@@ -85,7 +86,7 @@ def quantize(
     )
     model, recipe = prepare(pixels.model, job)
     notes, met = list(_coverage(model, recipe, job)), True
-    judge = Judge(source, Subset(samples, held_out)) if held_out else None
+    judge = Judge(source, Subset(samples, held_out)) if options.min_sqnr is not None else None
     if judge is not None:
         recipe, note, met = _within_budget(model, recipe, job, judge)
         notes = [*notes, note] if met else [note]
@@ -93,7 +94,7 @@ def quantize(
     if options.effort is Effort.BEST and options.scheme is not Scheme.FP16 and met:
         learned = with_graph(quantized, learn(model, Lowering(model.graph, recipe), job.samples, progress))
         quantized = learned if judge is None or judge.score(learned).mean >= judge.score(quantized).mean else quantized
-    result = Result(quantized, tuple(notes), met, source, model, recipe)
+    result = Result(quantized, tuple(notes), met, held_out, source, model, recipe)
     if job.wanted.is_integer and met:
         _warn_of_lost_channels(result, list(spread(samples, _EXAMINED)))
     return result
@@ -121,10 +122,13 @@ def _sizes(model: Model, sample: Sample) -> dict[str, int]:
 
 
 def _split(count: int, options: QuantizeOptions) -> tuple[Sequence[int], Sequence[int]]:
-    """The samples to calibrate on, and those on which a budget is measured: a quarter of them."""
-    if options.min_sqnr is None:
-        return range(count), ()
-    held_out = [count - 1 - i for i in spread(range(count), min(math.ceil(count / 4), _MOST_HELD_OUT))][::-1]
+    """The samples to calibrate on, and those on which the result is judged. Rounding flatters the first."""
+    if options.min_sqnr is not None:
+        judged = min(math.ceil(count / 4), 32)
+    else:
+        spares = count >= 12 and options.scheme is not Scheme.FP16 and not options.synthetic
+        judged = min(max(count // 8, 2), 8) if spares else 0
+    held_out = [count - 1 - i for i in spread(range(count), judged)][::-1]
     return sorted(set(range(count)).difference(held_out)), held_out
 
 
@@ -157,10 +161,9 @@ def _within_budget(model: Model, recipe: Recipe, job: Job, judge: Judge) -> tupl
     named = [node for node in raised if weight_positions(node)] or raised
     kinds = {final.precision(node): None for node in named}
     parts = [f"{kind}: {_some(n.name for n in named if final.precision(n) is kind)}" for kind in kinds]
-    measured = f"{score.mean:.1f} dB on {len(judge)} samples kept out of calibration"
     if score.mean < budget:
-        return final, f"the most that was reached is {measured}", False
-    return final, f"{measured}, with {'; '.join(parts) or 'no layer raised'}", True
+        return final, f"the most that was reached is {score.mean:.1f} dB", False
+    return final, f"{score.mean:.1f} dB meets --min-sqnr {budget:g}, with {'; '.join(parts) or 'no layer raised'}", True
 
 
 def _coverage(model: Model, recipe: Recipe, job: Job) -> Iterator[str]:

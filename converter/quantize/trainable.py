@@ -50,7 +50,8 @@ class Trainable:
         found = value.quantization
         if value in self._layers:
             x, weight = (self.grid(operand) for operand in self._layers[value].inputs[:2])
-            assert x is not None and weight is not None
+            assert x is not None
+            assert weight is not None
             return accumulator_grid(x, weight)
         if found is None or value not in self.gains:
             return found
@@ -58,15 +59,20 @@ class Trainable:
         require(np.isfinite(scales).all() and scales.all(), "training has diverged; lower the learning rate")
         return Quantization(found.dtype, scales, found.zero_points, found.axis)
 
-    def run(self, part: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Run the graph, or an extract of it, on real numbers."""
+    def run(self, part: Graph, inputs: Sequence[Tensor], exact: Mapping[Value, Tensor] | None = None) -> list[Tensor]:
+        """Run the graph, or an extract of it, on real numbers. `exact` stands for constants, and is not rounded."""
         twins = {v: Value(v.name, v.type.real) for v in (*part.inputs, *part.producers)}
         originals = {twin: value for value, twin in twins.items()}
         held = (value for value in part.constants() if value in self.constants or value in self.gains)
         replaced = {
             v: self._rounded(v, self.constants[v] if v in self.constants else eager.tensor(v.real)) for v in held
         }
-        return run_graph(_retyped(part, twins), inputs, replaced, lambda twin, x: self._rounded(originals[twin], x))
+        return run_graph(
+            _retyped(part, twins),
+            inputs,
+            {**replaced, **(exact or {})},
+            lambda twin, x: self._rounded(originals[twin], x),
+        )
 
     def _rounded(self, value: Value, x: Tensor) -> Tensor:
         grid = self.grid(value)

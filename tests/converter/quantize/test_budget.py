@@ -82,7 +82,8 @@ def test_the_budgets_samples_are_kept_out_of_calibration(monkeypatch):
     result = quantize(model, QuantizeOptions(Scheme.INT8, min_sqnr=20), samples)
     unseen = [sample for sample in samples if not any(sample["x"] is other["x"] for other in calibrated)]
     mean = np.mean([fidelity(model, result.model, [sample]) for sample in unseen])
-    assert result.notes[-1].startswith(f"{mean:.1f} dB on 3 samples")
+    assert result.notes[-1].startswith(f"{mean:.1f} dB meets")
+    assert len(unseen) == len(result.held_out) == 3
 
 
 def test_a_budget_that_only_float_meets_is_not_met():

@@ -95,5 +95,5 @@ def test_synthetic_samples_come_close_to_real_ones(data):
 
 
 def test_synthetic_samples_need_batch_norms():
-    with pytest.raises(pg.Error, match="needs trained batch norms.*real samples"):
+    with pytest.raises(pg.Error, match=r"needs trained batch norms.*real samples"):
         pg.convert(residual_network(), quantize="int8", calibration="synthetic")
