@@ -37,6 +37,7 @@ _EFFORTS = {
     "best": _Effort(slack=0.0, capacities=7, work=100_000_000),
 }
 _GREEDY_WORK = 50_000  # Neighbours visited, over all the orders tried.
+_GREEDY_WORK_ALONE = 1_500_000  # When there are too many buffers for the search to follow.
 _WORK_PER_BUFFER = 8  # What placing a buffer costs besides its neighbours, in the same unit.
 _DENSE_NEIGHBOURS = 200  # With more neighbours a buffer than this, arrays are quicker than lists.
 
@@ -85,8 +86,9 @@ def _checked(index: int, buffer: Buffer) -> Buffer:
 def _plan(buffers: Sequence[Buffer], effort: _Effort) -> list[int]:
     bound = peak_live_bytes(buffers)
     enough = bound + int(bound * effort.slack)
-    best = _greedy(buffers, bound, enough)
-    if arena_bytes(buffers, best) <= enough or not can_search(buffers):
+    searchable = can_search(buffers)
+    best = _greedy(buffers, bound, enough, _GREEDY_WORK if searchable else _GREEDY_WORK_ALONE)
+    if arena_bytes(buffers, best) <= enough or not searchable:
         return best
     search = Search(buffers)
     capacity, too_small = enough, enough - 1
@@ -103,7 +105,7 @@ def _plan(buffers: Sequence[Buffer], effort: _Effort) -> list[int]:
     return best
 
 
-def _greedy(buffers: Sequence[Buffer], bound: int, enough: int) -> list[int]:
+def _greedy(buffers: Sequence[Buffer], bound: int, enough: int, work: int) -> list[int]:
     packer = _Packer(buffers)
     indices = range(len(buffers))
     sizes = packer.sizes
@@ -113,7 +115,7 @@ def _greedy(buffers: Sequence[Buffer], bound: int, enough: int) -> list[int]:
     best: list[int] = []
     best_height = sum(sizes) + 1
     by_start = sorted(indices, key=lambda index: buffers[index][0])
-    for _ in range(max(2, _GREEDY_WORK // packer.work)):
+    for _ in range(max(2, work // packer.work)):
         offsets = packer.pack(sorted(by_start, key=priority.__getitem__, reverse=True))
         height = arena_bytes(buffers, offsets)
         if height < best_height:
