@@ -290,6 +290,7 @@ _OPS: dict[str, _Recipe] = {
     "transpose heads": _one(ops.Transpose((0, 2, 1, 3)), (2, 3, 4, 8)),
     "broadcast": _one(ops.Broadcast((2, 3, 4, 6)), (3, 1, 6)),
     "slice": _one(ops.Slice((1, 6, 0, 1), (1, 3, 2, 4), (1, -2, 3, 1)), _IMAGE),
+    "gather_nd": lambda m: m(ops.GatherNd(1), m.input(*_IMAGE), m.builder.constant(np.int32([[[6, 0], [-2, 3]]] * 2))),
     "concat channels": _one(ops.Concat(3), (1, 3, 4, 8), (1, 3, 4, 1), (1, 3, 4, 7)),
     "concat rows": _one(ops.Concat(1), (2, 1, 3, 4), (2, 3, 3, 4)),
     **{f"pad {mode}": _one(ops.Pad((0, 2, 1, 0), (0, 1, 3, 2), mode, 0.5), _IMAGE) for mode in ops.PadMode},

@@ -131,5 +131,20 @@ def gather(lowering: Lowering, node: Node) -> None:
     )
 
 
+def gather_nd(lowering: Lowering, node: Node) -> None:
+    x, rows = lowering.read(node.inputs[0]), _gathered_rows(node)
+    width = node.output.type.size // rows.size
+    picked = taken(lowering, x.reshaped((x.type.size // width, width)), 0, rows.ravel()).reshaped(node.output.shape)
+    lowering.tensors[node.output] = converted(lowering, picked, node.output.type)
+
+
+def _gathered_rows(node: Node) -> Array:
+    """What a gather_nd with constant indices takes, as positions among its leading axes."""
+    assert isinstance(node.op, ops.GatherNd)
+    x, indices = node.inputs
+    leading = x.type.static_shape[: node.op.batch_axes + indices.type.static_shape[-1]]
+    return np.asarray(node.op.compute(np.arange(math.prod(leading)).reshape(leading), indices.elements))
+
+
 def _offset(x: Tensor, position: Sequence[int]) -> int:
     return sum(stride * index for stride, index in zip(strides(x.shape), position, strict=True))

@@ -51,7 +51,7 @@ _STATUS_NAMES = {
     -54: "the kernel needs more registers than a group of work items has",
     -61: "invalid buffer size",
 }
-BUILD_OPTIONS = "-cl-std=CL1.2"
+BUILD_OPTIONS = "-cl-std=CL1.2 -w"  # Some drivers print their count of warnings on standard error.
 _DEVICE_TYPE_CPU, _DEVICE_TYPE_ALL = 2, 0xFFFFFFFF
 _PLATFORM_NAME, _PLATFORM_VERSION = 0x0902, 0x0901
 _DEVICE_TYPE, _DEVICE_MAX_MEM_ALLOC_SIZE, _DEVICE_MEM_BASE_ADDR_ALIGN = 0x1000, 0x1010, 0x1019

@@ -34,9 +34,10 @@ RULES: dict[str, Callable[[Lowering, Node], None]] = {
     "concat": moves.concat,
     "pad": moves.pad,
     "gather": moves.gather,
+    "gather_nd": moves.gather_nd,
 }
 
-_MOVES = ("reshape", "reinterpret", "transpose", "broadcast", "slice", "concat", "pad", "gather")
+_MOVES = ("reshape", "reinterpret", "transpose", "broadcast", "slice", "concat", "pad", "gather", "gather_nd")
 _PLAIN_OPS = (*_MOVES, *COMPARISONS, *BITWISE_OPS, "add", "sub", "mul", "maximum", "minimum", "where", "cast")
 # On quantized tensors these round at most once between dequantizing and quantizing, so every device agrees.
 _EXACT_IN_FLOAT = (*_MOVES, "where", "max_pool", "max", "min", "add", "sub", "mul", "maximum", "minimum", "prelu")
@@ -61,7 +62,10 @@ def objection(node: Node, rounding: Rounding) -> str | None:
     for value in node.inputs + node.outputs:
         if reason := _tensor_objection(node, value):
             return reason
-    if rounding is Rounding.FIXED and type(node.op) in fixed_point.KERNELS and integer.is_activation(node.inputs[0]):
+    if isinstance(node.op, ops.GatherNd) and not node.inputs[1].is_constant:
+        return "the GPU's gather_nd needs constant indices"
+    rescales = type(node.op) in fixed_point.KERNELS and not pointwise.uses_table(node)  # A table follows the rounding.
+    if rounding is Rounding.FIXED and rescales and integer.is_activation(node.inputs[0]):
         return "the GPU's integer kernels do not have fixed rounding"
     return _plain_objection(node) or _layer_objection(node) or _window_objection(node) or _quantized_objection(node)
 

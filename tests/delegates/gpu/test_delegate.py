@@ -45,6 +45,7 @@ def test_fp16_is_stored_only_where_a_clamp_rules_out_overflow():
     ("graph", "reason"),
     [
         (single(ops.Cumsum(0), (4,)), "no kernel for cumsum"),
+        (single(ops.GatherNd(), (4, 4), (3, 2), dtype=DType.INT32), "needs constant indices"),
         (single(ops.RELU, (0, 4)), "0 elements"),
         (single(ops.RELU, (2,) * 7), "7 axes are over the GPU's limit of 6"),
         (single(ops.RELU, (4,), dtype=DType.FLOAT64), "no kernels for float64"),

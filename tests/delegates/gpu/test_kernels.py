@@ -8,8 +8,9 @@ from fnmatch import fnmatchcase
 import pytest
 
 from pocketgraph.delegates.gpu import GpuDelegate, programs, rules, supported_ops
-from pocketgraph.runtime.conformance import Verdict, check_case
+from pocketgraph.runtime.conformance import Verdict, check, check_case
 from pocketgraph.runtime.conformance_cases import CASES, Storage
+from pocketgraph.runtime.delegate import Options
 from pocketgraph.schema.types import Rounding
 from tests.support import need_program
 
@@ -61,6 +62,13 @@ def test_conformance(context, storage):
     results = [check_case(GpuDelegate(), name, CASES[name]()) for name in names]
     assert [result for result in results if result.verdict is Verdict.FAILED] == []
     assert sum(result.verdict is Verdict.PASSED for result in results) > 0.7 * len(results)
+
+
+def test_under_fixed_rounding_it_is_exact_or_declines(context):
+    delegate = GpuDelegate(Options(rounding=Rounding.FIXED))
+    verdicts = {result.case: result.verdict for result in check(delegate, ["int8/*"])}
+    assert Verdict.FAILED not in verdicts.values()
+    assert (verdicts["int8/hard_swish"], verdicts["int8/linear"]) == (Verdict.PASSED, Verdict.DECLINED)
 
 
 def test_kernels_are_free_of_races_and_stay_within_their_tensors():
