@@ -17,6 +17,7 @@ from pocketgraph.converter.eager import trees
 from pocketgraph.converter.eager.context import context
 from pocketgraph.converter.eager.core import Tensor
 from pocketgraph.converter.eager.creation import as_tensor
+from pocketgraph.converter.eager.nn.module import Module
 from pocketgraph.converter.eager.program import Program
 from pocketgraph.runtime.loader import DelegateChoice
 from pocketgraph.schema.errors import require
@@ -80,13 +81,16 @@ class Compiled:
             positional, named = fill(tensors)
             return self._function(*positional, **named)
 
-        self._latest = self._program(_signature(given), call, inputs)
-        return self._latest.run(call, inputs)
+        self._latest = self._program(given, call, inputs)
+        return self._latest.run(call, inputs, functools.partial(self._holds, self._variables))
 
-    def _program(self, signature: object, call: Callable[[list[Tensor]], Any], inputs: list[Tensor]) -> Program:
-        if not all(map(operator.is_, self._variables, _variables(self._function))):
+    def _holds(self, variables: list[Any]) -> bool:
+        return all(map(operator.is_, variables, _variables(self._function)))
+
+    def _program(self, arguments: Any, call: Callable[[list[Tensor]], Any], inputs: list[Tensor]) -> Program:
+        if not self._holds(self._variables):
             self._programs.clear()
-        programs, free = self._programs.setdefault(signature, []), []
+        programs, free = self._programs.setdefault(_signature(arguments), []), []
         if (program := next((each for each in programs if each.suits_modes()), None)) is not None:
             if program.suits_python() and not program.changed():
                 return program
@@ -96,6 +100,8 @@ class Compiled:
         program.load(self._delegates, self._threads)
         programs.append(program)
         self._variables = _variables(self._function)
+        within_reach = getattr(self._function, "__self__", None), *self._variables, *trees.flatten(arguments)[0]
+        program.watch(x for x in within_reach if isinstance(x, Module))
         if len(self._programs) > _MAX_PROGRAMS:
             del self._programs[next(iter(self._programs))]
         return program

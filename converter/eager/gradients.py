@@ -1,7 +1,7 @@
 """The derivative of each op, written in ops, so that it can be differentiated and captured in its turn.
 
 A rule gives the gradient of input `i` from that of the first output. It asks the step for only the tensors that it
-needs, as asking is what checks that they have not changed. `autograd.py` sums the result over broadcast axes, and deals
+needs, as asking is what checks that they have not changed. `sweeps.py` sums the result over broadcast axes, and deals
 with fused clamps. An op with no rule here is differentiated through its decomposition.
 """
 
@@ -9,18 +9,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from pocketgraph.converter.eager import indexing_gradients as indexed
 from pocketgraph.converter.eager import spatial_gradients as spatial
 from pocketgraph.converter.eager.core import Step, Tensor, apply, type_of
-from pocketgraph.converter.eager.creation import cast, tensor, zeros, zeros_like
-from pocketgraph.converter.eager.movement import broadcast, movedim, reshaped
+from pocketgraph.converter.eager.creation import cast, tensor, zeros_like
+from pocketgraph.converter.eager.movement import broadcast, reshaped
 from pocketgraph.converter.eager.pointwise import where
 from pocketgraph.converter.eager.symbolic import shown
-from pocketgraph.converter.eager.views import positions
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.ops import BinaryKind, Combine, ReduceKind, UnaryKind
@@ -128,14 +128,6 @@ def _unreduced(op: ops.Reduce, x: Tensor, shape: Shape) -> Tensor:
     return reshaped(x, tuple(1 if axis in op.axes else size for axis, size in enumerate(shape)))
 
 
-def _product_of_others(x: Tensor, product: Callable[[Tensor], Tensor], total: Callable[[Tensor], Tensor]) -> Tensor:
-    """For each factor, the product of the rest of its group, with no division by zero."""
-    is_zero = cast(x.eq(0), x.dtype)
-    zero, nonzero = where(x.eq(0), x, 0), where(x.eq(0), 1, x)
-    others = total(is_zero) - is_zero
-    return product(nonzero) / nonzero * where(others.eq(0), 1, where(others.eq(1), total(zero) - zero, 0))
-
-
 def _reduce(op: ops.Reduce, step: Step, g: Tensor, i: int) -> Tensor:
     shape = step.input_shape(0)
     g = _unreduced(op, g, shape)
@@ -148,7 +140,7 @@ def _reduce(op: ops.Reduce, step: Step, g: Tensor, i: int) -> Tensor:
         return lambda x: apply(ops.Reduce(kind, op.axes, True), x)
 
     if op.kind is ReduceKind.PROD:
-        return g * _product_of_others(step.input(0), over(ReduceKind.PROD), over(ReduceKind.SUM))
+        return g * indexed.product_of_others(step.input(0), over(ReduceKind.PROD), over(ReduceKind.SUM))
     winners = cast(step.input(0).eq(_unreduced(op, step.output(), shape)), g.dtype)
     return g / over(ReduceKind.SUM)(winners) * winners
 
@@ -177,71 +169,6 @@ def _concat(op: ops.Concat, step: Step, g: Tensor, i: int) -> Tensor:
     return apply(ops.Slice.along(g._shape, op.axis, start, step.input_shape(i)[op.axis]), g)
 
 
-def _zero_input(step: Step, g: Tensor) -> Tensor:
-    return zeros(step.input_shape(0), dtype=g.dtype)
-
-
-def _pad(op: ops.Pad, step: Step, g: Tensor, i: int) -> Tensor:
-    shape = step.input_shape(0)
-    if op.mode is ops.PadMode.CONSTANT:
-        return apply(ops.Slice(op.before, shape, (1,) * len(shape)), g)
-    blank = _zero_input(step, g)
-    flat, sources, g = (reshaped(x, (-1,)) for x in (blank, apply(op, positions(blank)), g))
-    return reshaped(apply(ops.ScatterElements(0, Combine.ADD), flat, sources, g), shape)
-
-
-def _gather(op: ops.Gather, step: Step, g: Tensor, i: int) -> Tensor:
-    indices, blank = step.input(1), _zero_input(step, g)
-    if op.axis:
-        blank = movedim(blank, op.axis, 0)
-        g = movedim(g, range(op.axis, op.axis + indices.ndim), range(indices.ndim))
-    summed = apply(ops.ScatterNd(Combine.ADD), blank, indices.unsqueeze(-1), g)
-    return movedim(summed, 0, op.axis) if op.axis else summed
-
-
-def _gather_nd(op: ops.GatherNd, step: Step, g: Tensor, i: int) -> Tensor:
-    indices = step.input(1)
-    column = (*indices._shape[:-1], 1)
-    for axis in reversed(range(op.batch_axes)):
-        counted = reshaped(apply(ops.Arange(column[axis])), (column[axis],) + (1,) * (len(column) - axis - 1))
-        indices = apply(ops.Concat(len(column) - 1), broadcast(cast(counted, indices.dtype), column), indices)
-    return apply(ops.ScatterNd(Combine.ADD), _zero_input(step, g), indices, g)
-
-
-def _scatter(op: ops.ScatterElements | ops.ScatterNd, step: Step, g: Tensor, i: int) -> Tensor:
-    indices = step.input(1)
-
-    def read(x: Tensor) -> Tensor:
-        return apply(ops.GatherNd() if isinstance(op, ops.ScatterNd) else ops.GatherElements(op.axis), x, indices)
-
-    def write(combine: Combine, x: Tensor, updates: Tensor) -> Tensor:
-        return apply(replace(op, combine=combine), x, indices, updates)
-
-    if op.combine is Combine.ADD:
-        return read(g) if i else g
-    if op.combine is Combine.REPLACE:
-        if not i:
-            return write(Combine.REPLACE, g, zeros(step.input_shape(2), dtype=g.dtype))
-        order = positions(grads := read(g))  # Of several updates to one place, only the last counts.
-        return where(read(write(Combine.REPLACE, zeros(g._shape, dtype=order.dtype), order)).eq(order), grads, 0)
-    x, updates = step.input(0), step.input(2)
-    if op.combine is Combine.MULTIPLY:
-        if not i:
-            return write(Combine.MULTIPLY, g, updates)
-        return _product_of_others(
-            updates, lambda u: read(write(Combine.MULTIPLY, g * x, u)), lambda u: read(write(Combine.ADD, x * 0, u))
-        )
-    kept, written = cast(x.eq(step.output()), g.dtype), cast(updates.eq(read(step.output())), g.dtype)
-    shares = g / write(Combine.ADD, kept, written)
-    return read(shares) * written if i else shares * kept
-
-
-def _update_slice(op: ops.UpdateSlice, step: Step, g: Tensor, i: int) -> Tensor:
-    if i:
-        return apply(ops.DynamicSlice(step.input_shape(1)), g, step.input(2))
-    return apply(op, g, zeros(step.input_shape(1), dtype=g.dtype), step.input(2))
-
-
 def _rfft(op: ops.Rfft, step: Step, g: Tensor, i: int) -> Tensor:
     shape = step.input_shape(0)
     basis = op.compute(np.eye(int(shape[-1]))).reshape(int(shape[-1]), -1)
@@ -260,19 +187,17 @@ RULES: dict[type[ops.Op], Rule] = {
     ops.Broadcast: lambda op, step, g, i: g,
     ops.Concat: _concat,
     ops.Slice: lambda op, step, g, i: Patch(op, g, step.input_shape(0)),
-    ops.Pad: _pad,
-    ops.Gather: _gather,
-    ops.GatherElements: lambda op, step, g, i: apply(
-        ops.ScatterElements(op.axis, Combine.ADD), _zero_input(step, g), step.input(1), g
-    ),
-    ops.GatherNd: _gather_nd,
-    ops.ScatterElements: _scatter,
-    ops.ScatterNd: _scatter,
-    ops.DynamicSlice: lambda op, step, g, i: apply(ops.UpdateSlice(), _zero_input(step, g), g, step.input(1)),
-    ops.UpdateSlice: _update_slice,
+    ops.Pad: indexed.pad,
+    ops.Gather: indexed.gather,
+    ops.GatherElements: indexed.gather_elements,
+    ops.GatherNd: indexed.gather_nd,
+    ops.ScatterElements: indexed.scatter,
+    ops.ScatterNd: indexed.scatter,
+    ops.DynamicSlice: indexed.dynamic_slice,
+    ops.UpdateSlice: indexed.update_slice,
     ops.Reduce: _reduce,
     ops.Cumsum: lambda op, step, g, i: g.flip(op.axis).cumsum(op.axis).flip(op.axis),
-    ops.TopK: lambda op, step, g, i: apply(ops.ScatterElements(op.axis), _zero_input(step, g), step.output(1), g),
+    ops.TopK: indexed.top_k,
     ops.Softmax: lambda op, step, g, i: (y := step.output()) * (g - (g * y).sum(op.axis, True)),
     ops.LogSoftmax: lambda op, step, g, i: g - step.output().exp() * g.sum(op.axis, True),
     ops.Linear: _linear,

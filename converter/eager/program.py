@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from pocketgraph.converter.eager import trees
@@ -44,6 +44,7 @@ class Program:
             held = {place: getattr(*place) for place in (*trace.rebound, *trace.carried)}
             attributes = {place: x for place, x in held.items() if trees.tensors(x)}
             self._places = list(attributes)
+            trace.stores_gradient |= any(x.grad_fn is not None for x in arguments)
             outputs = trees.tensors(whole := (result, list(attributes.values())))
             self._edges, self._tracked = sources(outputs, trace.start), [y.requires_grad for y in outputs]
             return whole
@@ -68,6 +69,8 @@ class Program:
         self._modes, self._guards = trace.modes_read, trace.guards
         self._new_modes, self._old_grads = trace.modes_set, trace.grads_read
         self._revisions = {module: module._revision for module in trace.paths}
+        # A gradient comes from running the code again, which cannot reach what the code stored in the first run.
+        self._eager = not self._grads and (trace.stores_gradient or bool(self._edges and self._places))
         self._read = {storage: storage.tracked for storage in recording.watch.read}
         self._constants = {storage: storage.version for storage in self._read if storage not in recording.reads}
         grads = (value for value in recording.grads.values() if value is not None)
@@ -81,6 +84,10 @@ class Program:
         model = naming.with_unique_names(passes.optimize(Model((Entry(MAIN, self.graph, inputs, outputs),))))
         self.interpreter = Interpreter(model, delegates, threads)
 
+    def watch(self, modules: Iterable[Module]) -> None:
+        """Also depend on the attributes of modules that the code may read without calling them."""
+        self._revisions |= {inner: inner._revision for module in modules for inner in module.modules()}
+
     def suits_modes(self) -> bool:
         return all(module._training == mode for module, mode in self._modes.items())
 
@@ -89,9 +96,12 @@ class Program:
         return (
             all(guard() for guard in self._guards)
             and all(self._same_grad(leaf.grad, old) for leaf, old in self._old_grads.items())
-            and all(module._revision == revision for module, revision in self._revisions.items())
+            and self._same_attributes()
             and not (context.grad_enabled and any(storage.tracked != was for storage, was in self._read.items()))
         )
+
+    def _same_attributes(self) -> bool:
+        return all(module._revision == revision for module, revision in self._revisions.items())
 
     def _same_grad(self, new: Tensor | None, old: Tensor | None) -> bool:
         return new is old or (new is not None and old is not None and old._storage not in self._read)
@@ -99,7 +109,7 @@ class Program:
     def changed(self) -> list[Storage]:
         return [storage for storage, version in self._constants.items() if storage.version != version]
 
-    def run(self, call: Callable[[list[Tensor]], Any], inputs: list[Tensor]) -> Any:
+    def run(self, call: Callable[[list[Tensor]], Any], inputs: list[Tensor], same_variables: Callable[[], bool]) -> Any:
         self.calls += 1
         for storage in self._read if context.watches else ():
             note_read(storage)
@@ -109,11 +119,11 @@ class Program:
             if any(held.count(x._storage) > 1 for x in inputs if x._storage in written):
                 raise Error("a function under pg.jit changes a tensor that reaches it twice; pass a .clone()")
         differentiable = context.grad_enabled and self._edges and not self._grads
-        if differentiable and self._places:  # Running the code again for a gradient would find other attributes.
-            message = "pg.jit runs code eagerly if it sets a module's attributes and needs gradients; use pg.no_grad()"
+        if self._eager:
+            message = "pg.jit runs code eagerly if it stores tensors while gradients are recorded; use pg.no_grad()"
             warnings.warn(message, Notice, stacklevel=3)
             return call(inputs)
-        rerun = self._rerun(call, inputs) if differentiable else None
+        rerun = self._rerun(call, inputs, same_variables) if differentiable else None
         states = (getattr(*self._followed[s]) if s in self._followed else wrap(s.payload) for s in self.states)
         arrays = [x._array() for x in (*inputs, *states)]
         results = iter(self.interpreter.run(*arrays, *(draw(generator) for draw in self._draws)).values())
@@ -136,8 +146,14 @@ class Program:
             vars(module)[name] = value  # Not `setattr`, which would count as a change to the module.
         return result
 
-    def _rerun(self, call: Callable[[list[Tensor]], Any], inputs: list[Tensor]) -> Rerun:
+    def _rerun(
+        self, call: Callable[[list[Tensor]], Any], inputs: list[Tensor], same_variables: Callable[[], bool]
+    ) -> Rerun:
         read = [*self._read, *(x._storage for x in inputs)]
         before = {storage: storage.payload for storage in self._writes}
         versions = {storage: storage.version for storage in read if storage not in before}
-        return Rerun("pg.jit", lambda: call(inputs), versions, before, generator.bit_generator.state)
+
+        def same_code() -> bool:
+            return self.suits_modes() and self._same_attributes() and same_variables()
+
+        return Rerun("pg.jit", lambda: call(inputs), versions, before, generator.bit_generator.state, same_code)

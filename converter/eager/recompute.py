@@ -25,6 +25,8 @@ class Rerun:
     before: Mapping[Storage, Payload]
     """The contents that it found in the tensors that it changed, such as running statistics."""
     random_state: Mapping[str, Any]
+    same_code: Callable[[], bool] = lambda: True
+    """Whether the modules and variables that it uses are as they were."""
 
     def attach(self, outputs: Sequence[Tensor], edges: Sequence[Edge]) -> None:
         """Make `outputs`, the call's tensors in order, come from one step that leads to `edges`."""
@@ -38,6 +40,7 @@ class Rerun:
                 f"a tensor that the gradient of {self.title} needs was changed in place; "
                 "call backward() before changing weights or inputs"
             )
+        require(self.same_code(), f"what {self.title} ran has changed since, such as a mode; call backward() first")
         random_state, generator.bit_generator.state = generator.bit_generator.state, self.random_state
         with watching() as watch:
             try:

@@ -50,6 +50,8 @@ class Trace:
         """The leaves whose `grad` the captured code set."""
         self.grads_read: dict[Leaf, Tensor | None] = {}
         """The gradients from before that it looked at."""
+        self.stores_gradient = False
+        """Whether the captured code put something that requires a gradient in a tensor from before it."""
         self.carried: dict[tuple[Module, str], object] = {}
         """What the captured code left in attributes that held no tensor before."""
         self.draws: dict[Value, Callable[[np.random.Generator], Array]] = {}

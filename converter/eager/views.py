@@ -33,6 +33,8 @@ def assign(target: Tensor, value: Tensor) -> None:
     for op, source in zip(reversed(target._path), reversed(sources), strict=False):
         value = _written_back(op, source, value)
     base._storage.write(value._payload)
+    if context.trace is not None and value._edge and base._storage.born < context.trace.start:
+        context.trace.stores_gradient |= context.grad_enabled
     if context.grad_enabled:
         undoable_set(base, "_edge", value._edge, base._storage.born)
 

@@ -18,8 +18,8 @@ from pocketgraph.schema.types import DType
 class Parameter(Tensor):
     """A tensor that a module counts among its parameters."""
 
-    def __init__(self, data: Any = (), requires_grad: bool = True) -> None:
-        self._own(as_tensor(data)._payload)
+    def __init__(self, data: Any = None, requires_grad: bool = True) -> None:
+        self._own(as_tensor(() if data is None else data)._payload)
         self.requires_grad = requires_grad
 
 

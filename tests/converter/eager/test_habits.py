@@ -204,8 +204,9 @@ def test_arguments_have_pytorchs_positions_and_defaults(torch, path):
         found = getattr(getattr(ours, name), "_settings", None) or inspect.signature(getattr(ours, name))
         positional = [key for key, each in found.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
         assert positional == list(expected)[: len(positional)] or positional == ["members"], name
-        for key in found.parameters.keys() & expected.keys():
-            assert found.parameters[key].default == expected[key].default or key == "enable_nested_tensor", (name, key)
+        # Our "relu" is their function, and the other has no effect here.
+        for key in found.parameters.keys() & expected.keys() - {"activation", "enable_nested_tensor"}:
+            assert found.parameters[key].default == expected[key].default, (name, key)
 
 
 def test_modules_import_by_pytorchs_paths():

@@ -1,5 +1,7 @@
 """Whatever changes between calls, `pg.jit` gives what the function itself gives."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -61,6 +63,31 @@ def test_it_sees_a_change_to_the_module(change):
     change(model)
     assert_same(fast(X), model(X))
     assert not pg.allclose(fast(X), before)
+
+
+def test_it_sees_a_change_to_a_module_that_it_does_not_call():
+    model = network().eval()
+    compiled = [pg.jit(model.forward), pg.jit(lambda x: model.forward(x)), partial(pg.jit(type(model).forward), model)]
+    for _ in range(2):
+        assert_same([fast(X) for fast in compiled], [model(X)] * 3)
+        model[5] = nn.Linear(16, 2)
+
+
+def test_a_gradient_is_of_the_code_that_ran():
+    model = network()
+    y = pg.jit(model)(X)
+    model.eval()
+    with pytest.raises(pg.Error, match="has changed since"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("as_argument", [False, True])
+def test_a_gradient_passes_what_it_changes_in_place(as_argument):
+    weight, total = pg.tensor(2.0, requires_grad=True), pg.zeros(())
+    with pytest.warns(pg.Notice, match="eagerly"):
+        pg.jit(lambda x=total: x.add_(weight * 3) > 0)(*[total] * as_argument)
+    total.backward()
+    assert weight.grad.item() == 3
 
 
 def test_a_weight_that_changes_on_every_call_becomes_an_input():
