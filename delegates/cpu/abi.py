@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import DType
 
 NATIVE = Path(__file__).parent / "native"
@@ -36,7 +36,7 @@ TYPES: dict[DType, int] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Kernel:
     params: str
     """The name of its struct."""
@@ -49,7 +49,7 @@ KERNELS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class _Layout:
     codes: str
     """For the `struct` module, one for each number."""
@@ -87,9 +87,9 @@ class Struct:
         numbers: list[float] = [0] * len(layout.codes)
         for field, value in fields.items():
             place = layout.fields[field]
-            if isinstance(value, Struct):
+            if type(value) is Struct:
                 numbers[place] = value._numbers
-            elif isinstance(value, tuple | list):
+            elif isinstance(value, (tuple, list)):
                 numbers[place.start : place.start + len(value)] = value
             else:
                 numbers[place.start] = value

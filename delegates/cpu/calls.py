@@ -10,6 +10,7 @@ from pocketgraph.delegates.cpu.abi import Struct
 from pocketgraph.runtime.delegate import ALIGNMENT
 from pocketgraph.runtime.planner import arena_bytes, plan_memory
 from pocketgraph.schema.graph import Node
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array
 
 
@@ -53,7 +54,7 @@ class Call:
     """Inputs whose memory may be the output's, if nothing reads them later."""
 
 
-@dataclass(frozen=True)
+@record
 class CallList:
     calls: tuple[Call, ...]
     scratch_bytes: int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.graph import Graph, Node
 from pocketgraph.schema.types import Array, DType
 from pocketgraph.schema.work import bytes_moved, multiply_accumulates
+
+if TYPE_CHECKING:
+    from pocketgraph.devices.profile import Cpu
 
 _MOST_THREADS = 1024
 
@@ -38,10 +42,15 @@ class CpuDelegate(Delegate):
     def supports(self, node: Node) -> str | None:
         return rules.decline(node, self.options.rounding)
 
-    def cost(self, node: Node) -> float:
+    @cached_property
+    def _rates(self) -> Cpu:
         from pocketgraph.devices import load_profile
 
-        cpu = (self.options.profile or load_profile("host")).cpu
+        return (self.options.profile or load_profile("host")).cpu
+
+    def cost(self, node: Node) -> float:
+        """The longer of computing and moving the data, at the rates of the device's profile."""
+        cpu = self._rates
         in_bytes = getattr(node.op, "dynamic", False) or any(v.dtype is DType.INT8 for v in node.inputs[:1])
         computing = multiply_accumulates(node) / (cpu.int8_gmacs if in_bytes else cpu.float_gmacs)
         moving = 0 if isinstance(node.op, ops.Reshape) else bytes_moved(node) / cpu.memory_gb_per_s

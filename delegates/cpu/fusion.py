@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 
 from pocketgraph.delegates.cpu.epilogues import activation_of
 from pocketgraph.delegates.cpu.lowering import shape_of
@@ -62,7 +63,7 @@ class Layer:
         own = (self.activation or self.node).output
         return next(value for value in self.sum.inputs if value is not own) if self.sum else None
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether it reads and writes float32, or int8, with nothing done before or after the kernel."""
         tensors, mode = (self.input, self.node.output), mode_of(self.node)
@@ -70,7 +71,7 @@ class Layer:
             return all(map(is_int8, tensors))
         return mode is Mode.FLOAT and all(value.dtype is DType.FLOAT32 for value in tensors)
 
-    @property
+    @cached_property
     def is_depthwise(self) -> bool:
         """Whether the depthwise kernel can run it."""
         if not isinstance(self.node.op, ops.Conv):

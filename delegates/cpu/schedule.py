@@ -5,10 +5,11 @@ None of these choices changes an integer result, and only the choice of Winograd
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import cached_property
 
 from pocketgraph.delegates.cpu.abi import PG, Struct
 from pocketgraph.delegates.cpu.target import Target
+from pocketgraph.schema.records import record
 
 TILE_ROWS = 24
 """A multiple of the height of every tile."""
@@ -32,7 +33,7 @@ def step_cycles(arithmetic: int, target: Target) -> float:
     return 2 / target.kernels.dot if arithmetic == PG.BYTES else 0.5
 
 
-@dataclass(frozen=True)
+@record
 class Window:
     height: int
     width: int
@@ -73,7 +74,7 @@ class Window:
         return self == Window(self.height, self.width, self.height, self.width)
 
 
-@dataclass(frozen=True)
+@record
 class Product:
     """The shape of a convolution as a kernel runs it."""
 
@@ -89,7 +90,7 @@ class Product:
     def read_size(self) -> int:
         return 4 if self.arithmetic == PG.FLOAT else 2 if self.arithmetic == PG.PAIRS else 1
 
-    @property
+    @cached_property
     def depth(self) -> int:
         """No fewer than its steps."""
         return self.window.taps * round_up(self.inputs * self.read_size, 8 if self.read_size == 1 else 4) // 4
@@ -106,7 +107,7 @@ class Product:
         )
 
 
-@dataclass(frozen=True)
+@record
 class Split:
     images: int
     lines: int

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from pocketgraph.delegates.cpu import _native
 from pocketgraph.schema.errors import Error, quoted
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Rounding
 
 _CACHE_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 _USUAL_CACHE_BYTES = 512 << 10
 
 
-@dataclass(frozen=True)
+@record
 class KernelSet:
     """The facts of a header in `native/isa/` that packing follows from."""
 
@@ -57,7 +57,7 @@ KERNEL_SETS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     kernels: KernelSet
     threads: int = 1

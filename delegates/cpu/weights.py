@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from pocketgraph.delegates.cpu.abi import PG
@@ -12,6 +10,7 @@ from pocketgraph.delegates.cpu.tensors import Tensor
 from pocketgraph.runtime.delegate import ALIGNMENT
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.integer import centred, quantization
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType
 
 # Winograd's G for each size of tile, times what makes it whole, and the square of that factor.
@@ -21,7 +20,7 @@ _WINOGRAD = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Packed:
     weights: Tensor
     format: int = PG.AS_READ
@@ -30,7 +29,7 @@ class Packed:
     has_zero_points: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Arrangement:
     """How a weight becomes the filters of a kernel: (groups, outputs, height, width, inputs)."""
 

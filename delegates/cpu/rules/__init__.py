@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pocketgraph.delegates.cpu.abi import TYPES
 from pocketgraph.delegates.cpu.calls import CallList, place_buffers
 from pocketgraph.delegates.cpu.fusion import Affine, Block, Layer, fuse
-from pocketgraph.delegates.cpu.lowering import ConstantCache, Lowering
+from pocketgraph.delegates.cpu.lowering import ConstantCache, Lowering, shape_of
 from pocketgraph.delegates.cpu.rules import (
     convolution,
     direct,
@@ -24,13 +25,14 @@ from pocketgraph.delegates.cpu.rules import (
 from pocketgraph.delegates.cpu.target import Target
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import DType, Rounding
 
 _MOST_ELEMENTS = 2**31 - 2**16
 _LONGEST_STEP = 2**16
 
 
-@dataclass(frozen=True)
+@record
 class Rule:
     lower: Callable[[Lowering, Node], None]
     decline: Callable[[Node], str | None] = lambda node: None
@@ -90,9 +92,10 @@ def supported_ops() -> frozenset[str]:
 
 
 def _decline_value(node: Node, value: Value) -> str | None:
-    if value.type.size > _MOST_ELEMENTS:
+    size = math.prod(shape_of(value))
+    if size > _MOST_ELEMENTS:
         return "a tensor has more than 2**31 elements"
-    if not value.type.size and not (isinstance(node.op, ops.Concat) and value is not node.output):
+    if not size and not (isinstance(node.op, ops.Concat) and value is not node.output):
         return "a tensor is empty"
     if value.dtype not in TYPES and value.dtype is not DType.INT4:
         return f"there are no kernels for {value.dtype}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from pocketgraph.delegates.cpu.schedule import Window
 from pocketgraph.delegates.cpu.tensors import Tensor
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Node, Value
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import DType
 
 _MOST_PHASES = 1024
@@ -136,7 +137,7 @@ def lower_layer(b: Lowering, layer: Layer) -> None:
     _define(b, layer, out)
 
 
-@dataclass(frozen=True)
+@record
 class _Phase:
     """Along one axis, the outputs `first`, `first + stride`, ... of a transposed convolution, as a plain one."""
 

@@ -23,10 +23,10 @@ def _signed(value: Value) -> Value:
 
 def signed_twin(node: Node) -> Node | None:
     """None if the node needs no twin. Weights stay as they are, since packing takes either sign."""
+    if type(node.op) not in integer.KERNELS or isinstance(node.op, ops.Quantize):
+        return None
     kept = 1 if isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear) else len(node.inputs)
     if not any(map(_is_unsigned, node.inputs[:kept] + node.outputs)):
-        return None
-    if type(node.op) not in integer.KERNELS or isinstance(node.op, ops.Quantize):
         return None
     inputs = (*map(_signed, node.inputs[:kept]), *node.inputs[kept:])
     return Node(node.op, inputs, tuple(map(_signed, node.outputs)), node.name)

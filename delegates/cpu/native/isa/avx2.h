@@ -77,10 +77,9 @@ PG_INLINE float vf_largest(vf v) {
     return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
 }
 
-PG_INLINE vi vi_gather(const int32_t *table, vi index) { return (vi)_mm256_i32gather_epi32(table, (__m256i)index, 4); }
 /* Gathers the aligned word that holds the entry, so that nothing past the table is read. */
 PG_INLINE vi vi_lookup_i8(const int8_t *table, vi index) {
-    vu word = (vu)vi_gather((const void *)(table + 128), index >> 2);
+    vu word = (vu)_mm256_i32gather_epi32((const void *)(table + 128), (__m256i)(index >> 2), 4);
     return (vi)(word << (vu)((~index & 3) << 3)) >> 24;
 }
 

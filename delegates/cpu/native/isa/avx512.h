@@ -75,7 +75,6 @@ PG_INLINE vi vi_lookup_i8(const int8_t *table, vi index) {
     __m512i found = _mm512_mask_blend_epi32(_mm512_movepi32_mask((__m512i)index), high, low);
     return (vi)_mm512_rorv_epi32(found, (__m512i)((vu)(index + 1) << 3)) >> 24;
 }
-PG_INLINE vi vi_gather(const int32_t *table, vi index) { return (vi)_mm512_i32gather_epi32((__m512i)index, table, 4); }
 
 PG_INLINE vi vi_load_i8_pairs(const void *p) { return (vi)_mm512_cvtepi8_epi16(_mm256_loadu_si256(p)); }
 

@@ -80,9 +80,6 @@ PG_INLINE vi vi_lookup_i8(const int8_t *table, vi index) {
     const int8_t *middle = table + 128;
     return (vi){middle[index[0]], middle[index[1]], middle[index[2]], middle[index[3]]};
 }
-PG_INLINE vi vi_gather(const int32_t *table, vi index) {
-    return (vi){table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
-}
 
 PG_INLINE vi vi_load_i8_pairs(const void *p) { return vreinterpretq_s32_s16(vmovl_s8(vld1_s8(p))); }
 

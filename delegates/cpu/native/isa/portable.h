@@ -72,8 +72,6 @@ PG_INLINE float vf_largest(vf v) { return v; }
 
 /* table[index + 128], for an index in -128..127. */
 PG_INLINE vi vi_lookup_i8(const int8_t *table, vi index) { return table[index + 128]; }
-/* table[index]. */
-PG_INLINE vi vi_gather(const int32_t *table, vi index) { return table[index]; }
 
 /* A lane as two int16: 2 * PG_LANES bytes widened, and sum + a[0] * b[0] + a[1] * b[1], modulo 2^32. */
 PG_INLINE vi vi_load_i8_pairs(const void *p) {

@@ -11,11 +11,17 @@ PG_SHARED void pack_panel(char *to, const char *from, ptrdiff_t row, ptrdiff_t c
     const ptrdiff_t step = (ptrdiff_t)pg_round_up(columns, PG_LANES) * 4;
     for (int32_t first = 0; first < columns; first += PG_LANES, to += VECTOR_BYTES, from += PG_LANES * column * 4) {
         const int n = lanes_left(columns - first);
-        int32_t lanes[PG_LANES];
-        for (int i = 0; i < PG_LANES; i++) lanes[i] = i < n ? i * (int32_t)column : 0;
-        const vi index = vi_load(lanes);
-        if (column == 1) for (ptrdiff_t k = 0; k < depth; k++) vf_store(to + k * step, vf_read(from + 4 * k * row, n));
-        else for (ptrdiff_t k = 0; k < depth; k++) vi_store(to + k * step, vi_gather((const void *)(from + 4 * k * row), index));
+        if (column == 1) {
+            for (ptrdiff_t k = 0; k < depth; k++) vf_store(to + k * step, vf_read(from + 4 * k * row, n));
+            continue;
+        }
+        for (ptrdiff_t k = 0; k < depth; k++) { /* Word by word, which on most cores beats a gather instruction. */
+            char *lanes = to + k * step;
+            const char *words = from + 4 * k * row;
+            if (n < PG_LANES) vi_store(lanes, vi_set(0));
+            PG_UNROLL for (int i = 0; i < PG_LANES; i++)
+                if (i < n) memcpy(lanes + 4 * i, words + 4 * i * column, 4);
+        }
     }
 }
 

@@ -65,7 +65,9 @@ PG_KERNEL(lookup) {
         } else {
             char *out = (char *)operands[0] + w.out;
             const char *in = (const char *)operands[1] + w.a;
-            EACH_VECTOR(w.count, vi_write(out + i, vi_lookup_i8(table, vi_read(in + i, PG_I8, n)), PG_I8, n));
+            /* Only the widest vectors hold the table in registers. Others would gather, which is slower than this. */
+            if (PG_LANES < 16) for (ptrdiff_t i = 0; i < w.count; i++) out[i] = ((const char *)table)[(int8_t)in[i] + 128];
+            else EACH_VECTOR(w.count, vi_write(out + i, vi_lookup_i8(table, vi_read(in + i, PG_I8, n)), PG_I8, n));
         }
     }
     return PG_OK;

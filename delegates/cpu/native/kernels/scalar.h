@@ -76,7 +76,7 @@ static float combine_floats(int op, float a, float b) {
     return near - whole > 0.5f ? whole + 1 : whole;
 }
 
-static inline int64_t combine_integers(int op, int64_t a, int64_t b) {
+PG_SHARED int64_t combine_integers(int op, int64_t a, int64_t b) {
     switch (op) {
     case PG_ADD: return (int64_t)((uint64_t)a + (uint64_t)b);
     case PG_SUB: return (int64_t)((uint64_t)a - (uint64_t)b);
@@ -158,10 +158,18 @@ PG_KERNEL(cast) {
 }
 
 /* Whether element `i` comes before `best` as the extreme. NaN comes before any number. */
-PG_INLINE int beats(const void *in, int type, int op, ptrdiff_t i, ptrdiff_t best) {
+PG_SHARED int beats(const void *in, int type, int op, ptrdiff_t i, ptrdiff_t best) {
     if (type != PG_F32) return (int)combine_integers(op == PG_ARGMAX ? PG_GREATER : PG_LESS, integer_at(in, type, i), integer_at(in, type, best));
     const float x = ((const float *)in)[i], y = ((const float *)in)[best];
     return y == y && !(op == PG_ARGMAX ? x <= y : x >= y);
+}
+
+static inline ptrdiff_t position_of_largest(const float *in, ptrdiff_t step, ptrdiff_t length) {
+    ptrdiff_t best = 0;
+    float most = *in;
+    for (ptrdiff_t k = 1; k < length && most == most; k++)
+        if (!(in[k * step] <= most)) best = k, most = in[k * step];
+    return best;
 }
 
 /* Reductions of integers, and the position of an extreme. A task is `share` outputs. */
@@ -171,7 +179,8 @@ PG_KERNEL(reduce_scalar) {
     EACH_SHARED(out, (int64_t)p.outer * p.inner, p.share) {
         const ptrdiff_t first = out / p.inner * p.length * p.inner + out % p.inner;
         int64_t result = p.op >= PG_ARGMAX ? 0 : integer_at(operands[1], p.type, first);
-        for (ptrdiff_t k = 1; k < p.length; k++) {
+        if (p.op == PG_ARGMAX && p.type == PG_F32) result = position_of_largest((const float *)operands[1] + first, p.inner, p.length);
+        else for (ptrdiff_t k = 1; k < p.length; k++) {
             const ptrdiff_t at = first + k * p.inner;
             if (p.op < PG_ARGMAX) result = combine_integers(p.op, result, integer_at(operands[1], p.type, at));
             else if (beats(operands[1], p.type, p.op, at, first + (ptrdiff_t)result * p.inner)) result = k;

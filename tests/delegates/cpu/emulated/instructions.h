@@ -88,8 +88,6 @@ INSTRUCTION(__m512i, shuffle_epi8, (__m512i x, __m512i index),
             LANES2(b, 64, x, index, b.b[i] < 0 ? 0 : a.b[(i & 48) + (b.b[i] & 15)]).si)
 INSTRUCTION(__m512i, broadcast_i32x4, (__m128i x), LANES(d, 16, x, a.d[i % 4]).si)
 INSTRUCTION(__m512i, rorv_epi32, (__m512i x, __m512i y), LANES2(u, 16, x, y, a.u[i] >> (b.u[i] & 31) | a.u[i] << (-b.u[i] & 31)).si)
-INSTRUCTION(__m512i, i32gather_epi32, (__m512i index, const void *p, int scale),
-            LANES(d, 16, index, load((const char *)p + (ptrdiff_t)a.d[i] * scale, 1, 4).d[0]).si)
 #define PAIR(k) (uint32_t)(b.w[2 * i + k] * c.w[2 * i + k])
 #define BYTE(k) (uint32_t)((uint8_t)b.b[4 * i + k] * c.b[4 * i + k])
 INSTRUCTION(__m512i, dpwssd, (__m512i sum, __m512i x, __m512i y), LANES3(u, 16, sum, x, y, a.u[i] + PAIR(0) + PAIR(1)).si)
@@ -100,7 +98,6 @@ INSTRUCTION(__m512i, dpbusd, (__m512i sum, __m512i x, __m512i y),
 #undef _mm256_dpbusd_avx_epi32
 #undef _mm512_roundscale_ps
 #undef _mm512_cmp_ps_mask
-#undef _mm512_i32gather_epi32
 #undef _mm512_mask_blend_ps
 #undef _mm512_mask_blend_epi32
 #define _mm512_set1_ps set1_ps
@@ -127,7 +124,6 @@ INSTRUCTION(__m512i, dpbusd, (__m512i sum, __m512i x, __m512i y),
 #define _mm512_shuffle_epi8 shuffle_epi8
 #define _mm512_broadcast_i32x4 broadcast_i32x4
 #define _mm512_rorv_epi32 rorv_epi32
-#define _mm512_i32gather_epi32 i32gather_epi32
 #define _mm512_loadu_ps(p) load(p, 0xffff, 4).ps
 #define _mm512_loadu_si512(p) load(p, 0xffff, 4).si
 #define _mm512_maskz_loadu_ps(k, p) load(p, k, 4).ps
