@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import TypeAlias
 
 import numpy as np
@@ -64,6 +65,8 @@ class Executable:
         self.blocks = self._plan()
         self.arena_bytes = max((block.offset + block.size for block in self.blocks), default=0)
         self._made = [v for v in dict.fromkeys(graph.outputs) if not v.is_constant and v not in graph.inputs]
+        first = {graph.outputs.index(value) for value in self._made}
+        self._aliases = [i for i in range(len(graph.outputs)) if i not in first]
         self._layouts = [(value.type.static_shape, value.dtype.numpy) for value in self._made]
         self._arena: Array | None = None
         self._views: list[Array] = []
@@ -106,21 +109,27 @@ class Executable:
                 view = view.view(block.owner.dtype.numpy).reshape(block.owner.type.static_shape)
             self._views.append(view)
 
-    def run(self, inputs: Sequence[Array], arena: Array, run_step: RunStep | None = None) -> list[Array]:
-        """Gives a new array for each output. `run_step` takes the place of each program's `run`, to time it."""
+    def run(
+        self, inputs: Sequence[Array], arena: Array, run_step: RunStep | None = None, spare: Sequence[Array] = ()
+    ) -> list[Array]:
+        """Gives an array of its own for each output: a new one, or for the last ones maybe those of `spare`.
+
+        `run_step` takes the place of each program's `run`, to time it.
+        """
+        if not self._aliases:
+            return self.compute(inputs, arena, run_step, spare)
         results = self.compute(inputs, arena, run_step)
-        if len(self._made) < len(results):
-            fresh = set(self._made)
-            for i, value in enumerate(self.graph.outputs):
-                results[i] = results[i] if value in fresh else results[i].copy()
-                fresh.discard(value)
+        for i in self._aliases:
+            results[i] = results[i].copy()
         return results
 
-    def compute(self, inputs: Sequence[Array], arena: Array, run_step: RunStep | None = None) -> list[Array]:
+    def compute(
+        self, inputs: Sequence[Array], arena: Array, run_step: RunStep | None = None, spare: Sequence[Array] = ()
+    ) -> list[Array]:
         """As `run`, but an output that is an input, a constant or another output is that same array."""
         if arena is not self._arena:
             self.bind(arena)
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._layouts]
+        outputs = [*starmap(np.empty, self._layouts[: -len(spare)] if spare else self._layouts), *spare]
         if self._whole is not None and run_step is None:
             self._whole.run(inputs, outputs, self._views[0])
             return outputs

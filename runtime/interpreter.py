@@ -65,6 +65,7 @@ class Interpreter:
         self._running: Executable | None = None
         self._dtypes = {e.name: [value.dtype.numpy for value in e.inputs.values()] for e in self._model.entries}
         self._arena = allocate_arena(0)
+        self._spare: dict[Entry, list[Array]] = {}
         self._lock = threading.Lock()
         _ALIVE.add(self)
         self.reset()
@@ -118,7 +119,7 @@ class Interpreter:
     def reset(self) -> None:
         """Put every state tensor back to what it starts from."""
         with self._lock:
-            self._states = {name: value.elements for name, value in self._model.states.items()}
+            self._states = {name: value.elements.copy() for name, value in self._model.states.items()}
 
     def _run(self, entry: Entry, inputs: list[Array]) -> dict[str, Array]:
         shapes = [array.shape for array in inputs]
@@ -126,10 +127,12 @@ class Interpreter:
             executable = self._executables.get((entry, *shapes)) or self._load(entry, shapes)
             self._latest, self._running = entry, executable
             if entry.reads:
-                inputs += [self._states[name] for name in entry.reads]
-            outputs = executable.run(inputs, self._arena)
-            if entry.writes:
-                self._states.update(zip(entry.writes, outputs[len(entry.output_names) :], strict=True))
+                inputs += map(self._states.__getitem__, entry.reads)
+            outputs = executable.run(inputs, self._arena, None, self._spare.pop(entry, ()))
+            if entry.writes:  # The arrays of the old states take the next call's new ones.
+                old = [*map(self._states.__getitem__, entry.writes)]
+                self._states.update(zip(entry.writes, outputs[len(entry.output_names) :]))  # noqa: B905
+                self._spare[entry] = old
         return dict(zip(entry.output_names, outputs))  # noqa: B905 (the states that follow are not returned)
 
     def _load(self, entry: Entry, shapes: Sequence[tuple[int, ...]]) -> Executable:
