@@ -2,7 +2,7 @@
 
     python -m benchmarks.c_export [--rounding fixed] [--target ISA] [--cortex-m] MODEL ...
 
-Integer models must agree bit for bit, and float ones to 80 dB. `--cortex-m` prints sizes for a Cortex-M0+, and runs
+Integer models must agree bit for bit, and others to 80 dB. `--cortex-m` prints sizes for a Cortex-M0+, and runs
 that core's instructions. A `.tflite` file under `fixed` rounding is compared with tflite-micro as well.
 """
 
@@ -16,7 +16,6 @@ import numpy as np
 
 import pocketgraph as pg
 from benchmarks import c_programs
-from pocketgraph.converter.check import Precision
 from pocketgraph.converter.exporters import c
 from pocketgraph.delegates.cpu import usable_kernel_sets
 from pocketgraph.runtime.metrics import sqnr
@@ -62,7 +61,8 @@ def check(path, arguments, folder):
 
     ratios = {name: worst_ratio(wanted, outputs) for name, outputs in found.items()}
     cells += [f"{name} {'equal' if ratio == np.inf else f'{ratio:.0f} dB'}" for name, ratio in ratios.items()]
-    passed = min(ratios.values()) >= (np.inf if Precision.of(model) is Precision.QUANTIZED else LEAST_DB)
+    is_integer = any(node.output.quantization for node in model.graph.nodes)
+    passed = min(ratios.values()) >= (np.inf if is_integer else LEAST_DB)
     print(f"{path.name}: {', '.join(cells)}{'' if passed else '  FAILED'}", flush=True)
     return passed
 

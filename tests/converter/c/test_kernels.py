@@ -65,10 +65,13 @@ def test_the_best_instruction_set_of_this_machine_with_no_flags(tmp_path):
     check_cases(tmp_path, Toolchain(("cc", "-Wall", "-Werror")), usable_kernel_sets()[-1])
 
 
+@pytest.mark.skipif(platform.system() == "Darwin", reason="its gcc is clang, whose fast math the file refuses")
 def test_fast_math_does_not_change_integers(tmp_path):
-    gcc = "gcc" if platform.system() == "Linux" else pytest.skip("gcc is clang here")
     check_cases(
-        tmp_path, Toolchain((gcc, "-Ofast")), "portable", starts=("int8/conv", "int8/chain", "int8/quantize", "int8/m")
+        tmp_path,
+        Toolchain(("gcc", "-Ofast")),
+        "portable",
+        starts=("int8/conv", "int8/chain", "int8/quantize", "int8/m"),
     )
 
 
