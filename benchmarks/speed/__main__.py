@@ -11,7 +11,6 @@ import statistics
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from benchmarks.speed import chart, contenders, footprint, overheads
@@ -94,15 +93,11 @@ def _arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = _arguments()
     warnings.simplefilter("ignore", Notice)
-    files, parts = Files(arguments.zoo, arguments.cache or arguments.zoo / "speed"), arguments.parts
+    files, parts = Files(arguments.zoo, arguments.cache or arguments.zoo / "speed", arguments.models), arguments.parts
     files.cache.mkdir(parents=True, exist_ok=True)
-
-    def chosen(cases: Iterable[Case], wanted: object) -> list[Case]:
-        return [case for case in cases if fnmatchcase(case.name, arguments.models)] if wanted else []
-
-    zoo = chosen(files.zoo_cases(), {"zoo", "footprint"}.intersection(parts))
-    public = chosen(files.public_cases(arguments.public), "public" in parts and arguments.public)
-    unseen = chosen(files.unseen_cases(), "unseen" in parts)
+    zoo = list(files.zoo_cases()) if "zoo" in parts or "footprint" in parts else []
+    public = list(files.public_cases(arguments.public)) if "public" in parts and arguments.public else []
+    unseen = list(files.unseen_cases()) if "unseen" in parts else []
     if arguments.prepare:
         if "overheads" in parts:
             files.free_minilm()

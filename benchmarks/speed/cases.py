@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
@@ -60,6 +61,8 @@ class Files:
 
     zoo: Path
     cache: Path
+    models: str = "*"
+    """A glob for the names of the cases."""
 
     def converted(self, source: Path, name: str, calibration: Path | None = None, **options: object) -> Path:
         path = self.cache / f"{name}.pocket"
@@ -79,8 +82,9 @@ class Files:
 
     def zoo_cases(self) -> Iterator[Case]:
         for name, title in ZOO.items():
-            for precision, suffix in ("fp32", "f32"), ("int8", "int8"):
-                yield Case(title, precision, tuple(self._zoo_pairings(name, suffix)))
+            if fnmatchcase(title, self.models):
+                yield Case(title, "fp32", tuple(self._zoo_pairings(name, "f32")))
+                yield Case(title, "int8", tuple(self._zoo_pairings(name, "int8")))
 
     def _zoo_pairings(self, name: str, suffix: str) -> Iterator[Pairing]:
         """TFLite image models take channels last, in int8 if quantized. ONNX ones take float, channels first."""
@@ -101,9 +105,9 @@ class Files:
         return self.converted(source, source.stem, quantize="int8-dynamic")
 
     def public_cases(self, folder: Path) -> Iterator[Case]:
-        for path in sorted(folder.glob("*.tflite")):
+        for path in sorted(folder.glob(f"{self.models}.tflite")):
             yield Case(path.stem, "", (Pairing(self.converted(path, path.stem), path, (LITERT,)),))
 
     def unseen_cases(self) -> Iterator[Case]:
-        for path in self.exported(*UNSEEN):
+        for path in self.exported(*(name for name in UNSEEN if fnmatchcase(name, self.models))):
             yield Case(path.stem, "fp32", (Pairing(self.converted(path, path.stem), path, (ONNX_RUNTIME, OPENVINO)),))

@@ -31,15 +31,14 @@ def _call() -> Iterator[Row]:
     yield "a `run` call on a model of one node", f"{statistics.median(seconds) * 1e4:.1f} µs"
 
 
-def _allocation(files: Files) -> Iterator[Row]:
-    interpreter = pg.Interpreter(next(files.zoo_cases()).pairings[0].ours, threads=1)
-    x = np.ones(interpreter.inputs[0].shape, np.float32)
+def _allocation() -> Iterator[Row]:
+    interpreter, x = pg.Interpreter(_free_network(), threads=1), np.ones((1, 128, 128, 3), np.float32)
     interpreter.run(x)
     tracemalloc.start()
     outputs = interpreter.run(x)
     peak = tracemalloc.get_traced_memory()[1] - sum(output.nbytes for output in outputs.values())
     tracemalloc.stop()
-    yield "allocated by a run of MobileNetV2, beside its outputs", f"{peak:,} bytes"
+    yield "allocated by a run of a small network, beside its outputs", f"{peak:,} bytes"
 
 
 def _new_length(files: Files) -> Iterator[Row]:
@@ -87,4 +86,4 @@ def _idle() -> Iterator[Row]:
 
 
 def measure(files: Files) -> list[Row]:
-    return [*_call(), *_allocation(files), *_new_length(files), *_growth(), *_idle()]
+    return [*_call(), *_allocation(), *_new_length(files), *_growth(), *_idle()]
