@@ -242,6 +242,7 @@ _LAYERS: dict[str, _Recipe] = {
 _DOMAINS = dict.fromkeys(("log", "log1p", "sqrt", "rsqrt", "reciprocal", "acosh"), (1.1, 9.0))
 _DOMAINS |= dict.fromkeys(("asin", "acos", "atanh", "tan"), (-0.9, 0.9))
 _BITWISE = ops.BinaryKind.AND, ops.BinaryKind.OR, ops.BinaryKind.XOR
+_COORDINATES = np.array([[[6, 0], [-2, 3]], [[1, -6], [1, 5]]], np.int32)
 _NORM = 3, 2, 77
 
 _OPS: dict[str, _Recipe] = {
@@ -290,7 +291,7 @@ _OPS: dict[str, _Recipe] = {
     "transpose heads": _one(ops.Transpose((0, 2, 1, 3)), (2, 3, 4, 8)),
     "broadcast": _one(ops.Broadcast((2, 3, 4, 6)), (3, 1, 6)),
     "slice": _one(ops.Slice((1, 6, 0, 1), (1, 3, 2, 4), (1, -2, 3, 1)), _IMAGE),
-    "gather_nd": lambda m: m(ops.GatherNd(1), m.input(*_IMAGE), m.builder.constant(np.int32([[[6, 0], [-2, 3]]] * 2))),
+    "gather_nd": lambda m: m(ops.GatherNd(1), m.input(*_IMAGE), m.builder.constant(_COORDINATES)),
     "concat channels": _one(ops.Concat(3), (1, 3, 4, 8), (1, 3, 4, 1), (1, 3, 4, 7)),
     "concat rows": _one(ops.Concat(1), (2, 1, 3, 4), (2, 3, 3, 4)),
     **{f"pad {mode}": _one(ops.Pad((0, 2, 1, 0), (0, 1, 3, 2), mode, 0.5), _IMAGE) for mode in ops.PadMode},
@@ -312,7 +313,7 @@ _TRAPS: dict[str, _Recipe] = {
         f"{op.name} keeps NaN": partial(_with_nan, op=op)
         for op in (ops.RELU, ops.MaxPool((2, 2)), ops.Reduce(ops.ReduceKind.MAX, (3,)), ops.Softmax(3))
     },
-    "softmax of a mask": lambda m: m(ops.Softmax(1), m.given(np.float32([[1, 1, -np.inf], [1, -3.4e38, 1]]))),
+    "softmax of a mask": lambda m: m(ops.Softmax(1), m.given(np.array([[1, 1, -np.inf], [1, -3.4e38, 1]], "f4"))),
     **{f"cast to {dtype}": _one(ops.Cast(dtype), (3, 7)) for dtype in (DType.BOOL, DType.INT32, DType.FLOAT16)},
 }
 

@@ -5,30 +5,25 @@ Each runs in a child process, this module, so that an illegal instruction or a d
 
 from __future__ import annotations
 
-import json
-import os
-import signal
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from pocketgraph.devices import host
+from pocketgraph.devices import child, host
 from pocketgraph.runtime import conformance, registry
-from pocketgraph.runtime.conformance import Result, Verdict
+from pocketgraph.runtime.conformance import Verdict
 from pocketgraph.runtime.conformance_cases import CASES
 from pocketgraph.runtime.delegate import Options
 from pocketgraph.schema.errors import Error
 
-_MARK = "pocketgraph-check "  # Drivers and plug-ins print to standard output too.
 _SECONDS = 300
 _THREADS = 2
 # A GPU compiles a program for each storage and family of ops, so the sample keeps to the common ones.
 _SAMPLE = (
     *(f"{storage}/{family}*" for storage in ("float32", "int8") for family in ("conv ", "linear", "chain", "add")),
     *(f"{storage}/{op}" for storage in ("float32", "int8") for op in ("mul", "relu6", "average_pool", "softmax")),
-    *("int8/quantize", "int8/dequantize"),
+    *("int8/quantize", "int8/dequantize", "dynamic/linear", "float32/layer_norm"),
 )
 
 
@@ -55,50 +50,25 @@ def check_machine(kernel_sets: tuple[str, ...], absent: Mapping[str, str]) -> It
 
 
 def _in_child(subject: str, delegate: str, variables: dict[str, str]) -> Outcome:
-    command = [sys.executable, "-P", "-m", __name__, delegate]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))} | variables
-    try:
-        child = subprocess.run(
-            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS, check=False
-        )
-        output, ending = child.stdout, child.returncode and _ending(child)
-    except subprocess.TimeoutExpired as error:
-        output, ending = error.stdout or b"", f"it did not finish in {_SECONDS} s"
-
-    outcome, running = Outcome(subject), "starting"
-    for line in output.decode(errors="replace").splitlines():
-        if not line.startswith(_MARK):
-            continue
-        report = json.loads(line.removeprefix(_MARK))
-        running = report["case"]
-        outcome.passed += report.get("verdict") == Verdict.PASSED
-        outcome.declined += report.get("verdict") == Verdict.DECLINED
-        if report.get("verdict") == Verdict.FAILED:
-            outcome.failures.append(f"{running}: {report['detail']}")
+    reports, ending = child.run(__name__, [delegate], _SECONDS, **variables)
+    verdicts = [report.get("verdict") for report in reports]
+    failures = [
+        f"{report['case']}: {report['detail']}" for report in reports if report.get("verdict") == Verdict.FAILED
+    ]
     if ending:
-        outcome.failures.append(f"{running}: {ending}")
-    return outcome
-
-
-def _ending(child: subprocess.CompletedProcess[bytes]) -> str:
-    if child.returncode < 0:
-        return f"it crashed ({signal.strsignal(-child.returncode)})"
-    return (child.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {child.returncode}"])[-1]
-
-
-def _report(fields: Mapping[str, object]) -> None:
-    print(f"\n{_MARK}{json.dumps(fields)}", flush=True)
+        failures.append(f"{reports[-1]['case'] if reports else 'starting'}: it {ending}")
+    return Outcome(subject, verdicts.count(Verdict.PASSED), verdicts.count(Verdict.DECLINED), failures)
 
 
 def _main(name: str) -> None:
     try:
         delegate = registry.find(name)(Options(threads=_THREADS))
     except Error as error:
-        _report(vars(Result("starting", Verdict.FAILED, str(error))))
+        child.report(case="starting", verdict=Verdict.FAILED, detail=str(error))
         return
     for case in conformance.names(_SAMPLE):
-        _report({"case": case})
-        _report(vars(conformance.check_case(delegate, case, CASES[case]())))
+        child.report(case=case)
+        child.report(**vars(conformance.check_case(delegate, case, CASES[case]())))
 
 
 if __name__ == "__main__":

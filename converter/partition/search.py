@@ -84,7 +84,7 @@ def _wishes(problem: Problem, best: Plan, fastest: list[int], attempt: int, gene
             wishes[node] = run.processor
     if attempt >= _FEWEST_ORDERS:
         target, share = generator.randrange(len(problem.processors)), generator.random()
-        for node in np.flatnonzero(np.isfinite(problem.seconds[:, target])):
+        for node in np.flatnonzero(np.isfinite(problem.seconds[:, target])).tolist():
             if generator.random() < share:
                 wishes[node] = target
     return wishes

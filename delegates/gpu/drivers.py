@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import json
 import os
-import subprocess
 import sys
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from pocketgraph.delegates.gpu import probe
 from pocketgraph.delegates.gpu.opencl import Context, Library, OpenClError
-from pocketgraph.devices import host
+from pocketgraph.devices import child, host
 
 _TRIAL_SECONDS = 60
 _ANDROID_NAMES = (
@@ -89,32 +86,15 @@ def open_context(trial: Trial) -> Context:
 def _try_library(library: str, allow_cpu: bool) -> tuple[Trial, ...]:
     trials: list[Trial] = []
     while True:
-        reports, ending = _run_probe(library, len(trials), allow_cpu)
+        reports, ending = child.run(probe.__name__, [library, str(len(trials)), str(allow_cpu)], _TRIAL_SECONDS)
+        ending = ending or "ended the process"
         for report in reports:
-            problem = report["problem"]
-            if problem is not None:
+            if (problem := report["problem"]) is not None:
                 named = "device" in report or library in problem
-                trials.append(Trial(library, **(report | {"problem": problem if named else f"{library} {problem}"})))
+                trials.append(replace(Trial(library, **report), problem=problem if named else f"{library} {problem}"))
         if not reports:
-            return (*trials, Trial(library, f"{library} {ending}")) if not trials else tuple(trials)
+            return tuple(trials) or (Trial(library, f"{library} {ending}"),)
         if reports[-1]["problem"] is not None:
             return tuple(trials)
         # The child died in a trial. Another starts at the next device.
-        trials.append(Trial(library, **(reports[-1] | {"problem": f"{reports[-1]['device']} {ending}"})))
-
-
-def _run_probe(library: str, skip: int, allow_cpu: bool) -> tuple[list[dict[str, Any]], str]:
-    """The child's reports, and words for how it ended in case they stop short."""
-    command = [sys.executable, "-P", "-m", probe.__name__, library, str(skip), str(allow_cpu)]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    try:
-        child = subprocess.run(
-            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TRIAL_SECONDS, check=False
-        )
-        output, ending = child.stdout, f"crashed when tried (exit status {child.returncode})"
-    except subprocess.TimeoutExpired as error:
-        output, ending = error.stdout or b"", f"did not answer in {_TRIAL_SECONDS} s"
-    except OSError as error:
-        output, ending = b"", f"could not be tried, since Python did not start: {error.strerror}"
-    lines = output.decode(errors="replace").splitlines()
-    return [json.loads(line.removeprefix(probe.MARK)) for line in lines if line.startswith(probe.MARK)], ending
+        trials.append(replace(Trial(library, **reports[-1]), problem=f"{reports[-1]['device']} {ending}"))

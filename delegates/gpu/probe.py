@@ -1,18 +1,16 @@
 """Tries the devices of one OpenCL library. `drivers` runs this in a child process, since some drivers crash or hang.
 
-It takes the library's path, how many devices to skip, and whether a device that is really a CPU will do. It prints a
-line of JSON before and after each trial, and stops at the first device that works.
+It takes the library's path, how many devices to skip, and whether a device that is really a CPU will do. It reports
+before and after each trial, and stops at the first device that works.
 """
 
 from __future__ import annotations
 
 import ctypes
-import json
 import sys
 
 from pocketgraph.delegates.gpu.opencl import Context, Device, Kernel, Library, OpenClError, Queue
-
-MARK = "pocketgraph-probe "  # Drivers print to standard output too.
+from pocketgraph.devices.child import report
 
 # Integer results are exact only where floats round to the nearest, ties to even; some older mobile GPUs truncate.
 # The last product is a tie, of which truncation takes the odd side.
@@ -36,10 +34,6 @@ def _trial(library: Library, device: Device) -> None:
         raise OpenClError(f"{device.name} gives a wrong answer to a test kernel")
 
 
-def _report(**fields: object) -> None:
-    print(f"\n{MARK}{json.dumps(fields)}", flush=True)
-
-
 def main(path: str, skip: int, allow_cpu: bool) -> None:
     try:
         library = Library(path)
@@ -47,21 +41,21 @@ def main(path: str, skip: int, allow_cpu: bool) -> None:
         if not devices:
             raise OpenClError("lists no device")
     except OpenClError as error:
-        _report(problem=str(error))
+        report(problem=str(error))
         return
     for index, device in sorted(enumerate(devices), key=lambda pair: pair[1].is_cpu)[skip:]:
         identity = {"index": index, "device": device.name, "is_cpu": device.is_cpu, "driver": device.driver}
         if device.is_cpu and not allow_cpu:
             advice = "to use it, name gpu in --delegate"
-            _report(**identity, problem=f"the OpenCL device {device.name} is really a CPU; {advice}")
+            report(**identity, problem=f"the OpenCL device {device.name} is really a CPU; {advice}")
             continue
-        _report(**identity, problem=None)
+        report(**identity, problem=None)
         try:
             _trial(library, device)
         except OpenClError as error:
-            _report(**identity, problem=str(error))
+            report(**identity, problem=str(error))
         else:
-            _report(**identity, problem="")
+            report(**identity, problem="")
             return
 
 

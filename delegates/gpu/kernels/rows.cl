@@ -26,6 +26,8 @@ INLINE Lane lane_in(Rows rows) {
 
 INLINE float sum4(float4 x) { return (x.s0 + x.s1) + (x.s2 + x.s3); }
 INLINE float sum16(float16 x) { return sum4((x.lo.lo + x.lo.hi) + (x.hi.lo + x.hi.hi)); }
+INLINE float min4(float4 x) { return fmin(fmin(x.s0, x.s1), fmin(x.s2, x.s3)); }
+INLINE float min16(float16 x) { return min4(fmin(fmin(x.lo.lo, x.lo.hi), fmin(x.hi.lo, x.hi.hi))); }
 INLINE float max4(float4 x) { return fmax(fmax(x.s0, x.s1), fmax(x.s2, x.s3)); }
 INLINE float max16(float16 x) { return max4(fmax(fmax(x.lo.lo, x.lo.hi), fmax(x.hi.lo, x.hi.hi))); }
 
@@ -155,7 +157,7 @@ KERNEL quantize_rows(global const uchar* x, global short* y, global float* scale
         low = fmin(low, four);
         high = fmax(high, select(four, (float4)INFINITY, isnan(four)));
     }
-    float least = -max16(SHARE(lows, max4(-low)));
+    float least = min16(SHARE(lows, min4(low)));  // Not a negated maximum, which Intel's CPU driver turns into 0.
     float scale = divide(max16(SHARE(highs, max4(high))) - least, 255.0f);
     if (scale < FLT_MIN) scale = 1.0f;
     float inverse = divide(1.0f, scale), first = rint(least * inverse);

@@ -116,7 +116,7 @@ def test_an_island_that_costs_more_than_it_saves_stays_on_the_cpu():
 
 def test_a_quantized_model_is_not_told_to_quantize():
     placed = place(quantized_dense(), load_profile("microcontroller"), delegates=fakes(npu={"linear": 0}))
-    assert reasons(placed)[0] == "not on npu: it takes no float32, only int8, uint8, int16, int32"
+    assert reasons(placed)[0] == "not on npu: it takes no float32, only int8, uint8, int16"
 
 
 def test_transfers_count():

@@ -55,8 +55,8 @@ def test_no_driver(tmp_path, monkeypatch):
     ("function", "fault", "message"),
     [
         ("clGetPlatformIDs", "return -1001", "lists no device"),
-        ("clGetPlatformIDs", "return raise(SIGKILL)", "crashed when tried"),
-        ("clBuildProgram", "return raise(SIGKILL)", "crashed when tried"),
+        ("clGetPlatformIDs", "return raise(SIGKILL)", "crashed (Killed"),
+        ("clBuildProgram", "return raise(SIGKILL)", "crashed (Killed"),
         ("clBuildProgram", "return -3", "cannot compile"),
         ("clEnqueueNDRangeKernel", "return 0", "gives a wrong answer to a test kernel"),
     ],
