@@ -89,7 +89,7 @@ def techniques(arguments: argparse.Namespace) -> Iterator[Row]:
     yield ["model", "dB with all", *(f"without {technique}" for technique in Technique)]
     for name in arguments.models:
         evaluation, figures = Evaluation(arguments.zoo, name, arguments.samples), []
-        samples = load_samples(evaluation.calibration, evaluation.floats.entry())
+        samples = load_samples(evaluation.calibration, evaluation.floats.entry()).spread(arguments.calibration)
         has_masks = any(node.op.name == "attention" for node in evaluation.floats.graph.nodes)
         for without in (), *((technique,) for technique in Technique):
             if Technique.PADDING in without and not has_masks:
@@ -148,6 +148,7 @@ def main() -> int:
     parser.add_argument("--models", nargs="+", default=list(CASES))
     parser.add_argument("--efforts", nargs="+", default=["fast", "best"])
     parser.add_argument("--samples", type=int, default=400, help="the most evaluation samples to use")
+    parser.add_argument("--calibration", type=int, default=100, help="the most calibration samples, for `techniques`")
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     if arguments.zoo is None and arguments.tables != ["training"]:

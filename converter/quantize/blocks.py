@@ -13,7 +13,7 @@ from pocketgraph.converter import eager
 from pocketgraph.converter.eager import Tensor
 from pocketgraph.converter.options import Progress
 from pocketgraph.converter.quantize.boundary import as_inputs
-from pocketgraph.converter.quantize.layers import channel_count, is_layer, is_real, with_graph
+from pocketgraph.converter.quantize.layers import channel_count, is_layer, is_real, weight_positions, with_graph
 from pocketgraph.converter.quantize.lowering import Lowering
 from pocketgraph.converter.quantize.probe import Sample, watch
 from pocketgraph.converter.quantize.sensitivity import gradients
@@ -42,9 +42,14 @@ class Block:
     judges: Sequence[Example]
     """The quarter of the examples that nothing learns from."""
 
-    def loss(self, example: Example, exact: Mapping[Value, Tensor] | None = None) -> Tensor:
+    def weights(self) -> dict[Value, Tensor]:
+        """As they are now, rounded once for many runs."""
+        found = (node.inputs[i] for node in self.graph.nodes for i in weight_positions(node))
+        return {value: self.trainable.rounded_constant(value) for value in found}
+
+    def loss(self, example: Example, given: Mapping[Value, Tensor]) -> Tensor:
         total = eager.tensor(0.0)
-        outputs = self.trainable.run(self.graph, [eager.tensor(x) for x in example.inputs], exact)
+        outputs = self.trainable.run(self.graph, [eager.tensor(x) for x in example.inputs], given)
         for y, target, (positions, channels) in zip(outputs, example.targets, example.importances, strict=True):
             if channels.any() and np.isfinite(target).all():
                 error = (y - eager.tensor(target)).reshape(-1, len(channels))
@@ -52,9 +57,10 @@ class Block:
         return total
 
     def verdicts(self, exact: Mapping[Value, Tensor] | None = None) -> Array:
-        """The logarithm of the loss on each of the judges."""
+        """The logarithm of the loss on each of the judges. `exact` stands for constants, and is not rounded."""
         with eager.no_grad():
-            return np.log([float(self.loss(example, exact)) + 1e-300 for example in self.judges])
+            given = {**self.weights(), **(exact or {})}
+            return np.log([float(self.loss(example, given)) + 1e-300 for example in self.judges])
 
 
 def blocks(

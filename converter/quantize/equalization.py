@@ -107,7 +107,7 @@ def equalize(
 
 
 def is_smoothing(node: Node) -> bool:
-    return node.name.endswith(_SUFFIX)
+    return node.op == ops.MUL and node.name.endswith(_SUFFIX)
 
 
 def _has_channels(value: Value, seen: Mapping[Value, Channels]) -> bool:

@@ -52,7 +52,7 @@ class Histogram:
 
     @property
     def growth(self) -> float:
-        """By what factor the extremes would grow with enough samples, if the samples' peaks have an exponential tail."""
+        """How much further enough samples would reach, if the samples' peaks have an exponential tail."""
         top = sorted(self._peaks, reverse=True)[: len(self._peaks) // 3 + 2]
         if len(top) < 2 or not 0 < top[0] < math.inf:
             return 1

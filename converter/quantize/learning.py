@@ -84,9 +84,9 @@ def _learn_rounding(block: Block, layers: Sequence[_Layer]) -> None:
         return
     aims = start = {layer: layer.source.inputs[1].real for layer in layers}
     exact = {value: x.requires_grad_() for value, x in parameters(start).items()}
-    least = block.verdicts(exact).mean()
+    least, given = block.verdicts(exact).mean(), {**block.weights(), **exact}
     for example in block.teachers:
-        if (loss := block.loss(example, exact)).requires_grad:
+        if (loss := block.loss(example, given)).requires_grad:
             (loss / math.exp(max(least, -60))).backward()
     moves = {layer: layer.move(exact) for layer in layers}
     for stride in _STRIDES:
@@ -120,10 +120,11 @@ def _learn_scales(block: Block, settled: set[Tensor]) -> None:
     groups = [{"params": [parameter.requires_grad_()], "lr": rate} for parameter, rate in rates.items()]
     optimizer, examples = eager.optim.Adam(groups, betas=(0.7, 0.95), eps=1e-12), [*block.teachers] * _EPOCHS
     schedule = eager.optim.lr_scheduler.CosineAnnealingLR(optimizer, math.ceil(len(examples) / _BATCH))
+    weights = block.weights()
     with _on_trial(block, rates) as usual_loss:
         for first in range(0, len(examples), _BATCH):
             for example in examples[first : first + _BATCH]:
-                if (loss := block.loss(example)).requires_grad:
+                if (loss := block.loss(example, weights)).requires_grad:
                     (loss / usual_loss).backward()
             if all(parameter.grad is None or np.isfinite(parameter.grad.numpy()).all() for parameter in rates):
                 optimizer.step()

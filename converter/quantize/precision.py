@@ -62,6 +62,9 @@ UNLIKE_RANGES = 16
 """A tensor that shares a scale with one this much wider loses half of its bits."""
 
 _SQUASHING = ops.Unary(UnaryKind.SIGMOID), ops.Unary(UnaryKind.TANH)
+_ROOTS = ops.Unary(UnaryKind.SQRT), ops.Unary(UnaryKind.RSQRT)
+"""What shows a norm that was not fused."""
+
 _TABULATED = {
     UnaryKind.ABS,
     UnaryKind.NEG,
@@ -117,6 +120,8 @@ def has_integer_form(node: Node) -> bool:
     match node.op:
         case ops.Conv() | ops.ConvTranspose() | ops.Linear():
             return is_layer(node)
+        case ops.Binary(kind=BinaryKind.MUL) if node.inputs[0] is node.inputs[1]:
+            return False  # A square needs twice the bits.
         case ops.Binary(kind=kind):
             return kind in {BinaryKind(name) for name in ("add", "sub", "mul", "maximum", "minimum", "prelu")}
         case ops.Unary(kind=kind):
@@ -178,7 +183,7 @@ def _after_norms(graph: Graph) -> set[Node]:
     distances: dict[Value, float] = {}
     for node in graph.nodes:
         nearest = min((distances.get(value, math.inf) for value in node.inputs), default=math.inf)
-        is_start = isinstance(node.op, ops.LayerNorm | ops.RmsNorm | ops.Attention)
+        is_start = isinstance(node.op, ops.LayerNorm | ops.RmsNorm | ops.Attention) or node.op in _ROOTS
         distances.update(dict.fromkeys(node.outputs, 0 if is_start else nearest + is_layer(node)))
     return {node for node in graph.nodes if not is_layer(node) and distances[node.output] <= 2}
 

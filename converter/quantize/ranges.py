@@ -99,11 +99,13 @@ class Ranges:
         return spanning(self._widened(value, self.histograms[value].bounds, _INT16_HEADROOM), dtype)
 
     def _widened(self, value: Value, bounds: Range, factor: float = 1) -> Range:
-        """`bounds` times `factor` and the headroom for few or made-up samples, as far as the tensor's clamp lets it go."""
-        if self.synthetic:
+        """`bounds` times `factor` and the headroom for few or made-up samples, within the tensor's clamp."""
+        if value not in self.graph.producers:
+            factor *= _SYNTHETIC_HEADROOM if self.synthetic else 1
+        elif self.synthetic:
             positions = max(self.histograms[value].largest // channel_count(value), 1)
             factor *= min(_SYNTHETIC_HEADROOM + _SYNTHETIC_PEAKS / math.sqrt(positions), _MOST_HEADROOM)
-        elif self.by_error and value in self.graph.producers:
+        elif self.by_error:
             factor *= self.histograms[value].growth
         low, high = clamp_of(self.graph.producers[value]) if value in self.graph.producers else ops.UNBOUNDED
         return max(bounds[0] * factor, low), min(bounds[1] * factor, high)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from glob import escape
 
 from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme, silent
 from pocketgraph.converter.quantize import sensitivity
@@ -78,7 +79,7 @@ def quantize(
     fitting, held_out = _split(len(samples), options)
     pixels = with_pixel_inputs(source) if options.io_type is DType.UINT8 else PixelModel(source)
     job = Job(
-        replace(options, keep_float=(*options.keep_float, *pixels.float_nodes)),
+        replace(options, keep_float=(*options.keep_float, *map(escape, pixels.float_nodes))),
         Subset(samples, fitting, lambda sample: as_inputs(source, pixels.model, sample)),
         progress,
         without,
@@ -179,7 +180,7 @@ def _coverage(model: Model, recipe: Recipe, job: Job) -> Iterator[str]:
         return
     own = set(model.graph.nodes)
     if unseen := [node.name for node in weighted if is_layer(node) and node not in own and not job.keeps(node)]:
-        yield f"not calibrated, being in a branch, loop or second entry point, so on float activations: {_some(unseen)}"
+        yield f"not calibrated, being in a branch, loop or second entry point: {_some(unseen, 3)}"
     if floats := _float_work(model.graph.nodes, recipe):
         yield f"on float activations: {', '.join(floats)}"
 

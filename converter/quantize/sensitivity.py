@@ -170,8 +170,8 @@ class LayerNoise:
 
 def by_layer(graph: Graph, noise: Mapping[Source, float]) -> list[LayerNoise]:
     """The noisiest first. The rounding of one of the model's inputs counts against the first node that reads it."""
-    totals: dict[str, float] = defaultdict(float)
+    totals, total = defaultdict[str, float](float), sum(noise.values())
     for source, amount in noise.items():
-        node = graph.producers.get(source.value) or graph.consumers(source.value)[0]
-        totals[node.name] += amount / sum(noise.values())
+        node = graph.producers.get(source.value) or next(iter(graph.consumers(source.value)), None)
+        totals[(node or source.value).name] += amount / total
     return [LayerNoise(*pair) for pair in sorted(totals.items(), key=lambda pair: -pair[1])]

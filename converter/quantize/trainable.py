@@ -59,20 +59,17 @@ class Trainable:
         require(np.isfinite(scales).all() and scales.all(), "training has diverged; lower the learning rate")
         return Quantization(found.dtype, scales, found.zero_points, found.axis)
 
-    def run(self, part: Graph, inputs: Sequence[Tensor], exact: Mapping[Value, Tensor] | None = None) -> list[Tensor]:
-        """Run the graph, or an extract of it, on real numbers. `exact` stands for constants, and is not rounded."""
-        twins = {v: Value(v.name, v.type.real) for v in (*part.inputs, *part.producers)}
-        originals = {twin: value for value, twin in twins.items()}
-        held = (value for value in part.constants() if value in self.constants or value in self.gains)
-        replaced = {
-            v: self._rounded(v, self.constants[v] if v in self.constants else eager.tensor(v.real)) for v in held
-        }
-        return run_graph(
-            _retyped(part, twins),
-            inputs,
-            {**replaced, **(exact or {})},
-            lambda twin, x: self._rounded(originals[twin], x),
-        )
+    def run(self, part: Graph, inputs: Sequence[Tensor], given: Mapping[Value, Tensor] | None = None) -> list[Tensor]:
+        """Run the graph, or an extract of it, on real numbers. Tensors `given` for constants are taken as they are."""
+        twins = {value: Value(value.name, value.type.real) for value in (*part.inputs, *part.producers)}
+        originals, replaced = {twin: value for value, twin in twins.items()}, dict(given or {})
+        for value in part.constants():
+            if value not in replaced and (value in self.constants or value in self.gains):
+                replaced[value] = self.rounded_constant(value)
+        return run_graph(_retyped(part, twins), inputs, replaced, lambda twin, x: self._rounded(originals[twin], x))
+
+    def rounded_constant(self, value: Value) -> Tensor:
+        return self._rounded(value, self.constants[value] if value in self.constants else eager.tensor(value.real))
 
     def _rounded(self, value: Value, x: Tensor) -> Tensor:
         grid = self.grid(value)

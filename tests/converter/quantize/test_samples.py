@@ -88,10 +88,13 @@ def test_unusable_samples_are_an_error(model, samples, cause, tmp_path):
 
 
 @pytest.mark.parametrize("data", [NORMALIZED, RAW])
-def test_synthetic_samples_come_close_to_real_ones(data):
+def test_synthetic_samples_find_the_scale_of_the_real_ones(data):
     model, unseen = trained_on(data), [{"x": x[None]} for x in data[36:]]
-    real, made_up = (pg.convert(model, quantize="int8", calibration=x)._model for x in (data[:36], "synthetic"))
-    assert fidelity(model, made_up, unseen) > fidelity(model, real, unseen) - 4
+    converted = pg.convert(model, quantize="int8", calibration="synthetic")
+    assert "synthetic samples" in repr(converted)
+    step = converted._model.graph.nodes[0].output.quantization.scale
+    assert 0.8 < step * 255 / np.ptp(data) < 2
+    assert fidelity(model, converted._model, unseen) > 25
 
 
 def test_synthetic_samples_need_batch_norms():

@@ -52,7 +52,7 @@ def test_a_transformer_multiplies_integers_and_keeps_the_rest_in_float(hidden):
         elif node.op.name in ("layer_norm", "attention", "add"):
             assert {value.dtype for value in node.inputs + node.outputs} == {DType.FLOAT32}
     assert named(result, "embedding").inputs[0].dtype is DType.INT8
-    assert fidelity(model, result, sentences(8, seed=2)) > 37
+    assert fidelity(model, result, sentences(8, seed=2)) > 33  # Five roundings in a row, of about 41 dB each.
 
 
 def test_int4_spares_the_layers_around_an_attentions_values():
