@@ -27,7 +27,7 @@ def delegated(failure: str, way_out: str) -> Iterator[None]:
     try:
         with quietly():
             yield
-    except (Error, MemoryError, OSError):
+    except (Error, MemoryError):
         raise
     except Exception as error:
         reason = [*str(error).strip().splitlines(), type(error).__name__][0][:300].rstrip(".")

@@ -11,7 +11,6 @@ from pocketgraph.converter.exporters.coreml.manifest import MANIFEST_KEY, Featur
 from pocketgraph.converter.exporters.coreml.mil import coremltools
 from pocketgraph.converter.foreign import delegated
 from pocketgraph.schema.errors import Error, require
-from pocketgraph.schema.files import reading
 from pocketgraph.schema.types import Array
 from pocketgraph.tools.runners.base import Port, Runner
 from pocketgraph.tools.runners.mil import Emulator
@@ -25,7 +24,7 @@ class CoremlRunner(Runner):
     def __init__(self, path: Path) -> None:
         ct = coremltools()
         self._predict: Callable[[dict[str, Array]], Mapping[str, Any]]
-        with reading(path), delegated("coremltools cannot read it", "give an .mlpackage that holds an ML Program"):
+        with delegated("coremltools cannot read it", "give an .mlpackage that holds an ML Program"):
             package = ct.models.MLModel(str(path), skip_model_load=True)
             spec = package.get_spec()
             require(spec.WhichOneof("Type") == "mlProgram", "it holds no ML Program; convert it to one")

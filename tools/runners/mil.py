@@ -64,6 +64,8 @@ class Emulator:
         return result if isinstance(result, tuple) else (result,)
 
     def _inferred(self, op: Any, given: dict[str, Any]) -> tuple[Any, ...]:
+        # Some of Apple's inference changes its arguments in place, such as the negative end of a slice.
+        given = {name: x.copy() if getattr(x, "dtype", None) == np.int32 else x for name, x in given.items()}
         with mil().Function({}, opset_version=self.function.opset_version):
             made = getattr(mil().Builder, op.op_type)(**given)
             if op.op_type == "dequantize":

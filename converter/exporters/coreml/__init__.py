@@ -22,7 +22,7 @@ from pocketgraph.converter.exporters.coreml.interface import Interface
 from pocketgraph.converter.exporters.coreml.manifest import MANIFEST_KEY
 from pocketgraph.converter.exporters.coreml.mil import FLOAT16_MAX, coremltools, mil
 from pocketgraph.converter.foreign import delegated
-from pocketgraph.schema import files, ops
+from pocketgraph.schema import dims, files, ops
 from pocketgraph.schema.errors import Notice, located, quoted, require
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.model import Model
@@ -39,6 +39,10 @@ def save(model: Model, path: files.PathLike) -> None:
     ct = coremltools()
     if len(model.entries) > 1:
         warnings.warn(f"the Core ML package holds only the entry point {quoted(model.entry().name)}", Notice, 2)
+    for name, value in model.entry().inputs.items():
+        if any(isinstance(size, dims.Expr) and not dims.as_symbol(size) for size in value.shape):
+            message = f"Core ML checks only the range of a size, so the app must keep {quoted(name)} to {value.shape}"
+            warnings.warn(message, Notice, 2)
     with located("cannot write Core ML"), delegated("coremltools refuses the model", "convert it to another format"):
         package = _package(ct, model)
     with files.replacing(path) as staged:

@@ -5,6 +5,7 @@ import numpy as np
 from pocketgraph.converter.exporters.coreml.emitter import Emitter, writes
 from pocketgraph.converter.exporters.coreml.mil import Inexpressible, Var
 from pocketgraph.schema import dims, ops
+from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.graph import Value
 
 _PAD_MODES = {ops.PadMode.REFLECT: "reflect", ops.PadMode.EDGE: "replicate"}
@@ -31,27 +32,24 @@ def _concat(w: Emitter, op: ops.Concat, *parts: Value) -> Var:
 def _slice(w: Emitter, op: ops.Slice, x: Value) -> Var:
     if not x.shape:
         return x
-    ends = [start + length * step for start, length, step in zip(op.starts, op.shape, op.steps, strict=True)]
-    to_edge = [
-        dims.at_most(size, end) if step > 0 else dims.at_most(end, -1)
-        for size, end, step in zip(x.shape, ends, op.steps, strict=True)
-    ]
-    from_edge = [
-        start == (0 if step > 0 else size - 1) for size, start, step in zip(x.shape, op.starts, op.steps, strict=True)
-    ]
-    if any(
-        step < 0 and not edge and not dims.at_most(0, end)
-        for step, edge, end in zip(op.steps, to_edge, ends, strict=True)
-    ):
-        raise Inexpressible("backwards to a free position")
+    starts, ends = zip(*map(_span, x.shape, op.starts, op.shape, op.steps), strict=True)
     return w.mb.slice_by_index(
         x=w.var(x),
-        begin=w.vector(0 if edge else start for edge, start in zip(from_edge, op.starts, strict=True)),
-        end=w.vector(0 if edge else end for edge, end in zip(to_edge, ends, strict=True)),
+        begin=w.vector(0 if start is None else start for start in starts),
+        end=w.vector(0 if end is None else end for end in ends),
         stride=list(op.steps),
-        begin_mask=from_edge,
-        end_mask=to_edge,
+        begin_mask=[start is None for start in starts],
+        end_mask=[end is None for end in ends],
     )
+
+
+def _span(size: Dim, start: Dim, length: Dim, step: int) -> tuple[Dim | None, Dim | None]:
+    """The start and stop of a Python slice, each None where it is the edge of the axis."""
+    end = start + length * step
+    if step > 0:
+        return None if start == 0 else start, None if dims.at_most(size, end) else end
+    stop = end if dims.at_most(0, end) else end - size  # From the back, it can also lie before the first element.
+    return None if start == size - 1 else start, None if dims.at_most(end, -1) else stop
 
 
 @writes(ops.Pad)

@@ -24,6 +24,8 @@ from pocketgraph.schema.types import Array
 _GRID_POINTS = 1 << 18
 """A guard on several sizes is tried on this many combinations, which are all of them if the ranges are small."""
 _LARGEST_STEP = 512
+_MOST_SIZES = 1 << 24
+"""Of one symbol. Each is tried, so a longer range is cut."""
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -145,9 +147,13 @@ def guards_of(programs: Iterable[Any], inputs: Mapping[str, Shape | None], sizes
     return [Guard(text, inputs, sizes) for text in dict.fromkeys(texts)]
 
 
+def every_size(symbol: Symbol) -> Array:
+    return np.arange(symbol.low, min(symbol.high + 1, symbol.low + _MOST_SIZES))
+
+
 def guarded_sizes(guards: Iterable[Guard], symbols: Iterable[Symbol]) -> dict[Symbol, Array]:
     """For each symbol, the sizes in its range at which the guards that concern it alone hold."""
-    allowed = {symbol: np.arange(symbol.low, symbol.high + 1) for symbol in symbols}
+    allowed = {symbol: every_size(symbol) for symbol in symbols}
     for guard in guards:
         if len(guard.symbols) == 1:
             (symbol,) = guard.symbols

@@ -27,6 +27,10 @@ _FIXED_SIZE = re.compile(r"marked L(?P<input>\S+)\.size\(\)\[(?P<axis>\d+)\] as 
 
 class Module:
     def __init__(self, module: Any, examples: Sequence[Any] | Mapping[str, Any], shapes: InputShapes) -> None:
+        require(
+            not isinstance(module, torch().jit.ScriptModule), "TorchScript cannot be exported; give the plain module"
+        )
+        module = getattr(module, "_orig_mod", module)  # Inside torch.compile.
         self._module, self._shapes, self._pytree = module, shapes, torch().utils._pytree
         args, kwargs = ((), dict(examples)) if isinstance(examples, Mapping) else (tuple(examples), {})
         signature = inspect.signature(module.forward)

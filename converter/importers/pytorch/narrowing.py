@@ -46,7 +46,7 @@ def _tried(model: Model, traced: dict[Symbol, Array], trial: Trial) -> dict[Symb
     """Each other size is tried with the rest of the symbols at their least, and then the least of all together."""
     least, allowed = {symbol.name: int(sizes[0]) for symbol, sizes in traced.items()}, {}
     for symbol, sizes in traced.items():
-        others = np.setdiff1d(np.arange(symbol.low, symbol.high + 1), sizes, assume_unique=True)
+        others = np.setdiff1d(guards.every_size(symbol), sizes, assume_unique=True)
         if len(others) > _MOST_TRIALS:
             others = others[(others == 1) | (others == sizes[0] - 1) | (others == sizes[-1] + 1)]
         allowed[symbol] = np.union1d(

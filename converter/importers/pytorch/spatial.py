@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from pocketgraph.converter.importers.pytorch.context import Context, converts, replaced
-from pocketgraph.converter.importers.pytorch.signal import frames
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.graph import Value
@@ -75,13 +74,15 @@ def _in_three_dimensions(
     taps, step = weight.shape[2], stride[0]
     reach, before, after = (taps - 1) * dilation[0] + 1, padding[0], padding[0]
     if transposed:
-        apart = c(ops.Pad((0,) * 6, (0, 0, 0, step - 1, 0, 0)), c.reshape(x, replaced(x.shape, 2, x.shape[2], 1)))
+        apart = c(ops.Pad((0,) * 5, (0, 0, 0, step - 1, 0)), c.reshape(x, (*x.shape[:3], 1, x.shape[3] * x.shape[4])))
         x = c.reshape(apart, replaced(x.shape, 2, x.shape[2] * step))
         weight, before, after, step = c.slice(weight, 2, taps - 1, taps, -1), reach - 1, reach - step + extra[0], 1
     x = c(ops.Pad((0, 0, before, 0, 0), (0, 0, dims.maximum(after, 0), 0, 0)), x)
     x = c.slice(x, 2, padding[0], c.shape[2] + reach - 1) if transposed else x
-    stacks = c.transpose(c.slice(frames(c, x, 2, reach, step), 5, 0, taps, dilation[0]), (0, 2, 1, 5, 3, 4))
-    images = c.reshape(stacks, (stacks.shape[0] * stacks.shape[1], x.shape[1] * taps, *x.shape[3:]))
+    batch, channels, _, *plane = x.shape
+    read = (c.move_axis(c.slice(x, 2, tap * dilation[0], c.shape[2], step), 2, 1) for tap in range(taps))
+    stacks = c.concat([c.reshape(frames, (batch * c.shape[2], channels, 1, *plane)) for frames in read], 2)
+    images = c.reshape(stacks, (batch * c.shape[2], channels * taps, *plane))
     if transposed:
         filters = c.reshape(c.move_axis(weight, 2, 1), (weight.shape[0] * taps, weight.shape[1], *weight.shape[3:]))
     else:
@@ -89,4 +90,4 @@ def _in_three_dimensions(
     planes = _convolution(
         c, images, filters, bias, stride[1:], padding[1:], dilation[1:], transposed, extra[1:], groups
     )
-    return c.move_axis(c.reshape(planes, (*stacks.shape[:2], *planes.shape[1:])), 1, 2)
+    return c.move_axis(c.reshape(planes, (batch, c.shape[2], *planes.shape[1:])), 1, 2)

@@ -69,7 +69,7 @@ def test_free_sizes_and_a_branch(tmp_path):
     y = b(same, x, b.constant(normal(3, 3, 1, 2)))
     y = b(ops.Resize((y.shape[1] * 2, 8), ops.Interpolation.LINEAR, ops.Coordinates.HALF_PIXEL), y)
     y = b(ops.Reshape((y.shape[0], y.shape[1], 24)), y)
-    y = b(ops.Slice.along(y.shape, 1, y.shape[1] - 2, 2), y)
+    y = b(ops.Slice.along(y.shape, 1, y.shape[1] - 2, 2, -1), y)
 
     def branch(op):
         inner = Builder()

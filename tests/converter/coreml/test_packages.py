@@ -11,6 +11,7 @@ from pocketgraph.converter import passes
 from pocketgraph.converter.exporters import coreml
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.errors import Notice
 from pocketgraph.schema.graph import constant
 from pocketgraph.schema.model import Entry, Model, Preprocessing
 from pocketgraph.schema.types import DType
@@ -142,3 +143,13 @@ def test_a_package_from_elsewhere_runs_and_a_broken_one_is_refused(tmp_path):
     (path / "Manifest.json").write_text("{")
     with pytest.raises(pg.Error, match="coremltools cannot read it"):
         CoremlRunner(path)
+
+
+def test_a_size_in_steps_is_left_to_the_app(tmp_path):
+    b, steps = Builder(), dims.symbol("steps", 1, 9)
+    graph = b.graph(b(ops.Broadcast((steps, 4 * steps + 1)), b.input("x", (4 * steps + 1,))))
+    with pytest.warns(Notice, match=r'the app must keep "x" to \(4\*steps \+ 1,\)'):
+        runner = exported(graph, tmp_path)
+    assert runner.run([normal(13)])[0].shape == (3, 13)
+    (span,) = spec_of(tmp_path).description.input[0].type.multiArrayType.shapeRange.sizeRanges
+    assert (span.lowerBound, span.upperBound) == (5, 37)
