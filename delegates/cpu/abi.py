@@ -87,12 +87,12 @@ class Struct:
         numbers: list[float] = [0] * len(layout.codes)
         for field, value in fields.items():
             place = layout.fields[field]
-            if type(value) is Struct:
+            if isinstance(value, Struct):
                 numbers[place] = value._numbers
             elif isinstance(value, (tuple, list)):
                 numbers[place.start : place.start + len(value)] = value
             else:
-                numbers[place.start] = value
+                numbers[place.start] = value  # type: ignore[assignment]
         self.name, self._numbers = name, numbers
 
     def __bytes__(self) -> bytes:

@@ -50,10 +50,12 @@ class CpuDelegate(Delegate):
 
     def cost(self, node: Node) -> float:
         """The longer of computing and moving the data, at the rates of the device's profile."""
+        if isinstance(node.op, ops.Reshape | ops.Reinterpret):
+            return 0.0
         cpu = self._rates
-        in_bytes = getattr(node.op, "dynamic", False) or any(v.dtype is DType.INT8 for v in node.inputs[:1])
+        in_bytes = getattr(node.op, "dynamic", False) or any(v.dtype.bits == 8 for v in node.inputs[:1])
         computing = multiply_accumulates(node) / (cpu.int8_gmacs if in_bytes else cpu.float_gmacs)
-        moving = 0 if isinstance(node.op, ops.Reshape) else bytes_moved(node) / cpu.memory_gb_per_s
+        moving = bytes_moved(node) / cpu.memory_gb_per_s
         return cpu.op_us * 1e-6 + max(computing, moving) * 1e-9
 
     def load(self, graph: Graph, blob: bytes = b"") -> Program:

@@ -19,7 +19,7 @@ from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.integer import is_activation, is_integer_layer
 from pocketgraph.schema.types import DType
 
-_MOST_EXACT_TAPS = 2**24 // (255 * 255)
+_MOST_EXACT_TAPS = (2**24 - 2**16) // (255 * 255)
 _FEWEST_FUSED_CHANNELS = 5
 """An epilogue's vectors run along the channels. With fewer, a pass over the whole tensor is quicker."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property
@@ -12,6 +11,7 @@ import numpy as np
 
 from pocketgraph.delegates.cpu import schedule, weights
 from pocketgraph.delegates.cpu.abi import PG, TYPES, Struct
+from pocketgraph.delegates.cpu.biases import Sums, sums_of
 from pocketgraph.delegates.cpu.epilogues import epilogue_of, table_of
 from pocketgraph.delegates.cpu.fusion import Layer, Mode, mode_of
 from pocketgraph.delegates.cpu.lowering import Lowering, shape_of
@@ -72,16 +72,9 @@ class Prepared:
         groups = getattr(self._node.op, "groups", 1)
         merged = 1 if layer.is_depthwise else _merged_groups(groups, self._outputs // groups, self._kernels.lanes)
         self._arrangement = Arrangement(groups, merged, taps, window.dilation_x > 1)
-        self.wide = self.mode is not Mode.FLOAT and not layer.is_depthwise and self._may_overflow()
-        arithmetic = PG.FLOAT if self.mode is Mode.FLOAT else PG.PAIRS
-        if (
-            arithmetic == PG.PAIRS
-            and self._kernels.dot
-            and self.in_dtype is DType.INT8
-            and self._is_narrow()
-            and not self.wide
-        ):
-            arithmetic = PG.BYTES
+        self.wide = self.mode is not Mode.FLOAT and not layer.is_depthwise and self._sums.largest >= 2**31
+        in_bytes = self.in_dtype is DType.INT8 and not self.wide and self._is_narrow()
+        arithmetic = PG.FLOAT if self.mode is Mode.FLOAT else PG.BYTES if in_bytes and self._kernels.dot else PG.PAIRS
         self.product = Product(
             window, images, groups // merged, inputs * merged, self._outputs // groups * merged, arithmetic
         )
@@ -102,25 +95,22 @@ class Prepared:
         """The integers of each output, as a row."""
         return replace(self._arrangement, merged=1).filters(self._integers).reshape(self._outputs, -1)
 
-    def _largest_weight_sum(self) -> int:
-        return self._cached("size", lambda: int(np.abs(self._filters(), dtype=np.int16).sum(1, dtype=np.int64).max()))
+    @cached_property
+    def _key(self) -> Hashable:
+        """What the numbers of each channel depend on, beside the weight."""
+        clamp = getattr(self._node.op, "clamp", None)
+        return self._bias, self.layer.input.quantization, self._node.output.quantization, clamp
 
-    def _integer_bias(self) -> Array:
-        has_bias = self._bias is not None and self.mode is Mode.INTEGER
-        return self._bias.elements.astype(np.int64) if self._bias and has_bias else np.zeros(self._outputs, np.int64)
-
-    def _largest_bias(self) -> int:
-        return self._cached(("bias", self._bias), lambda: int(np.abs(self._integer_bias()).max()))
-
-    def _may_overflow(self, limit: int = 2**31) -> bool:
+    @cached_property
+    def _sums(self) -> Sums:
         low, high = self.in_dtype.range
         reach = high - low if self.mode is Mode.DYNAMIC else max(high - self._zero_point, self._zero_point - low)
-        room = (limit - 1 - self._largest_bias()) // reach
-        return 255 * math.prod(shape_of(self._weight)[1:]) > room and self._largest_weight_sum() > room
+        biased = self._bias is not None and self.mode is Mode.INTEGER
+        return self._cached(("largest", self._key), lambda: sums_of(self._node, self._filters(), reach, biased))
 
     def choose_filter(self, by_bytes: bool) -> None:
         """For a depthwise layer: floats, or where there is one and `by_bytes` the dot product of bytes."""
-        if self.product.arithmetic != PG.BYTES or not by_bytes:
+        if self.product.arithmetic != PG.BYTES or not by_bytes or self._sums.largest >= 2**31:
             self.product, self._offset = replace(self.product, arithmetic=PG.FLOAT), 0
 
     def choose_algorithm(self) -> None:
@@ -129,21 +119,14 @@ class Prepared:
         self.thin = plain and schedule.is_thin(self.product, self._b.target)
         if self.thin or self.wide or self._arrangement.taps or self.in_dtype is DType.INT16:
             return
-        for tile in schedule.winograd_tiles(self.product, self._b.target):
-            if self.mode is Mode.FLOAT and self._weight.dtype is DType.FLOAT32:
-                self.tile = tile
-                return
-            if (
-                self.mode is not Mode.FLOAT
-                and self._is_narrow()
-                and self._largest_half_sum() * 255 < _WINOGRAD_LIMITS[tile]
-            ):
-                self.tile, self._offset, self.product = (
-                    tile,
-                    _WINOGRAD_OFFSET,
-                    replace(self.product, arithmetic=PG.PAIRS),
-                )
-                return
+        self.tile = next(filter(self._allows_tile, schedule.winograd_tiles(self.product, self._b.target)), 0)
+        if self.tile and self.mode is not Mode.FLOAT:
+            self.product, self._offset = replace(self.product, arithmetic=PG.PAIRS), _WINOGRAD_OFFSET
+
+    def _allows_tile(self, tile: int) -> bool:
+        if self.mode is Mode.FLOAT:
+            return self._weight.dtype is DType.FLOAT32
+        return self._is_narrow() and self._largest_half_sum() * 255 < _WINOGRAD_LIMITS[tile]
 
     def _largest_half_sum(self) -> int:
         """Of an output's positive or negative weights. Staged inputs are not negative, so this bounds their sums."""
@@ -158,7 +141,7 @@ class Prepared:
             if self.layer.is_depthwise or self.tile:
                 numbers = self._weight.real if self.mode is Mode.FLOAT else self._integers
                 if self.tile:
-                    return weights.pack_winograd(numbers, self.tile, self._kernels)
+                    return weights.pack_winograd(self._arrangement.filters(numbers)[0], self.tile, self._kernels)
                 return Packed(weights.pack_depthwise(numbers, self.product.arithmetic, self._kernels))
             if self.thin:
                 return Packed(weights.pack_thin(self._weight.real, self._arrangement, self._kernels))
@@ -169,9 +152,9 @@ class Prepared:
         return self._cached((self.product.arithmetic, self.tile, self.thin, self.layer.is_depthwise), pack)
 
     @property
-    def has_whole_sums(self) -> bool:
+    def has_split_biases(self) -> bool:
         """For a depthwise layer: whether its biases are too large to add in floats."""
-        return self.mode is Mode.INTEGER and self.product.arithmetic == PG.FLOAT and self._may_overflow(2**24)
+        return self.mode is Mode.INTEGER and self.product.arithmetic == PG.FLOAT and self._sums.largest >= 2**24
 
     def _pack_channels(self) -> Tensor:
         depthwise = self.layer.is_depthwise
@@ -179,14 +162,13 @@ class Prepared:
         real_bias = self._bias.real if self._bias and self.mode is not Mode.INTEGER else None
         if self.mode is Mode.FLOAT:
             return weights.pack_channels(*where, bias=real_bias, real_bias=real_bias)
-        bias = self._integer_bias()
+        bias = self._sums.biases
         scales = (
             quantization(self._weight).scales if self.mode is Mode.DYNAMIC else integer.product_multipliers(self._node)
         )
         if self.product.arithmetic == PG.FLOAT:
-            return weights.pack_channels(
-                *where, bias, scales, real_bias=None if self.has_whole_sums else bias.astype(np.float32)
-            )
+            low = bias & 0xFFFF if self.has_split_biases else bias
+            return weights.pack_channels(*where, None, scales, (bias - low).astype(np.float32), low.astype(np.float32))
         sums = self._cached("sums", lambda: self._filters().sum(1, dtype=np.int64))
         bias = bias - (self._zero_point + self._offset) * sums
         if self.wide:
@@ -196,10 +178,7 @@ class Prepared:
     @property
     def constants(self) -> list[Tensor | None]:
         """The operands from `PG_WEIGHTS` on."""
-        types = self.layer.input.quantization, self._node.output.quantization
-        channels = self._cached(
-            (self._bias, types, self._offset, self.wide, self.product.arithmetic), self._pack_channels
-        )
+        channels = self._cached((self._key, self._offset, self.wide, self.product.arithmetic), self._pack_channels)
         table = table_of(self.layer.activation) if self.layer.activation and self.out_dtype is DType.INT8 else None
         return [self.packed.weights, channels, table or self.packed.scales]
 

@@ -16,7 +16,8 @@ typedef struct {
 
 static void *address(const program *p, const Py_buffer *variables, place at) {
     if (at.buffer < 0) return NULL;
-    const Py_buffer *buffer = at.buffer < p->variable_count ? &variables[at.buffer] : &p->constants[at.buffer - p->variable_count];
+    const Py_buffer *buffer =
+        at.buffer < p->variable_count ? &variables[at.buffer] : &p->constants[at.buffer - p->variable_count];
     return (char *)buffer->buf + at.offset;
 }
 

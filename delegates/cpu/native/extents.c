@@ -12,8 +12,8 @@ static int all_positive(const int32_t *numbers, size_t count) {
 }
 
 static int is_window(const pg_window *w) {
-    return POSITIVE(w->height, w->width, w->out_height, w->out_width, w->kernel_y, w->kernel_x, w->stride_y, w->stride_x,
-                    w->dilation_y, w->dilation_x);
+    return POSITIVE(w->height, w->width, w->out_height, w->out_width, w->kernel_y, w->kernel_x, w->stride_y,
+                    w->stride_x, w->dilation_y, w->dilation_x);
 }
 
 static int split_tasks(const pg_split *split, int64_t lines, pg_extents *e) {
@@ -48,25 +48,32 @@ MEASURE(pg_conv) {
     REQUIRE(measure_layer(l, t, e->operands) && p->out_image >= 0 && p->out_line >= 0 && p->out_step >= 0);
     REQUIRE(p->wide == (kernel == PG_KERNEL_conv_wide));
     if (kernel == PG_KERNEL_winograd_float || kernel == PG_KERNEL_winograd_integer) {
-        REQUIRE((p->tile == 2 || p->tile == 4) && l->groups == 1 && l->weights == PG_AS_READ && l->arithmetic != PG_BYTES);
+        REQUIRE((p->tile == 2 || p->tile == 4) && l->groups == 1 && l->weights == PG_AS_READ &&
+                l->arithmetic != PG_BYTES);
         REQUIRE(split_tasks(&p->split, pg_divide_up(w->out_height, p->tile), e) && !l->epilogue.range_for_each_pixel);
-        e->operands[PG_WEIGHTS] = pg_round_up(l->out_channels, t.lanes) * (p->tile + 2) * (p->tile + 2) * pg_channel_steps(l, t) * 4;
+        e->operands[PG_WEIGHTS] =
+            pg_round_up(l->out_channels, t.lanes) * (p->tile + 2) * (p->tile + 2) * pg_channel_steps(l, t) * 4;
         e->space = pg_winograd_layout_of(p, t).total;
     } else {
         REQUIRE(split_tasks(&p->split, w->out_height, e));
         e->space = pg_conv_space(p, t);
         if (kernel == PG_KERNEL_conv_thin) {
-            REQUIRE(l->groups == 1 && l->out_channels <= t.lanes && l->weights == PG_AS_READ && l->epilogue.type == PG_F32);
+            REQUIRE(l->groups == 1 && l->out_channels <= t.lanes && l->weights == PG_AS_READ &&
+                    l->epilogue.type == PG_F32);
             e->operands[PG_WEIGHTS] = 4 * l->out_channels * pg_thin_depth(l, t), e->space = 0;
         }
-        if (pg_is_staged(l, t)) e->space += pg_staged_bytes(l, pg_span_y(w, p->split.lines), pg_span_x(w, w->out_width));
+        if (pg_is_staged(l, t))
+            e->space += pg_staged_bytes(l, pg_span_y(w, p->split.lines), pg_span_x(w, w->out_width));
     }
-    const int64_t last_pixel = (p->split.images - 1LL) * p->out_image + (w->out_height - 1LL) * p->out_line + (w->out_width - 1LL) * p->out_step;
+    const int64_t last_pixel = (p->split.images - 1LL) * p->out_image + (w->out_height - 1LL) * p->out_line +
+                               (w->out_width - 1LL) * p->out_step;
     e->operands[PG_OUT] = (last_pixel + (int64_t)l->groups * l->out_channels) * pg_type_size(l->epilogue.type);
     e->operands[PG_IN] = p->split.images * pg_image_bytes(l);
     e->operands[PG_RESIDUAL] = l->epilogue.has_residual ? e->operands[PG_OUT] : 0;
     REQUIRE(!l->epilogue.range_for_each_pixel || (p->split.images == 1 && w->out_width == 1));
-    if (p->dynamic) e->operands[PG_RANGES] = (int64_t)sizeof(pg_range) * (l->epilogue.range_for_each_pixel ? w->out_height : p->split.images);
+    if (p->dynamic)
+        e->operands[PG_RANGES] =
+            (int64_t)sizeof(pg_range) * (l->epilogue.range_for_each_pixel ? w->out_height : p->split.images);
     return e->multiplies = 1;
 }
 
@@ -75,7 +82,7 @@ MEASURE(pg_block) {
     const pg_window *w = &middle->window;
     REQUIRE(is_window(w) && w->pad_left >= 0 && middle->groups > 0 && middle->in_channels == 1);
     REQUIRE(split_tasks(&p->split, w->out_height, e) && p->out_step >= (int64_t)last->groups * last->out_channels);
-    REQUIRE(middle->arithmetic != PG_BYTES || (t.dot && pg_has_byte_filter(w) && middle->in_type == PG_I8 && !p->whole_sums));
+    REQUIRE(middle->arithmetic != PG_BYTES || (t.dot && pg_has_byte_filter(w) && middle->in_type == PG_I8));
     if (p->has_expand) {
         REQUIRE(measure_layer(&p->expand, t, e->operands + PG_EXPAND_OPERANDS) && p->expand.groups == 1);
         REQUIRE(p->expand.out_channels == middle->groups && !p->expand.epilogue.has_residual);
@@ -85,8 +92,10 @@ MEASURE(pg_block) {
         REQUIRE(measure_layer(last, t, e->operands + PG_PROJECT_OPERANDS) && last->groups == 1 && p->split.parts == 1);
         REQUIRE(last->in_channels == middle->groups && last->window.kernel_y == 1 && last->window.kernel_x == 1);
     }
-    const int64_t columns = pg_round_up(middle->groups, t.lanes), pixels = (int64_t)p->split.images * w->out_height * w->out_width;
-    e->operands[PG_OUT] = ((pixels - 1) * p->out_step + last->groups * last->out_channels) * pg_type_size(last->epilogue.type);
+    const int64_t columns = pg_round_up(middle->groups, t.lanes);
+    const int64_t pixels = (int64_t)p->split.images * w->out_height * w->out_width;
+    e->operands[PG_OUT] =
+        ((pixels - 1) * p->out_step + last->groups * last->out_channels) * pg_type_size(last->epilogue.type);
     e->operands[PG_IN] = p->split.images * pg_image_bytes(p->has_expand ? &p->expand : middle);
     e->operands[PG_RESIDUAL] = last->epilogue.has_residual ? e->operands[PG_OUT] : 0;
     e->operands[PG_WEIGHTS] = columns * pg_filter_words(middle) * 4;
@@ -104,14 +113,17 @@ MEASURE(pg_block) {
 /* Elements from the first to the last of a batch of matrices; negative if a stride is. */
 static int64_t matrices(const pg_strides *s, const pg_split *split, int64_t inner, int64_t rows, int64_t columns) {
     if ((s->outer | s->inner | s->row | s->column) < 0) return -1;
-    return (split->images - 1) / inner * s->outer + (inner - 1) * s->inner + (rows - 1) * s->row + (columns - 1) * s->column + 1;
+    return (split->images - 1) / inner * s->outer + (inner - 1) * s->inner + (rows - 1) * s->row +
+           (columns - 1) * s->column + 1;
 }
 
 MEASURE(pg_matmul) {
     (void)kernel;
     const pg_layer *l = &p->layer;
-    REQUIRE(POSITIVE(p->inner, p->rows, p->depth, p->columns, l->chunk, l->block_rows) && split_tasks(&p->split, p->rows, e));
-    REQUIRE(p->out.column == 1 && p->a.column == 1 && l->weights == PG_AS_READ && !l->block && l->arithmetic != PG_BYTES);
+    REQUIRE(POSITIVE(p->inner, p->rows, p->depth, p->columns, l->chunk, l->block_rows) &&
+            split_tasks(&p->split, p->rows, e));
+    REQUIRE(p->out.column == 1 && p->a.column == 1 && l->weights == PG_AS_READ && !l->block &&
+            l->arithmetic != PG_BYTES);
     e->operands[0] = matrices(&p->out, &p->split, p->inner, p->rows, p->columns) * pg_type_size(l->epilogue.type);
     e->operands[1] = matrices(&p->a, &p->split, p->inner, p->rows, p->depth) * 4;
     e->operands[2] = matrices(&p->b, &p->split, p->inner, p->depth, p->columns) * 4;
@@ -136,7 +148,8 @@ MEASURE(pg_attention) {
 MEASURE(pg_recurrent) {
     const int64_t gates = kernel == PG_KERNEL_lstm ? 4 : 3, state = 4LL * p->batch * p->size;
     REQUIRE(measure_layer(&p->layer, t, e->operands) && POSITIVE(p->batch, p->length, p->size));
-    REQUIRE(pg_depth(&p->layer, t) == p->size && p->layer.in_channels == p->size && p->layer.out_channels == gates * p->size);
+    REQUIRE(pg_depth(&p->layer, t) == p->size && p->layer.in_channels == p->size &&
+            p->layer.out_channels == gates * p->size);
     e->operands[0] = state * p->length, e->operands[1] = gates * state * p->length;
     e->operands[2] = e->operands[PG_EXTRA + 1] = state;
     e->operands[3] = e->operands[PG_EXTRA + 2] = gates == 4 ? state : 0;
@@ -156,7 +169,8 @@ static int measure_view(const pg_walk *w, int operand, row_kind kind, int64_t si
         REQUIRE(w->sizes[axis] > 0 && (count *= w->sizes[axis]) <= INT32_MAX);
         *(view->strides[axis] < 0 ? &low : &high) += (w->sizes[axis] - 1LL) * view->strides[axis];
     }
-    REQUIRE(low >= 0 && (kind == ANY_STRIDE || last == 1 || w->sizes[PG_RANK - 1] == 1 || (kind == OR_REPEATED && last == 0)));
+    REQUIRE(low >= 0 &&
+            (kind == ANY_STRIDE || last == 1 || w->sizes[PG_RANK - 1] == 1 || (kind == OR_REPEATED && last == 0)));
     e->operands[operand] = (high + 1) * size;
     return shared_tasks(count, w->share, e);
 }
@@ -173,13 +187,15 @@ MEASURE(pg_binary) {
     const row_kind kind = kernel == PG_KERNEL_binary_scalar ? ANY_STRIDE : OR_REPEATED;
     REQUIRE(kernel != PG_KERNEL_binary || (p->type == PG_F32 && p->out_type == PG_F32));
     return measure_view(&p->walk, 0, CONTIGUOUS, pg_type_size(p->out_type), e) &&
-           measure_view(&p->walk, 1, kind, pg_type_size(p->type), e) && measure_view(&p->walk, 2, kind, pg_type_size(p->type), e);
+           measure_view(&p->walk, 1, kind, pg_type_size(p->type), e) &&
+           measure_view(&p->walk, 2, kind, pg_type_size(p->type), e);
 }
 
 MEASURE(pg_rescale) {
     (void)t;
     const row_kind kind = kernel == PG_KERNEL_cast ? ANY_STRIDE : CONTIGUOUS;
-    return measure_view(&p->walk, 0, kind, pg_type_size(p->out_type), e) && measure_view(&p->walk, 1, kind, pg_type_size(p->in_type), e);
+    return measure_view(&p->walk, 0, kind, pg_type_size(p->out_type), e) &&
+           measure_view(&p->walk, 1, kind, pg_type_size(p->in_type), e);
 }
 
 MEASURE(pg_lookup) {
@@ -195,12 +211,15 @@ MEASURE(pg_copy) {
     (void)t;
     const int chooses = kernel == PG_KERNEL_choose;
     REQUIRE(is_size(p->size));
-    REQUIRE(!chooses || (measure_view(&p->walk, 2, ANY_STRIDE, p->size, e) && measure_view(&p->walk, 3, ANY_STRIDE, 1, e)));
-    return measure_view(&p->walk, 0, chooses ? CONTIGUOUS : ANY_STRIDE, p->size, e) && measure_view(&p->walk, 1, ANY_STRIDE, p->size, e);
+    REQUIRE(!chooses ||
+            (measure_view(&p->walk, 2, ANY_STRIDE, p->size, e) && measure_view(&p->walk, 3, ANY_STRIDE, 1, e)));
+    return measure_view(&p->walk, 0, chooses ? CONTIGUOUS : ANY_STRIDE, p->size, e) &&
+           measure_view(&p->walk, 1, ANY_STRIDE, p->size, e);
 }
 
 static int measure_rows(int32_t rows, int32_t length, int32_t share, int out_type, int in_type, pg_extents *e) {
-    e->operands[0] = (int64_t)rows * length * pg_type_size(out_type), e->operands[1] = (int64_t)rows * length * pg_type_size(in_type);
+    e->operands[0] = (int64_t)rows * length * pg_type_size(out_type);
+    e->operands[1] = (int64_t)rows * length * pg_type_size(in_type);
     return length > 0 && shared_tasks(rows, share, e);
 }
 
@@ -212,7 +231,8 @@ MEASURE(pg_quantize_rows) {
 
 MEASURE(pg_softmax) {
     (void)t;
-    REQUIRE((kernel == PG_KERNEL_softmax_float) == (p->type == PG_F32) && (p->type == PG_F32) == (p->out_type == PG_F32));
+    REQUIRE((kernel == PG_KERNEL_softmax_float) == (p->type == PG_F32) &&
+            (p->type == PG_F32) == (p->out_type == PG_F32));
     e->operands[2] = p->type == PG_F32 ? 0 : p->type == PG_I8 ? 4 << 8 : 4 << 16;
     return measure_rows(p->rows, p->length, p->share, p->out_type, p->type, e);
 }
@@ -239,7 +259,8 @@ MEASURE(pg_top) {
 
 MEASURE(pg_suppress) {
     (void)t, (void)kernel;
-    e->operands[0] = 8LL * p->limit, e->operands[1] = 16LL * p->boxes, e->operands[2] = 4LL * p->boxes, e->operands[3] = 8;
+    e->operands[0] = 8LL * p->limit, e->operands[1] = 16LL * p->boxes, e->operands[2] = 4LL * p->boxes;
+    e->operands[3] = 8;
     e->written |= 1u << 3, e->tasks = 1, e->space = 4LL * p->boxes;
     return POSITIVE(p->boxes, p->limit);
 }
@@ -268,10 +289,12 @@ MEASURE(pg_resize) {
 
 MEASURE(pg_reduce) {
     const int64_t outputs = (int64_t)p->outer * p->inner;
-    REQUIRE(POSITIVE(p->outer, p->length, p->inner) && (kernel != PG_KERNEL_reduce_float || (p->type | p->out_type) == PG_F32));
+    REQUIRE(POSITIVE(p->outer, p->length, p->inner) &&
+            (kernel != PG_KERNEL_reduce_float || (p->type | p->out_type) == PG_F32));
     e->operands[0] = outputs * pg_type_size(p->out_type), e->operands[1] = outputs * p->length * pg_type_size(p->type);
     if (kernel == PG_KERNEL_cumsum) return e->operands[0] = e->operands[1], shared_tasks(p->outer, p->share, e);
-    return shared_tasks(kernel == PG_KERNEL_reduce_scalar ? outputs : p->outer * pg_divide_up(p->inner, t.lanes), p->share, e);
+    return shared_tasks(kernel == PG_KERNEL_reduce_scalar ? outputs : p->outer * pg_divide_up(p->inner, t.lanes),
+                        p->share, e);
 }
 
 MEASURE(pg_interleave) {
@@ -283,7 +306,8 @@ MEASURE(pg_interleave) {
 
 MEASURE(pg_gather) {
     (void)t, (void)kernel;
-    REQUIRE(POSITIVE(p->outer, p->count, p->depth, p->bytes) && p->depth <= PG_RANK && all_positive(p->sizes, (size_t)p->depth));
+    REQUIRE(POSITIVE(p->outer, p->count, p->depth, p->bytes) && p->depth <= PG_RANK &&
+            all_positive(p->sizes, (size_t)p->depth));
     e->operands[0] = (int64_t)p->outer * p->count * p->bytes, e->operands[1] = (int64_t)p->outer * p->bytes;
     for (int axis = 0; axis < p->depth; axis++) e->operands[1] *= p->sizes[axis];
     e->operands[2] = (int64_t)p->count * p->depth * (p->index_type == PG_I32 ? 4 : 8);
@@ -318,8 +342,10 @@ MEASURE(pg_direct) {
                                                  : p->groups * pg_round_up(p->out_channels, PG_DIRECT_BLOCK);
     const int64_t filters = outputs * (p->weights_for_each_image ? p->split.images : 1);
     e->operands[PG_DIRECT_OUT] = line * w->out_height * p->split.images;
-    e->operands[PG_DIRECT_IN] = pg_type_size(p->input.type) * (int64_t)p->split.images * w->height * w->width * p->groups * p->in_channels;
-    e->operands[PG_DIRECT_WEIGHTS] = filters * w->kernel_y * w->kernel_x * p->in_channels * pg_type_size(p->weights.type);
+    e->operands[PG_DIRECT_IN] =
+        pg_type_size(p->input.type) * (int64_t)p->split.images * w->height * w->width * p->groups * p->in_channels;
+    e->operands[PG_DIRECT_WEIGHTS] =
+        filters * w->kernel_y * w->kernel_x * p->in_channels * pg_type_size(p->weights.type);
     e->operands[PG_DIRECT_BIASES] = outputs * (wide ? 8 : 4);
     e->operands[PG_DIRECT_MULTIPLIERS] = outputs * (kernel == PG_KERNEL_conv_direct ? 4 : 8);
     e->space = p->held * line;

@@ -57,10 +57,14 @@ PG_INLINE int64_t pg_image_bytes(const pg_layer *l) {
 }
 
 /* Bytes of one input value as a tile reads it. */
-PG_INLINE ptrdiff_t pg_read_size(const pg_layer *l) { return l->arithmetic == PG_FLOAT ? 4 : l->arithmetic == PG_PAIRS ? 2 : 1; }
+PG_INLINE ptrdiff_t pg_read_size(const pg_layer *l) {
+    return l->arithmetic == PG_FLOAT ? 4 : l->arithmetic == PG_PAIRS ? 2 : 1;
+}
 
 /* A line of the window is one run, unless its pixels are apart. */
-PG_INLINE int32_t pg_runs_across(const pg_layer *l) { return l->groups == 1 && l->window.dilation_x == 1 ? 1 : l->window.kernel_x; }
+PG_INLINE int32_t pg_runs_across(const pg_layer *l) {
+    return l->groups == 1 && l->window.dilation_x == 1 ? 1 : l->window.kernel_x;
+}
 
 PG_INLINE int64_t pg_run_bytes(const pg_layer *l) {
     return (int64_t)(pg_runs_across(l) == 1 ? l->window.kernel_x : 1) * l->in_channels * pg_read_size(l);
@@ -72,12 +76,19 @@ PG_INLINE int64_t pg_steps(const pg_layer *l, pg_tiling t, int64_t bytes) {
 }
 
 PG_INLINE int64_t pg_run_steps(const pg_layer *l, pg_tiling t) { return pg_steps(l, t, pg_run_bytes(l)); }
-PG_INLINE int64_t pg_channel_steps(const pg_layer *l, pg_tiling t) { return pg_steps(l, t, l->in_channels * pg_read_size(l)); }
-PG_INLINE int64_t pg_depth(const pg_layer *l, pg_tiling t) { return pg_run_steps(l, t) * pg_runs_across(l) * l->window.kernel_y; }
+PG_INLINE int64_t pg_channel_steps(const pg_layer *l, pg_tiling t) {
+    return pg_steps(l, t, l->in_channels * pg_read_size(l));
+}
+PG_INLINE int64_t pg_depth(const pg_layer *l, pg_tiling t) {
+    return pg_run_steps(l, t) * pg_runs_across(l) * l->window.kernel_y;
+}
 
 /* Bytes of `count` weights, a weight being one step of one column. Int4 comes in even counts. */
 PG_INLINE int64_t pg_weight_bytes(int weights, int64_t count) {
-    return weights == PG_AS_READ ? 4 * count : weights == PG_SCALED_NIBBLES ? count / 2 : weights == PG_SCALED_BYTES ? count : 2 * count;
+    return weights == PG_AS_READ          ? 4 * count
+           : weights == PG_SCALED_NIBBLES ? count / 2
+           : weights == PG_SCALED_BYTES   ? count
+                                          : 2 * count;
 }
 
 /* Of one vector of columns. */
@@ -98,7 +109,9 @@ PG_INLINE int64_t pg_staged_bytes(const pg_layer *l, int64_t lines, int64_t widt
 }
 
 /* The working space of a matrix product: sums as [vector][row], then a chunk of expanded weights. */
-PG_INLINE int64_t pg_sums_bytes(const pg_layer *l, pg_tiling t) { return pg_aligned((l->block_rows + 1LL) * 4 * t.lanes * t.panel); }
+PG_INLINE int64_t pg_sums_bytes(const pg_layer *l, pg_tiling t) {
+    return pg_aligned((l->block_rows + 1LL) * 4 * t.lanes * t.panel);
+}
 
 PG_INLINE int64_t pg_product_space(const pg_layer *l, pg_tiling t) {
     return pg_sums_bytes(l, t) + (l->weights == PG_AS_READ ? 0 : pg_aligned(l->chunk * 4LL * t.lanes * t.panel));
@@ -119,12 +132,13 @@ typedef struct {
 
 PG_INLINE pg_winograd_layout pg_winograd_layout_of(const pg_conv *p, pg_tiling t) {
     const int64_t vector = 4 * t.lanes, side = p->tile + 2, across = pg_divide_up(p->layer.window.out_width, p->tile);
-    const int64_t tiles = across * p->split.lines, tile = pg_round_up(p->layer.in_channels * pg_read_size(&p->layer), vector);
+    const int64_t tiles = across * p->split.lines;
+    const int64_t tile = pg_round_up(p->layer.in_channels * pg_read_size(&p->layer), vector);
     const int64_t point = pg_aligned(tiles * tile) | PG_CACHE_LINE; /* An odd count of lines spreads over the cache. */
     const int64_t spread = pg_staged_bytes(&p->layer, side, across * p->tile + 2), sums = spread + side * side * point;
     const int64_t lines = sums + pg_aligned(t.panel * (tiles * side * side + 1) * vector);
-    return (pg_winograd_layout){0, (ptrdiff_t)spread, (ptrdiff_t)sums, (ptrdiff_t)lines, (ptrdiff_t)tile, (ptrdiff_t)point,
-                                lines + across * p->tile * p->tile * vector};
+    return (pg_winograd_layout){0, (ptrdiff_t)spread, (ptrdiff_t)sums, (ptrdiff_t)lines, (ptrdiff_t)tile,
+                                (ptrdiff_t)point, lines + across * p->tile * p->tile * vector};
 }
 
 /* Floats in one output's weights, for `conv_thin`. */
@@ -156,7 +170,8 @@ PG_INLINE pg_block_layout pg_block_layout_of(const pg_block *p, pg_tiling t) {
     const int bytes = p->depthwise.arithmetic == PG_BYTES;
     const int64_t vector = 4 * t.lanes, step = bytes ? t.lanes : vector, lines = pg_span_y(w, p->split.lines);
     const int64_t vectors = pg_divide_up(p->depthwise.groups, t.lanes);
-    const int64_t line = pg_round_up(pg_max(pg_span_x(w, w->out_width), (int64_t)w->pad_left + w->width) * step, vector);
+    const int64_t line =
+        pg_round_up(pg_max(pg_span_x(w, w->out_width), (int64_t)w->pad_left + w->width) * step, vector);
     const int64_t plane = pg_aligned(lines * line + (PG_FILTER_PIXELS * step * w->stride_x) + vector) | PG_CACHE_LINE;
     const int64_t pixel = p->has_project ? vectors * t.lanes * pg_read_size(&p->project) : 0;
     const int64_t staged = pg_max(p->has_expand ? pg_product_space(&p->expand, t) : 0,
@@ -177,7 +192,8 @@ typedef struct {
 } pg_attention_layout;
 
 PG_INLINE pg_attention_layout pg_attention_layout_of(const pg_attention *p, pg_tiling t) {
-    const int64_t keys = pg_aligned((PG_ATTENTION_ROWS + 1) * 4 * t.lanes * t.panel), row = 4 * pg_round_up(p->keys, t.lanes);
+    const int64_t keys = pg_aligned((PG_ATTENTION_ROWS + 1) * 4 * t.lanes * t.panel);
+    const int64_t row = 4 * pg_round_up(p->keys, t.lanes);
     const int64_t values = keys + pg_aligned(row * p->depth);
     const int64_t scores = values + pg_aligned(4 * pg_round_up(p->value_depth, t.lanes) * p->keys);
     return (pg_attention_layout){(ptrdiff_t)keys, (ptrdiff_t)values, (ptrdiff_t)scores, (ptrdiff_t)row,

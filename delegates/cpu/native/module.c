@@ -29,7 +29,8 @@ static PyObject *measure(PyObject *module, PyObject *arguments) {
     pg_params params;
     pg_extents extents;
     int kernel;
-    if (!PyArg_ParseTuple(arguments, "sy#(iii)", &name, &bytes, &size, &tiling.lanes, &tiling.panel, &tiling.dot)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "sy#(iii)", &name, &bytes, &size, &tiling.lanes, &tiling.panel, &tiling.dot))
+        return NULL;
     if (tiling.lanes < 1 || tiling.panel < 1 || tiling.dot < 0) return PyErr_Format(PyExc_ValueError, "no such tiling");
     if (!measure_params(name, bytes, size, tiling, &kernel, &params, &extents)) return NULL;
     PyObject *operands = PyTuple_New(PG_MAX_OPERANDS);
@@ -40,17 +41,20 @@ static PyObject *measure(PyObject *module, PyObject *arguments) {
     return Py_BuildValue("LLN", (long long)extents.tasks, (long long)extents.space, operands);
 }
 
-/* Reads `(buffer, offset)`, and checks that `bytes` from there lie in the buffer, and that it may be written if it is. */
+/* Reads `(buffer, offset)`, and checks that `bytes` from there lie in the buffer, and that it may be written if it is.
+ */
 static int read_place(const program *p, PyObject *pair, int64_t bytes, int written, const char *kernel, place *to) {
     *to = (place){-1, 0};
     if (!pair || pair == Py_None) return bytes == 0 || fail("an operand of %s is missing", kernel);
     if (!PyArg_ParseTuple(pair, "nn", &to->buffer, &to->offset)) return 0;
-    if (to->buffer < 0 || to->buffer >= p->variable_count + p->constant_count) return fail("%s names no buffer", kernel);
+    if (to->buffer < 0 || to->buffer >= p->variable_count + p->constant_count)
+        return fail("%s names no buffer", kernel);
     const int variable = to->buffer < p->variable_count;
     const Py_ssize_t size = variable ? p->variable_bytes[to->buffer] : p->constants[to->buffer - p->variable_count].len;
     if (to->offset < 0 || to->offset > size || bytes < 0 || bytes > size - to->offset)
         return fail("%s would reach outside a buffer", kernel);
-    return !written || (variable && to->buffer >= p->input_count) || fail("%s would write to an input or a constant", kernel);
+    return !written || (variable && to->buffer >= p->input_count) ||
+           fail("%s would write to an input or a constant", kernel);
 }
 
 static int read_call(program *p, const pg_kernel_set *set, PyObject *description, call *to) {
@@ -59,7 +63,8 @@ static int read_call(program *p, const pg_kernel_set *set, PyObject *description
     PyObject *operands, *space;
     pg_extents extents;
     int kernel;
-    if (!PyArg_ParseTuple(description, "sy#O!Op", &name, &bytes, &size, &PyTuple_Type, &operands, &space, &to->shared) ||
+    if (!PyArg_ParseTuple(description, "sy#O!Op", &name, &bytes, &size, &PyTuple_Type, &operands, &space,
+                          &to->shared) ||
         !measure_params(name, bytes, size, set->tiling, &kernel, &to->params, &extents))
         return 0;
     for (int i = 0; i < PG_MAX_OPERANDS; i++) {
@@ -67,7 +72,8 @@ static int read_call(program *p, const pg_kernel_set *set, PyObject *description
         if (!read_place(p, pair, extents.operands[i], extents.written >> i & 1, name, &to->operands[i])) return 0;
         if (to->operands[i].buffer >= 0) to->operand_count = i + 1, to->touched += extents.operands[i];
     }
-    to->kernel = pg_kernel_of(set, kernel), to->tasks = (int32_t)extents.tasks, to->space_bytes = (Py_ssize_t)extents.space;
+    to->kernel = pg_kernel_of(set, kernel), to->tasks = (int32_t)extents.tasks,
+    to->space_bytes = (Py_ssize_t)extents.space;
     to->multiplies = extents.multiplies;
     p->any_shared |= to->shared;
     return read_place(p, space, extents.space * (to->shared ? p->threads : 1), 1, name, &to->space);
@@ -120,7 +126,8 @@ static PyObject *make_program(PyObject *module, PyObject *arguments) {
     program *p = PyMem_Calloc(1, sizeof(program));
     if (!p) return PyErr_NoMemory();
     p->input_count = inputs, p->threads = threads;
-    PyObject *capsule = fill_program(p, set, calls, sizes, constants) ? PyCapsule_New(p, PROGRAM, release_program) : NULL;
+    PyObject *capsule =
+        fill_program(p, set, calls, sizes, constants) ? PyCapsule_New(p, PROGRAM, release_program) : NULL;
     if (!capsule) free_program(p);
     return capsule;
 }
@@ -131,7 +138,8 @@ static PyObject *make_pool(PyObject *module, PyObject *arguments) {
     (void)module;
     int threads;
     if (!PyArg_ParseTuple(arguments, "i", &threads)) return NULL;
-    if (threads < 1 || threads > MAX_THREADS) return PyErr_Format(PyExc_ValueError, "the count of threads is out of range");
+    if (threads < 1 || threads > MAX_THREADS)
+        return PyErr_Format(PyExc_ValueError, "the count of threads is out of range");
     pg_pool *pool = pg_pool_create(threads);
     if (!pool) return PyErr_NoMemory();
     PyObject *capsule = PyCapsule_New(pool, POOL, release_pool);
@@ -142,7 +150,8 @@ static PyObject *make_pool(PyObject *module, PyObject *arguments) {
 /* Takes hold of the variables' memory; gives how many it holds, which is fewer than all after an error. */
 static Py_ssize_t hold_variables(const program *p, PyObject *arrays, Py_buffer *to) {
     for (Py_ssize_t i = 0; i < p->variable_count; i++) {
-        if (PyObject_GetBuffer(PyTuple_GetItem(arrays, i), &to[i], i < p->input_count ? PyBUF_SIMPLE : PyBUF_WRITABLE)) return i;
+        if (PyObject_GetBuffer(PyTuple_GetItem(arrays, i), &to[i], i < p->input_count ? PyBUF_SIMPLE : PyBUF_WRITABLE))
+            return i;
         if (i + 1 < p->variable_count ? to[i].len == p->variable_bytes[i] : to[i].len >= p->variable_bytes[i]) continue;
         PyErr_Format(PyExc_ValueError, "buffer %zd has %zd bytes, not %zd", i, to[i].len, p->variable_bytes[i]);
         PyBuffer_Release(&to[i]);
@@ -153,7 +162,8 @@ static Py_ssize_t hold_variables(const program *p, PyObject *arrays, Py_buffer *
 
 static PyObject *run_program(const program *p, pg_pool *pool, PyObject *arrays, int64_t *times) {
     Py_buffer few[FEW_BUFFERS];
-    Py_buffer *variables = p->variable_count <= FEW_BUFFERS ? few : PyMem_Calloc((size_t)p->variable_count, sizeof(Py_buffer));
+    Py_buffer *variables =
+        p->variable_count <= FEW_BUFFERS ? few : PyMem_Calloc((size_t)p->variable_count, sizeof(Py_buffer));
     if (!variables) return PyErr_NoMemory();
     PyObject *result = NULL;
     Py_ssize_t held = hold_variables(p, arrays, variables);
@@ -177,8 +187,9 @@ static PyObject *run(PyObject *module, PyObject *const *arguments, Py_ssize_t co
     if (!pool || (count == 4 && PyObject_GetBuffer(arguments[3], &times, PyBUF_WRITABLE))) return NULL;
     const int fits = PyTuple_Size(arguments[2]) == p->variable_count && pg_pool_threads(pool) == p->threads &&
                      (count == 3 || times.len == p->call_count * (Py_ssize_t)sizeof(int64_t));
-    PyObject *result = fits ? run_program(p, pool, arguments[2], times.buf)
-                            : PyErr_Format(PyExc_ValueError, "the buffers, the pool or the times are not those of this program");
+    PyObject *result =
+        fits ? run_program(p, pool, arguments[2], times.buf)
+             : PyErr_Format(PyExc_ValueError, "the buffers, the pool or the times are not those of this program");
     if (count == 4) PyBuffer_Release(&times);
     return result;
 }

@@ -168,8 +168,8 @@ typedef struct {
 typedef struct {
     pg_layer expand, depthwise, project;
     int32_t has_expand, has_project;
-    int32_t whole_sums; /* Whether a bias is too large for floats to add exactly. */
-    int32_t out_step;   /* From one pixel of the output and the residual to the next, in elements. */
+    int32_t split_biases; /* Whether biases are too large for floats to add exactly, and so come in two halves. */
+    int32_t out_step;     /* From one pixel of the output and the residual to the next, in elements. */
     pg_split split;
 } pg_block;
 

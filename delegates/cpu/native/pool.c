@@ -26,7 +26,8 @@ struct pg_pool {
     pg_task task;
     void *context;
     int32_t tasks;
-    /* Tasks are claimed from both ends, so that with two threads each keeps its half of an image from layer to layer. */
+    /* Tasks are claimed from both ends, so that with two threads each keeps its half of an image from layer to layer.
+     */
     atomic_int unclaimed, from_front, from_back, unfinished, status;
     atomic_int sleepers, stopping;
     atomic_long holder; /* The id of the process in which a thread holds the pool, or 0. */

@@ -10,7 +10,8 @@ static void find_sets(const pg_kernel_set **found) {
     unsigned a, b, c, d, saved, features, more_features, newest = 0;
     if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return;
     __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-    if (!has_all(saved, 0x6) || !__get_cpuid_count(7, 0, &a, &features, &more_features, &d) || !(features & bit_AVX2)) return;
+    if (!has_all(saved, 0x6) || !__get_cpuid_count(7, 0, &a, &features, &more_features, &d) || !(features & bit_AVX2))
+        return;
     if (a >= 1) __get_cpuid_count(7, 1, &newest, &b, &c, &d);
     *found++ = &pg_avx2;
 #ifdef PG_AVXVNNI

@@ -20,7 +20,7 @@ from pocketgraph.schema.records import record
 from pocketgraph.schema.types import DType
 
 _MOST_PHASES = 1024
-_LARGEST_BIAS = 2**39
+_LARGEST_SUM = 2**40
 
 
 def decline(node: Node) -> str | None:
@@ -38,8 +38,7 @@ def decline(node: Node) -> str | None:
     if not all(value.dtype in (DType.INT8, DType.INT16, DType.FLOAT32) for value in (node.inputs[0], node.output)):
         return "its integers are unsigned"
     bias = max((np.abs(value.elements.astype(np.float64)).max() for value in node.inputs[2:]), default=0)
-    depthwise = Layer(node).is_depthwise
-    if bias + (depth * 255 << node.inputs[0].dtype.bits) >= (2**31 if depthwise else 2 * _LARGEST_BIAS):
+    if bias + (depth * 255 << node.inputs[0].dtype.bits) >= _LARGEST_SUM:
         return "its sums may be too large for its accumulators"
     return None
 
@@ -204,7 +203,6 @@ def lower_block(b: Lowering, block: Block) -> None:
     w = middle.product.window
     alone = not (expand or project or block.depthwise.sum) and w.is_whole_image
     middle.choose_filter(by_bytes=not alone and schedule.filters_bytes(w, expanded=expand is not None))
-    alone = alone and not middle.has_whole_sums
     split = schedule.split_block(
         expand.product if expand else None, middle.product, project.product if project else None, b.target
     )
@@ -226,7 +224,7 @@ def lower_block(b: Lowering, block: Block) -> None:
         project=project.struct(split.lines * w.out_width) if project else absent,
         has_expand=expand is not None,
         has_project=project is not None,
-        whole_sums=middle.has_whole_sums,
+        split_biases=middle.has_split_biases,
         out_step=_pixel_step(out),
         split=(replace(split, parts=1) if alone else split).struct,
     )

@@ -2,6 +2,7 @@
 
 from pocketgraph.runtime.conformance_cases import Storage
 from pocketgraph.schema import ops
+from pocketgraph.schema.types import DType, Quantization
 
 CLAMPS = ops.UNBOUNDED, ops.RELU.bounds, ops.RELU6.bounds, (-0.7, 1.1)
 CHANNELS = 1, 2, 3, 5, 8, 13, 16, 17, 24, 31, 32, 40, 49, 64, 71, 96
@@ -58,10 +59,10 @@ def convolution(m):
 
 
 def three_by_three(m):
-    """Wide enough for Winograd's algorithm."""
-    inputs, outputs = pick(m, 16, 23, 32, 50), pick(m, 16, 29, 64, 70)
-    op = ops.Conv(padding=pick(m, (1, 1, 1, 1), (0, 0, 0, 0), (2, 0, 0, 1)), clamp=pick(m, *CLAMPS))
-    return finished(m, m.layer(op, image(m, inputs, (5, 5)), outputs, 3, 3, inputs))
+    """Wide enough for Winograd's algorithm. Narrow groups are merged into one first."""
+    inputs, (groups, outputs) = pick(m, 16, 23, 32, 50), pick(m, (1, 16), (1, 29), (1, 64), (1, 70), (2, 8))
+    op = ops.Conv((1, 1), pick(m, (1, 1, 1, 1), (0, 0, 0, 0), (2, 0, 0, 1)), groups=groups, clamp=pick(m, *CLAMPS))
+    return finished(m, m.layer(op, image(m, groups * inputs, (5, 5)), outputs, 3, 3, inputs))
 
 
 def depthwise(m):
@@ -140,6 +141,19 @@ def affine(m):
     x = pick(m, x, m(ops.Slice((0, 0, 0, 0), (*x.shape[:3], (x.shape[3] + 1) // 2), (1, 1, 1, 1)), x))
     factor, offset = (m.constant(*pick(m, (), x.shape[3:], (1, 1, x.shape[3]))) for _ in range(2))
     return m(ops.Binary(ops.BinaryKind.ADD, pick(m, *CLAMPS)), offset, m(ops.MUL, x, factor))
+
+
+def huge_biases(m):
+    """As other converters write for dead channels: at the ends of int32, with a scale that brings them into range."""
+    channels, kernel = pick(m, *CHANNELS[2:]), pick(m, 1, 3, 5)
+    x, groups = image(m, channels, (kernel, kernel)), pick(m, 1, channels)
+    elements = m.random.integers(-127, 128, (channels, kernel, kernel, channels // groups))
+    biases = m.random.choice([-(2**31), 2**31 - 1, 2**30 + 1, 2**24 + 1, 7], channels)
+    steps = m.random.integers(1, 100, channels) + m.random.choice([0, 0.5], channels)  # Half lie on a tie.
+    scales = steps / (abs(biases) + 9999) / x.quantization.scale
+    weight = m.builder.constant(elements, Quantization(DType.INT8, scales, 0, 0))
+    bias = m.builder.constant(biases, Quantization(DType.INT32, scales * x.quantization.scale, 0, 0))
+    return m.stored(ops.Conv(groups=groups), Quantization(DType.INT8, 1), x, weight, bias)
 
 
 def few_outputs(m):
@@ -255,6 +269,7 @@ RECIPES = {
     pooling: _ACTIVATIONS,
     gate: _ACTIVATIONS,
     arithmetic: _ACTIVATIONS,
+    huge_biases: (Storage.INT8,),
     affine: (Storage.FLOAT32,),
     few_outputs: (Storage.FLOAT32, Storage.FLOAT32, Storage.FLOAT16, Storage.INT8),
     one_pixel: (*_WEIGHTS, Storage.DYNAMIC),

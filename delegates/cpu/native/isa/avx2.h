@@ -63,7 +63,9 @@ PG_INLINE vf vf_min(vf bound, vf x) { return _mm256_min_ps(bound, x); }
 PG_INLINE vf vf_max(vf bound, vf x) { return _mm256_max_ps(bound, x); }
 PG_INLINE vi vi_min(vi a, vi b) { return (vi)_mm256_min_epi32((__m256i)a, (__m256i)b); }
 PG_INLINE vi vi_max(vi a, vi b) { return (vi)_mm256_max_epi32((__m256i)a, (__m256i)b); }
-PG_INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) { return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ)); }
+PG_INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) {
+    return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
+}
 PG_INLINE vf vf_if_nan(vf a, vf yes, vf no) { return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, a, _CMP_UNORD_Q)); }
 
 PG_INLINE float vf_sum(vf v) {
@@ -88,7 +90,8 @@ PG_INLINE vi vi_load_i8_pairs(const void *p) { return (vi)_mm256_cvtepi8_epi16(_
 /* Each half gets its four lanes of the four rows, and then transposes them. */
 PG_INLINE vi vi_transpose_bytes(vi v) {
     const vi words = {0, 2, 4, 6, 1, 3, 5, 7};
-    const __m256i bytes = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+    const __m256i bytes =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
     return (vi)_mm256_shuffle_epi8(_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)words), bytes);
 }
 

@@ -26,8 +26,8 @@ static inline sink conv_sink(const pg_conv *p, void *const *operands, int32_t im
     return out;
 }
 
-PG_SHARED void convolve(multiply_function multiply, const engine *e, const pg_conv *p, void *const *operands, char *space,
-                        int32_t task) {
+PG_SHARED void convolve(multiply_function multiply, const engine *e, const pg_conv *p, void *const *operands,
+                        char *space, int32_t task) {
     const pg_layer *layer = &p->layer;
     const pg_window *w = &layer->window;
     const pg_share share = pg_share_of(&p->split, w->out_height, task);

@@ -81,11 +81,13 @@ static inline void fill_planes(const strip *s, const sink *planes, ptrdiff_t fir
 }
 
 /* One plane through the depthwise convolution and its epilogue. `out` stands at its first channel. */
-static inline void filter_plane(const strip *s, finish_function finish, const char *plane, ptrdiff_t vector, const sink *out) {
+static inline void filter_plane(const strip *s, finish_function finish, const char *plane, ptrdiff_t vector,
+                                const sink *out) {
     const pg_block *p = s->block;
     const pg_window *w = &p->depthwise.window;
-    filter f = {w, s->at.line, (const char *)s->operands[PG_WEIGHTS] + vector * pg_filter_words(&p->depthwise) * VECTOR_BYTES,
-                out->channels, ending_for(out, 1), out->pitch};
+    const char *weights = s->operands[PG_WEIGHTS];
+    weights += vector * pg_filter_words(&p->depthwise) * VECTOR_BYTES;
+    filter f = {w, s->at.line, weights, out->channels, p->split_biases, ending_for(out, 1), out->pitch};
     filter_function run = float_filter_for(w);
 #if PG_DOT
     if (has_byte_planes(p)) {
@@ -93,7 +95,7 @@ static inline void filter_plane(const strip *s, finish_function finish, const ch
         run = byte_filter_for(w), plane = s->space + s->at.grouped;
     }
 #endif
-    if (f.end.kind != KEEP_SUMS && !p->whole_sums) {
+    if (f.end.kind != KEEP_SUMS) {
         run(&f, plane, out->data, s->share.count);
         return;
     }
@@ -103,11 +105,6 @@ static inline void filter_plane(const strip *s, finish_function finish, const ch
     for (int32_t y = 0; y < s->share.count; y += at_once) {
         const int32_t lines = (int32_t)pg_min(at_once, s->share.count - y), count = lines * w->out_width;
         run(&f, plane + (ptrdiff_t)y * w->stride_y * f.line, sums, lines);
-        if (p->whole_sums) {
-            const vu bias = (vu)vi_load(channel_field(out->channels, 0, BIAS));
-            for (char *sum = sums; sum != sums + (ptrdiff_t)count * VECTOR_BYTES; sum += VECTOR_BYTES)
-                vi_store(sum, (vi)((vu)vi_round(vf_load(sum)) + bias));
-        }
         finish(out, sums, count, y * out->pitch.line, 0);
     }
 }
@@ -116,7 +113,8 @@ static inline void filter_plane(const strip *s, finish_function finish, const ch
 static inline void filter_strip(const strip *s, const engine *e, finish_function finish, const sink *out) {
     const pg_block *p = s->block;
     const int32_t vectors = (int32_t)pg_divide_up(p->depthwise.groups, PG_LANES);
-    const int32_t panels = (int32_t)pg_divide_up(vectors, PG_PANEL), end = pg_part(panels, s->share.part + 1, p->split.parts);
+    const int32_t panels = (int32_t)pg_divide_up(vectors, PG_PANEL);
+    const int32_t end = pg_part(panels, s->share.part + 1, p->split.parts);
     void *const *constants = s->operands + PG_EXPAND_OPERANDS;
     sink planes = plane_sink(s);
     pad_planes(s, &planes, (int)pg_min(PG_PANEL, vectors));
@@ -146,11 +144,14 @@ static inline void filter_strip(const strip *s, const engine *e, finish_function
 
 static inline void project_strip(const strip *s, const engine *e, const sink *filtered, const sink *out) {
     const pg_layer *layer = &s->block->project;
-    const int32_t vectors = (int32_t)pg_divide_up(layer->out_channels, PG_LANES), width = s->block->depthwise.window.out_width;
+    const int32_t vectors = (int32_t)pg_divide_up(layer->out_channels, PG_LANES);
+    const int32_t width = s->block->depthwise.window.out_width;
     void *const *constants = s->operands + PG_PROJECT_OPERANDS;
     const right_matrix right = right_matrix_of(layer, constants[PG_WEIGHTS], constants[PG_EXTRA], s->space);
-    const left_matrix left = {.data = filtered->data, .pitch = filtered->pitch, .width = width, .count = s->share.count * width,
-                              .runs_down = 1, .runs_across = 1, .steps = (int32_t)pg_run_steps(layer, TILING)};
+    const left_matrix left = {
+        .data = filtered->data, .pitch = filtered->pitch, .width = width, .count = s->share.count * width,
+        .runs_down = 1, .runs_across = 1, .steps = (int32_t)pg_run_steps(layer, TILING),
+    };
     for (int32_t vector = 0; vector < vectors; vector += PG_PANEL) {
         const sink to = sink_from(with_constants(*out, constants), vector);
         multiply_panel(e, &left, &right, vector, (int)pg_min(PG_PANEL, vectors - vector), &to);
@@ -176,8 +177,9 @@ PG_SHARED void run_block(const engine *before, finish_function finish, const eng
     if (p->has_project) {
         const ptrdiff_t size = pg_read_size(last);
         filtered = (sink){
-            .how = &middle->epilogue, .form = size == 4 ? PG_F32 : size == 2 ? PG_I16 : PG_I8, .offset = last->in_offset,
-            .data = space + s.at.filtered, .pitch = {w->out_width * s.at.pixel, s.at.pixel}, .vector = PG_LANES * size,
+            .how = &middle->epilogue, .form = size == 4 ? PG_F32 : size == 2 ? PG_I16 : PG_I8,
+            .offset = last->in_offset, .data = space + s.at.filtered,
+            .pitch = {w->out_width * s.at.pixel, s.at.pixel}, .vector = PG_LANES * size,
             .columns = (int32_t)pg_round_up(middle->groups, PG_LANES),
         };
     }
@@ -198,15 +200,17 @@ PG_KERNEL(depthwise_pixel) {
     const sink out = with_constants(tensor_sink(&layer->epilogue, pixel, 1, layer->groups), operands);
     EACH_VECTOR(layer->groups, {
         const sink column = sink_from(out, i / PG_LANES);
-        const ending end = ending_for(&column, 1);
+        const filter f = {.channels = column.channels, .split_biases = p->split_biases, .end = ending_for(&column, 1)};
         const char *in = image + i * size;
         vf sum[1][PG_PANEL] = {{vf_load(channel_field(column.channels, 0, REAL_BIAS))}};
         for (ptrdiff_t k = 0; k < taps; k++, weights += VECTOR_BYTES) {
-            const vf x = real ? vf_read(in + k * step, n) : vf_from_int(vi_read(in + k * step, PG_I8, n) - layer->in_zero_point);
+            const vf x =
+                real ? vf_read(in + k * step, n) : vf_from_int(vi_read(in + k * step, PG_I8, n) - layer->in_zero_point);
             sum[0][0] = vf_fma(x, vf_load(weights), sum[0][0]);
         }
-        if (end.kind == KEEP_SUMS) (real ? finish_real : finish_exact)(&column, (char *)sum, 1, 0, 0);
-        else end_pixels(&(filter){.channels = column.channels, .end = end}, sum, column.data, 1, 1);
+        char kept[VECTOR_BYTES];
+        end_pixels(&f, sum, f.end.kind == KEEP_SUMS ? kept : column.data, 1, 1);
+        if (f.end.kind == KEEP_SUMS) (real ? finish_real : finish_exact)(&column, kept, 1, 0, 0);
     });
     return PG_OK;
 }
@@ -219,8 +223,9 @@ PG_KERNEL(block_float) {
 
 PG_KERNEL(block_quantized) {
     const pg_block *p = params;
-    const engine before = integer_engine(&p->expand, finish_quantized), after = integer_engine(&p->project, finish_quantized);
-    run_block(&before, p->whole_sums ? finish_quantized : finish_exact, &after, p, operands, space, task);
+    const engine before = integer_engine(&p->expand, finish_quantized);
+    const engine after = integer_engine(&p->project, finish_quantized);
+    run_block(&before, finish_exact, &after, p, operands, space, task);
     return PG_OK;
 }
 

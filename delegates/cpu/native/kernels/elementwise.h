@@ -8,7 +8,8 @@
 PG_KERNEL(unary) {
     (void)space;
     const pg_unary *p = params;
-    EACH_ROW(w, p) apply_activation(&p->function, (char *)operands[0] + 4 * w.out, (const char *)operands[1] + 4 * w.a, w.count);
+    EACH_ROW(w, p)
+        apply_activation(&p->function, (char *)operands[0] + 4 * w.out, (const char *)operands[1] + 4 * w.a, w.count);
     return PG_OK;
 }
 

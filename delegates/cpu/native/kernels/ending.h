@@ -18,7 +18,7 @@ typedef struct {
 } ending;
 
 /* Clamps, activates and stores the first `kept` rows; quantized ones are in steps of the output. Vectors lie `next`
- * bytes apart. The kinds that a caller rules out, by `least` and `most`, are not compiled into it. */
+ * bytes apart. A caller has STORE_FLOATS only if `least` is that, and of the kinds after STORE_BYTES only `most`. */
 PG_INLINE void end_rows(const ending *e, vf x[][PG_PANEL], char *const *out, ptrdiff_t next, const ending_kind least,
                         const ending_kind most, const int rows, const int vectors, int kept) {
     const int real = most == STORE_FLOATS || (least == STORE_FLOATS && e->kind == STORE_FLOATS);

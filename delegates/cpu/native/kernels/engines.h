@@ -21,7 +21,8 @@ static void expand_to_floats(const pg_layer *layer, char *to, const char *panel,
         end = (int32_t)pg_min(first + steps, (block + 1) * (int64_t)layer->block);
         for (ptrdiff_t c = 0; c < columns; c += PG_LANES) {
             const char *numbers = scales + 4 * (block * (1 + layer->has_zero_points) * columns + c);
-            const vf scale = vf_load(numbers), zero = layer->has_zero_points ? vf_load(numbers + 4 * columns) : vf_set(0);
+            const vf scale = vf_load(numbers);
+            const vf zero = layer->has_zero_points ? vf_load(numbers + 4 * columns) : vf_set(0);
             char *row = to + 4 * ((start - first) * columns + c);
             if (layer->weights == PG_SCALED_BYTES) {
                 for (ptrdiff_t k = start; k < end; k++, row += 4 * columns)

@@ -76,7 +76,8 @@ PG_SHARED void finish_real(const sink *s, char *sums, int32_t count, ptrdiff_t a
             vf_write(out + i * step, vf_clamp(x, last_low, last_high), n);
         }
     } else if (n == PG_LANES) {
-        for (ptrdiff_t i = 0; i < count; i++) vf_store(out + i * step, vf_clamp(vf_load(sums + i * VECTOR_BYTES), low, high));
+        for (ptrdiff_t i = 0; i < count; i++)
+            vf_store(out + i * step, vf_clamp(vf_load(sums + i * VECTOR_BYTES), low, high));
     } else {
         for (ptrdiff_t i = 0; i < count; i++)
             vf_store_n(out + i * step, vf_clamp(vf_load(sums + i * VECTOR_BYTES), low, high), n);

@@ -16,6 +16,7 @@ typedef struct {
     const pg_window *window;
     ptrdiff_t line; /* Bytes from one line of the plane to the next. */
     const char *weights, *channels;
+    int split_biases;
     ending end;
     pixel_pitch out_pitch;
 } filter;
@@ -26,6 +27,9 @@ typedef void (*filter_function)(const filter *, const char *in, char *out, int32
 PG_INLINE void end_pixels(const filter *f, vf sum[][PG_PANEL], char *first, const int pixels, int kept) {
     char *out[PG_FILTER_PIXELS];
     PG_UNROLL for (int i = 0; i < pixels; i++) out[i] = (char *)((uintptr_t)first + (uintptr_t)(i * f->out_pitch.step));
+    /* The sum with the bias's low half is exact, and so is the high half: this rounds as a conversion would. */
+    if (f->split_biases)
+        PG_UNROLL for (int i = 0; i < pixels; i++) sum[i][0] += vf_load(channel_field(f->channels, 0, HIGH_BIAS));
     if (f->end.kind == KEEP_SUMS) {
         PG_UNROLL for (int i = 0; i < pixels; i++) if (i < kept) vf_store(out[i], sum[i][0]);
         return;
@@ -124,7 +128,8 @@ PG_INLINE void filter_bytes(const filter *given, const char *in, char *out, int3
     const filter f = *given;
     const pg_window w = *f.window;
     vi weights[PG_TALLEST_BYTE_FILTER][4][MOST_WORDS];
-    for (int32_t y = 0; y < w.kernel_y; y++) shift_taps(weights[y], f.weights + y * ((kernel + 3) / 4) * VECTOR_BYTES, kernel);
+    for (int32_t y = 0; y < w.kernel_y; y++)
+        shift_taps(weights[y], f.weights + y * ((kernel + 3) / 4) * VECTOR_BYTES, kernel);
     for (ptrdiff_t line = 0; line < lines; line++) {
         for (ptrdiff_t x = 0; x < w.out_width; x += PG_FILTER_PIXELS) {
             vi whole[PG_FILTER_PIXELS];
@@ -147,7 +152,8 @@ PG_INLINE void filter_bytes(const filter *given, const char *in, char *out, int3
                 PG_KEEP_IN_REGISTER(whole[i]);
                 sum[i][0] = vf_from_int(whole[i]);
             }
-            end_pixels(&f, sum, out + line * f.out_pitch.line + x * f.out_pitch.step, PG_FILTER_PIXELS, (int)(w.out_width - x));
+            end_pixels(&f, sum, out + line * f.out_pitch.line + x * f.out_pitch.step, PG_FILTER_PIXELS,
+                       (int)(w.out_width - x));
         }
     }
 }

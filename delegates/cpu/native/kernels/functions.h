@@ -1,4 +1,4 @@
-/* Functions of one float, a vector at a time. The polynomials are minimax fits, good to about 1e-7. NaN comes through. */
+/* Functions of one float, a vector at a time. Polynomials are minimax fits, good to about 1e-7. NaN comes through. */
 #ifndef PG_FUNCTIONS_H
 #define PG_FUNCTIONS_H
 
@@ -15,16 +15,21 @@ PG_INLINE vf horner(vf x, const float *coefficients, const int count) {
 /* 2^n, for a whole n in -126..127. */
 PG_INLINE vf two_to(vi n) { return vf_from_bits((vi)(((vu)n + 127) << 23)); }
 
-PG_INLINE vf vf_copy_sign(vf size, vf sign) { return vf_from_bits(vi_from_bits(size) | (vi_from_bits(sign) & INT32_MIN)); }
+PG_INLINE vf vf_copy_sign(vf size, vf sign) {
+    return vf_from_bits(vi_from_bits(size) | (vi_from_bits(sign) & INT32_MIN));
+}
 
 /* e^x - 1, for |x| up to ln(2) / 2. */
-PG_INLINE vf small_expm1(vf x) { return x * POLYNOMIAL(x, 0.00829021f, 0.041898496f, 0.16667642f, 0.49999145f, 0.9999997f); }
+PG_INLINE vf small_expm1(vf x) {
+    return x * POLYNOMIAL(x, 0.00829021f, 0.041898496f, 0.16667642f, 0.49999145f, 0.9999997f);
+}
 
 /* Results that would be subnormal are zero. */
 PG_INLINE vf vf_exp(vf x) {
     const vf least = vf_set(-86.6f), held = vf_clamp(x, least, vf_set(88.8f));
     const vi n = vi_round(held * 1.442695f);
-    const vf whole = vf_from_int(n), rest = vf_fma(whole, vf_set(2.1219444e-4f), vf_fma(whole, vf_set(-0.693359375f), held));
+    const vf whole = vf_from_int(n);
+    const vf rest = vf_fma(whole, vf_set(2.1219444e-4f), vf_fma(whole, vf_set(-0.693359375f), held));
     const vf power = vf_fma(small_expm1(rest), vf_set(2), vf_set(2)) * two_to((vi)((vu)n - 1));
     return vf_if_less(x, least, vf_set(0), power);
 }
@@ -33,7 +38,8 @@ PG_INLINE vf vf_sigmoid(vf x) { return 1.0f / (1.0f + vf_exp(-x)); }
 
 PG_INLINE vf vf_tanh(vf x) {
     const vf size = vf_abs(x), square = size * size;
-    const vf near = vf_fma(size * square, POLYNOMIAL(square, 0.016458752f, -0.05268414f, 0.13320942f, -0.3333296f), size);
+    const vf near =
+        vf_fma(size * square, POLYNOMIAL(square, 0.016458752f, -0.05268414f, 0.13320942f, -0.3333296f), size);
     const vf far = 1.0f - 2.0f / (vf_exp(vf_min(vf_set(20), size + size)) + 1.0f);
     return vf_copy_sign(vf_if_less(size, vf_set(0.55f), near, far), x);
 }

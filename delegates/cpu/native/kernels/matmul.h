@@ -35,7 +35,8 @@ PG_INLINE left_matrix plain_rows(const char *data, ptrdiff_t step, int32_t count
                          .runs_across = 1, .steps = depth};
 }
 
-PG_SHARED void multiply_matrices(const engine *e, const pg_matmul *p, void *const *operands, char *space, int32_t task) {
+PG_SHARED void multiply_matrices(const engine *e, const pg_matmul *p, void *const *operands, char *space,
+                                 int32_t task) {
     const pg_share share = pg_share_of(&p->split, p->rows, task);
     const char *a = (const char *)operands[1] + 4 * matrix_row(&p->a, share.image, p->inner, share.first);
     const char *b = (const char *)operands[2] + 4 * matrix_row(&p->b, share.image, p->inner, 0);
@@ -47,7 +48,8 @@ PG_SHARED void multiply_matrices(const engine *e, const pg_matmul *p, void *cons
     out.channels = operands[3];
     for (int32_t first = 0; first < p->columns; first += PG_PANEL * PG_LANES) {
         sink to = out;
-        to.data += first * pg_type_size(out.form), to.columns = (int32_t)pg_min(PG_PANEL * PG_LANES, p->columns - first);
+        to.data += first * pg_type_size(out.form);
+        to.columns = (int32_t)pg_min(PG_PANEL * PG_LANES, p->columns - first);
         pack_panel(packed, b + 4 * (ptrdiff_t)first * p->b.column, p->b.row, p->b.column, p->depth, to.columns);
         multiply_panel(e, &left, &right, 0, (int)pg_divide_up(to.columns, PG_LANES), &to);
     }
@@ -61,7 +63,8 @@ PG_KERNEL(matmul_float) {
 
 PG_KERNEL(matmul_integer) {
     const pg_matmul *p = params;
-    const engine e = integer_engine(&p->layer, p->layer.epilogue.type == PG_F32 ? finish_dequantized : finish_quantized);
+    const engine e =
+        integer_engine(&p->layer, p->layer.epilogue.type == PG_F32 ? finish_dequantized : finish_quantized);
     multiply_matrices(&e, p, operands, space, task);
     return PG_OK;
 }
@@ -103,13 +106,15 @@ PG_KERNEL(attention) {
         sweep s = {.left = plain_rows(queries, 4 * (ptrdiff_t)p->query.row, count, p->depth), .channels = no_bias,
                    .out_vector = VECTOR_BYTES, .out_pitch = {0, at.row}};
         for (ptrdiff_t k = 0; k < needed; k += panel) {
-            s.right = space + at.keys + 4 * k * p->depth, s.ahead = (uintptr_t)s.right, s.out = space + at.scores + 4 * k;
+            s.right = space + at.keys + 4 * k * p->depth, s.ahead = (uintptr_t)s.right;
+            s.out = space + at.scores + 4 * k;
             sweep_rows(float_sweeps, &s, (int)pg_divide_up(pg_min(panel, p->keys - k), PG_LANES), 0, count);
         }
 
         float factors[PG_ATTENTION_ROWS];
         for (int32_t r = 0; r < count; r++) {
-            const float *mask = p->has_mask ? (const float *)operands[4] + matrix_row(&p->mask, head, p->heads, first + r) : NULL;
+            const float *mask =
+                p->has_mask ? (const float *)operands[4] + matrix_row(&p->mask, head, p->heads, first + r) : NULL;
             factors[r] = weigh_row(p, (float *)(void *)(space + at.scores + r * at.row), mask,
                                    p->causal ? (int32_t)pg_min(p->keys, first + r + 1) : p->keys);
         }
@@ -121,7 +126,8 @@ PG_KERNEL(attention) {
             s.right = space + at.values + 4 * k * p->keys;
             sweep_rows(float_sweeps, &s, (int)pg_divide_up(columns, PG_LANES), 0, count);
             for (ptrdiff_t r = 0; r < count; r++)
-                EACH_VECTOR(columns, vf_write(out + r * p->out.row + k + i, vf_load(space + 4 * (r * panel + i)) * factors[r], n));
+                EACH_VECTOR(columns, vf_write(out + r * p->out.row + k + i,
+                                              vf_load(space + 4 * (r * panel + i)) * factors[r], n));
         }
     }
     return PG_OK;

@@ -41,7 +41,8 @@ PG_KERNEL(copy) {
     const pg_copy *p = params;
     const int32_t *sizes = p->walk.sizes, count = sizes[PG_RANK - 1];
     const int one_row = (sizes[0] | sizes[1] | sizes[2] | sizes[3]) == 1 && count <= p->walk.share;
-    if (one_row && LAST_STRIDE(p->walk.out) == 1 && LAST_STRIDE(p->walk.a) == 1 && !p->walk.out.start && !p->walk.a.start)
+    if (one_row && LAST_STRIDE(p->walk.out) == 1 && LAST_STRIDE(p->walk.a) == 1 && !p->walk.out.start &&
+        !p->walk.a.start)
         memcpy(operands[0], operands[1], (size_t)count * (size_t)p->size);
     else if (p->size == 1) copy_rows(p, operands, task, 1);
     else if (p->size == 2) copy_rows(p, operands, task, 2);
@@ -75,8 +76,12 @@ PG_KERNEL(interleave) {
     const pg_share share = pg_share_of(&(pg_split){p->images, p->share, 1}, p->pixels, task);
     const ptrdiff_t image = (ptrdiff_t)share.image * p->planes * p->pixels;
     const ptrdiff_t out = image + (ptrdiff_t)share.first * p->planes, in = image + share.first;
-    if (p->size == 1) interleave_uint8_t((uint8_t *)operands[0] + out, (uint8_t *)operands[1] + in, p->pixels, p->planes, share.count);
-    else interleave_uint32_t((uint32_t *)operands[0] + out, (uint32_t *)operands[1] + in, p->pixels, p->planes, share.count);
+    if (p->size == 1)
+        interleave_uint8_t((uint8_t *)operands[0] + out, (uint8_t *)operands[1] + in, p->pixels, p->planes,
+                           share.count);
+    else
+        interleave_uint32_t((uint32_t *)operands[0] + out, (uint32_t *)operands[1] + in, p->pixels, p->planes,
+                            share.count);
     return PG_OK;
 }
 
@@ -112,7 +117,8 @@ PG_KERNEL(copy_window) {
         const int32_t given = axis - (PG_RANK - p->rank), size = given < 0 ? 1 : p->window[given];
         walk.sizes[axis] = size, whole->strides[axis] = stride, window->strides[axis] = walk.share, walk.share *= size;
         if (given < 0) continue;
-        whole->start += stride * (int32_t)pg_clamp(index_at(operands[2], p->index_type, given), 0, p->whole[given] - size);
+        whole->start +=
+            stride * (int32_t)pg_clamp(index_at(operands[2], p->index_type, given), 0, p->whole[given] - size);
         stride *= p->whole[given];
     }
     return copy(&(pg_copy){.walk = walk, .size = p->size}, operands, NULL, 0);

@@ -83,7 +83,8 @@ static inline left_matrix part_of_run(const left_matrix *left, int32_t first, in
 static inline void take_chunk(const engine *e, const right_matrix *right, const char *panel, const char *extra,
                               sweep *s, int vectors, int32_t first, int32_t steps, int32_t rows) {
     const int weights = right->layer->weights;
-    const int32_t columns = vectors * PG_LANES, tile_bytes = (int32_t)pg_weight_bytes(weights, columns * TILE_ROWS(vectors));
+    const int32_t columns = vectors * PG_LANES;
+    const int32_t tile_bytes = (int32_t)pg_weight_bytes(weights, columns * TILE_ROWS(vectors));
     s->right = panel + pg_weight_bytes(weights, (int64_t)first * columns);
     s->ahead = (uintptr_t)s->right + (uintptr_t)pg_weight_bytes(weights, (int64_t)steps * columns);
     s->ahead_step = (size_t)pg_min(PG_CACHE_LINE, tile_bytes / rows + 1);

@@ -18,10 +18,13 @@ typedef struct {
 typedef void (*row_function)(const row_product *);
 
 #define EACH_COLUMN PG_UNROLL for (int v = 0; v < vectors; v++)
-#define EACH_RUN(in, left)                                                                                             \
+#define EACH_RUN(left)                                                                                                 \
     for (ptrdiff_t down = 0; down < (left)->runs_down; down++)                                                         \
-        for (ptrdiff_t across = 0; across < (left)->runs_across &&                                                     \
-             (in = (left)->data + down * (left)->run_pitch.line + across * (left)->run_pitch.step); across++)
+        for (ptrdiff_t across = 0; across < (left)->runs_across; across++)
+
+PG_INLINE ptrdiff_t run_offset(const left_matrix *left, ptrdiff_t down, ptrdiff_t across) {
+    return down * left->run_pitch.line + across * left->run_pitch.step;
+}
 
 PG_INLINE vf real_weights(const char *p, const int weights) {
     return weights == PG_AS_READ ? vf_load(p) : weights == PG_HALVES ? vf_load_f16(p) : vf_from_int(vi_load_i8(p));
@@ -30,19 +33,23 @@ PG_INLINE vf real_weights(const char *p, const int weights) {
 /* Adds `count` steps to `total`, and gives the weights that follow. A step of the panel is `stride` bytes. */
 PG_INLINE const char *add_real_steps(vf *total, const char *in, const char *w, ptrdiff_t stride, ptrdiff_t count,
                                      const char *scales, const int weights, const int vectors) {
-    const int nibbles = weights == PG_SCALED_NIBBLES, size = nibbles ? PG_LANES : (int)pg_weight_bytes(weights, PG_LANES);
+    const int nibbles = weights == PG_SCALED_NIBBLES;
+    const int size = nibbles ? PG_LANES : (int)pg_weight_bytes(weights, PG_LANES);
     vf even[PG_PANEL], odd[PG_PANEL];
     EACH_COLUMN even[v] = odd[v] = vf_set(0);
     for (; count >= 2; count -= 2, in += 2 * STEP_BYTES, w += nibbles ? stride : 2 * stride) {
         const vf first = vf_set(load_f32(in)), second = vf_set(load_f32(in + STEP_BYTES));
         EACH_COLUMN {
             const char *p = w + v * size;
-            even[v] = vf_fma(first, nibbles ? vf_from_int(low_nibbles(vi_load_i8(p))) : real_weights(p, weights), even[v]);
-            odd[v] = vf_fma(second, nibbles ? vf_from_int(vi_load_i8(p) >> 4) : real_weights(p + stride, weights), odd[v]);
+            even[v] =
+                vf_fma(first, nibbles ? vf_from_int(low_nibbles(vi_load_i8(p))) : real_weights(p, weights), even[v]);
+            odd[v] =
+                vf_fma(second, nibbles ? vf_from_int(vi_load_i8(p) >> 4) : real_weights(p + stride, weights), odd[v]);
         }
     }
     if (count) EACH_COLUMN even[v] = vf_fma(vf_set(load_f32(in)), real_weights(w + v * size, weights), even[v]);
-    EACH_COLUMN total[v] += weights >= PG_SCALED_BYTES ? (even[v] + odd[v]) * vf_load(scales + v * VECTOR_BYTES) : even[v] + odd[v];
+    EACH_COLUMN total[v] +=
+        weights >= PG_SCALED_BYTES ? (even[v] + odd[v]) * vf_load(scales + v * VECTOR_BYTES) : even[v] + odd[v];
     return w + count * stride;
 }
 
@@ -50,11 +57,12 @@ PG_INLINE const char *add_real_steps(vf *total, const char *in, const char *w, p
 PG_INLINE void real_row(const row_product *p, int first, const int weights, const int vectors) {
     const int scaled = weights >= PG_SCALED_BYTES;
     const ptrdiff_t size = scaled ? PG_LANES : (ptrdiff_t)pg_weight_bytes(weights, PG_LANES), steps = p->left->steps;
-    const char *in, *w = p->panel + first * size, *scales = scaled ? p->scales + first * VECTOR_BYTES : NULL;
+    const char *w = p->panel + first * size, *scales = scaled ? p->scales + first * VECTOR_BYTES : NULL;
     ptrdiff_t unscaled = p->layer->block; /* Steps that are left of this block. */
     vf total[PG_PANEL];
     EACH_COLUMN total[v] = vf_load(channel_field(p->channels, first + v, BIAS));
-    EACH_RUN(in, p->left) {
+    EACH_RUN(p->left) {
+        const char *in = p->left->data + run_offset(p->left, down, across);
         for (ptrdiff_t done = 0, count; done < steps; done += count) {
             if (scaled && !unscaled) unscaled = p->layer->block, scales += p->vectors * VECTOR_BYTES;
             count = scaled ? (ptrdiff_t)pg_min(steps - done, unscaled) : steps;
@@ -77,10 +85,11 @@ PG_INLINE vi add_whole_step(vi sum, const char *in, const char *w, const int wei
 /* Of int8 weights: as pairs, or as read for bytes. */
 PG_INLINE void whole_row(const row_product *p, int first, const int weights, const int vectors) {
     const ptrdiff_t size = (ptrdiff_t)pg_weight_bytes(weights, PG_LANES), stride = p->vectors * size;
-    const char *in, *w = p->panel + first * size;
+    const char *w = p->panel + first * size;
     vi even[PG_PANEL], odd[PG_PANEL];
     EACH_COLUMN even[v] = vi_load(channel_field(p->channels, first + v, BIAS)), odd[v] = vi_set(0);
-    EACH_RUN(in, p->left) {
+    EACH_RUN(p->left) {
+        const char *in = p->left->data + run_offset(p->left, down, across);
         int32_t count = p->left->steps;
         for (; count >= 2; count -= 2, in += 2 * STEP_BYTES, w += 2 * stride) EACH_COLUMN {
             even[v] = add_whole_step(even[v], in, w + v * size, weights);

@@ -20,7 +20,8 @@ PG_INLINE tap_range taps_inside(int64_t start, int32_t taps, int32_t dilation, i
     for (ptrdiff_t r = 0, tap = i * size; r < down.count; r++, tap += line - across.count * step)                      \
         for (int32_t k = 0; k < across.count; k++, tap += step)
 
-PG_INLINE void pool_strip(const pg_pooling *params, void *const *operands, int32_t task, const int type, const int average) {
+PG_INLINE void pool_strip(const pg_pooling *params, void *const *operands, int32_t task, const int type,
+                          const int average) {
     const pg_pooling p = *params;
     const pg_window w = p.window;
     const pg_share share = pg_share_of(&p.split, w.out_height, task);
@@ -37,7 +38,8 @@ PG_INLINE void pool_strip(const pg_pooling *params, void *const *operands, int32
             EACH_VECTOR(p.channels, {
                 if (type == PG_F32) {
                     vf result = vf_set(average ? 0 : -INFINITY);
-                    EACH_TAP(tap) result = average ? result + vf_read(in + tap, n) : vf_max_or_nan(vf_read(in + tap, n), result);
+                    EACH_TAP(tap)
+                        result = average ? result + vf_read(in + tap, n) : vf_max_or_nan(vf_read(in + tap, n), result);
                     vf_write(out + i * size, average ? result / factor : result, n);
                 } else if (average) {
                     vi sum = vi_set(-p.in_zero_point * down.count * across.count);

@@ -9,7 +9,9 @@
 PG_INLINE int any_nan(vf x) { return vf_sum(vf_if_nan(x, vf_set(1), vf_set(0))) != 0; }
 
 /* As `vi_read` and `vi_write`, for PG_U8 too. */
-PG_INLINE vi read_stored(const char *p, int type, int n) { return type == PG_U8 ? vi_read(p, PG_I8, n) & 255 : vi_read(p, type, n); }
+PG_INLINE vi read_stored(const char *p, int type, int n) {
+    return type == PG_U8 ? vi_read(p, PG_I8, n) & 255 : vi_read(p, type, n);
+}
 PG_INLINE void write_stored(char *p, vi q, int type, int n) { vi_write(p, q, type == PG_U8 ? PG_I8 : type, n); }
 
 /* Any type of 32 bits or fewer, as floats. */
@@ -22,7 +24,8 @@ PG_INLINE vf read_numbers(const char *p, int type, vi zero_point, int n) {
     return vf_load_f16(p);
 }
 
-PG_INLINE int rescale_rows(const pg_rescale *p, void *const *operands, int32_t task, const int in_type, const int out_type) {
+PG_INLINE int rescale_rows(const pg_rescale *p, void *const *operands, int32_t task, const int in_type,
+                           const int out_type) {
     const ptrdiff_t in_size = pg_type_size(in_type), out_size = pg_type_size(out_type);
     const vf multiplier = vf_set(p->multiplier), low = vf_set(p->low), high = vf_set(p->high);
     const vi in_zero_point = vi_set(p->in_zero_point), zero_point = vi_set(p->zero_point);
@@ -48,8 +51,10 @@ PG_INLINE int rescale_rows(const pg_rescale *p, void *const *operands, int32_t t
 PG_KERNEL(rescale) {
     (void)space;
     const pg_rescale *p = params;
-    if (PG_LANES > 1 && p->in_type == PG_F32 && p->out_type == PG_I8) return rescale_rows(p, operands, task, PG_F32, PG_I8);
-    if (PG_LANES > 1 && p->in_type == PG_I8 && p->out_type == PG_F32) return rescale_rows(p, operands, task, PG_I8, PG_F32);
+    if (PG_LANES > 1 && p->in_type == PG_F32 && p->out_type == PG_I8)
+        return rescale_rows(p, operands, task, PG_F32, PG_I8);
+    if (PG_LANES > 1 && p->in_type == PG_I8 && p->out_type == PG_F32)
+        return rescale_rows(p, operands, task, PG_I8, PG_F32);
     return rescale_rows(p, operands, task, p->in_type, p->out_type);
 }
 
@@ -66,7 +71,8 @@ PG_KERNEL(lookup) {
             char *out = (char *)operands[0] + w.out;
             const char *in = (const char *)operands[1] + w.a;
             /* Only the widest vectors hold the table in registers. Others would gather, which is slower than this. */
-            if (PG_LANES < 16) for (ptrdiff_t i = 0; i < w.count; i++) out[i] = ((const char *)table)[(int8_t)in[i] + 128];
+            if (PG_LANES < 16)
+                for (ptrdiff_t i = 0; i < w.count; i++) out[i] = ((const char *)table)[(int8_t)in[i] + 128];
             else EACH_VECTOR(w.count, vi_write(out + i, vi_lookup_i8(table, vi_read(in + i, PG_I8, n)), PG_I8, n));
         }
     }
@@ -81,8 +87,8 @@ PG_INLINE vi long_sum(const pg_sum *p, vi a, vi b) {
     return vi_min(vi_set(p->high), vi_max(vi_set(p->low), (high >> (p->shift - 11)) + p->zero_point));
 }
 
-PG_INLINE void quantized_rows(const pg_binary *params, void *const *operands, int32_t task, const int op, const int type,
-                              const int out_type) {
+PG_INLINE void quantized_rows(const pg_binary *params, void *const *operands, int32_t task, const int op,
+                              const int type, const int out_type) {
     const pg_binary p = *params;
     const ptrdiff_t size = pg_type_size(type), out_size = pg_type_size(out_type);
     const ptrdiff_t a_moves = LAST_STRIDE(p.walk.a), b_moves = LAST_STRIDE(p.walk.b);
@@ -95,11 +101,13 @@ PG_INLINE void quantized_rows(const pg_binary *params, void *const *operands, in
             const vi x = a_moves ? vi_read(a + i * size, type, n) : first_a;
             const vi y = b_moves ? vi_read(b + i * size, type, n) : first_b;
             vi q;
-            if (op == PG_MUL) { /* Both factors are exact as floats, so their product is rounded as the integer would be. */
+            if (op == PG_MUL) {
+                /* Both factors are exact as floats, so their product is rounded as the integer would be. */
                 const vf product = vf_from_int(x - p.a_zero_point) * vf_from_int(y - p.b_zero_point);
                 q = vi_round(vf_clamp(product * p.multiplier, vf_set(p.low), vf_set(p.high))) + p.zero_point;
             } else {
-                q = type == PG_I8 ? quantized_sum(&p.sum, x, y) : long_sum(&p.sum, x - p.a_zero_point, y - p.b_zero_point);
+                q = type == PG_I8 ? quantized_sum(&p.sum, x, y)
+                                  : long_sum(&p.sum, x - p.a_zero_point, y - p.b_zero_point);
             }
             vi_write(out + i * out_size, q, out_type, n);
         });
@@ -109,13 +117,15 @@ PG_INLINE void quantized_rows(const pg_binary *params, void *const *operands, in
 PG_KERNEL(binary_quantized) {
     (void)space;
     const pg_binary *p = params;
-    if (PG_LANES == 1 || p->type != PG_I8 || p->out_type != PG_I8) quantized_rows(p, operands, task, p->op, p->type, p->out_type);
+    if (PG_LANES == 1 || p->type != PG_I8 || p->out_type != PG_I8)
+        quantized_rows(p, operands, task, p->op, p->type, p->out_type);
     else if (p->op == PG_MUL) quantized_rows(p, operands, task, PG_MUL, PG_I8, PG_I8);
     else quantized_rows(p, operands, task, PG_ADD, PG_I8, PG_I8);
     return PG_OK;
 }
 
-/* Quantizes each row to int8 over its own range. A row that is not finite gets a scale of NaN, which reaches the results. */
+/* Quantizes each row to int8 over its own range. A row that is not finite gets a scale of NaN, which reaches the
+ * results. */
 PG_KERNEL(quantize_rows) {
     (void)space;
     const pg_quantize_rows *p = params;
@@ -134,13 +144,15 @@ PG_KERNEL(quantize_rows) {
         const vf bottom = vf_set(-128 - zero_point), top = vf_set(127 - zero_point);
         if (p->out_type == PG_F32) {
             float *out = (float *)operands[0] + row * length;
-            EACH_VECTOR(length, vf_write(out + i, vf_round(vf_clamp(vf_read(in + i, n) * inverse, bottom, top)) * scale, n));
+            EACH_VECTOR(length,
+                        vf_write(out + i, vf_round(vf_clamp(vf_read(in + i, n) * inverse, bottom, top)) * scale, n));
             continue;
         }
         char *out = (char *)operands[0] + row * length;
         const vi offset = vi_set((int32_t)zero_point);
         ((pg_range *)operands[2])[row] = (pg_range){scale, (int32_t)zero_point};
-        EACH_VECTOR(length, vi_write(out + i, vi_round(vf_clamp(vf_read(in + i, n) * inverse, bottom, top)) + offset, PG_I8, n));
+        EACH_VECTOR(length, vi_write(out + i, vi_round(vf_clamp(vf_read(in + i, n) * inverse, bottom, top)) + offset,
+                                     PG_I8, n));
     }
     return PG_OK;
 }

@@ -21,7 +21,8 @@ PG_SHARED const float *recur(const pg_layer *layer, void *const *operands, char 
     return (const float *)(void *)out.data;
 }
 
-PG_INLINE void run_sequence(const pg_recurrent *p, void *const *operands, char *space, ptrdiff_t sequence, const int gates) {
+PG_INLINE void run_sequence(const pg_recurrent *p, void *const *operands, char *space, ptrdiff_t sequence,
+                            const int gates) {
     const ptrdiff_t size = p->size;
     const float *hidden = (const float *)operands[FIRST_HIDDEN] + sequence * size;
     float *cell = gates == 4 ? (float *)operands[LAST_CELL] + sequence * size : NULL;
@@ -35,12 +36,14 @@ PG_INLINE void run_sequence(const pg_recurrent *p, void *const *operands, char *
         for (ptrdiff_t i = 0; i < size; i += PG_LANES) {
             const int n = lanes_left(size - i);
             if (gates == 4) {
-                const vf kept = vf_sigmoid(GATE(1)) * vf_read(cell + i, n), written = vf_sigmoid(GATE(0)) * vf_tanh(GATE(2));
+                const vf kept = vf_sigmoid(GATE(1)) * vf_read(cell + i, n);
+                const vf written = vf_sigmoid(GATE(0)) * vf_tanh(GATE(2));
                 const vf now = vf_clamp(kept + written, vf_set(-p->clip), vf_set(p->clip));
                 vf_write(cell + i, now, n);
                 vf_write(next + i, vf_sigmoid(GATE(3)) * vf_tanh(now), n);
             } else {
-                const vf fresh = vf_tanh(vf_read(present + 2 * size + i, n) + vf_sigmoid(GATE(0)) * vf_read(past + 2 * size + i, n));
+                const vf fresh =
+                    vf_tanh(vf_read(present + 2 * size + i, n) + vf_sigmoid(GATE(0)) * vf_read(past + 2 * size + i, n));
                 vf_write(next + i, fresh + vf_sigmoid(GATE(1)) * (vf_read(hidden + i, n) - fresh), n);
             }
         }

@@ -6,12 +6,17 @@
 #include "walk.h"
 
 PG_INLINE vf fold(const int op, vf total, vf x) {
-    return op == PG_ADD ? total + x : op == PG_MUL ? total * x : op == PG_MAXIMUM ? vf_max_or_nan(x, total) : vf_min_or_nan(x, total);
+    return op == PG_ADD       ? total + x
+           : op == PG_MUL     ? total * x
+           : op == PG_MAXIMUM ? vf_max_or_nan(x, total)
+                              : vf_min_or_nan(x, total);
 }
 
-PG_INLINE float neutral(int op) { return op == PG_ADD ? 0 : op == PG_MUL ? 1 : op == PG_MAXIMUM ? -INFINITY : INFINITY; }
+PG_INLINE float neutral(int op) {
+    return op == PG_ADD ? 0 : op == PG_MUL ? 1 : op == PG_MAXIMUM ? -INFINITY : INFINITY;
+}
 
-/* Folds `count` vectors that lie `step` floats apart. Long runs are halved, so that small terms of a sum are not lost. */
+/* Folds `count` vectors that lie `step` floats apart. Long runs are halved, so that a sum keeps its small terms. */
 PG_SHARED vf fold_vectors(int op, const float *in, ptrdiff_t step, ptrdiff_t count, int n) {
     if (count > 256) {
         const ptrdiff_t half = count / 2;
@@ -62,7 +67,8 @@ PG_KERNEL(reduce_quantized) {
         const char *in = (const char *)operands[1] + (outer * p->length * inner + i) * size;
         const int n = lanes_left(inner - i);
         vi sum = vi_set(-p->in_zero_point * p->length);
-        if (n == PG_LANES && p->type == PG_I8) for (ptrdiff_t k = 0; k < p->length; k++) sum += vi_load_i8(in + k * inner);
+        if (n == PG_LANES && p->type == PG_I8)
+            for (ptrdiff_t k = 0; k < p->length; k++) sum += vi_load_i8(in + k * inner);
         else for (ptrdiff_t k = 0; k < p->length; k++) sum += vi_read(in + k * inner * size, p->type, n);
         const vi q = vi_round(vf_clamp(vf_from_int(sum) * p->scale, vf_set(p->low), vf_set(p->high))) + p->zero_point;
         vi_write((char *)operands[0] + (outer * inner + i) * pg_type_size(p->out_type), q, p->out_type, n);

@@ -5,11 +5,13 @@
 
 #include "common.h"
 
-PG_INLINE int resize_strip(const pg_resize *p, void *const *operands, char *space, int32_t task, const int type, const int taps) {
+PG_INLINE int resize_strip(const pg_resize *p, void *const *operands, char *space, int32_t task, const int type,
+                           const int taps) {
     const pg_share share = pg_share_of(&p->split, p->out_height, task);
     const ptrdiff_t size = pg_type_size(type), channels = p->channels, line = p->width * channels;
     const char *image = (const char *)operands[1] + share.image * line * p->height * size;
-    char *out = (char *)operands[0] + ((ptrdiff_t)share.image * p->out_height + share.first) * p->out_width * channels * size;
+    char *out =
+        (char *)operands[0] + ((ptrdiff_t)share.image * p->out_height + share.first) * p->out_width * channels * size;
     const int32_t *rows = operands[2], *columns = operands[4];
     const char *row_weights = operands[3], *column_weights = operands[5];
     for (ptrdiff_t i = 0; i < (ptrdiff_t)p->out_width * taps; i++)
@@ -34,7 +36,8 @@ PG_INLINE int resize_strip(const pg_resize *p, void *const *operands, char *spac
                 vu whole = (vu)vi_set(1 << 21);
                 for (int k = 0; k < taps; k++) {
                     const char *in = space + 4 * (columns[x + k] * channels + i);
-                    if (type == PG_F32) real = vf_fma(vf_read(in, n), vf_set(load_f32(column_weights + 4 * (x + k))), real);
+                    if (type == PG_F32)
+                        real = vf_fma(vf_read(in, n), vf_set(load_f32(column_weights + 4 * (x + k))), real);
                     else whole += (vu)vi_load(in) * (uint32_t)load_i32(column_weights + 4 * (x + k));
                 }
                 type == PG_F32 ? vf_write(out + 4 * i, real, n) : vi_write(out + i, (vi)whole >> 22, type, n);
@@ -46,7 +49,8 @@ PG_INLINE int resize_strip(const pg_resize *p, void *const *operands, char *spac
 
 PG_KERNEL(resize_float) {
     const pg_resize *p = params;
-    return p->taps == 2 ? resize_strip(p, operands, space, task, PG_F32, 2) : resize_strip(p, operands, space, task, PG_F32, p->taps);
+    return p->taps == 2 ? resize_strip(p, operands, space, task, PG_F32, 2)
+                        : resize_strip(p, operands, space, task, PG_F32, p->taps);
 }
 
 PG_KERNEL(resize_quantized) { return resize_strip(params, operands, space, task, PG_I8, 2); }

@@ -64,7 +64,9 @@ PG_KERNEL(softmax_float) {
     return PG_OK;
 }
 
-PG_INLINE int32_t stored_at(const void *p, int type, ptrdiff_t i) { return type == PG_I8 ? ((const int8_t *)p)[i] : ((const int16_t *)p)[i]; }
+PG_INLINE int32_t stored_at(const void *p, int type, ptrdiff_t i) {
+    return type == PG_I8 ? ((const int8_t *)p)[i] : ((const int16_t *)p)[i];
+}
 
 PG_KERNEL(softmax_quantized) {
     (void)space;

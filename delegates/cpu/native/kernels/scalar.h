@@ -15,7 +15,8 @@ PG_KERNEL(unary_library) {
     const pg_unary *p = params;
     EACH_ROW(w, p) {
         for (ptrdiff_t i = 0; i < w.count; i++)
-            ((float *)operands[0])[w.out + i] = functions[p->function.op - PG_SIGN](((const float *)operands[1])[w.a + i]);
+            ((float *)operands[0])[w.out + i] =
+                functions[p->function.op - PG_SIGN](((const float *)operands[1])[w.a + i]);
     }
     return PG_OK;
 }
@@ -62,7 +63,11 @@ PG_INLINE int is_division(int op) { return op >= PG_FLOOR_DIV && op <= PG_FMOD; 
 static int64_t divide_integers(int op, int64_t a, int64_t b) {
     const int64_t quotient = b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b, rest = b == -1 ? 0 : a % b;
     const int lower = rest && (rest < 0) != (b < 0);
-    return op == PG_TRUNC_DIV ? quotient : op == PG_FMOD ? rest : op == PG_FLOOR_DIV ? quotient - lower : lower ? rest + b : rest;
+    return op == PG_TRUNC_DIV   ? quotient
+           : op == PG_FMOD      ? rest
+           : op == PG_FLOOR_DIV ? quotient - lower
+           : lower              ? rest + b
+                                : rest;
 }
 
 /* A floored quotient follows from the exact remainder, since a rounded one may already be the next whole number. */
@@ -100,7 +105,8 @@ PG_KERNEL(binary_scalar) {
             if (p.type != PG_F32) {
                 const int64_t second = integer_at(operands[2], p.type, b);
                 if (!second && is_division(p.op)) return PG_DIVIDED_BY_ZERO;
-                set_integer(operands[0], p.out_type, out, combine_integers(p.op, integer_at(operands[1], p.type, a), second));
+                set_integer(operands[0], p.out_type, out,
+                            combine_integers(p.op, integer_at(operands[1], p.type, a), second));
                 continue;
             }
             const float x = ((const float *)operands[1])[a], y = ((const float *)operands[2])[b];
@@ -148,10 +154,15 @@ PG_KERNEL(cast) {
                 set_integer(operands[0], p.out_type, out, integer_at(operands[1], p.in_type, in));
                 continue;
             }
-            const float x = p.in_type == PG_F32 ? ((const float *)operands[1])[in] : half_to_float(((const uint16_t *)operands[1])[in]);
+            const float x = p.in_type == PG_F32 ? ((const float *)operands[1])[in]
+                                                : half_to_float(((const uint16_t *)operands[1])[in]);
             if (p.out_type == PG_F32) ((float *)operands[0])[out] = x;
             else if (p.out_type == PG_F16) ((uint16_t *)operands[0])[out] = float_to_half(x);
-            else set_integer(operands[0], p.out_type, out, p.out_type == PG_BOOL ? x != 0 : fabsf(x) < 0x1p63f ? (int64_t)x : INT64_MIN);
+            else
+                set_integer(operands[0], p.out_type, out,
+                            p.out_type == PG_BOOL ? x != 0
+                            : fabsf(x) < 0x1p63f  ? (int64_t)x
+                                                  : INT64_MIN);
         }
     }
     return PG_OK;
@@ -159,7 +170,9 @@ PG_KERNEL(cast) {
 
 /* Whether element `i` comes before `best` as the extreme. NaN comes before any number. */
 PG_SHARED int beats(const void *in, int type, int op, ptrdiff_t i, ptrdiff_t best) {
-    if (type != PG_F32) return (int)combine_integers(op == PG_ARGMAX ? PG_GREATER : PG_LESS, integer_at(in, type, i), integer_at(in, type, best));
+    if (type != PG_F32)
+        return (int)combine_integers(op == PG_ARGMAX ? PG_GREATER : PG_LESS, integer_at(in, type, i),
+                                     integer_at(in, type, best));
     const float x = ((const float *)in)[i], y = ((const float *)in)[best];
     return y == y && !(op == PG_ARGMAX ? x <= y : x >= y);
 }
@@ -179,7 +192,8 @@ PG_KERNEL(reduce_scalar) {
     EACH_SHARED(out, (int64_t)p.outer * p.inner, p.share) {
         const ptrdiff_t first = out / p.inner * p.length * p.inner + out % p.inner;
         int64_t result = p.op >= PG_ARGMAX ? 0 : integer_at(operands[1], p.type, first);
-        if (p.op == PG_ARGMAX && p.type == PG_F32) result = position_of_largest((const float *)operands[1] + first, p.inner, p.length);
+        if (p.op == PG_ARGMAX && p.type == PG_F32)
+            result = position_of_largest((const float *)operands[1] + first, p.inner, p.length);
         else for (ptrdiff_t k = 1; k < p.length; k++) {
             const ptrdiff_t at = first + k * p.inner;
             if (p.op < PG_ARGMAX) result = combine_integers(p.op, result, integer_at(operands[1], p.type, at));

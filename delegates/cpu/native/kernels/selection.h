@@ -72,7 +72,8 @@ PG_KERNEL(suppress) {
         int32_t kept = 0;
         for (int32_t i = 0; i < left; i++) {
             const ptrdiff_t box = waiting[i];
-            if (box != best && !(overlap(boxes + 4 * box, boxes + 4 * best) > p->iou_threshold)) waiting[kept++] = waiting[i];
+            if (box != best && !(overlap(boxes + 4 * box, boxes + 4 * best) > p->iou_threshold))
+                waiting[kept++] = waiting[i];
         }
         left = kept;
     }

@@ -11,12 +11,14 @@ static inline void stage_values(const pg_layer *layer, char *to, const char *fro
     if (layer->arithmetic == PG_PAIRS && layer->in_type == PG_I8) {
         const ptrdiff_t whole = count / (2 * PG_LANES) * (2 * PG_LANES);
         const int32_t offset = layer->in_offset, flipped = offset * 0x10001, kept = offset ? 0x00ff00ff : -1;
-        for (ptrdiff_t i = 0; i < whole; i += 2 * PG_LANES) vi_store(to + 2 * i, (vi_load_i8_pairs(from + i) ^ flipped) & kept);
+        for (ptrdiff_t i = 0; i < whole; i += 2 * PG_LANES)
+            vi_store(to + 2 * i, (vi_load_i8_pairs(from + i) ^ flipped) & kept);
         to += 2 * whole, from += whole;
         EACH_VECTOR(count - whole, vi_store_i16(to + 2 * i, vi_read(from + i, PG_I8, n) + offset));
     } else if (layer->arithmetic == PG_BYTES && layer->in_offset) {
         ptrdiff_t i = 0;
-        for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) vi_store(to + i, (vi)((vu)vi_load(from + i) ^ 0x80808080u));
+        for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES)
+            vi_store(to + i, (vi)((vu)vi_load(from + i) ^ 0x80808080u));
         for (; i < count; i++) to[i] = (char)(from[i] ^ 0x80);
     } else {
         memcpy(to, from, (size_t)(count * pg_type_size(layer->in_type)));
@@ -38,7 +40,8 @@ PG_SHARED void stage_strip(const pg_layer *layer, char *to, const char *image, i
     const uint32_t word = layer->arithmetic == PG_FLOAT   ? 0
                           : layer->arithmetic == PG_PAIRS ? (pad & 0xffff) * 0x10001u
                                                           : (pad & 0xff) * 0x1010101u;
-    const int64_t left = pg_clamp(w->pad_left, 0, width), right = pg_clamp((int64_t)w->pad_left + w->width, left, width);
+    const int64_t left = pg_clamp(w->pad_left, 0, width);
+    const int64_t right = pg_clamp((int64_t)w->pad_left + w->width, left, width);
     if (w->pad_left == 0 && width == w->width && top >= 0 && top + lines <= w->height) {
         stage_values(layer, to, image + top * width * in_step, lines * width * channels);
         return;
@@ -49,7 +52,8 @@ PG_SHARED void stage_strip(const pg_layer *layer, char *to, const char *image, i
             continue;
         }
         stage_padding(to, word, left * step);
-        stage_values(layer, to + left * step, image + (y * w->width + left - w->pad_left) * in_step, (right - left) * channels);
+        stage_values(layer, to + left * step, image + (y * w->width + left - w->pad_left) * in_step,
+                     (right - left) * channels);
         stage_padding(to + right * step, word, (width - right) * step);
     }
 }

@@ -10,15 +10,14 @@
 /* One output of the pixels whose windows start at `in`. */
 PG_INLINE void thin_sums(vf *sums, const left_matrix *left, const char *const *in, const char *weights) {
     PG_UNROLL for (int r = 0; r < MOST_ROWS; r++) sums[r] = vf_set(0);
-    for (ptrdiff_t down = 0; down < left->runs_down; down++) {
-        for (ptrdiff_t across = 0; across < left->runs_across; across++) {
-            const ptrdiff_t run = down * left->run_pitch.line + across * left->run_pitch.step;
-            EACH_VECTOR(left->steps, {
-                const vf weight = vf_load(weights);
-                PG_UNROLL for (int r = 0; r < MOST_ROWS; r++) sums[r] = vf_fma(vf_read(in[r] + run + 4 * i, n), weight, sums[r]);
-                weights += VECTOR_BYTES;
-            });
-        }
+    EACH_RUN(left) {
+        const ptrdiff_t run = run_offset(left, down, across);
+        EACH_VECTOR(left->steps, {
+            const vf weight = vf_load(weights);
+            PG_UNROLL for (int r = 0; r < MOST_ROWS; r++)
+                sums[r] = vf_fma(vf_read(in[r] + run + 4 * i, n), weight, sums[r]);
+            weights += VECTOR_BYTES;
+        });
     }
 }
 

@@ -44,7 +44,8 @@ PG_SHARED int next_sheet(walker *w) {
     w->row = row, w->rows = count < length ? 1 : p->sizes[PG_RANK - 2] - w->index[PG_RANK - 2];
     if (w->rows * count > w->left) w->rows = w->left / count;
     w->left -= w->rows * count, w->index[PG_RANK - 1] = 0, w->index[PG_RANK - 2] += w->rows;
-    for (int axis = PG_RANK - 2; axis > 0 && w->index[axis] == p->sizes[axis]; axis--) w->index[axis] = 0, w->index[axis - 1]++;
+    for (int axis = PG_RANK - 2; axis > 0 && w->index[axis] == p->sizes[axis]; axis--)
+        w->index[axis] = 0, w->index[axis - 1]++;
     return 1;
 }
 

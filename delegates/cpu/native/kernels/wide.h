@@ -27,7 +27,8 @@ static void multiply_wide(const engine *e, const left_matrix *left, const right_
                 for (ptrdiff_t at = v * s.out_vector, end = at + count * VECTOR_BYTES; at < end; at += VECTOR_BYTES) {
                     const vi sum = vi_load(right->sums + at);
                     const vi low = vi_load(k ? lows + at : channel_field(out->channels, v, BIAS)) + (sum & 0xffff);
-                    const vi high = vi_load(k ? highs + at : channel_field(out->channels, v, HIGH_BIAS)) + (sum >> 16) + (low >> 16);
+                    const vi high = vi_load(k ? highs + at : channel_field(out->channels, v, HIGH_BIAS)) + (sum >> 16) +
+                                    (low >> 16);
                     if (k + s.left.steps < depth) vi_store(lows + at, low & 0xffff), vi_store(highs + at, high);
                     else vf_store(right->sums + at, (vf_from_int(high) * 65536.0f + vf_from_int(low & 0xffff)) * scale);
                 }

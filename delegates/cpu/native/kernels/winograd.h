@@ -37,7 +37,9 @@
 
 /* a + b * times. */
 PG_INLINE vf plus_vf(vf a, vf b, const int times) { return vf_fma(b, vf_set((float)times), a); }
-PG_INLINE vu plus_vu(vu a, vu b, const int times) { return times < 0 ? a - b * (uint32_t)-times : a + b * (uint32_t)times; }
+PG_INLINE vu plus_vu(vu a, vu b, const int times) {
+    return times < 0 ? a - b * (uint32_t)-times : a + b * (uint32_t)times;
+}
 DEFINE_TRANSFORMS(vf)
 DEFINE_TRANSFORMS(vu)
 
@@ -45,15 +47,21 @@ DEFINE_TRANSFORMS(vu)
 
 /* One input tile, all channels. A lane of integers is two channels: staged values are not negative, so the lane is
  * the number high * 2^16 + low, which is transformed whole; a negative low half then gives back what it borrowed. */
-PG_INLINE void spread_tile(const char *in, pixel_pitch pitch, char *out, ptrdiff_t point, const int real, const int size) {
+PG_INLINE void spread_tile(const char *in, pixel_pitch pitch, char *out, ptrdiff_t point, const int real,
+                           const int size) {
     const int side = size + 2;
     for (ptrdiff_t c = 0; c < pitch.step; c += VECTOR_BYTES) {
         vf x[36];
         vu q[36];
         PG_UNROLL for (int y = 0; y < side; y++) {
             const char *row = in + y * pitch.line + c;
-            if (real) { EACH_POINT(side) x[y * side + i] = vf_load(row + i * pitch.step); spread_vf(x + y * side, 1, size); }
-            else { EACH_POINT(side) q[y * side + i] = (vu)vi_load(row + i * pitch.step); spread_vu(q + y * side, 1, size); }
+            if (real) {
+                EACH_POINT(side) x[y * side + i] = vf_load(row + i * pitch.step);
+                spread_vf(x + y * side, 1, size);
+            } else {
+                EACH_POINT(side) q[y * side + i] = (vu)vi_load(row + i * pitch.step);
+                spread_vu(q + y * side, 1, size);
+            }
         }
         char *to = out + c;
         PG_UNROLL for (int column = 0; column < side; column++) {
@@ -68,14 +76,20 @@ PG_INLINE void spread_tile(const char *in, pixel_pitch pitch, char *out, ptrdiff
 }
 
 /* One output tile, one vector of channels, to lines `line` bytes apart. Points run down the columns. */
-PG_INLINE void collect_tile(const char *in, const char *bias, char *out, ptrdiff_t line, const int real, const int size) {
+PG_INLINE void collect_tile(const char *in, const char *bias, char *out, ptrdiff_t line, const int real,
+                            const int size) {
     const int side = size + 2;
     vf x[36];
     vu q[36];
     PG_UNROLL for (int column = 0; column < side; column++) {
         const char *from = in + column * side * VECTOR_BYTES;
-        if (real) { EACH_POINT(side) x[i * side + column] = vf_load(from + i * VECTOR_BYTES); collect_vf(x + column, side, size); }
-        else { EACH_POINT(side) q[i * side + column] = (vu)vi_load(from + i * VECTOR_BYTES); collect_vu(q + column, side, size); }
+        if (real) {
+            EACH_POINT(side) x[i * side + column] = vf_load(from + i * VECTOR_BYTES);
+            collect_vf(x + column, side, size);
+        } else {
+            EACH_POINT(side) q[i * side + column] = (vu)vi_load(from + i * VECTOR_BYTES);
+            collect_vu(q + column, side, size);
+        }
     }
     PG_UNROLL for (int y = 0; y < size; y++) {
         real ? collect_vf(x + y * side, 1, size) : collect_vu(q + y * side, 1, size);
@@ -105,15 +119,18 @@ typedef struct {
         collect_tile(in, bias, out, line, real, size);                                                                 \
     }
 
-PG_SHARED void winograd(const engine *e, transforms t, const pg_conv *p, void *const *operands, char *space, int32_t task) {
+PG_SHARED void winograd(const engine *e, transforms t, const pg_conv *p, void *const *operands, char *space,
+                        int32_t task) {
     const pg_layer *layer = &p->layer;
     const pg_window *w = &layer->window;
     const pg_winograd_layout at = pg_winograd_layout_of(p, TILING);
     const int32_t size = p->tile, points = (size + 2) * (size + 2), across = (int32_t)pg_divide_up(w->out_width, size);
     const pg_share share = pg_share_of(&p->split, (int32_t)pg_divide_up(w->out_height, size), task);
-    const int32_t tiles = share.count * across, top = share.first * size, steps = (int32_t)pg_channel_steps(layer, TILING);
+    const int32_t tiles = share.count * across, top = share.first * size;
+    const int32_t steps = (int32_t)pg_channel_steps(layer, TILING);
     const int32_t vectors = (int32_t)pg_divide_up(layer->out_channels, PG_LANES);
     const int32_t panels = (int32_t)pg_divide_up(vectors, PG_PANEL);
+    const int32_t end = pg_part(panels, share.part + 1, p->split.parts);
 
     int32_t zero_point;
     const sink out = conv_sink(p, operands, share.image, top, &zero_point);
@@ -128,10 +145,11 @@ PG_SHARED void winograd(const engine *e, transforms t, const pg_conv *p, void *c
 
     const ptrdiff_t tile_sums = (ptrdiff_t)points * VECTOR_BYTES, line = (ptrdiff_t)across * size * VECTOR_BYTES;
     sweep s = {
-        .left = {.pitch = {0, at.tile}, .width = tiles, .count = tiles, .runs_down = 1, .runs_across = 1, .steps = steps},
+        .left = {.pitch = {0, at.tile}, .width = tiles, .count = tiles,
+                 .runs_down = 1, .runs_across = 1, .steps = steps},
         .channels = no_bias, .out_pitch = {0, tile_sums}, .out_vector = tiles * tile_sums + VECTOR_BYTES,
     };
-    for (int32_t i = pg_part(panels, share.part, p->split.parts); i < pg_part(panels, share.part + 1, p->split.parts); i++) {
+    for (int32_t i = pg_part(panels, share.part, p->split.parts); i < end; i++) {
         const ptrdiff_t vector = (ptrdiff_t)i * PG_PANEL;
         const int wide = (int)pg_min(PG_PANEL, vectors - vector);
         const right_matrix right = {.layer = layer};
@@ -171,7 +189,8 @@ DEFINE_TILES(whole_4, 0, 4)
 
 PG_KERNEL(winograd_integer) {
     const pg_conv *p = params;
-    const engine e = integer_engine(&p->layer, p->layer.epilogue.type == PG_F32 ? finish_dequantized : finish_quantized);
+    const engine e =
+        integer_engine(&p->layer, p->layer.epilogue.type == PG_F32 ? finish_dequantized : finish_quantized);
     const transforms small = {spread_whole_2, collect_whole_2}, large = {spread_whole_4, collect_whole_4};
     winograd(&e, p->tile == 2 ? small : large, p, operands, space, task);
     return PG_OK;

@@ -55,7 +55,8 @@ static inline __mmask16 signs(zmm r) {
 
 static inline float across_lanes(zmm r, int largest) {
     for (int width = 8; width; width /= 2)
-        for (int i = 0; i < width; i++) r.f[i] = largest ? (r.f[i] > r.f[i + width] ? r.f[i] : r.f[i + width]) : r.f[i] + r.f[i + width];
+        for (int i = 0; i < width; i++)
+            r.f[i] = largest ? (r.f[i] > r.f[i + width] ? r.f[i] : r.f[i + width]) : r.f[i] + r.f[i + width];
     return r.f[0];
 }
 
@@ -69,7 +70,8 @@ INSTRUCTION(__m512i, cvtepi8_epi16, (__m256i x), LANES(w, 32, x, a.b[i]).si)
 INSTRUCTION(__m128i, cvtepi32_epi8, (__m512i x), LANES(b, 16, x, (int8_t)a.d[i]).quarter)
 INSTRUCTION(__m256i, cvtepi32_epi16, (__m512i x), LANES(w, 16, x, (int16_t)a.d[i]).half)
 INSTRUCTION(__m512, cvtepi32_ps, (__m512i x), LANES(f, 16, x, (float)a.d[i]).ps)
-INSTRUCTION(__m512i, cvtps_epi32, (__m512 x), LANES(d, 16, x, fabsf(a.f[i]) < 0x1p31f ? (int32_t)rintf(a.f[i]) : INT32_MIN).si)
+INSTRUCTION(__m512i, cvtps_epi32, (__m512 x),
+            LANES(d, 16, x, fabsf(a.f[i]) < 0x1p31f ? (int32_t)rintf(a.f[i]) : INT32_MIN).si)
 INSTRUCTION(__m512, cvtph_ps, (__m256i x), LANES(f, 16, x, half_to_float((uint16_t)a.w[i])).ps)
 INSTRUCTION(__m512, roundscale_ps, (__m512 x, int mode), LANES(f, 16, x, mode == 8 ? rintf(a.f[i]) : NAN).ps)
 INSTRUCTION(__m512, fmadd_ps, (__m512 x, __m512 y, __m512 z), LANES3(f, 16, x, y, z, fmaf(a.f[i], b.f[i], c.f[i])).ps)
@@ -79,18 +81,23 @@ INSTRUCTION(__m512, max_ps, (__m512 x, __m512 y), LANES2(f, 16, x, y, a.f[i] > b
 INSTRUCTION(__m512i, min_epi32, (__m512i x, __m512i y), LANES2(d, 16, x, y, a.d[i] < b.d[i] ? a.d[i] : b.d[i]).si)
 INSTRUCTION(__m512i, max_epi32, (__m512i x, __m512i y), LANES2(d, 16, x, y, a.d[i] > b.d[i] ? a.d[i] : b.d[i]).si)
 INSTRUCTION(__mmask16, cmp_ps_mask, (__m512 x, __m512 y, int test),
-            signs(LANES2(d, 16, x, y, -(test == _CMP_LT_OQ ? a.f[i] < b.f[i] : test == _CMP_UNORD_Q && isunordered(a.f[i], b.f[i])))))
-INSTRUCTION(__m512i, mask_blend_epi32, (__mmask16 k, __m512i x, __m512i y), LANES2(d, 16, x, y, k >> i & 1 ? b.d[i] : a.d[i]).si)
+            signs(LANES2(d, 16, x, y,
+                         -(test == _CMP_LT_OQ ? a.f[i] < b.f[i]
+                                              : test == _CMP_UNORD_Q && isunordered(a.f[i], b.f[i])))))
+INSTRUCTION(__m512i, mask_blend_epi32, (__mmask16 k, __m512i x, __m512i y),
+            LANES2(d, 16, x, y, k >> i & 1 ? b.d[i] : a.d[i]).si)
 INSTRUCTION(__m512i, permutexvar_epi32, (__m512i index, __m512i x), LANES2(d, 16, index, x, b.d[a.d[i] & 15]).si)
 INSTRUCTION(__m512i, permutex2var_epi32, (__m512i x, __m512i index, __m512i y),
             LANES3(d, 16, x, index, y, (b.d[i] & 16 ? c : a).d[b.d[i] & 15]).si)
 INSTRUCTION(__m512i, shuffle_epi8, (__m512i x, __m512i index),
             LANES2(b, 64, x, index, b.b[i] < 0 ? 0 : a.b[(i & 48) + (b.b[i] & 15)]).si)
 INSTRUCTION(__m512i, broadcast_i32x4, (__m128i x), LANES(d, 16, x, a.d[i % 4]).si)
-INSTRUCTION(__m512i, rorv_epi32, (__m512i x, __m512i y), LANES2(u, 16, x, y, a.u[i] >> (b.u[i] & 31) | a.u[i] << (-b.u[i] & 31)).si)
+INSTRUCTION(__m512i, rorv_epi32, (__m512i x, __m512i y),
+            LANES2(u, 16, x, y, a.u[i] >> (b.u[i] & 31) | a.u[i] << (-b.u[i] & 31)).si)
 #define PAIR(k) (uint32_t)(b.w[2 * i + k] * c.w[2 * i + k])
 #define BYTE(k) (uint32_t)((uint8_t)b.b[4 * i + k] * c.b[4 * i + k])
-INSTRUCTION(__m512i, dpwssd, (__m512i sum, __m512i x, __m512i y), LANES3(u, 16, sum, x, y, a.u[i] + PAIR(0) + PAIR(1)).si)
+INSTRUCTION(__m512i, dpwssd, (__m512i sum, __m512i x, __m512i y),
+            LANES3(u, 16, sum, x, y, a.u[i] + PAIR(0) + PAIR(1)).si)
 INSTRUCTION(__m512i, dpbusd, (__m512i sum, __m512i x, __m512i y),
             LANES3(u, 16, sum, x, y, a.u[i] + BYTE(0) + BYTE(1) + BYTE(2) + BYTE(3)).si)
 
