@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 _CACHED_SIZES = 64
+_SHAPE = attrgetter("shape")
 
 
 @record
@@ -122,18 +124,26 @@ class Interpreter:
             self._states = {name: value.elements.copy() for name, value in self._model.states.items()}
 
     def _run(self, entry: Entry, inputs: list[Array]) -> dict[str, Array]:
-        shapes = [array.shape for array in inputs]
+        key: tuple[Any, ...] = (entry, *map(_SHAPE, inputs))
         with self._lock:
-            executable = self._executables.get((entry, *shapes)) or self._load(entry, shapes)
-            self._latest, self._running = entry, executable
-            if entry.reads:
-                inputs += map(self._states.__getitem__, entry.reads)
-            outputs = executable.run(inputs, self._arena, None, self._spare.pop(entry, ()))
-            if entry.writes:  # The arrays of the old states take the next call's new ones.
-                old = [*map(self._states.__getitem__, entry.writes)]
-                self._states.update(zip(entry.writes, outputs[len(entry.output_names) :]))  # noqa: B905
-                self._spare[entry] = old
-        return dict(zip(entry.output_names, outputs))  # noqa: B905 (the states that follow are not returned)
+            self._running = self._executables.get(key) or self._load(entry, key[1:])
+            self._latest = entry
+            if entry.reads or entry.writes:
+                outputs = self._run_with_states(self._running, entry, inputs)
+            else:
+                outputs = self._running.run(inputs, self._arena)
+        if len(outputs) == 1:  # Much quicker than the general case.
+            return {entry.output_names[0]: outputs[0]}
+        return dict(zip(entry.output_names, outputs))  # noqa: B905
+
+    def _run_with_states(self, executable: Executable, entry: Entry, inputs: list[Array]) -> list[Array]:
+        """The arrays of the old states take the next call's new ones."""
+        state, count = self._states.__getitem__, len(entry.output_names)
+        outputs = executable.run([*inputs, *map(state, entry.reads)], self._arena, None, self._spare.pop(entry, ()))
+        old = [*map(state, entry.writes)]
+        self._states.update(zip(entry.writes, outputs[count:]))  # noqa: B905
+        self._spare[entry] = old
+        return outputs[:count]
 
     def _load(self, entry: Entry, shapes: Sequence[tuple[int, ...]]) -> Executable:
         executable = self._loader.load(entry, bind(entry.inputs, shapes))
