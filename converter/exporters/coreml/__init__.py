@@ -22,6 +22,7 @@ from pocketgraph.converter.exporters.coreml.interface import Interface
 from pocketgraph.converter.exporters.coreml.manifest import MANIFEST_KEY
 from pocketgraph.converter.exporters.coreml.mil import FLOAT16_MAX, coremltools, mil
 from pocketgraph.converter.foreign import delegated
+from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.schema import dims, files, ops
 from pocketgraph.schema.errors import Notice, located, quoted, require
 from pocketgraph.schema.graph import Graph, Value
@@ -66,15 +67,19 @@ def _package(ct: Any, model: Model) -> Any:
     program = mil().Program()
     program.add_function("main", function)
     halved = ct.transform.FP16ComputePrecision(op_selector=lambda op: not w.needs_float32(op))
+    pipeline = ct.PassPipeline.DEFAULT
+    pipeline.remove_passes(["common::fuse_elementwise_to_batchnorm"])  # It adds an epsilon that the model lacks.
     package = ct.convert(
         program,
         inputs=interface.features,
         classifier_config=interface.classifier(),
         minimum_deployment_target=target,
         compute_precision=halved if _suits_float16(model.graph) else ct.precision.FLOAT32,
+        pass_pipeline=pipeline,
         skip_model_load=True,
     )
-    package.user_defined_metadata.update({**model.metadata, MANIFEST_KEY: interface.manifest.to_json()})
+    texts = {**model.metadata, **Annotations.of(model).texts(), MANIFEST_KEY: interface.manifest.to_json()}
+    package.user_defined_metadata.update(texts)
     return package
 
 

@@ -1,6 +1,6 @@
 """Complex tensors, as pairs of real ones. They arise in spectra and rotary position embeddings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -29,8 +29,8 @@ _PART_BY_PART = {
     *("neg", "sum", "sum.dim_IntList", "mean", "mean.dim", "cumsum"),
 }
 """The ops that do to each part what they do to a real tensor."""
-_TAKE_POSITIONS = tuple(f"aten::{name}" for name in ("index", "gather", "where", "select", "slice"))
-"""Those of them whose integer and bool operands are not data."""
+_POSITIONS = {"condition", "index", "indices", "start", "end"}
+"""Their arguments that are not data."""
 
 _TAKE_EITHER = {"view_as_real", "view_as_complex", "complex", "polar", "angle", "_conj", "_conj_physical"}
 _TAKE_EITHER |= {"conj_physical", "_fft_r2c", "_fft_c2c", "_fft_c2r", "stft"}
@@ -50,13 +50,16 @@ def complex_converter(name: str, c: Context) -> Callable[..., Any]:
 
 
 def _part_by_part(converter: Callable[..., Any], c: Context, *args: Any, **kwargs: Any) -> Any:
-    def part(name: str, x: Any) -> Any:
-        is_data = isinstance(x, Complex) or (isinstance(x, Value) and (x.dtype.is_float or not indexes))
-        return getattr(as_complex(c, x), name) if is_data else x
-
-    indexes = c.node.target.name().startswith(_TAKE_POSITIONS)
     each = torch().utils._pytree.tree_map
-    real, imag = (converter(c, *each(partial(part, name), args), **kwargs) for name in ("real", "imag"))
+
+    def arguments(part: str) -> Iterator[Any]:
+        def take(x: Any) -> Any:
+            return getattr(as_complex(c, x), part) if isinstance(x, Complex | Value) else x
+
+        for declared, given in zip(c.node.target._schema.arguments, args, strict=False):
+            yield given if declared.name in _POSITIONS else each(take, given)
+
+    real, imag = (converter(c, *arguments(part), **kwargs) for part in ("real", "imag"))
     return each(Complex, real, imag) if c.result.is_complex() else real
 
 

@@ -34,9 +34,7 @@ def test_a_classifier_takes_an_image_and_names_its_class(tmp_path):
     model = replace(classifier(dims.symbol("batch")), preprocessing=steps, labels=("crane", "cat", "crane"))
     runner, x = exported(passes.channels_last(model), tmp_path), normal(1, 3, 8, 8)
     assert ("emulated" in runner.runtime) == (sys.platform != "darwin")
-    assert (
-        sqnr(run_reference(model, x)[0], runner.run([x.transpose(0, 2, 3, 1)])[0]) > 90
-    )  # coremltools turns the scaling into a batch norm, with an epsilon.
+    assert sqnr(run_reference(model, x)[0], runner.run([x.transpose(0, 2, 3, 1)])[0]) > 110
     spec = spec_of(tmp_path)
     assert (spec.description.input[0].type.imageType.width, spec.description.predictedFeatureName) == (8, "classLabel")
     assert [output.name for output in spec.description.output] == ["classLabel", "classLabel_probs", "output"]

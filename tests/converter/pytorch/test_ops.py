@@ -99,6 +99,7 @@ LAYERS = {
         *(real(torch.fft.fft2(x, norm="ortho")), torch.fft.irfft(spectrum(x) * 1j, 6), spectrum(x).abs()),
         torch.stft(x.flatten(1), 8, 3, 5, ROW, return_complex=True).abs(),
     ),
+    "complex selection": lambda x, n: real(torch.where(n > 0, torch.complex(x, x), n)[:, n[0, 0]]),
     "complex numbers": lambda x, n: real(torch.polar(x, x + 1) / (torch.complex(x, n.float()).conj() + 2)[:, :1]),
 }
 # Each takes an image of shape (2, 4, 7, 6), which is also a volume of 2 channels.
