@@ -33,6 +33,7 @@ class Precision(IntEnum):
     def of(model: Model) -> "Precision":
         graphs = [entry.graph for entry in model.entries]
         values = [value for graph in graphs for node in graph.walk() for value in node.inputs + node.outputs]
+        values += [value for graph in graphs for value in graph.inputs]
         if any(value.quantization is not None for value in values):
             return Precision.QUANTIZED
         return Precision.FLOAT16 if any(value.dtype is DType.FLOAT16 for value in values) else Precision.FLOAT32

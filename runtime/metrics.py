@@ -10,6 +10,8 @@ from pocketgraph.schema.types import Array
 
 EXACT_DB = 200.0
 """What an exact match counts as, so that it can be averaged and printed. float32 rounding alone gives about 140."""
+_MEAN_OVER_POOLED_DB = 10.0
+"""How far the mean of the samples' figures may lie above the figure of all samples taken as one."""
 
 
 def _comparable(expected: ArrayLike, actual: ArrayLike) -> tuple[Array, Array]:
@@ -26,7 +28,10 @@ def sqnr(expected: ArrayLike, actual: ArrayLike) -> float:
     """Signal to noise in dB, within plus and minus `EXACT_DB`. An infinity or NaN on one side only is the worst."""
     a, b = _comparable(expected, actual)
     with np.errstate(all="ignore"):
-        signal, noise = float(a @ a), float(np.square(a - b).sum())
+        return _decibels(float(a @ a), float(np.square(a - b).sum()))
+
+
+def _decibels(signal: float, noise: float) -> float:
     if noise == 0:
         return EXACT_DB
     if not (signal > 0 and math.isfinite(noise)):
@@ -42,6 +47,8 @@ class Agreement:
     max_error: float = 0.0
     worst_sqnr: float = EXACT_DB
     _sqnr: float = 0.0
+    _signal: float = 0.0
+    _noise: float = 0.0
     _cosine: float = 0.0
     _rows: int = 0
     _agreeing: int = 0
@@ -53,6 +60,7 @@ class Agreement:
         self.worst_sqnr = min(self.worst_sqnr, ratio)
         self._sqnr += ratio
         with np.errstate(all="ignore"):
+            self._signal, self._noise = self._signal + float(a @ a), self._noise + float(np.square(a - b).sum())
             error, lengths = float(np.abs(a - b).max(initial=0)), float(np.linalg.norm(a) * np.linalg.norm(b))
         self.max_error = max(self.max_error, math.inf if math.isnan(error) else error)
         self._cosine += float(a @ b) / lengths if 0 < lengths < math.inf else float(error == 0)
@@ -62,8 +70,8 @@ class Agreement:
 
     @property
     def sqnr(self) -> float:
-        """The mean over the samples, in dB."""
-        return self._sqnr / self.samples
+        """The mean over the samples, in dB, held down where many exact ones would hide a few wrong ones."""
+        return min(self._sqnr / self.samples, _decibels(self._signal, self._noise) + _MEAN_OVER_POOLED_DB)
 
     @property
     def cosine(self) -> float:

@@ -1,9 +1,11 @@
 """Carrying tensors between versions of one model that differ in names, layout, integer edges or pre-processing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from pocketgraph.converter import passes
 from pocketgraph.schema.errors import Error, located, quoted
 from pocketgraph.schema.model import Layout, Preprocessing
 from pocketgraph.schema.types import Array, DType, Quantization
@@ -41,6 +43,14 @@ def fitted(array: Array, shape: Sequence[int | None], subject: str) -> Array:
     raise Error(f"{subject} has shape {tuple(shape)} in one model and {array.shape} in the other")
 
 
+def share_preprocessing(versions: Sequence[Subject]) -> None:
+    """A version that does not say how pictures are prepared is taken to be, but for its layout, the others' source."""
+    known = (v.runner.annotations.source_preprocessing or v.preprocessing for v in versions)
+    if (steps := next(filter(None, known), None)) is not None:
+        for version in versions:
+            version.preprocessing = version.preprocessing or replace(steps, layout=None)
+
+
 def inputs_for(other: Subject, reference: Subject, inputs: Sequence[Array]) -> list[Array]:
     """The reference's `inputs`, as `other` takes the same data."""
     results = []
@@ -48,8 +58,11 @@ def inputs_for(other: Subject, reference: Subject, inputs: Sequence[Array]) -> l
     for port, index in zip(other.runner.inputs, order, strict=True):
         source, subject = reference.runner.inputs[index], f"input {quoted(port.name)}"
         real = to_real(source, inputs[index])
-        if real.ndim == 4 and real.dtype.kind == "f" and reference.preprocessing and other.preprocessing:
+        if real.ndim in (3, 4) and real.dtype.kind == "f" and reference.preprocessing and other.preprocessing:
             real = _renormalized(real, reference.preprocessing, other.preprocessing)
+        if real.ndim == 4 and len(set(real.shape[1:])) == 1:  # Sizes cannot tell the layouts apart, but graphs can.
+            axes = _channel_axis(reference, source), _channel_axis(other, port)
+            real = np.moveaxis(real, axes[0], axes[1]) if axes[0] and axes[1] else real
         real = fitted(real, port.shape, subject)
         if (found := _quantization(port)) is not None:
             real = found.quantize(real)
@@ -71,11 +84,20 @@ def outputs_like(expected: Sequence[Array], other: Subject, reference: Subject, 
         return [fitted(actual[index], wanted.shape, f"output {quoted(port.name)}") for port, wanted, index in matches]
 
 
+def _channel_axis(subject: Subject, port: Port) -> int | None:
+    if subject.model is None:
+        return None
+    return 1 if port.name in passes.channels_first_inputs(subject.model.entry()) else 3
+
+
 def _renormalized(image: Array, old: Preprocessing, new: Preprocessing) -> Array:
     """A model with uint8 pixels for its input has the normalization inside it."""
     if (old.mean, old.std) == (new.mean, new.std):
         return image
-    first = old.layout is Layout.NCHW or (old.layout is None and image.shape[3] not in (1, 3))
+    first = old.layout is Layout.NCHW or (old.layout is None and image.shape[-1] not in (1, 3))
+    channels = image.shape[-3 if first else -1]
+    if channels not in (1, 3) or max(map(len, (old.mean, old.std, new.mean, new.std))) > channels:
+        return image  # It is another input than the picture.
 
     def along(numbers: Sequence[float]) -> Array:
         return np.array(numbers, np.float32).reshape((-1, 1, 1) if first else -1)

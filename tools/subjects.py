@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from pocketgraph.converter import naming, passes, sources, targets
 from pocketgraph.converter.check import Precision
@@ -17,7 +16,7 @@ from pocketgraph.converter.targets import Format
 from pocketgraph.schema import dims
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.errors import Error, located, quoted
-from pocketgraph.schema.model import Entry, Model, Preprocessing
+from pocketgraph.schema.model import Entry, Model
 from pocketgraph.schema.types import DType, Quantization
 from pocketgraph.tools.runners.base import Runner
 from pocketgraph.tools.runners.pocket import PocketRunner, PythonRunner
@@ -32,8 +31,9 @@ class Subject:
     read_graph: Callable[[], Model]
     runner_for: Callable[[Model], Runner] | None = None
     """Runs a part of its graph in the same runtime, where that can be done."""
-    preprocessing: Preprocessing | None = None
-    example_inputs: Any = None
+
+    def __post_init__(self) -> None:
+        self.preprocessing = self.runner.annotations.preprocessing
 
     @cached_property
     def model(self) -> Model | None:
@@ -77,7 +77,7 @@ def open_subject(location: Location, threads: int | None = None) -> Subject:
         source = sources.exported_program(location.path) if suffix == ".pt2" else sources.open_source(location)
         model = source.model
         runner = PocketRunner(model) if source.call is None else PythonRunner(source.framework, model, source.call)
-        return Subject(name, runner, lambda: _optimized(model), None, model.preprocessing, source.example_inputs)
+        return Subject(name, runner, lambda: _optimized(model))
     format = next(format for format in Format if format.suffix == suffix)
 
     def read_graph() -> Model:
@@ -93,14 +93,14 @@ def of_model(name: str, model: Model, threads: int | None = None, delegates: str
     def runner_for(part: Model) -> Runner:
         return PocketRunner(part, threads, delegates)
 
-    return Subject(name, runner_for(model), lambda: model, runner_for, model.preprocessing)
+    return Subject(name, runner_for(model), lambda: model, runner_for)
 
 
 def exported(model: Model, format: Format) -> Subject:
     """`model` as another runtime runs our export of it."""
     with located(f"--with {format}"):
         runner = _export_runner(model, format)
-    return Subject(f"export to {format}", runner, lambda: model, _LAYER_RUNNERS.get(format), model.preprocessing)
+    return Subject(f"export to {format}", runner, lambda: model, _LAYER_RUNNERS.get(format))
 
 
 def _optimized(model: Model) -> Model:

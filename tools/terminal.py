@@ -11,6 +11,8 @@ from pocketgraph.schema.errors import printable
 
 T = TypeVar("T")
 
+_NAME_WIDTH = 64
+
 
 def prepare() -> None:
     for stream in sys.stdout, sys.stderr:
@@ -94,6 +96,12 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_finite, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def elided(name: str) -> str:
+    """For a table's column of names: TFLite's converter joins those of fused layers into hundreds of characters."""
+    half = _NAME_WIDTH // 2 - 1
+    return name if len(name) <= _NAME_WIDTH else f"{name[:half]}...{name[1 - half :]}"
 
 
 def size(count: float) -> str:

@@ -1,10 +1,13 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from pocketgraph.converter.targets import Format
 from pocketgraph.schema import reader, writer
 from pocketgraph.schema.graph import constant
+from pocketgraph.schema.model import Preprocessing
 from tests.small_models import counter
 from tests.support import need
 
@@ -62,6 +65,58 @@ def test_pixels_are_reconciled_with_a_model_that_normalizes_them_itself(cli):
     cli("convert small.pocket --quantize int8 --calibration pixels.npy --io-type uint8 -o bytes.pocket")
     for pair in "small.pocket bytes.pocket", "bytes.pocket small.pocket":
         assert cli(f"compare {pair} --inputs photo.png --min-sqnr 25 --json").json["passed"]
+
+
+@pytest.mark.parametrize("format", ["flatbuf", *RUNTIMES])
+def test_a_source_that_stores_no_normalization_is_reconciled_with_pixel_inputs(cli, format):
+    path = f"bytes{Format(format).suffix}"
+    need(RUNTIMES.get(format, "numpy"))
+    writer.save(replace(reader.load("small.pocket"), preprocessing=None), "bare.pocket")
+    mean, std = np.array([[0.2, 0.5, 0.7], [0.5, 0.2, 0.3]]).reshape(2, 3, 1, 1)
+    np.save("pixels.npy", (np.random.default_rng(0).random((40, 3, 8, 8)) - mean) / std)
+    flags = "--quantize int8 --calibration pixels.npy --io-type uint8 --mean 0.2,0.5,0.7 --std 0.5,0.2,0.3"
+    cli(f"convert bare.pocket {flags} --to {format} -o {path}")
+    cli(f"compare bare.pocket {path} --inputs pixels.npy --min-sqnr 25")
+    cli(f"compare {path} bare.pocket --inputs photo.png --min-sqnr 25")
+
+
+@pytest.mark.parametrize("format", ["tflite", "onnx"])
+def test_labels_and_preprocessing_come_back_from_an_export(cli, format):
+    need(RUNTIMES[format])
+    cli(f"convert model.py --to {format} --resize 9 -o out.{format}")
+    cli(f"convert out.{format}")
+    model = reader.load("out.pocket")
+    assert (model.labels, model.preprocessing) == (("ant", "bee", "cat", "dog"), Preprocessing((0.5,), (0.25,), 9))
+
+
+def test_state_is_carried_through_onnx(cli):
+    need("onnxruntime")
+    writer.save(counter(), "counter.pocket")
+    np.save("ones.npy", np.ones((3, 2), np.float32))
+    assert cli("convert counter.pocket --to onnx --json").json["export"]["sqnr_db"] > 100
+    cli("compare counter.pocket counter.onnx --with onnx --inputs ones.npy --per-layer")
+    cli("convert counter.onnx -o back.pocket")
+    cli("run back.pocket ones.npy -o sums.npz")
+    assert np.load("sums.npz")["sum"].tolist() == [[11, 21], [12, 22], [13, 23]]
+
+
+def test_layouts_are_reconciled_where_sizes_cannot_tell_them_apart(cli):
+    Path("cube.py").write_text(
+        "import pocketgraph as pg\npg.manual_seed(0)\n"
+        "model = pg.nn.Conv2d(4, 2, 3).eval()\nexample_inputs = pg.randn(1, 4, 4, 4)"
+    )
+    cli("convert cube.py --channels-last")
+    cli("compare cube.py cube.pocket")
+    cli("compare cube.pocket cube.py")
+
+
+@pytest.mark.parametrize("fault", ["x * 0", "x * float('nan')"])
+def test_one_wrong_sample_among_many_exact_ones_fails(cli, fault):
+    script = "import pocketgraph as pg\nexample_inputs = pg.ones(1, 2)\nmodel = lambda x: pg.where(x > 49, {}, x)"
+    Path("good.py").write_text(script.format("x"))
+    Path("bad.py").write_text(script.format(fault))
+    np.save("ramp.npy", np.arange(1.0, 51).repeat(2).reshape(50, 2))
+    cli("compare good.py bad.py --inputs ramp.npy", status=1)
 
 
 def test_unrelated_models_are_an_error(cli):

@@ -1,9 +1,8 @@
 from argparse import Namespace
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from pocketgraph.converter import settings
+from pocketgraph.converter.check import Precision
 from pocketgraph.converter.targets import Format
 from pocketgraph.runtime.metrics import Agreement
 from pocketgraph.runtime.samples import Samples, load_samples, random_samples
@@ -19,7 +18,8 @@ _RANDOM_SAMPLES = 4
 
 def run(arguments: Namespace) -> int:
     reference, others = _subjects(arguments)
-    samples = _samples(arguments.inputs, reference, others)
+    reconcile.share_preprocessing([reference, *others])
+    samples = _samples(arguments.inputs, reference)
     agreements = [{port.name: Agreement() for port in reference.runner.outputs} for _ in others]
     for sample in terminal.progress(samples, "Comparing", len(samples)):
         inputs = list(sample.values())
@@ -53,6 +53,9 @@ def run(arguments: Namespace) -> int:
         "passed": all(row["passed"] for row in rows),
     }
     terminal.print_json(result) if arguments.json else _print(result)
+    quantized = any(subject.precision is Precision.QUANTIZED for subject in (reference, *others))
+    if quantized and arguments.inputs is None and not result["passed"]:
+        terminal.say("note", "noise may lie outside the ranges that a model was calibrated on; give --inputs")
     return 0 if result["passed"] else FAILED
 
 
@@ -71,12 +74,9 @@ def _subjects(arguments: Namespace) -> tuple[Subject, list[Subject]]:
     return reference, others
 
 
-def _samples(data: str | None, reference: Subject, others: Sequence[Subject]) -> Samples:
+def _samples(data: str | None, reference: Subject) -> Samples:
     if data is None:
         return random_samples(reference.entry, _RANDOM_SAMPLES)
-    if reference.preprocessing is None:  # Another version may know how pictures are prepared, though not their layout.
-        known = (o.preprocessing for o in others if o.preprocessing and o.runner.inputs[0].scale is None)
-        reference.preprocessing = next((replace(steps, layout=None) for steps in known), None)
     return load_samples(data, reference.entry, reference.preprocessing)
 
 
@@ -120,7 +120,7 @@ def _print(result: dict[str, Any]) -> None:
             ["layer", "op", ">max error", ">steps", ">signal to noise", ""],
             (
                 [
-                    layer["name"],
+                    terminal.elided(layer["name"]),
                     layer["op"],
                     f"{layer['max_error']:.3g}",
                     "" if layer["max_steps"] is None else layer["max_steps"],

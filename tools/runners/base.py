@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.schema.types import Array
 
 
@@ -31,6 +32,7 @@ class Runner(ABC):
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     """Like `inputs`, in the order and under the names that our importer gives the same file."""
+    annotations = Annotations()
 
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:

@@ -10,6 +10,7 @@ import numpy as np
 from pocketgraph.converter.exporters.coreml.manifest import MANIFEST_KEY, Feature, Manifest
 from pocketgraph.converter.exporters.coreml.mil import coremltools
 from pocketgraph.converter.foreign import delegated
+from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.types import Array
 from pocketgraph.tools.runners.base import Port, Runner
@@ -28,6 +29,7 @@ class CoremlRunner(Runner):
             package = ct.models.MLModel(str(path), skip_model_load=True)
             spec = package.get_spec()
             require(spec.WhichOneof("Type") == "mlProgram", "it holds no ML Program; convert it to one")
+            self.annotations = Annotations.parse(package.user_defined_metadata)
             recorded = package.user_defined_metadata.get(MANIFEST_KEY)
             self._manifest = Manifest.from_json(recorded) if recorded else _described(spec.description)
             if sys.platform == "darwin":

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.converter.importers.onnx import load
-from pocketgraph.schema.errors import Error, printable, quoted, require
+from pocketgraph.converter.importers.onnx.states import States
+from pocketgraph.schema.errors import Error, located, printable, quoted, require
 from pocketgraph.schema.extras import import_extra
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import Array, DType
@@ -53,8 +55,21 @@ class OnnxRunner(Runner):
         with self._complaints():
             source = model if isinstance(model, bytes) else os.fspath(model)
             self._session = module.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=False)
-            self.inputs = [_port(argument) for argument in self._session.get_inputs()]
-            self.outputs = [_port(argument) for argument in self._session.get_outputs()]
+            inputs, outputs = (
+                list(map(_port, self._session.get_inputs())),
+                list(map(_port, self._session.get_outputs())),
+            )
+            texts = self._session.get_modelmeta().custom_metadata_map
+        with located(self._subject):
+            states = States.parse(texts, [port.name for port in inputs], [port.name for port in outputs])
+            self._states = {
+                port.name: states.first_value(port.name, port.shape, port.dtype)
+                for port in inputs
+                if port.name in states.initial
+            }
+        self.inputs = [port for port in inputs if port.name not in states.initial]
+        self.outputs = [port for port in outputs if port.name not in states.updates]
+        self.annotations, self._updated = Annotations.parse(texts), list(states.updates.values())
         if any(port.dtype.kind in "iu" and port.dtype.itemsize <= 2 for port in (*self.inputs, *self.outputs)):
             with suppress(Error):  # Scales are in the graph, where only the importer finds them.
                 entry = load(model).entry()
@@ -73,4 +88,6 @@ class OnnxRunner(Runner):
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
         feeds = {port.name: np.asarray(x, order="C") for port, x in zip(self.inputs, inputs, strict=True)}
         with self._complaints():
-            return list(self._session.run(None, feeds))
+            results = list(self._session.run(None, feeds | self._states))
+        self._states.update(zip(self._updated, results[len(self.outputs) :], strict=True))
+        return results[: len(self.outputs)]

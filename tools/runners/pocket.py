@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.graph import Value
@@ -23,7 +24,7 @@ class PocketRunner(Runner):
     def __init__(self, model: Model, threads: int | None = None, delegates: str | None = None) -> None:
         self.runtime = "pocketgraph" if delegates is None else f"pocketgraph ({delegates})"
         self.inputs, self.outputs = _ports(model.entry().inputs), _ports(model.entry().outputs)
-        self.interpreter = Interpreter(model, delegates, threads)
+        self.annotations, self.interpreter = Annotations.of(model), Interpreter(model, delegates, threads)
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
         return list(self.interpreter.run(*inputs).values())
@@ -33,7 +34,7 @@ class PythonRunner(Runner):
     """A module or function, called as it is. `model` is its captured graph, which gives the ports."""
 
     def __init__(self, runtime: str, model: Model, call: Callable[[Sequence[Array]], Sequence[Array]]) -> None:
-        self.runtime, self._call = runtime, call
+        self.runtime, self.annotations, self._call = runtime, Annotations.of(model), call
         self.inputs, self.outputs = _ports(model.entry().inputs), _ports(model.entry().outputs)
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:

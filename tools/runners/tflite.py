@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.converter.importers.tflite.entries import signatures_of
 from pocketgraph.converter.importers.tflite.reader import read
 from pocketgraph.schema.errors import Error, located, printable, quoted, require
@@ -65,7 +66,7 @@ class TfliteRunner(Runner):
             self._file = read(content)
             signatures = [found for found in signatures_of(self._file) if entry in (None, found.key)]
             require(signatures, f"it has no signature {quoted(entry)}")
-        self._signature = signatures[0]
+        self._signature, self.annotations = signatures[0], Annotations.parse(self._file.metadata)
         with self._complaints(), _quiet():
             resolver = getattr(module.OpResolverType, kernels)
             self._interpreter = module.Interpreter(

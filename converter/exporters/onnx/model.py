@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,12 @@ from pocketgraph.converter.exporters.onnx import sizes
 from pocketgraph.converter.exporters.onnx.emitter import Document, Emitter, Tensor, declared
 from pocketgraph.converter.exporters.onnx.prepare import prepared
 from pocketgraph.converter.exporters.onnx.writers import inline
+from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.converter.importers.onnx.nodes import reads, schedule, subgraphs
+from pocketgraph.converter.importers.onnx.states import States
 from pocketgraph.schema.errors import Notice, quoted, require
 from pocketgraph.schema.graph import Value
-from pocketgraph.schema.model import Model
+from pocketgraph.schema.model import Entry, Model
 from pocketgraph.schema.verify import verify
 
 _MAX_BYTES = (1 << 31) - (1 << 24)
@@ -28,7 +29,7 @@ _MAX_BYTES = (1 << 31) - (1 << 24)
 
 def write_model(model: Model) -> bytes:
     verify(model)
-    entry, document = model.entry(), Document()
+    entry, document = _reading_what_it_writes(model), Document()
     weights = sum(value.type.nbytes for value in entry.graph.constants())
     require(weights <= _MAX_BYTES, f"its weights take {weights:,} bytes, and one file holds 2 GiB; add --quantize")
     _warn_of_changes(model)
@@ -52,10 +53,22 @@ def write_model(model: Model) -> bytes:
         producer_version=pocketgraph.__version__,
     )
     proto.graph.initializer.extend(tensor for tensor in document.initializers if tensor.name in read)
-    for info, name in zip(proto.graph.input[len(entry.input_names) :], entry.reads, strict=True):
-        info.doc_string = f"State. It starts as {_first_value(model.states[name])}."
-    helper.set_model_props(proto, _metadata(model))
+    carriers = {name: x.name for name, x in zip(entry.reads, inputs[len(entry.input_names) :], strict=True)}
+    updates = zip(outputs[len(entry.output_names) :], entry.writes, strict=True)
+    states = States(
+        {carrier: _first_value(model.states[name]) for name, carrier in carriers.items()},
+        {x.name: carriers[name] for x, name in updates},
+    )
+    helper.set_model_props(proto, Annotations.of(model).texts() | states.texts())
     return bytes(proto.SerializeToString())
+
+
+def _reading_what_it_writes(model: Model) -> Entry:
+    """The first entry point, with an input for each state that it gives."""
+    entry = model.entry()
+    unread = [name for name in entry.writes if name not in entry.reads]
+    inputs = *entry.graph.inputs, *(Value(name, model.states[name].type) for name in unread)
+    return replace(entry, graph=replace(entry.graph, inputs=inputs), reads=(*entry.reads, *unread))
 
 
 def _warn_of_changes(model: Model) -> None:
@@ -66,7 +79,7 @@ def _warn_of_changes(model: Model) -> None:
     if entry.reads or entry.writes:
         warnings.warn(
             "ONNX keeps no state between calls, so each state is a further input NAME and output NAME_next; "
-            "feed each call's back into the next, starting from the value in the input's doc string",
+            "feed each call's back into the next, starting from the value in the metadata's pocketgraph.states",
             Notice,
             2,
         )
@@ -100,11 +113,6 @@ def _rename(nodes: Sequence[Any], names: dict[str, str]) -> None:
             _rename(graph.node, names)
 
 
-def _first_value(state: Value) -> str:
+def _first_value(state: Value) -> Any:
     distinct = np.unique(state.elements)
-    return f"{distinct.item()} throughout" if distinct.size == 1 else json.dumps(state.elements.tolist())
-
-
-def _metadata(model: Model) -> dict[str, str]:
-    stored = {"labels": model.labels, "preprocessing": model.preprocessing and asdict(model.preprocessing)}
-    return {key: json.dumps(value) for key, value in stored.items() if value}
+    return distinct.item() if distinct.size == 1 else state.elements.tolist()

@@ -12,6 +12,7 @@ from pocketgraph.converter.exporters.tflite import (
 )
 from pocketgraph.converter.exporters.tflite.emitter import WRITERS, Context, Emitter
 from pocketgraph.converter.exporters.tflite.writer import write
+from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.converter.importers.tflite.file import File, Signature, Type
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import located
@@ -40,7 +41,8 @@ def export(model: Model) -> bytes:
             _entry(w, model, entry, initializer) for w, entry in zip(emitters, model.entries, strict=True)
         )
         context.unsupported.check()
-        return write(File(tuple(context.subgraphs[index] for index in range(context.count)), signatures))
+        metadata = {key: text.encode() for key, text in Annotations.of(model).texts().items()}
+        return write(File(tuple(context.subgraphs[index] for index in range(context.count)), signatures, metadata))
 
 
 def supported_ops() -> frozenset[str]:

@@ -10,12 +10,14 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
+from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.converter.importers.common import Unsupported, input_shapes
 from pocketgraph.converter.importers.onnx.builder import FoldingBuilder
 from pocketgraph.converter.importers.onnx.converters import CONVERTERS, EXPANDED
 from pocketgraph.converter.importers.onnx.edges import with_quantized_edges
 from pocketgraph.converter.importers.onnx.nodes import op_name, schedule, source_name, subgraphs
 from pocketgraph.converter.importers.onnx.pairs import fold_pairs
+from pocketgraph.converter.importers.onnx.states import States
 from pocketgraph.converter.importers.onnx.table import Datum
 from pocketgraph.converter.importers.onnx.tensors import TensorReader, dtype_of, text
 from pocketgraph.converter.importers.onnx.walk import Scope, Walker, free_inputs, function_key, opset_of
@@ -50,7 +52,9 @@ def read_model(source: PathLike | bytes, shapes: InputShapes) -> Model:
     results = walker.graph(proto.graph, Scope(opset, ChainMap(), {}), *inputs)
     outputs = {text(info.name): _output(b, info, x) for info, x in zip(proto.graph.output, results, strict=True)}
     graph = with_quantized_edges(b.graph(*outputs.values()).pruned().transformed(fold_pairs))
-    model = Model.of(graph, tuple(outputs))
+    model, texts = Model.of(graph, tuple(outputs)), {text(p.key): text(p.value) for p in proto.metadata_props}
+    states = States.parse(texts, list(model.entry().input_names), list(outputs))
+    model = Annotations.parse(texts).on(states.on(model))
     verify(model)
     return model
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from flatbuffers import encode, number_types, packer, table
 
+from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.converter.importers.tflite.file import File
 from pocketgraph.converter.importers.tflite.reader import decoding
 from pocketgraph.schema.errors import Error, Notice
@@ -83,7 +84,7 @@ def _labels(model: Model, described: _Table, content: bytes) -> tuple[str, ...]:
 def annotated(model: Model, file: File, content: bytes) -> Model:
     """The model runs without these, so damage to them is only a notice."""
     if (data := file.metadata.get("TFLITE_METADATA")) is None:
-        return model
+        return Annotations.parse(file.metadata).on(model)
     try:
         with decoding(), np.errstate(invalid="ignore"):
             for subgraph in _Table(table.Table(data, encode.Get(packer.uoffset, data, 0))).children(_SUBGRAPHS)[:1]:

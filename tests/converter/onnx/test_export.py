@@ -162,7 +162,8 @@ def test_state_becomes_inputs_and_outputs():
     assert ['"add" is written, and not "read"' in str(notices[0].message), len(notices)] == [True, 2]
     graph = onnx.load_from_string(content).graph
     assert [info.name for info in (*graph.input, *graph.output)] == ["x", "total", "sum", "total_next"]
-    assert "[10.0, 20.0]" in graph.input[1].doc_string
+    (stored,) = onnx.load_from_string(content).metadata_props
+    assert json.loads(stored.value) == {"initial": {"total": [10, 20]}, "updates": {"total_next": "total"}}
     assert_close(run_onnx(content, np.float32([1, 2]), np.float32([10, 20])), [np.float32([11, 22])] * 2)
 
 
@@ -180,7 +181,9 @@ def test_images_are_channels_first_throughout():
     assert op_types(model) == ["Conv", "Relu", "Conv", "Relu", "ReduceMean", "Gemm"]
     proto = onnx.load_from_string(export(model))
     assert [(entry.domain, entry.version) for entry in proto.opset_import] == [("", 18)]
-    assert {entry.key: json.loads(entry.value) for entry in proto.metadata_props}["labels"] == list(model.labels)
+    assert {entry.key: json.loads(entry.value) for entry in proto.metadata_props}["pocketgraph.labels"] == list(
+        model.labels
+    )
 
 
 @pytest.mark.parametrize("scheme", ["int8", "int16x8", "int8-dynamic", "int4", "fp16"])
