@@ -5,11 +5,14 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from pocketgraph.converter import naming, passes, settings
 from pocketgraph.converter import quantize as quantizer
 from pocketgraph.converter.check import Check, Precision, check_capture, check_conversion, warn_of_damage
+from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme, silent
 from pocketgraph.converter.result import Converted, Report
 from pocketgraph.converter.sources import Location, Source, locate, open_source
@@ -63,11 +66,15 @@ def convert(
         min_sqnr=min_sqnr,
         io_type=settings.choose("--io-type", io_type, (DType.FLOAT32, DType.INT8, DType.UINT8)),
     )
+    require(min_sqnr is None or isinstance(min_sqnr, Real), f"--min-sqnr is {min_sqnr!r}; give a number of dB")
+    require(isinstance(device, str | os.PathLike), f"--device is {device!r}; give a name or a profile's path")
     profile, pins = load_profile(device), settings.pairs("--place", "'layer1.*=gpu'", place)
-    disabled = settings.several(disable_pass)
+    disabled = settings.several("--disable-pass", disable_pass)
     check_target(format, target)
+    require(not pins or format is Format.FLATBUF, f"--to {format} stores no placement; leave out --place")
 
     source = locate(source) if isinstance(source, str | os.PathLike) else source
+    read = files_read(source, calibration, labels, device)
     opened = open_source(source, example_inputs, settings.parse_shapes(input_shape))
     original = _annotated(opened.model, rounding, mean, std, resize, labels)
     planned = format is Format.FLATBUF and bool(profile.accelerators or pins)
@@ -90,13 +97,16 @@ def convert(
 
     model, notes, result = floats, tuple[str, ...](), None
     if options.scheme is not Scheme.NONE:
-        kept = tuple(part for glob in settings.several(keep_float) for part in naming.covering(glob, floats))
+        globs = settings.several("--keep-float", keep_float)
+        kept = tuple(part for glob in globs for part in naming.covering(glob, floats))
         result = quantizer.quantize(
             floats, replace(options, keep_float=kept), samples and samples.map(as_floats), progress
         )
         if not result.budget_met:
             raise BudgetError(f"--min-sqnr {min_sqnr:g} cannot be met ({'; '.join(result.notes)}); lower it")
         model, notes = result.model, result.notes
+        if model.preprocessing != floats.preprocessing:
+            model = Annotations(source_preprocessing=floats.preprocessing).on(model)
     model = naming.with_unique_names(model)
 
     check: Check | None = None
@@ -126,9 +136,14 @@ def convert(
             model, profile, [(part, to) for glob, to in pins for part in naming.covering(glob, model)]
         )
     verify(model)
-    path = source.path if isinstance(source, Location) else None
     before = sum(1 for entry in original.entries for _ in entry.graph.walk())
-    return Converted(model, Report(format, target, path, options.scheme, before, check, notes))
+    return Converted(model, Report(format, target, read, options.scheme, before, check, notes))
+
+
+def files_read(source: Any, *others: Any) -> tuple[Path, ...]:
+    """Those of a conversion's arguments that may name a file."""
+    given = source.path if isinstance(source, Location) else None, *others
+    return tuple(Path(name) for name in given if isinstance(name, str | os.PathLike))
 
 
 def _annotated(model: Model, rounding: str | None, mean: Any, std: Any, resize: Any, labels: Any) -> Model:

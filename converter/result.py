@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,8 @@ from pocketgraph.schema.model import Model
 class Report:
     format: Format
     instruction_set: str
-    source: Path | None
+    sources: tuple[Path, ...]
+    """The files that were read: the model, and any samples, labels or device profile."""
     scheme: str
     ops_before: int
     check: Check | None
@@ -38,11 +40,11 @@ class Converted:
         return check.sqnr if check and check.outputs else None
 
     def save(self, path: PathLike) -> None:
-        """Write it in the format that `convert` was asked for: whole or not at all, and never over its source."""
+        """Write it in the format that `convert` was asked for: whole or not at all, and over no file that it read."""
         self._write(Path(path))
 
     def _write(self, path: Path) -> dict[str, object]:
-        check_destination(path, self._report.source, self._report.format)
+        check_destination(path, self._report.sources, self._report.format)
         return targets.write(self._model, self._report.format, path, self._report.instruction_set)
 
     def __repr__(self) -> str:
@@ -51,10 +53,10 @@ class Converted:
         return f"<converted model: {report.format}, {report.scheme}, {nodes} ops{noise}>"
 
 
-def check_destination(path: Path, source: Path | None, format: Format) -> None:
+def check_destination(path: Path, sources: Iterable[Path], format: Format) -> None:
     """As `files.check_destination`, and a suffix must not promise another format."""
     package = format is Format.COREML and path.suffix == format.suffix
-    files.check_destination(path, *filter(None, [source]), may_be_folder=package)
+    files.check_destination(path, *sources, may_be_folder=package)
     for other in Format:
         if path.suffix.lower() == other.suffix and other is not format:
             advice = f"convert with --to {other}, or end in {format.suffix}"

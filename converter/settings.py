@@ -27,25 +27,27 @@ def choose(flag: str, value: object, choices: Iterable[E]) -> E:
     raise Error(f"{flag} cannot be {quoted(value)}; choose from {', '.join(choices)}")
 
 
-def several(values: str | Iterable[str] | None) -> tuple[str, ...]:
-    return (values,) if isinstance(values, str) else tuple(values or ())
+def several(flag: str, values: str | Iterable[str] | None) -> tuple[str, ...]:
+    if values is None:
+        return ()
+    texts = tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (values,)
+    require(all(isinstance(text, str) for text in texts), f"{flag} is {values!r}; give it as on the command line")
+    return texts
 
 
 def pairs(flag: str, example: str, given: Mapping[str, Any] | Iterable[str] | str | None) -> list[tuple[str, Any]]:
     """From a mapping, or from `KEY=VALUE` texts."""
     if isinstance(given, Mapping):
         return list(given.items())
-    for text in several(given):
+    texts = several(flag, given)
+    for text in texts:
         require("=" in text, f"{flag} {quoted(text)} has no '='; write it like {example}")
-    return [(key, value) for key, _, value in (text.rpartition("=") for text in several(given))]
+    return [(key, value) for key, _, value in (text.rpartition("=") for text in texts)]
 
 
 def parse_shapes(given: Mapping[str, Any] | Iterable[str] | str | None) -> dict[str, Shape]:
     """Each size is a number, or a symbol with bounds: `tokens:1..512`. A symbol needs its bounds only once."""
-    texts = {
-        name: [size.strip() for size in shape.split(",") if shape] if isinstance(shape, str) else list(map(str, shape))
-        for name, shape in pairs("--input-shape", "image=1,3,224,224", given)
-    }
+    texts = {name: _size_texts(name, shape) for name, shape in pairs("--input-shape", "image=1,3,224,224", given)}
     symbols: dict[str, Dim] = {}
     for size in (size for shape in texts.values() for size in shape):
         if found := re.fullmatch(r"([A-Za-z_]\w*):(\d{1,18})\.\.(\d{1,18})", size, re.ASCII):
@@ -63,6 +65,14 @@ def parse_shapes(given: Mapping[str, Any] | Iterable[str] | str | None) -> dict[
         return int(size)
 
     return {name: tuple(map(parse, shape)) for name, shape in texts.items()}
+
+
+def _size_texts(name: str, shape: Any) -> list[str]:
+    if isinstance(shape, str):
+        return [size.strip() for size in shape.split(",") if shape]
+    sizes = list(shape) if isinstance(shape, Iterable) else [shape]
+    require(None not in sizes, f"--input-shape has None for a size of {quoted(name)}; name it, as in 'n:1..512'")
+    return list(map(str, sizes))
 
 
 def with_preprocessing(model: Model, mean: Any = None, std: Any = None, resize: Any = None) -> Model:

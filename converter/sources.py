@@ -58,7 +58,7 @@ def locate(name: str | os.PathLike[str], suffixes: Sequence[str] = SUFFIXES) -> 
     for path in (Path(text + suffix) for suffix in _GUESSED):
         if os.path.isfile(path):
             return Location(path)
-    if os.path.isfile(text):
+    if os.path.isfile(text) or (location.suffix and os.path.isdir(text)):
         raise Error(f"{quoted(text)} is not a kind of model that can be read; give a {', '.join(suffixes)} file")
     raise Error(f"there is no model {quoted(text)}, with or without {', '.join(_GUESSED)}; check the path")
 
@@ -123,7 +123,8 @@ def _from_object(source: Any, examples: Any, shapes: InputShapes, script: Path |
         from pocketgraph.converter import eager
         from pocketgraph.converter.eager.capture import as_deployed, capture
 
-        model, wrap, no_grad = capture(source, examples, shapes), eager.tensor, as_deployed
+        with _refusing_torch_functions(torch, examples):
+            model, wrap, no_grad = capture(source, examples, shapes), eager.tensor, as_deployed
         framework = "define-by-run"
 
     def call(inputs: Sequence[Array]) -> list[Array]:
@@ -136,6 +137,18 @@ def _from_object(source: Any, examples: Any, shapes: InputShapes, script: Path |
     # A module with state would change it by being called.
     plain = not model.states and len(model.entries) == 1 and len(list(leaves(examples))) == len(model.graph.inputs)
     return Source(model, tuple(leaves(examples)), call=call if plain else None, framework=framework)
+
+
+@contextmanager
+def _refusing_torch_functions(torch: Any, examples: Any) -> Iterator[None]:
+    """A function is taken to be define-by-run code. One written in PyTorch fails on the first tensor that it gets."""
+    try:
+        yield
+    except (AttributeError, TypeError) as error:
+        if torch is None or not any(isinstance(leaf, torch.Tensor) for leaf in leaves(examples)):
+            raise
+        reason = str(error).partition("\n")[0]
+        raise Error(f"a function is run on pocketgraph's tensors ({reason}); put PyTorch code in a Module") from error
 
 
 @contextmanager

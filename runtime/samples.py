@@ -113,10 +113,22 @@ class _Source:
             yield from self._zipped(data, origin)
         elif isinstance(data, Iterable):
             for i, item in enumerate(data):
-                several = len(names) > 1 and isinstance(item, list)
-                yield from self.items(tuple(item) if several else item, f"item {i} of {origin}")
+                yield from self.items(self._inputs_in(item), f"item {i} of {origin}")
         else:
-            raise Error(f"{origin} is a {type(data).__name__}; give arrays, dicts of arrays by input name, or paths")
+            raise Error(
+                f"{origin} is of type {type(data).__name__}; give arrays, dicts of arrays by input name, or paths"
+            )
+
+    def _inputs_in(self, item: Any) -> Any:
+        """A data loader gives each batch as a list, which may end in the labels."""
+        if not isinstance(item, tuple | list):
+            return item
+        count = len(self.entry.input_names)
+        if len(item) == count + 1 and hasattr(item[0], "shape"):
+            label = item[-1]
+            if isinstance(label, int) or (hasattr(label, "shape") and len(label.shape) < min(len(item[0].shape), 2)):
+                return tuple(item[:count])
+        return tuple(item) if count > 1 else item
 
     def _file(self, path: Path) -> Iterator[_Item]:
         origin = quoted(path)
@@ -140,7 +152,7 @@ class _Source:
         inputs = self.entry.inputs
         with located(origin):
             if len(columns) != len(inputs):
-                raise Error(f"the model takes {', '.join(map(quoted, inputs))}; give them by name, as in a .npz file")
+                raise Error(f"the model takes {', '.join(map(quoted, inputs))}; give them by name, as a .npz file does")
             readers = [self._column(*pair, column) for pair, column in zip(inputs.items(), columns, strict=True)]
             counts = {len(column) for column in readers}
             require(len(counts - {1}) <= 1, f"its inputs have different numbers of samples: {list(map(len, readers))}")

@@ -52,7 +52,7 @@ def _mismatch(name: str, value: Value, shape: tuple[int, ...], sizes: Mapping[st
     if fits(shape):
         return message + " with " + ", ".join(f"{s} = {sizes[s.name]}" for s in free_sizes([value]) if s.name in sizes)
     if len(shape) == 4 and fits([shape[i] for i in (0, 3, 1, 2)]):
-        return f"{message}; transpose it, or convert with --channels-last"
+        return f"{message}; transpose it. --channels-last changes what a model takes, but not its calibration arrays"
     if len(shape) == 4 and fits([shape[i] for i in (0, 2, 3, 1)]):
         return f"{message}; transpose it to channels last"
     if fits((1, *shape)):

@@ -37,6 +37,11 @@ def figures(model: Model) -> dict[str, Any] | None:
     return _total(parts) if parts else None
 
 
+def figures_of(graphs: Sequence[Graph], model: Model) -> dict[str, Any]:
+    """Those of the parts that were given to the NPU at load, where the model stores no plan."""
+    return _total([_delegate(model).compiled(graph) for graph in graphs])
+
+
 def listing(model: Model) -> str:
     parts, lines = _compiled(model), []
     require(parts, _NOT_PLACED)
@@ -146,8 +151,12 @@ def _partitions(model: Model) -> Iterator[tuple[Graph, bytes]]:
         yield graph.extract(graph.nodes[index] for index in partition.nodes), partition.blob if current else b""
 
 
+def _delegate(model: Model) -> NpuDelegate:
+    return NpuDelegate(Options(rounding=model.rounding, profile=_profile(model)))
+
+
 def _compiled(model: Model) -> list[Compiled]:
-    delegate = NpuDelegate(Options(rounding=model.rounding, profile=_profile(model)))
+    delegate = _delegate(model)
     return [delegate.compiled(graph, blob) for graph, blob in _partitions(model) if graph.outputs]
 
 

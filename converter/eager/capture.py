@@ -22,7 +22,7 @@ from pocketgraph.converter.eager.trace import Constants, Trace
 from pocketgraph.schema.errors import Error, Notice, located, quoted, require
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import MAIN, Entry, InputShapes, Model
-from pocketgraph.schema.types import TensorType
+from pocketgraph.schema.types import DType, TensorType
 
 Function = Callable[..., Any]
 
@@ -43,10 +43,13 @@ def _parameter_names(function: Function) -> Iterator[str]:
         yield parameter.name
 
 
-def _as_example(leaf: Any) -> Any:
+def _as_example(leaf: Any, function: Function) -> Any:
     """Arrays and other frameworks' tensors become ours. Other things, such as flags, are passed on as they are."""
     if isinstance(leaf, Tensor) or not hasattr(leaf, "__array__"):
         return leaf
+    if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype == np.float64:  # NumPy makes float64 unasked.
+        weight = next(iter(function.parameters()), None) if isinstance(function, Module) else None
+        return as_tensor(np.asarray(leaf)).to(DType.FLOAT32 if weight is None else weight.dtype)
     return as_tensor(np.asarray(leaf.detach() if hasattr(leaf, "detach") else leaf))
 
 
@@ -74,7 +77,7 @@ class _Call:
             names = [*_parameter_names(function), *(f"input_{i}" if i else "input" for i in range(len(given)))]
             examples = dict(zip(_unique(names), given, strict=False))
         leaves, rebuild = trees.flatten(examples)
-        examples = rebuild(map(_as_example, leaves))
+        examples = rebuild(_as_example(leaf, function) for leaf in leaves)
         _check_arguments(function, examples, by_name)
         found = [("_".join(map(str, path)), x) for path, x in trees.items(examples) if isinstance(x, Tensor)]
         join = trees.split(examples)[1]

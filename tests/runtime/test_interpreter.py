@@ -40,7 +40,7 @@ def test_an_input_may_be_laid_out_in_any_way(load):
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        ([floats(0, 1, 8, 8, 3)], r'"image" has shape \(1, 8, 8, 3\).*transpose it, or convert with --channels-last'),
+        ([floats(0, 1, 8, 8, 3)], r'"image" has shape \(1, 8, 8, 3\).*transpose it. --channels-last'),
         ([floats(0, 3, 8, 8)], "add the batch axis"),
         ([floats(0, 3, 3, 8, 8)], "--input-shape"),
         ([np.zeros((1, 3, 8, 8), np.uint8)], '"image" is uint8, but the model takes float32'),

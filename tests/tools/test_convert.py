@@ -173,3 +173,52 @@ def test_bad_input_is_one_line_and_changes_nothing(cli, line, words):
     before = folder()
     assert words in cli.error(f"convert {line}")
     assert folder() == before
+
+
+def test_no_file_that_was_read_is_written_over(cli):
+    Path("names.txt").write_text("a\nb\nc\nd\n")
+    Path("chip.toml").write_text('base = "host"')
+    before, flags = folder(), "--calibration samples.npy --labels names.txt --device chip.toml"
+    for name in "samples.npy", "names.txt", "chip.toml":
+        assert "it is the source" in cli.error(f"convert model.py {flags} -o {name}")
+    with pytest.raises(pg.Error, match="it is the source"):
+        pg.convert("model.py", calibration=Path("samples.npy")).save("samples.npy")
+    assert folder() == before
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"device": None},
+        {"quantize": "fp16", "min_sqnr": "30"},
+        {"quantize": "fp16", "keep_float": 3},
+        {"input_shape": (1, 3, 8, 8)},
+        {"input_shape": {"image": (None, 3, None, None)}},
+        {"place": "conv1=cpu", "to": "c"},
+    ],
+)
+def test_a_keyword_that_cannot_be_followed_is_an_error(keywords):
+    with pytest.raises(pg.Error, match="--"):
+        pg.convert(classifier(), **keywords)
+
+
+def test_a_float64_array_is_an_example_for_a_float32_module():
+    layer, x = pg.nn.Linear(3, 2).eval(), np.random.default_rng(0).standard_normal((1, 3))
+    assert sqnr(x @ layer.weight.numpy().T + layer.bias.numpy(), run(pg.convert(layer, x), x)) > 100
+    assert pg.Interpreter(pg.convert(pg.sin, x)).inputs[0].dtype == np.float32
+
+
+def test_a_pytorch_function_is_sent_to_a_module():
+    torch = need("torch")
+    with pytest.raises(pg.Error, match="put PyTorch code in a Module"):
+        pg.convert(lambda x: torch.relu(x), torch.ones(2))
+
+
+def test_labels_that_come_with_calibration_samples_are_passed_over(cli):
+    x = np.load("samples.npy")
+    dataset = pg.utils.data.TensorDataset(pg.tensor(x), pg.arange(len(x)))
+    results = [
+        run(pg.convert("small.pocket", quantize="int8", calibration=data), x[:1])
+        for data in (x, [(sample, 3) for sample in x], pg.utils.data.DataLoader(dataset, 8))
+    ]
+    assert all(np.array_equal(results[0], result) for result in results[1:])

@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from pocketgraph.schema import writer
+from pocketgraph.schema import ops, writer
+from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.model import Model
 from pocketgraph.tools import timing
 from tests import small_models
 from tests.support import need
@@ -57,3 +59,18 @@ def test_bench_races_other_runtimes(cli):
     assert [row["runtime"].split()[0] for row in result["results"]] == ["pocketgraph", "LiteRT"]
     assert result["results"][1]["our_speed"] > 0
     assert {"conv0", "conv1", "head"} <= {layer["name"] for layer in result["layers"]}
+
+
+def test_bench_gives_npu_figures_without_a_stored_plan(cli):
+    cli("convert model.py --quantize int8 --calibration samples.npy")
+    figures = cli("bench model.pocket --delegate npu,cpu --json").json["npu"]
+    assert figures["cycles"] >= figures["cycles_bound"] > 0
+
+
+def test_a_long_name_is_shortened_in_a_table_but_not_in_json(cli):
+    b, name = Builder(), "first/" + "fused;" * 40 + "last"
+    with b.named(name):
+        writer.save(Model.of(b.graph(b(ops.RELU, b.input("x", (2,))))), "long.pocket")
+    row = cli("inspect long.pocket").out.splitlines()[-1].split()[0]
+    assert (row[:6], row[-4:], len(row)) == ("first/", "last", 64)
+    assert cli("inspect long.pocket --json").json["nodes"][0]["name"] == name

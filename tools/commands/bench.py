@@ -27,12 +27,12 @@ def run(arguments: Namespace) -> int:
     if arguments.sram_sweep:
         return _sweep(model, arguments.json)
     if arguments.trace:
-        files.check_destination(arguments.trace, arguments.model, *arguments.against)
+        files.check_destination(arguments.trace, arguments.model, *arguments.against, arguments.inputs or "")
     entry = model.entry()
     samples = load_samples(arguments.inputs, entry, model.preprocessing) if arguments.inputs else random_samples(entry)
     inputs = list(samples[0].values())
     executable = Loader(model, arguments.delegate, threads).load(entry, bind(entry.inputs, [x.shape for x in inputs]))
-    simulated = any(step.delegate == "npu" for step in executable.steps)
+    simulated = [step.graph for step in executable.steps if step.delegate == "npu"]
     if simulated:
         terminal.say("note", "the NPU is simulated, so its share of these times is the simulator's; see its cycles")
 
@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> int:
         "results": _race(arguments, model, inputs, threads),
     }
     if simulated:
-        result["npu"] = npu.figures(model)
+        result["npu"] = npu.figures(model) or npu.figures_of(simulated, model)
     if arguments.per_layer or arguments.trace:
         states = [model.states[name].elements for name in entry.reads]
         runs = timing.timeline(executable, [*inputs, *states], 1 if simulated else _PROFILED_RUNS)
@@ -161,7 +161,7 @@ def _print(result: dict[str, Any]) -> None:
             ["layer", "ops", "delegate", "kernel", ">ms", ">share", ">GMAC/s"],
             (
                 [
-                    layer["name"],
+                    terminal.elided(layer["name"]),
                     " + ".join(layer["ops"]) if len(layer["ops"]) <= 6 else f"{len(layer['ops'])} ops",
                     layer["delegate"],
                     layer["kernel"],

@@ -5,7 +5,7 @@ from typing import Any
 
 from pocketgraph.converter import settings
 from pocketgraph.converter.check import Damage
-from pocketgraph.converter.pipeline import convert
+from pocketgraph.converter.pipeline import convert, files_read
 from pocketgraph.converter.result import Converted, check_destination
 from pocketgraph.converter.sources import Location
 from pocketgraph.converter.targets import Format
@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> int:
     output = Path(arguments.output or location.path.stem + format.suffix)
     if not arguments.output and output.exists() and output.samefile(location.path):
         output = output.with_suffix(f".converted{format.suffix}")
-    check_destination(output, location.path, format)
+    check_destination(output, files_read(location, arguments.calibration, arguments.labels, arguments.device), format)
 
     converted = convert(location, **keywords, progress=terminal.progress)
     summary = _summary(converted)

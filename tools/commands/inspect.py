@@ -65,7 +65,7 @@ def _print(described: dict[str, Any]) -> None:
         ["node", "op", "output", ">weights", ">MMAC", "delegate", "reason"],
         (
             [
-                node["name"],
+                terminal.elided(node["name"]),
                 node["op"],
                 _type(node),
                 terminal.size(node["weight_bytes"]) if node["weight_bytes"] else "",

@@ -28,6 +28,7 @@ def run(arguments: Namespace) -> int:
         check_destination(
             arguments.output, arguments.model, *(text.partition("=")[2] or text for text in arguments.data)
         )
+        require(Path(arguments.output).suffix.lower() != ".npy", "outputs are saved by name; end -o in .npz")
     samples = _samples(arguments.data, entry, model)
     interpreter = Interpreter(model, arguments.delegate, arguments.threads)
     results, kept = [], []
