@@ -92,7 +92,7 @@ class Struct:
             elif isinstance(value, (tuple, list)):
                 numbers[place.start : place.start + len(value)] = value
             else:
-                numbers[place.start] = value  # type: ignore[assignment]
+                numbers[place.start] = value
         self.name, self._numbers = name, numbers
 
     def __bytes__(self) -> bytes:

@@ -237,9 +237,9 @@ def block_cycles(middle: Product, others: list[Product], target: Target) -> floa
 
 
 def split_block(expand: Product | None, middle: Product, project: Product | None, target: Target) -> Split | None:
-    """None if the last layer is better run by itself, because strips would be too few or too short.
+    """None if the last layer is better run by itself, because strips for every thread would be too short.
 
-    Strips compute their halo again, so they are as tall as half the cache allows.
+    Strips compute their halo again, so they fill half the cache, or more if that is too few lines.
     """
     w, kernels = middle.window, target.kernels
     others = [layer for layer in (expand, project) if layer]
@@ -254,9 +254,8 @@ def split_block(expand: Product | None, middle: Product, project: Product | None
         panels = divide_up(middle.groups, kernels.columns)
         by_panels = _shares_evenly(panels, threads) and w.out_height < 16 * threads
         return _cut(middle.images, w.out_height, max(most, 2 * w.halo), panels, by_panels, threads)
-    split = _cut(middle.images, w.out_height, most, 1, False, threads)
-    if split.lines < w.out_height and (
-        split.lines * w.out_width < 96 or (expand and split.lines * w.stride_y < 3 * w.halo)
-    ):
-        return None
-    return split if middle.images * divide_up(w.out_height, split.lines) >= threads else None
+    least = max(divide_up(96, w.out_width), divide_up(3 * w.halo, w.stride_y) if expand else 1)
+    tallest = max(most, divide_up(w.out_height, max(w.out_height // least, 1)))
+    split = _cut(middle.images, w.out_height, tallest, 1, False, threads)
+    enough = middle.images * divide_up(w.out_height, split.lines) >= threads
+    return split if enough and split.lines >= min(least, w.out_height) else None

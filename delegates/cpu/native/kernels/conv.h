@@ -40,8 +40,10 @@ PG_SHARED void convolve(multiply_function multiply, const engine *e, const pg_co
     const left_matrix left = left_of_lines(layer, (const char *)operands[PG_IN] + share.image * pg_image_bytes(layer),
                                            zero_point, share.first, share.count, space + pg_conv_space(p, TILING));
 
-    for (int32_t i = pg_part(all, share.part, p->split.parts); i < pg_part(all, share.part + 1, p->split.parts); i++) {
-        const ptrdiff_t group = i / panels, vector = i % panels * PG_PANEL;
+    const int32_t first = pg_part(all, share.part, p->split.parts), end = pg_part(all, share.part + 1, p->split.parts);
+    ptrdiff_t group = first / panels, vector = first % panels * PG_PANEL;
+    for (int32_t i = first; i < end; i++, vector += PG_PANEL) {
+        if (vector >= vectors) vector = 0, group++;
         const ptrdiff_t skipped = group * layer->out_channels * pg_type_size(layer->epilogue.type);
         left_matrix group_left = left;
         group_left.data += group * layer->in_channels * pg_read_size(layer);
