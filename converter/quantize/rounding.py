@@ -119,7 +119,7 @@ class Moments:
     def deviations(self, weight: Array) -> Array:
         """The standard deviation of each output channel of a layer with this weight."""
         parts = self.split(weight)
-        return np.sqrt(self._by_channel((parts * (self.damped_covariance() @ parts)).sum(axis=1)).clip(0))
+        return np.asarray(np.sqrt(self._by_channel((parts * (self.damped_covariance() @ parts)).sum(axis=1)).clip(0)))
 
     def newton_direction(self, weight_grad: Array, bias_grad: Array) -> Array:
         """The gradient over the covariance, for a bias that keeps the outputs' means. Each row's deviation is 1."""

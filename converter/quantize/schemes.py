@@ -157,7 +157,13 @@ def _within_budget(model: Model, recipe: Recipe, job: Job, judge: Judge) -> tupl
         plain, score = score, judge.score(lower(model, final))
         layers = [node for node in all_nodes(model) if weight_positions(node)]
         if layers and all(final.precision(node) is Precision.FLOAT for node in layers):
-            return final, f"{job.options.scheme} keeps {plain.mean:.1f} dB, and no mix with float layers enough", False
+            if plain.mean < budget:
+                return (
+                    final,
+                    f"{job.options.scheme} keeps {plain.mean:.1f} dB, and no mix of precisions is enough",
+                    False,
+                )
+            final, score = recipe, plain  # Only the margin was out of reach.
     raised = [node for node in graph.nodes if final.precision(node) is not recipe.precision(node)]
     named = [node for node in raised if weight_positions(node)] or raised
     kinds = {final.precision(node): None for node in named}

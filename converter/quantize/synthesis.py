@@ -99,7 +99,7 @@ class _Objective:
 
     def _mismatch(self, inputs: Sequence[Tensor], others: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
         own = self._moments(inputs)
-        means, squares = (others + own * share).unbind(0)
+        means, squares = eager.unbind(others + own * share)
         return ((means**2 + ((squares.abs() + 1e-6).sqrt() - 1) ** 2) * eager.tensor(self._weights)).sum(), own
 
     def gradient(self, inputs: Sequence[Array], others: Array, share: float) -> tuple[list[Array], Array]:

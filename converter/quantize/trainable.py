@@ -94,7 +94,7 @@ class Trainable:
 
 class _Round(eager.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, gain: Tensor | None, grid: Quantization, is_weight: bool) -> Tensor:  # type: ignore[override]
+    def forward(ctx: Any, x: Tensor, gain: Tensor | None, grid: Quantization, is_weight: bool) -> Tensor:
         ctx.x, ctx.grid = x.numpy(), grid
         ctx.y = grid.dequantize(_steps(ctx.x, grid, is_weight))
         return eager.tensor(ctx.y)

@@ -64,8 +64,7 @@ def test_a_budget_that_is_already_met_raises_nothing():
 @pytest.mark.parametrize(("scheme", "budget"), [("int4", 34), ("int8-dynamic", 47), ("int8", 45), ("int16x8", 49)])
 def test_a_budget_serves_every_scheme(scheme, budget):
     model, unseen = networks.transformer(), networks.sentences(8, seed=2)
-    if scheme != "int4":  # The table's rounding would hide that of the layers.
-        assert fidelity(model, networks.quantized(model, scheme, networks.sentences()), unseen) < budget
+    assert fidelity(model, networks.quantized(model, scheme, networks.sentences()), unseen) < budget
     result = pg.convert(model, quantize=scheme, calibration=networks.sentences(), min_sqnr=budget)._model
     assert fidelity(model, result, unseen) > budget - 0.5
 

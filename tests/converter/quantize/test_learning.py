@@ -10,7 +10,7 @@ from pocketgraph.converter.quantize.learning import learn
 from pocketgraph.converter.quantize.lowering import Lowering
 from pocketgraph.converter.quantize.preparation import Job, prepare
 from pocketgraph.schema import ops
-from tests.converter.quantize.networks import Network, fidelity, noise, sentences, transformer
+from tests.converter.quantize.networks import Network, fidelity, inverted_residual, noise, sentences, transformer
 
 
 def before_and_after(model, scheme, samples):
@@ -39,10 +39,14 @@ def test_a_range_shrinks_to_the_channels_that_matter():
     assert fidelity(model, after) > fidelity(model, before) + 1
 
 
-@pytest.mark.parametrize("scheme", ["int8", "int8-dynamic"])
-def test_best_does_no_harm_to_a_transformer(scheme):
-    model, unseen = transformer(), sentences(8, seed=2)
-    fast, best = (pg.convert(model, quantize=scheme, calibration=sentences(), effort=e)._model for e in Effort)
+@pytest.mark.parametrize(
+    ("model", "samples"),
+    [(transformer(), sentences(24)), (inverted_residual(), noise(inverted_residual(), 24))],
+    ids=["transformer", "depthwise"],
+)
+def test_best_does_no_harm(model, samples):
+    samples, unseen = samples[:16], samples[16:]
+    fast, best = (pg.convert(model, quantize="int8", calibration=samples, effort=e)._model for e in Effort)
     assert fidelity(model, best, unseen) > fidelity(model, fast, unseen) - 0.3
 
 
