@@ -26,15 +26,16 @@ def _pocketgraph(module, path: Path, inputs: Sequence[np.ndarray], threads: int)
 
 
 def _litert(module, path: Path, inputs: Sequence[np.ndarray], threads: int) -> Call:
-    """Each input goes to the first free port of its shape and type."""
+    """Each input goes to the first free port of its shape and type. LiteRT's converter narrows int64 to int32."""
     interpreter = module.Interpreter(str(path), num_threads=threads)
     interpreter.allocate_tensors()
     ports, feeds = interpreter.get_input_details(), []
     for x in inputs:
-        fitting = [port for port in ports if port["dtype"] == x.dtype and tuple(port["shape"]) == x.shape]
+        types = (x.dtype, np.int32) if x.dtype == np.int64 else (x.dtype,)
+        fitting = [port for port in ports if port["dtype"] in types and tuple(port["shape"]) == x.shape]
         if not fitting:
             raise ValueError(f"it has no input of {x.dtype}{x.shape}")
-        feeds.append((fitting[0]["index"], x))
+        feeds.append((fitting[0]["index"], x.astype(fitting[0]["dtype"])))
         ports = [port for port in ports if port is not fitting[0]]
     outputs = [port["index"] for port in interpreter.get_output_details()]
 
