@@ -117,7 +117,7 @@ def decline(node: Node, rounding: Rounding = Rounding.FLOAT32) -> str | None:
         return "its strides or padding are too long"
     if rounding is Rounding.FIXED and fixed.rule_for(node):
         return fixed.decline(node)
-    return rule.decline((rounding is Rounding.FLOAT32 and unsigned.signed_twin(node)) or node)
+    return rule.decline(unsigned.signed_twin(node) or node)
 
 
 def _lower_group(b: Lowering, group: Node | Layer | Block | Affine) -> None:
@@ -146,8 +146,8 @@ def _lower_signed(b: Lowering, node: Node) -> None:
 
 def _own_rule(node: Node, target: Target) -> Callable[[Lowering, Node], None] | None:
     """What the target has in the place of the table's rule. Such a node is never fused."""
-    if target.rounding is Rounding.FIXED:
-        return fixed.rule_for(node)
+    if target.rounding is Rounding.FIXED and (rule := fixed.rule_for(node)):
+        return rule
     if unsigned.signed_twin(node):
         return _lower_signed
     return direct.layer if target.lean and direct.is_int8_layer(node) else None
