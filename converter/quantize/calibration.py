@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from pocketgraph.converter.quantize.channels import Channels
 from pocketgraph.converter.quantize.histogram import Histogram
 from pocketgraph.converter.quantize.layers import all_activations, channel_count
 from pocketgraph.converter.quantize.precision import MASKED_SCORE
-from pocketgraph.converter.quantize.probe import Sample, spread, watch
+from pocketgraph.converter.quantize.probe import Sample, sizes_of, spread, watch
 from pocketgraph.converter.quantize.rounding import Moments, patches
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
@@ -58,16 +58,17 @@ def observe(
     histograms = {value: Histogram() for value in values}
     moments = {node: Moments(node, depth.columns) for node in layers}
     masks = _padding_masks(model.graph) if skip_padding else []
-    watched = list(dict.fromkeys([*values, *(node.inputs[0] for node in layers), *masks]))
+    watched = list(dict.fromkeys([*values, *(node.inputs[0] for node in layers), *masks, *model.graph.inputs]))
     generator, most = np.random.default_rng(0), math.ceil(depth.rows / len(samples))
     for arrays in watch(model, watched, progress(samples, "Calibrating", len(samples))):
         found = dict(zip(watched, arrays, strict=True))
         for value, histogram in histograms.items():
             histogram.add(found[value])
         shown = _shown([found[mask] for mask in masks])
+        sizes = sizes_of(model, found)
         for node, sums in moments.items():
-            x = found[node.inputs[0]]
-            if np.isfinite(rows := patches(node, x, most, generator, shown.get(x.shape[:-1]))).all():
+            x, sized = found[node.inputs[0]], replace(node, op=node.op.substituted(sizes))
+            if np.isfinite(rows := patches(sized, x, most, generator, shown.get(x.shape[:-1]))).all():
                 sums.add(rows)
     for sums in moments.values():
         sums.flush()

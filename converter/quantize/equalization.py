@@ -26,7 +26,7 @@ _STRENGTHS = 0.0, 0.15, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0
 _NARROWEST = 1 / 256
 """No channel is taken to be narrower than this share of the widest."""
 
-_STEADY, _DOUBT = 1.5, 1.0
+_STEADY = 1.5
 """A channel that fires rarely may reach much further on other inputs. Where one half of the samples goes more than
 `_STEADY` times as far as the other in any channel, every channel is given room for that surprise."""
 
@@ -35,6 +35,9 @@ _FEEDBACK_GAIN = 0.3
 
 _WORTH_FOLDING, _WORTH_AN_OP = 0.9, 0.6
 """The noise, as a share of what it was, from which down a change is made."""
+
+_SCARCE, _WORTH_THE_RISK = 1 << 17, 0.25
+"""Evened channels are each overshot now and then. With fewer numbers seen, only a large gain makes up for that."""
 
 _SUFFIX = "/smooth"
 
@@ -232,6 +235,8 @@ def _factors(chain: _Chain, seen: Mapping[Value, Channels], steps: Steps, worth:
         )
         return sum(reader.noise(factors, step_power, steps) for reader in readers)
 
+    if max(channels.rows for channels in tensors) * len(reach) < _SCARCE:
+        worth = _WORTH_THE_RISK
     best = min(map(candidate, _STRENGTHS), key=noise)
     return best if noise(best) < worth * noise(np.ones_like(best)) else None
 
@@ -240,7 +245,7 @@ def _reach(channels: Channels) -> Array:
     """How much of the tensor's range each channel may be expected to use."""
     lesser, greater = channels.halves.min(axis=(0, 1)), channels.halves.max(axis=(0, 1))
     surprise = max((greater - _STEADY * lesser).max(), 0)
-    return np.asarray(np.clip((greater + _DOUBT * surprise) / channels.magnitude, _NARROWEST, 1))
+    return np.asarray(np.clip((greater + surprise) / channels.magnitude, _NARROWEST, 1))
 
 
 def _room(channels: Channels, bounds: ops.Bounds) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from pocketgraph.converter.quantize.channels import Channels
 from pocketgraph.converter.quantize.layers import has_statistics, is_float, is_layer
 from pocketgraph.converter.quantize.precision import is_mask
-from pocketgraph.converter.quantize.probe import watch
+from pocketgraph.converter.quantize.probe import sizes_of, watch
 from pocketgraph.runtime.samples import Samples
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Notice, quoted
@@ -109,11 +109,14 @@ def _first_response(model: Model, samples: Samples) -> float:
     layer = next((node for node in graph.nodes if is_layer(node) and isinstance(node.op, ops.Conv)), None)
     if layer is None or any(map(has_statistics, graph.nodes)):
         return 0
-    assert isinstance(layer.op, ops.Conv)
-    weight = layer.inputs[1].real
+    op, weight = layer.op, layer.inputs[1].real
+    assert isinstance(op, ops.Conv)
     bias = layer.inputs[2].real if len(layer.inputs) > 2 else 0
-    found = watch(model, [layer.inputs[0]], samples.spread(4))
-    return math.sqrt(np.mean([np.square(layer.op.products(x, weight) + bias).mean() for (x,) in found]))
+    powers = []
+    for x, *inputs in watch(model, [layer.inputs[0], *graph.inputs], samples.spread(4)):
+        sizes = sizes_of(model, dict(zip(graph.inputs, inputs, strict=True)))
+        powers.append(np.square(op.substituted(sizes).products(x, weight) + bias).mean())
+    return math.sqrt(np.mean(powers))
 
 
 def _unlike_batch_norm(model: Model, samples: Samples) -> str | None:

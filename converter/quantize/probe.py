@@ -10,6 +10,7 @@ from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.schema.errors import Notice
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.model import Model
+from pocketgraph.schema.specialize import bind
 from pocketgraph.schema.types import Array
 
 T = TypeVar("T")
@@ -53,6 +54,12 @@ def watch(model: Model, values: Sequence[Value], samples: Iterable[Sample]) -> I
         with _quietly():
             found = interpreter.run({name: sample[name] for name in entry.input_names})
         yield [value.type.to_real(array) for value, array in zip(values, found.values(), strict=True)]
+
+
+def sizes_of(model: Model, arrays: Mapping[Value, Array]) -> dict[str, int]:
+    """The free sizes, which a convolution's padding may follow, in the run whose tensors are `arrays`."""
+    inputs = model.entry().inputs
+    return bind(inputs, [arrays[value].shape for value in inputs.values()])
 
 
 def results(model: Model, samples: Iterable[Sample]) -> Iterator[list[Array]]:

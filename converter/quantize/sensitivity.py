@@ -17,7 +17,7 @@ from pocketgraph.converter.eager.graphs import run_graph
 from pocketgraph.converter.options import Progress
 from pocketgraph.converter.quantize.layers import activations, channel_count, is_layer, weight_positions
 from pocketgraph.converter.quantize.lowering import Lowering, Recipe
-from pocketgraph.converter.quantize.probe import Sample, spread, watch
+from pocketgraph.converter.quantize.probe import Sample, sizes_of, spread, watch
 from pocketgraph.converter.quantize.ranges import selected
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.errors import Error
@@ -62,7 +62,8 @@ def attribute(
             (Source(value, Cause.ACTIVATION), grid.dequantize(grid.quantize(arrays[value])) - arrays[value])
             for value, grid in grids.items()
         ]
-        errors += [pair for node in weighted for pair in _layer_errors(node, lowering, arrays)]
+        sizes = sizes_of(model, arrays)
+        errors += [pair for node in weighted for pair in _layer_errors(node, lowering, arrays, sizes)]
         for source, error in errors:
             # Channels are rounded independently, so adding their squares gives the same mean, with less scatter.
             with np.errstate(all="ignore"):
@@ -87,24 +88,26 @@ def _grids(lowering: Lowering) -> dict[Value, Quantization]:
     return {value: grid for value, grid in coarsest.items() if is_new(value)}
 
 
-def _layer_errors(node: Node, lowering: Lowering, arrays: Mapping[Value, Array]) -> Iterator[tuple[Source, Array]]:
-    made = lowering.nodes[node]
+def _layer_errors(
+    node: Node, lowering: Lowering, arrays: Mapping[Value, Array], sizes: Mapping[str, int]
+) -> Iterator[tuple[Source, Array]]:
+    made, op = lowering.nodes[node], node.op.substituted(sizes)
     if all(made.inputs[i] is node.inputs[i] for i in weight_positions(node)):
         return
     if is_layer(node):
-        assert isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear)
+        assert isinstance(op, ops.Conv | ops.ConvTranspose | ops.Linear)
         x, weight = arrays[node.inputs[0]], node.inputs[1].real
         shift = sum(bias.real for bias in made.inputs[2:]) - sum(bias.real for bias in node.inputs[2:])
-        passed = (node.op.clamp[0] < arrays[node.output]) & (arrays[node.output] < node.op.clamp[1])
-        yield Source(node.output, Cause.WEIGHT), (node.op.products(x, made.inputs[1].real - weight) + shift) * passed
+        passed = (op.clamp[0] < arrays[node.output]) & (arrays[node.output] < op.clamp[1])
+        yield Source(node.output, Cause.WEIGHT), (op.products(x, made.inputs[1].real - weight) + shift) * passed
         if getattr(made.op, "dynamic", False):
             steps, scales, zeros = integer.quantize_dynamically(
                 x, (1, 2, 3) if isinstance(node.op, ops.Conv) else (-1,)
             )
-            yield Source(node.output, Cause.DYNAMIC), node.op.products((steps - zeros) * scales - x, weight) * passed
+            yield Source(node.output, Cause.DYNAMIC), op.products((steps - zeros) * scales - x, weight) * passed
         return
     inputs = [new.real if old.is_constant else arrays[old] for old, new in zip(node.inputs, made.inputs, strict=True)]
-    result = node.op.compute(*inputs)
+    result = op.compute(*inputs)
     yield Source(node.output, Cause.WEIGHT), (result[0] if isinstance(result, tuple) else result) - arrays[node.output]
 
 

@@ -84,6 +84,13 @@ def test_small_channels_survive_into_a_depthwise_layer(source):
     assert min(sqnr(expected[..., c], actual[..., c]) for c in range(8)) > 18
 
 
+def test_small_features_of_a_table_survive():
+    b, widths = Network(), np.geomspace(1, 200, 12)
+    model = b.model(b(ops.Linear(), b.input("x", (1, 12)), b.floats(b.rng.normal(size=(8, 12)) / widths)))
+    samples = [{"x": (sample["x"] * widths).astype(np.float32)} for sample in noise(model, 120)]
+    assert fidelity(model, quantized(model, samples=samples[:100]), samples[100:]) > 26
+
+
 def test_small_channels_that_cannot_be_saved_have_their_layer_named():
     b = Network()
     x = b.conv("spread", b.input("x", (1, 8, 8, 8)), 8, 1, gains=np.geomspace(0.1, 90, 8) / 3)
