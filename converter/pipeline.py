@@ -75,8 +75,9 @@ def convert(
 
     source = locate(source) if isinstance(source, str | os.PathLike) else source
     read = files_read(source, calibration, labels, device)
-    opened = open_source(source, example_inputs, settings.parse_shapes(input_shape))
-    original = _annotated(opened.model, rounding, mean, std, resize, labels)
+    shapes = settings.shape_texts(input_shape)
+    opened = open_source(source, example_inputs, settings.parse_shapes(shapes))
+    original = _annotated(Annotations(source_shapes=shapes).on(opened.model), rounding, mean, std, resize, labels)
     planned = format is Format.FLATBUF and bool(profile.accelerators or pins)
     integers = options.scheme in _STATIC_SCHEMES or Precision.of(original) is Precision.QUANTIZED
     if format is Format.C or (planned and profile.npu and integers):
@@ -171,7 +172,7 @@ def _calibration(
 
     if options.synthetic:
         return quantizer.synthesize(with_batch_norms(), progress)
-    samples = load_samples(data() if callable(data) else data, model.entry(), model.preprocessing)
+    samples = load_samples(data() if callable(data) else data, model.entry(), model.preprocessing, real=True)
     for _ in progress(samples, "Reading the samples", len(samples)):  # A bad one should stop the work before it starts.
         pass
     if options.scheme in _STATIC_SCHEMES:
@@ -183,6 +184,9 @@ def _settled(
     options: QuantizeOptions, samples: Samples | None, profile: Profile, format: Format, model: Model
 ) -> QuantizeOptions:
     """The options once it is known whether there are samples."""
+    edges = {value.dtype for value in (*model.entry().inputs.values(), *model.entry().outputs.values())}
+    if edges == {options.io_type} and quantizer.is_quantized(model):  # It is as asked, so nothing is to be done.
+        options = replace(options, io_type=DType.FLOAT32)
     if options.scheme is Scheme.NONE:
         require(options.io_type is DType.FLOAT32, f"--io-type {options.io_type} needs --quantize int8")
         require(options.min_sqnr is None, "--min-sqnr is a budget for quantization; add --quantize")

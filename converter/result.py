@@ -10,7 +10,7 @@ from pocketgraph.converter import targets
 from pocketgraph.converter.check import Check
 from pocketgraph.converter.targets import Format
 from pocketgraph.schema import files
-from pocketgraph.schema.errors import Error, quoted
+from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.files import PathLike
 from pocketgraph.schema.model import Model
 
@@ -56,6 +56,9 @@ class Converted:
 def check_destination(path: Path, sources: Iterable[Path], format: Format) -> None:
     """As `files.check_destination`, and a suffix must not promise another format."""
     package = format is Format.COREML and path.suffix == format.suffix
+    require(
+        package or format is not Format.COREML, f"cannot write {quoted(path)}: a Core ML package ends in .mlpackage"
+    )
     files.check_destination(path, *sources, may_be_folder=package)
     for other in Format:
         if path.suffix.lower() == other.suffix and other is not format:

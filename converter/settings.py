@@ -47,7 +47,7 @@ def pairs(flag: str, example: str, given: Mapping[str, Any] | Iterable[str] | st
 
 def parse_shapes(given: Mapping[str, Any] | Iterable[str] | str | None) -> dict[str, Shape]:
     """Each size is a number, or a symbol with bounds: `tokens:1..512`. A symbol needs its bounds only once."""
-    texts = {name: _size_texts(name, shape) for name, shape in pairs("--input-shape", "image=1,3,224,224", given)}
+    texts = {name: [size.strip() for size in text.split(",") if text] for name, text in shape_texts(given).items()}
     symbols: dict[str, Dim] = {}
     for size in (size for shape in texts.values() for size in shape):
         if found := re.fullmatch(r"([A-Za-z_]\w*):(\d{1,18})\.\.(\d{1,18})", size, re.ASCII):
@@ -67,12 +67,14 @@ def parse_shapes(given: Mapping[str, Any] | Iterable[str] | str | None) -> dict[
     return {name: tuple(map(parse, shape)) for name, shape in texts.items()}
 
 
-def _size_texts(name: str, shape: Any) -> list[str]:
-    if isinstance(shape, str):
-        return [size.strip() for size in shape.split(",") if shape]
-    sizes = list(shape) if isinstance(shape, Iterable) else [shape]
-    require(None not in sizes, f"--input-shape has None for a size of {quoted(name)}; name it, as in 'n:1..512'")
-    return list(map(str, sizes))
+def shape_texts(given: Mapping[str, Any] | Iterable[str] | str | None) -> dict[str, str]:
+    """Each input's shape as the command line writes it."""
+    texts = {}
+    for name, shape in pairs("--input-shape", "image=1,3,224,224", given):
+        sizes = list(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
+        require(None not in sizes, f"--input-shape has None for a size of {quoted(name)}; name it, as in 'n:1..512'")
+        texts[name] = ",".join(map(str, sizes))
+    return texts
 
 
 def with_preprocessing(model: Model, mean: Any = None, std: Any = None, resize: Any = None) -> Model:

@@ -65,7 +65,15 @@ def locate(name: str | os.PathLike[str], suffixes: Sequence[str] = SUFFIXES) -> 
 
 def open_source(source: Any, example_inputs: Any = None, shapes: InputShapes | None = None) -> Source:
     """`source` is a path or `Location`, a pocketgraph or PyTorch module, a function, or a `Model`."""
-    shapes = shapes or {}
+    try:
+        return _opened(source, example_inputs, shapes or {})
+    except Error as error:
+        if not shapes or "--input-shape" in str(error):
+            raise
+        raise Error(f"{error} (with the sizes from --input-shape, which the model may not take)") from error
+
+
+def _opened(source: Any, example_inputs: Any, shapes: InputShapes) -> Source:
     if isinstance(source, str | os.PathLike):
         source = locate(source)
     if not isinstance(source, Location):

@@ -78,14 +78,21 @@ class Samples(Sequence[Sample]):
 
 
 def load_samples(
-    data: Any, entry: Entry, preprocessing: Preprocessing | None = None, *, finite: bool = True, whole: bool = False
+    data: Any,
+    entry: Entry,
+    preprocessing: Preprocessing | None = None,
+    *,
+    finite: bool = True,
+    whole: bool = False,
+    real: bool = False,
 ) -> Samples:
     """The samples in `data`: a path; an array, or a tuple or dict of them, stacked on the first axis; or many of those.
 
     In a dict, an input's data may be a path too. With `whole`, an array that the model takes as it is stays one sample.
-    With `finite`, NaN is an error, and so is an infinity other than the -inf of a mask.
+    With `finite`, NaN is an error, and so is an infinity other than the -inf of a mask. With `real`, floats for a
+    quantized input are quantized.
     """
-    items = list(_Source(entry, preprocessing, finite, whole).items(data, "the samples"))
+    items = list(_Source(entry, preprocessing, finite, whole, real).items(data, "the samples"))
     description = printable(os.fspath(data)) if isinstance(data, str | os.PathLike) else "the given data"
     require(items, f"there are no samples in {description}; give pictures, .npy or .npz files, or arrays")
     return Samples(items, description)
@@ -97,6 +104,7 @@ class _Source:
     preprocessing: Preprocessing | None
     finite: bool
     whole: bool
+    real: bool
 
     def items(self, data: Any, origin: str) -> Iterator[_Item]:
         names = self.entry.input_names
@@ -205,13 +213,21 @@ class _Source:
 
     def _sample(self, reads: Sequence[Callable[[], Any]]) -> Sample:
         inputs = self.entry.inputs
-        sample = {name: conform(name, value, read()) for (name, value), read in zip(inputs.items(), reads, strict=True)}
+        sample = {
+            name: self._stored(name, value, read()) for (name, value), read in zip(inputs.items(), reads, strict=True)
+        }
         bind(inputs, [array.shape for array in sample.values()])
         for name, array in sample.items() if self.finite else ():
             if array.dtype.kind == "f" and not np.isfinite(array).all() and not _is_mask(array):
                 found = "NaN" if np.isnan(array).any() else "an infinity"
                 raise Error(f"input {quoted(name)} holds {found}; remove or repair that sample")
         return sample
+
+    def _stored(self, name: str, value: Value, array: Array) -> Array:
+        if self.real and value.quantization is not None and array.dtype.kind == "f":
+            require(np.isfinite(array).all(), f"input {quoted(name)} is not finite; remove or repair that sample")
+            array = value.quantization.quantize(array.astype(np.float32))
+        return conform(name, value, array)
 
 
 def _is_mask(array: Array) -> bool:

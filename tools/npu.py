@@ -28,7 +28,10 @@ from pocketgraph.schema.specialize import example_sizes, specialize
 
 _SWEPT_KIB = 32, 64, 128, 256, 512, 1024, 2048, 4096
 _TRACE_PROCESS = 2  # The measured times of `bench` are process 1.
-_NOT_PLACED = "no node of this model is placed on an NPU; convert it with --quantize int8 --device phone"
+_NOT_PLACED = (
+    "no node of this model is placed on an NPU; convert it with --quantize int8 --device phone, "
+    "and with --place '*=npu' if it is too small to be worth a launch"
+)
 
 
 def figures(model: Model) -> dict[str, Any] | None:

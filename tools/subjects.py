@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pocketgraph.converter import naming, passes, sources, targets
+from pocketgraph.converter import naming, passes, settings, sources, targets
 from pocketgraph.converter.check import Precision
 from pocketgraph.converter.sources import Location
 from pocketgraph.converter.targets import Format
 from pocketgraph.schema import dims
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.errors import Error, located, quoted
-from pocketgraph.schema.model import Entry, Model
+from pocketgraph.schema.model import Entry, InputShapes, Model
 from pocketgraph.schema.types import DType, Quantization
 from pocketgraph.tools.runners.base import Runner
 from pocketgraph.tools.runners.pocket import PocketRunner, PythonRunner
@@ -45,11 +46,10 @@ class Subject:
 
     @property
     def precision(self) -> Precision:
-        """A model that cannot be read is held to float16's bar, unless its edges show that it is quantized."""
         if self.model is not None:
             return Precision.of(self.model)
         quantized = any(port.scale is not None for port in (*self.runner.inputs, *self.runner.outputs))
-        return Precision.QUANTIZED if quantized else Precision.FLOAT16
+        return Precision.QUANTIZED if quantized else self.runner.precision
 
     @property
     def entry(self) -> Entry:
@@ -69,12 +69,28 @@ class Subject:
         return Model.of(b.graph()).entry()
 
 
-def open_subject(location: Location, threads: int | None = None) -> Subject:
+def open_versions(locations: Sequence[Location]) -> list[Subject]:
+    """Versions of one model. A script takes the sizes that a conversion of it was given, and not only its example's."""
+    files = {i: open_subject(location) for i, location in enumerate(locations) if location.suffix != ".py"}
+    shapes = next(filter(None, (file.runner.annotations.source_shapes for file in files.values())), {})
+
+    def script(location: Location) -> Subject:
+        if shapes:
+            with suppress(Error):  # They may be another source's.
+                return open_subject(location, shapes=settings.parse_shapes(shapes))
+        return open_subject(location)
+
+    return [files.get(i) or script(location) for i, location in enumerate(locations)]
+
+
+def open_subject(location: Location, threads: int | None = None, shapes: InputShapes | None = None) -> Subject:
     name, suffix = str(location.path), location.suffix
     if suffix == ".pocket":
         return of_model(name, sources.open_source(location).model, threads)
     if suffix in (".py", ".pt2"):
-        source = sources.exported_program(location.path) if suffix == ".pt2" else sources.open_source(location)
+        source = (
+            sources.exported_program(location.path) if suffix == ".pt2" else sources.open_source(location, None, shapes)
+        )
         model = source.model
         runner = PocketRunner(model) if source.call is None else PythonRunner(source.framework, model, source.call)
         return Subject(name, runner, lambda: _optimized(model))
@@ -85,8 +101,7 @@ def open_subject(location: Location, threads: int | None = None) -> Subject:
             raise Error("Core ML packages cannot be imported")
         return _optimized(sources.open_source(location).model)
 
-    with located(quoted(name)):
-        return Subject(name, _file_runner(format, location.path, threads), read_graph, _LAYER_RUNNERS.get(format))
+    return Subject(name, _file_runner(format, location.path, threads), read_graph, _LAYER_RUNNERS.get(format))
 
 
 def of_model(name: str, model: Model, threads: int | None = None, delegates: str | None = None) -> Subject:
@@ -128,7 +143,8 @@ def _file_runner(format: Format, path: Path, threads: int | None) -> Runner:
         return OnnxRunner(path, threads or 1, exact=threads is None)
     from pocketgraph.tools.runners.coreml import CoremlRunner
 
-    return CoremlRunner(path)
+    with located(quoted(path)):
+        return CoremlRunner(path)
 
 
 _LAYER_RUNNERS: dict[Format, Callable[[Model], Runner]] = {

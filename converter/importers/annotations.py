@@ -1,18 +1,18 @@
-"""What pocketgraph writes beside the graph of an `.onnx` or `.tflite` file, as JSON texts, and reads back."""
+"""What pocketgraph writes beside the graph of a file, as JSON texts, and reads back."""
 
 from __future__ import annotations
 
 import json
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from pocketgraph.schema.errors import Error, Notice
 from pocketgraph.schema.model import Layout, Model, Preprocessing
 from pocketgraph.schema.verify import check_preprocessing
 
-_LABELS, _PREPROCESSING, _SOURCE = (f"pocketgraph.{key}" for key in ("labels", "preprocessing", "source_preprocessing"))
+_PREFIX = "pocketgraph."
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Annotations:
     preprocessing: Preprocessing | None = None
     source_preprocessing: Preprocessing | None = None
     """The float source's, where quantizing has moved a part of it into the graph."""
+    source_shapes: Mapping[str, str] = field(default_factory=dict)
+    """The `--input-shape` that the source was read with."""
 
     @staticmethod
     def of(model: Model) -> Annotations:
@@ -30,17 +32,18 @@ class Annotations:
     def parse(texts: Mapping[str, str | bytes]) -> Annotations:
         """The model runs without these, so damage to them is only a notice."""
         try:
-            labels, *steps = (json.loads(texts.get(key, "null")) for key in (_LABELS, _PREPROCESSING, _SOURCE))
-            return Annotations(tuple(map(str, labels or ())), *(fields and _preprocessing(fields) for fields in steps))
+            labels, ours, theirs, shapes = (
+                json.loads(texts.get(_PREFIX + f.name, "null")) for f in fields(Annotations)
+            )
+            shapes = {str(name): str(shape) for name, shape in dict(shapes or {}).items()}
+            return Annotations(tuple(map(str, labels or ())), _preprocessing(ours), _preprocessing(theirs), shapes)
         except (Error, KeyError, OverflowError, RecursionError, TypeError, ValueError):
             text = "the file's metadata cannot be read; give what it held with --labels, --mean and --std"
             warnings.warn(text, Notice, stacklevel=1)
             return Annotations()
 
     def texts(self) -> dict[str, str]:
-        steps = {_PREPROCESSING: self.preprocessing, _SOURCE: self.source_preprocessing}
-        found = {_LABELS: self.labels} | {key: asdict(value) for key, value in steps.items() if value}
-        return {key: json.dumps(value) for key, value in found.items() if value}
+        return {_PREFIX + key: json.dumps(value) for key, value in asdict(self).items() if value}
 
     def on(self, model: Model) -> Model:
         """`model` with those that there are, over its own."""
@@ -48,12 +51,14 @@ class Annotations:
             model,
             labels=self.labels or model.labels,
             preprocessing=self.preprocessing or model.preprocessing,
-            metadata={**model.metadata, **Annotations(source_preprocessing=self.source_preprocessing).texts()},
+            metadata={**model.metadata, **replace(self, labels=(), preprocessing=None).texts()},
         )
 
 
-def _preprocessing(fields: dict[str, Any]) -> Preprocessing:
-    mean, std = (tuple(map(float, fields[key])) for key in ("mean", "std"))
-    layout = None if fields["layout"] is None else Layout(fields["layout"])
-    check_preprocessing(found := Preprocessing(mean, std, int(fields["resize"]), layout))
+def _preprocessing(stored: dict[str, Any] | None) -> Preprocessing | None:
+    if stored is None:
+        return None
+    mean, std = (tuple(map(float, stored[key])) for key in ("mean", "std"))
+    layout = None if stored["layout"] is None else Layout(stored["layout"])
+    check_preprocessing(found := Preprocessing(mean, std, int(stored["resize"]), layout))
     return found

@@ -178,7 +178,8 @@ def _report_broken_pins(choices: Sequence[Choice]) -> None:
     broken: dict[Pin, list[Choice]] = {}
     for choice in choices:
         if choice.pin is not None and choice.pin[1] in choice.refusals:
-            broken.setdefault(choice.pin, []).append(choice)
+            glob, delegate = choice.pin  # A glob for the parts of its layers is reported with the user's own.
+            broken.setdefault((glob.removesuffix(":*"), delegate), []).append(choice)
     for (glob, delegate), (first, *others) in broken.items():
         which = f"{first.node} and {len(others)} more run" if others else f"{first.node} runs"
         message = f"despite --place {glob}={delegate}, {which} elsewhere: {first.refusals[delegate]}"

@@ -8,7 +8,7 @@ from pocketgraph.converter.targets import Format
 from pocketgraph.schema import reader, writer
 from pocketgraph.schema.graph import constant
 from pocketgraph.schema.model import Preprocessing
-from tests.small_models import counter
+from tests.small_models import counter, floats
 from tests.support import need
 
 RUNTIMES = {"tflite": "ai_edge_litert", "onnx": "onnxruntime", "coreml": "coremltools"}
@@ -117,6 +117,38 @@ def test_one_wrong_sample_among_many_exact_ones_fails(cli, fault):
     Path("bad.py").write_text(script.format(fault))
     np.save("ramp.npy", np.arange(1.0, 51).repeat(2).reshape(50, 2))
     cli("compare good.py bad.py --inputs ramp.npy", status=1)
+
+
+@pytest.mark.parametrize("shape", ["n:1..4,length:1..9,3", "1,7,3"])
+def test_a_script_is_compared_at_the_sizes_of_its_conversion(cli, shape):
+    Path("rows.py").write_text(
+        "import pocketgraph as pg\nmodel = lambda x: x.mean(1)\nexample_inputs = pg.ones(1, 2, 3)"
+    )
+    np.save("long.npy", floats(0, 2, 7, 3))
+    cli(f"convert rows.py --input-shape x={shape}")
+    cli("compare rows.py rows.pocket --inputs long.npy")
+    cli("compare rows.pocket rows.py --inputs long.npy")
+
+
+def test_a_model_with_integer_inputs_takes_real_samples(cli):
+    flags = "--quantize int8 --calibration samples.npy --io-type int8"
+    cli(f"convert model.py {flags}")
+    cli("compare model.pocket model.py --inputs samples.npy --min-sqnr 20")
+    assert "already quantized" in cli(f"convert model.pocket {flags} -o again.pocket").err
+
+
+def test_a_script_with_random_weights_is_named_as_the_cause(cli):
+    Path("fresh.py").write_text(Path("model.py").read_text().replace("pg.manual_seed(0)", ""))
+    cli("convert fresh.py")
+    assert "other weights each time" in cli("compare fresh.py fresh.pocket", status=1).err
+    assert "other weights each time" not in cli("compare model.py fresh.pocket", status=1).err
+
+
+@pytest.mark.parametrize(("scheme", "bar"), [("none", 60), ("int8", 15)])
+def test_a_core_ml_package_is_held_to_the_bar_of_its_precision(cli, scheme, bar):
+    need("coremltools")
+    cli(f"convert small.pocket --to coreml --quantize {scheme} --calibration samples.npy")
+    assert cli("compare small.pocket small.mlpackage --json").json["comparisons"][0]["min_sqnr_db"] == bar
 
 
 def test_unrelated_models_are_an_error(cli):

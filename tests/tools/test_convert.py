@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import pocketgraph as pg
-from pocketgraph.schema import dims, reader, writer
+from pocketgraph.schema import dims, ops, reader, writer
+from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.model import Model
 from tests.small_models import classifier, floats
 from tests.support import need, sqnr
 
@@ -222,3 +224,18 @@ def test_labels_that_come_with_calibration_samples_are_passed_over(cli):
         for data in (x, [(sample, 3) for sample in x], pg.utils.data.DataLoader(dataset, 8))
     ]
     assert all(np.array_equal(results[0], result) for result in results[1:])
+
+
+def test_a_size_that_the_source_cannot_take_is_blamed_on_the_flag(cli):
+    assert "--input-shape" in cli.error("convert model.py --input-shape input=1,3,12,12")
+
+
+@pytest.mark.filterwarnings("ignore::pocketgraph.schema.errors.Notice")
+@pytest.mark.parametrize(("spread", "keywords"), [(1, {}), (1, {"effort": "best"}), (1, {"min_sqnr": 42}), (50, {})])
+def test_a_convolution_whose_padding_follows_a_free_size_is_quantized(spread, keywords):
+    b, height = Builder(), dims.symbol("height", 3, 32)
+    same = ops.Conv(strides=(2, 2), padding=(height % 2, 1, 0, 1))
+    source = Model.of(b.graph(b(same, b.input("x", (1, height, 6, 3)), b.constant(floats(1, 4, 3, 3, 3)))))
+    model = pg.convert(source, quantize="int8", calibration=spread * abs(floats(0, 16, 7, 6, 3)), **keywords)
+    other = spread * abs(floats(2, 1, 10, 6, 3))
+    assert sqnr(run(source, other), run(model, other)) > 25

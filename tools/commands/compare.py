@@ -1,8 +1,10 @@
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 from pocketgraph.converter import settings
 from pocketgraph.converter.check import Precision
+from pocketgraph.converter.sources import Location, open_source
 from pocketgraph.converter.targets import Format
 from pocketgraph.runtime.metrics import Agreement
 from pocketgraph.runtime.samples import Samples, load_samples, random_samples
@@ -17,7 +19,8 @@ _RANDOM_SAMPLES = 4
 
 
 def run(arguments: Namespace) -> int:
-    reference, others = _subjects(arguments)
+    locations = [find_model(name, subjects.SUFFIXES) for name in (arguments.model, *arguments.others)]
+    reference, others = _subjects(locations, arguments.formats or "")
     reconcile.share_preprocessing([reference, *others])
     samples = _samples(arguments.inputs, reference)
     agreements = [{port.name: Agreement() for port in reference.runner.outputs} for _ in others]
@@ -53,17 +56,28 @@ def run(arguments: Namespace) -> int:
         "passed": all(row["passed"] for row in rows),
     }
     terminal.print_json(result) if arguments.json else _print(result)
-    quantized = any(subject.precision is Precision.QUANTIZED for subject in (reference, *others))
-    if quantized and arguments.inputs is None and not result["passed"]:
-        terminal.say("note", "noise may lie outside the ranges that a model was calibrated on; give --inputs")
+    if not result["passed"]:
+        _suggest_causes(locations, [reference, *others], on_noise=arguments.inputs is None)
     return 0 if result["passed"] else FAILED
 
 
-def _subjects(arguments: Namespace) -> tuple[Subject, list[Subject]]:
-    names = filter(None, map(str.strip, (arguments.formats or "").split(",")))
+def _suggest_causes(locations: Sequence[Location], versions: Sequence[Subject], on_noise: bool) -> None:
+    """Those that lie in how the comparison was made, and not in a conversion."""
+
+    def weights(script: Location) -> list[bytes]:
+        return [value.elements.tobytes() for value in open_source(script).model.graph.constants()]
+
+    if on_noise and any(version.precision is Precision.QUANTIZED for version in versions):
+        terminal.say("note", "noise may lie outside the ranges that a model was calibrated on; give --inputs")
+    for script in locations:
+        if script.suffix == ".py" and weights(script) != weights(script):
+            terminal.say("note", f"{quoted(script.path)} makes other weights each time; load them, or set a seed")
+
+
+def _subjects(locations: Sequence[Location], exports: str) -> tuple[Subject, list[Subject]]:
+    names = filter(None, map(str.strip, exports.split(",")))
     formats = [settings.choose("--with", name, (Format.TFLITE, Format.COREML, Format.ONNX)) for name in names]
-    locations = [find_model(name, subjects.SUFFIXES) for name in (arguments.model, *arguments.others)]
-    reference, *others = map(subjects.open_subject, locations)
+    reference, *others = subjects.open_versions(locations)
     if formats or not others:
         model = reference.model or reference.read_graph()  # Reading it again raises the reason why that failed.
         if locations[0].suffix != ".pocket" and not others:
@@ -77,7 +91,7 @@ def _subjects(arguments: Namespace) -> tuple[Subject, list[Subject]]:
 def _samples(data: str | None, reference: Subject) -> Samples:
     if data is None:
         return random_samples(reference.entry, _RANDOM_SAMPLES)
-    return load_samples(data, reference.entry, reference.preprocessing)
+    return load_samples(data, reference.entry, reference.preprocessing, real=True)
 
 
 def _figures(name: str, agreement: Agreement, bar: float) -> dict[str, Any]:

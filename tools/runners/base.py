@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pocketgraph.converter.check import Precision
 from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.schema.types import Array
 
@@ -33,6 +34,8 @@ class Runner(ABC):
     outputs: Sequence[Port]
     """Like `inputs`, in the order and under the names that our importer gives the same file."""
     annotations = Annotations()
+    precision = Precision.FLOAT16
+    """What to hold it to where its graph cannot be read."""
 
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:

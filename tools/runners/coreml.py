@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pocketgraph.converter.check import Precision
 from pocketgraph.converter.exporters.coreml.manifest import MANIFEST_KEY, Feature, Manifest
 from pocketgraph.converter.exporters.coreml.mil import coremltools
 from pocketgraph.converter.foreign import delegated
@@ -32,6 +33,7 @@ class CoremlRunner(Runner):
             self.annotations = Annotations.parse(package.user_defined_metadata)
             recorded = package.user_defined_metadata.get(MANIFEST_KEY)
             self._manifest = Manifest.from_json(recorded) if recorded else _described(spec.description)
+            self.precision = Precision[self._manifest.precision]
             if sys.platform == "darwin":
                 self.runtime = "Core ML"
                 self._predict = ct.models.MLModel(_taking_arrays(spec), weights_dir=package.weights_dir).predict

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pocketgraph.converter.check import Precision
 from pocketgraph.converter.exporters.coreml import (  # noqa: F401 (each module adds its ops to the table)
     control,
     elementwise,
@@ -24,7 +25,7 @@ from pocketgraph.converter.exporters.coreml.mil import FLOAT16_MAX, coremltools,
 from pocketgraph.converter.foreign import delegated
 from pocketgraph.converter.importers.annotations import Annotations
 from pocketgraph.schema import dims, files, ops
-from pocketgraph.schema.errors import Notice, located, quoted, require
+from pocketgraph.schema.errors import Notice, located, quoted
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType
@@ -35,7 +36,6 @@ __all__ = ["save", "supported_ops"]
 
 def save(model: Model, path: files.PathLike) -> None:
     """Write the default entry as an `.mlpackage`, for iOS 17 and macOS 14, or the next ones if a weight needs them."""
-    require(str(path).endswith(".mlpackage"), f"cannot write {quoted(path)}: a Core ML package ends in .mlpackage")
     verify(model)
     ct = coremltools()
     if len(model.entries) > 1:
@@ -78,6 +78,7 @@ def _package(ct: Any, model: Model) -> Any:
         pass_pipeline=pipeline,
         skip_model_load=True,
     )
+    interface.manifest.precision = Precision.of(model).name
     texts = {**model.metadata, **Annotations.of(model).texts(), MANIFEST_KEY: interface.manifest.to_json()}
     package.user_defined_metadata.update(texts)
     return package

@@ -46,6 +46,8 @@ class Manifest:
     outputs: list[Feature] = field(default_factory=list)
     states: list[State] = field(default_factory=list)
     picture: Picture | None = None
+    precision: str = "FLOAT16"
+    """The name of a `Precision`: how closely the package can be expected to follow a float32 source."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -61,4 +63,5 @@ class Manifest:
             list(map(feature, found["outputs"])),
             [State(feature(state["input"]), state["output"], state["initial"]) for state in found["states"]],
             found["picture"] and Picture(**found["picture"]),
+            found["precision"],
         )
