@@ -7,6 +7,7 @@ that core's instructions. A `.tflite` file under `fixed` rounding is compared wi
 """
 
 import argparse
+import os
 import sys
 import tempfile
 import warnings
@@ -75,6 +76,8 @@ def main():
     parser.add_argument("--cortex-m", action="store_true")
     arguments, passed = parser.parse_args(), True
     warnings.simplefilter("ignore")
+    if arguments.target in usable_kernel_sets():  # Dynamic int8 turns a float sum's last bit into a whole step.
+        os.environ["POCKETGRAPH_ISA"] = arguments.target
     for path in arguments.models:
         with tempfile.TemporaryDirectory() as folder:
             try:
