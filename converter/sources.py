@@ -114,6 +114,7 @@ def _from_object(source: Any, examples: Any, shapes: InputShapes, script: Path |
         model = capture(source, examples, shapes)
         return Source(model, tuple(leaves(examples[model.entry().name])))
     require(callable(source), f"a {type(source).__name__} is not a model; give a module, a function or a path")
+    require(not isinstance(source, type), "the model is a class; give an instance of it")
     require(examples is not None, "a module or function needs `example_inputs`, a tuple of arrays to run it on")
     examples = (
         examples
@@ -121,6 +122,10 @@ def _from_object(source: Any, examples: Any, shapes: InputShapes, script: Path |
         else (*examples,)
         if isinstance(examples, tuple | list)
         else (examples,)
+    )
+    require(
+        not examples or not _is_plain(examples),
+        "`example_inputs` holds no tensor; give arrays or tensors themselves, not their shapes, lists or a function",
     )
     if torch is not None and isinstance(source, torch.nn.Module):
         from pocketgraph.converter.importers import pytorch
@@ -178,6 +183,13 @@ def leaves(tree: Any) -> Iterator[Any]:
     elif isinstance(tree, Mapping | tuple | list):
         for item in tree.values() if isinstance(tree, Mapping) else tree:
             yield from leaves(item)
+
+
+def _is_plain(tree: Any) -> bool:
+    """Whether it is all Python's numbers and functions, which a capture would fix rather than make inputs of."""
+    if isinstance(tree, Mapping | tuple | list):
+        return all(map(_is_plain, tree.values() if isinstance(tree, Mapping) else tree))
+    return callable(tree) or (isinstance(tree, int | float) and not hasattr(tree, "shape"))
 
 
 def _rebuilt(tree: Any, tensors: Iterator[Any]) -> Any:

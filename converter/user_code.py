@@ -15,6 +15,7 @@ from pocketgraph.schema.errors import Error
 def user_code(path: Path) -> Iterator[None]:
     """Inside, the file's folder is importable, what it prints is a note, and its failure is one line with its place."""
     sys.path.insert(0, folder := str(path.resolve().parent))
+    arguments, sys.argv = sys.argv, [str(path)]  # A script that parses flags of its own gets their defaults.
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -28,6 +29,7 @@ def user_code(path: Path) -> Iterator[None]:
         raise Error(f"line {lines[-1]}: {kind}{error}") from error
     finally:
         sys.path.remove(folder)
+        sys.argv = arguments
 
 
 def run_file(path: Path) -> ModuleType:

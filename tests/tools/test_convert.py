@@ -10,7 +10,8 @@ import pocketgraph as pg
 from pocketgraph.schema import dims, ops, reader, writer
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.model import Model
-from tests.small_models import classifier, floats
+from tests.commands import SCRIPT
+from tests.small_models import classifier, counter, floats
 from tests.support import need, sqnr
 
 
@@ -239,3 +240,41 @@ def test_a_convolution_whose_padding_follows_a_free_size_is_quantized(spread, ke
     model = pg.convert(source, quantize="int8", calibration=spread * abs(floats(0, 16, 7, 6, 3)), **keywords)
     other = spread * abs(floats(2, 1, 10, 6, 3))
     assert sqnr(run(source, other), run(model, other)) > 25
+
+
+@pytest.mark.parametrize(
+    ("model", "examples", "cause"),
+    [
+        ("pg.nn.ReLU", "pg.ones(2)", "is a class"),
+        ("pg.sin", "[[1.0, 2.0]]", "holds no tensor"),
+        ("pg.sin", "(1, 3)", "holds no tensor"),
+        ("pg.sin", "lambda: pg.ones(2)", "holds no tensor"),
+    ],
+)
+def test_a_script_that_offers_the_wrong_kind_of_thing_is_told_so(cli, model, examples, cause):
+    Path("odd.py").write_text(f"import pocketgraph as pg\nmodel = {model}\nexample_inputs = {examples}")
+    assert cause in cli.error("convert odd.py")
+
+
+def test_a_script_does_not_see_the_flags_of_the_command(cli, monkeypatch):
+    monkeypatch.setattr(sys, "argv", argv := ["convert", "flags.py", "--json"])
+    Path("flags.py").write_text("import argparse\nargparse.ArgumentParser().parse_args()\n" + SCRIPT)
+    cli("convert flags.py --json")
+    assert sys.argv is argv
+
+
+def test_a_pin_that_cannot_hold_is_reported_once_as_it_was_typed(cli):
+    notes = cli("convert model.py --quantize int8 --calibration samples.npy --device phone --place *=npu").err
+    assert notes.count("despite --place") == notes.count("despite --place *=npu,") == 1
+
+
+@pytest.mark.parametrize("text", ["{", "[1]", '{"initial": {"x": "a"}}', '{"initial": {"total": [1, 2, 3]}}'])
+def test_damaged_metadata_of_an_onnx_export_is_an_error_only_if_it_is_the_state(cli, text):
+    onnx = need("onnx")
+    writer.save(counter(), "counter.pocket")
+    cli("convert counter.pocket --to onnx")
+    proto = onnx.load("counter.onnx")
+    for key, status, message in ("states", 2, "does not fit its graph"), ("preprocessing", 0, "cannot be read"):
+        onnx.helper.set_model_props(proto, {f"pocketgraph.{key}": text})
+        onnx.save(proto, "damaged.onnx")
+        assert message in cli("convert damaged.onnx", status=status).err
