@@ -20,6 +20,7 @@ from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import Entry, Preprocessing
 from pocketgraph.schema.specialize import bind, example_sizes, specialize
 from pocketgraph.schema.types import Array
+from pocketgraph.schema.verify import check_value
 
 Sample: TypeAlias = dict[str, Array]
 """The inputs of one call, by name, in the model's order and types."""
@@ -256,6 +257,7 @@ def random_samples(entry: Entry, count: int = 1) -> Samples:
     generator = np.random.default_rng(0)
 
     def noise(value: Value) -> Array:
+        check_value(value)
         shape, dtype = value.type.static_shape, value.dtype
         if dtype.is_float:
             return np.asarray(generator.standard_normal(shape), dtype.numpy)

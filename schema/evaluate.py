@@ -21,8 +21,8 @@ def evaluate(node: Node, inputs: Sequence[Array], rounding: Rounding = Rounding.
     try:
         with np.errstate(all="ignore"):
             return tuple(map(np.asarray, _evaluate(node, inputs, rounding)))
-    except MemoryError:
-        raise Error(f"{node}: there is not enough memory to compute it; use smaller inputs") from None
+    except (MemoryError, OverflowError):
+        raise Error(f"{node}: it is too large to compute here; use smaller inputs") from None
     except Error as error:
         named = isinstance(error, OutOfRange) and not node.op.subgraphs
         error.args = (f"{node}: {error}" + (f"; check the tensor {quoted(node.inputs[1].name)}" if named else ""),)

@@ -244,7 +244,8 @@ class AveragePool(Op):
 
     def counts(self, height: int, width: int) -> Array:
         """The divisor at each output position, as (rows, columns, 1), for an input of this size."""
-        padding, counted, lengths = dims.static(self.padding), dims.static(self.counted), []
+        padding, lengths = dims.static(self.padding), []
+        counted = list(map(min, dims.static(self.counted), padding))
         for i, size in enumerate((height, width)):
             starts = np.arange(-padding[2 * i], size + padding[2 * i + 1] - self.window[i] + 1, self.strides[i])
             ends = np.minimum(starts + self.window[i], size + counted[2 * i + 1])

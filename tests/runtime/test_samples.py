@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pocketgraph.runtime.samples import load_samples
+from pocketgraph.runtime.samples import load_samples, random_samples
+from pocketgraph.schema import dims
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.errors import Error, Notice
 from pocketgraph.schema.model import Model, Preprocessing
@@ -132,3 +133,8 @@ def test_a_cut_file_is_an_error_that_names_it(tmp_path, name, kept):
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(Error, match=name):
         list(load_samples(path, entry((1, 3, 8, 8)), STEPS))
+
+
+def test_noise_for_an_enormous_input_is_refused():
+    with pytest.raises(Error, match="over the limit"):
+        random_samples(entry((1, dims.symbol("height"), 1 << 20, dims.symbol("width"))))

@@ -102,6 +102,7 @@ def spatial_cases():
     around = 1, 1, 1, 1
     yield ops.MaxPool((3, 3), (2, 2), around), [x - 5], nhwc(lambda x: F.max_pool2d(x, 3, 2, 1))
     yield ops.AveragePool((3, 3), (2, 2), around, around), [x], nhwc(lambda x: F.avg_pool2d(x, 3, 2, 1))
+    yield ops.AveragePool((3, 3), (2, 2), around, (2**63 - 1,) * 4), [x], nhwc(lambda x: F.avg_pool2d(x, 3, 2, 1))
     yield ops.AveragePool((3, 3), (2, 2), around), [x], nhwc(lambda x: F.avg_pool2d(x, 3, 2, 1, False, False))
     for interpolation, coordinates, mode, corners in [
         ("nearest", "asymmetric", "nearest", None),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from pocketgraph.converter.passes import decompose, storage
 from pocketgraph.converter.passes.chains import merge_chains
@@ -11,12 +10,13 @@ from pocketgraph.converter.passes.layout import sink_transposes
 from pocketgraph.schema import dims, integer, ops
 from pocketgraph.schema.builder import Rewriter, rewrite
 from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import TensorType
 
 _ON_IMAGES = ops.Conv, ops.ConvTranspose, ops.MaxPool, ops.AveragePool, ops.Resize, ops.BatchNorm
 
 
-@dataclass(frozen=True)
+@record
 class ChannelsFirst(ops.Op, abstract=True):
     """`inner` with its first input and its output as (batch, channels, height, width). No file of ours holds it."""
 
