@@ -9,6 +9,7 @@ import os
 import struct
 from collections.abc import Callable, Sequence
 from enum import Enum
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Entry, Layout, Model, Partition, Placement, Plan, Preprocessing
 from pocketgraph.schema.ops import OPS, Op
 from pocketgraph.schema.ops.attributes import Attribute, attributes
+from pocketgraph.schema.tables import quicken
 from pocketgraph.schema.types import Array, DType, Quantization, Rounding, TensorType
 from pocketgraph.schema.verify import verify
 
@@ -118,6 +120,7 @@ class _Reader:
             return tuple(tensors[i] if i >= 0 else self._constants[-1 - i] for i in self._numbers(vector))
 
         def node(table: Any) -> Node:
+            quicken(table)
             name = self._text(table.Name())
             with located(f"node {quoted(name)}"):
                 return Node(self._op(table), values(table.InputsAsNumpy()), values(table.OutputsAsNumpy()), name)
@@ -134,6 +137,7 @@ class _Reader:
         declared = attributes(key)
 
         def attribute(table: Any) -> tuple[str, Any]:
+            quicken(table)
             name = self._text(table.Name())
             if name not in declared:
                 raise Error(f"{key} has no attribute {quoted(name)}: {_NEWER}")
@@ -158,6 +162,7 @@ class _Reader:
         return items if declared.is_tuple else items[0]
 
     def _tensor(self, table: Any) -> Value:
+        quicken(table)
         name, dtype = self._text(table.Name()), _member(DType, fb.DType, table.Dtype())
         shape, quantization, span = self._sizes(table, table.ShapeAsNumpy()), table.Quantization(), table.Data()
         limits.RANK.check(len(shape), "a tensor")
@@ -166,7 +171,8 @@ class _Reader:
 
     def _data(self, span: Any, type: TensorType) -> Array:
         content = self._span(span)
-        require(not span.Offset() % 16 and len(content) == type.nbytes, f"a constant of {type} has the wrong storage")
+        if span.Offset() % 16 or len(content) != type.nbytes:
+            raise Error(f"a constant of {type} has the wrong storage")
         if type.dtype is DType.INT4:
             return np.frombuffer(content, np.uint8)
         if type.dtype is DType.BOOL:
@@ -175,6 +181,7 @@ class _Reader:
         return np.frombuffer(content, type.dtype.numpy).reshape(type.static_shape)
 
     def _quantization(self, table: Any, dtype: DType, shape: Shape) -> Quantization:
+        quicken(table)
         scales, zero_points = table.ScalesAsNumpy(), table.ZeroPointsAsNumpy()
         axis, block_size = table.Axis(), table.BlockSize()
         self._spend(scales.size)
@@ -193,7 +200,8 @@ class _Reader:
         return tuple(self._expressions.get(text, size) for size, text in zip(integers, texts, strict=True))
 
     def _span(self, span: Any) -> memoryview:
-        start, end = span.Offset(), span.Offset() + span.Size()
+        start = span.Offset()
+        end = start + span.Size()
         require(end <= len(self._segment), "some of its weights lie outside it; copy or convert it again")
         return self._segment[start:end]
 
@@ -220,7 +228,12 @@ class _Reader:
 
 def _member(kind: type[E], stored: type, number: int) -> E:
     """The member of `kind` that has the name which the schema's enumeration gives to `number`."""
-    for member in kind:
-        if getattr(stored, member.name) == number:
-            return member
-    raise Error(f"its {kind.__name__} {number} is unknown: {_NEWER}")
+    members: dict[int, E] = _members(kind, stored)
+    if number not in members:
+        raise Error(f"its {kind.__name__} {number} is unknown: {_NEWER}")
+    return members[number]
+
+
+@cache
+def _members(kind: type[Enum], stored: type) -> dict[int, Any]:
+    return {getattr(stored, member.name): member for member in kind}
