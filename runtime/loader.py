@@ -19,6 +19,7 @@ from pocketgraph.schema.errors import Error, Notice, printable, quoted, require
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Entry, Model, Partition, Plan
 from pocketgraph.schema.specialize import fold_sizes, specialize
+from pocketgraph.schema.types import TensorType
 from pocketgraph.schema.verify import check_value
 
 DelegateChoice: TypeAlias = str | type[Delegate] | Delegate
@@ -47,9 +48,8 @@ class Loader:
 
     def load(self, entry: Entry, sizes: Mapping[str, int]) -> Executable:
         graph, plan = specialize(entry.graph, sizes), entry.plan
-        for node in graph.walk() if sizes else ():
-            for value in node.outputs:
-                check_value(value)
+        if sizes:
+            _check_types(graph)
         if plan is None:
             return self._executable(graph)
         planned = {node.output: placed.delegate for node, placed in zip(graph.nodes, plan.placements, strict=True)}
@@ -92,8 +92,8 @@ class Loader:
         made_in: dict[Value, tuple[int, str | Node]] = {}
         for node in graph.nodes:
             owner = node if node.op.subgraphs else self._choose(node, planned.get(node.output), failed)
-            sources = (made_in[value] for value in node.inputs if value in made_in)
-            key = max((stage + (other != owner) for stage, other in sources), default=0), owner
+            sources = [made_in[value] for value in node.inputs if value in made_in]
+            key = max([stage + (other != owner) for stage, other in sources], default=0), owner
             groups.setdefault(key, []).append(node)
             made_in.update(dict.fromkeys(node.outputs, key))
         steps = []
@@ -164,6 +164,15 @@ class Loader:
         if name not in self._said:
             self._said.add(name)
             warnings.warn(printable(message), Notice, stacklevel=2)
+
+
+def _check_types(graph: Graph) -> None:
+    """Checks the first computed tensor of each type, as the others would pass or fail with it."""
+    firsts: dict[TensorType, Value] = {}
+    for node in graph.walk():
+        for value in node.outputs:
+            if firsts.setdefault(value.type, value) is value:
+                check_value(value)
 
 
 def _name_of(choice: DelegateChoice) -> str:

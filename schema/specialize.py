@@ -1,9 +1,9 @@
 """From symbolic sizes to integers: the one step after which delegates see no symbol."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from pocketgraph.schema import dims
-from pocketgraph.schema.dims import Dim, Expr, Symbol
+from pocketgraph.schema.dims import Dim, Expr, Shape, Symbol
 from pocketgraph.schema.errors import Error, located, quoted
 from pocketgraph.schema.evaluate import evaluate
 from pocketgraph.schema.graph import Graph, Node, Value, constant
@@ -61,7 +61,7 @@ def _mismatch(name: str, value: Value, shape: tuple[int, ...], sizes: Mapping[st
 
 
 def specialize(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
-    """`graph` with the named symbols replaced and every type inferred again, node for node.
+    """`graph` with the named symbols replaced and every shape inferred again, node for node.
 
     A shape rule lets through what it cannot decide for symbols, so this is where such a mismatch is caught.
     Constants keep their identity, so that a delegate can keep what it has made of them.
@@ -70,16 +70,20 @@ def specialize(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
         return graph
     new = {v: Value(v.name, v.type.with_shape(tuple(dims.substitute(s, sizes) for s in v.shape))) for v in graph.inputs}
     nodes = []
+    known: dict[Hashable, list[Shape]] = {}  # A repeated layer is inferred once.
     for node in graph.nodes:
-        op, inputs = node.op.substituted(sizes), tuple(new.get(value, value) for value in node.inputs)
+        op, inputs = node.op.substituted(sizes), tuple([new.get(value, value) for value in node.inputs])
         try:
             if op.subgraphs:
                 op = op.map_subgraphs(lambda subgraph: specialize(subgraph, sizes))
-            types = op.output_types([value.type for value in inputs], [value.quantization for value in node.outputs])
+            key = op, *[(value.type.dtype, value.type.shape) for value in inputs]
+            if (shapes := known.get(key)) is None:
+                types = op.output_types([v.type for v in inputs], [v.quantization for v in node.outputs])
+                shapes = known[key] = [type.shape for type in types]
         except Error:
             with located(f"{node}, with " + ", ".join(f"{name} = {size}" for name, size in sizes.items())):
                 raise
-        outputs = tuple(Value(value.name, type) for value, type in zip(node.outputs, types, strict=True))
+        outputs = tuple(Value(v.name, v.type.with_shape(shape)) for v, shape in zip(node.outputs, shapes, strict=True))
         new.update(zip(node.outputs, outputs, strict=True))
         nodes.append(Node(op, inputs, outputs, node.name))
     return Graph(tuple(new[v] for v in graph.inputs), tuple(nodes), tuple(new.get(v, v) for v in graph.outputs))
@@ -107,9 +111,9 @@ def fold_sizes(graph: Graph, rounding: Rounding = Rounding.FLOAT32) -> Graph:
     folded: dict[Value, Value] = {}
     nodes = []
     for node in graph.nodes:
-        inputs = tuple(folded.get(value, value) for value in node.inputs)
-        small = all(value.type.nbytes <= _FOLD_BYTES for value in node.outputs)
-        if all(value.is_constant for value in inputs) and small and not node.op.subgraphs:
+        inputs = tuple([folded.get(value, value) for value in node.inputs])
+        is_known = all(value.is_constant for value in inputs) and not node.op.subgraphs
+        if is_known and all(value.type.nbytes <= _FOLD_BYTES for value in node.outputs):
             results = evaluate(node, [value.elements for value in inputs], rounding)
             for value, result in zip(node.outputs, results, strict=True):
                 folded[value] = constant(result, value.quantization, value.name)

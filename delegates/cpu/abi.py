@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import DType
@@ -49,31 +50,43 @@ KERNELS = {
 }
 
 
-@record
-class _Layout:
+class _Field(NamedTuple):
+    start: int
+    """Among the struct's numbers."""
+    kind: str
+    length: int | None
+    """None unless it is an array."""
+
+
+class _Layout(NamedTuple):
     codes: str
     """For the `struct` module, one for each number."""
-    designators: tuple[str, ...]
-    fields: dict[str, slice]
+    fields: dict[str, _Field]
 
 
 def _read_structs() -> dict[str, _Layout]:
-    layouts = {"int32_t": _Layout("i", ("",), {}), "float": _Layout("f", ("",), {})}
+    layouts = {"int32_t": _Layout("i", {}), "float": _Layout("f", {})}
     for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", _HEADER, re.DOTALL):
-        codes, designators, fields = "", list[str](), {}
+        codes, fields = "", {}
         for kind, declarators in re.findall(r"(\w+) ([^;]+);", body):
             for field, length in re.findall(r"(\w+)(?:\[(\w+)\])?", declarators):
                 count = vars(PG)[length[3:]] if length.startswith("PG_") else int(length or 1)
-                for i in range(count):
-                    prefix = f".{field}[{i}]" if length else f".{field}"
-                    designators += [prefix + inner for inner in layouts[kind].designators]
-                fields[field] = slice(len(codes), len(designators))
+                fields[field] = _Field(len(codes), kind, count if length else None)
                 codes += layouts[kind].codes * count
-        layouts[name] = _Layout(codes, tuple(designators), fields)
+        layouts[name] = _Layout(codes, fields)
     return layouts
 
 
 _LAYOUTS = _read_structs()
+
+
+def _designators(kind: str, prefix: str = "") -> Iterator[str]:
+    """How C names each number of a value of this type."""
+    if not _LAYOUTS[kind].fields:
+        yield prefix
+    for name, field in _LAYOUTS[kind].fields.items():
+        for index in [""] if field.length is None else [f"[{i}]" for i in range(field.length)]:
+            yield from _designators(field.kind, f"{prefix}.{name}{index}")
 
 
 class Struct:
@@ -83,16 +96,17 @@ class Struct:
     _numbers: list[float]
 
     def __init__(self, name: str, /, **fields: float | Struct | Sequence[int]) -> None:
-        layout = _LAYOUTS[name]
-        numbers: list[float] = [0] * len(layout.codes)
+        codes, layout = _LAYOUTS[name]
+        numbers: list[float] = [0] * len(codes)
+        value: Any  # Its field says which type it has.
         for field, value in fields.items():
-            place = layout.fields[field]
-            if isinstance(value, Struct):
-                numbers[place] = value._numbers
-            elif isinstance(value, (tuple, list)):
-                numbers[place.start : place.start + len(value)] = value
+            start, _, length = layout[field]
+            if type(value) is Struct:
+                numbers[start : start + len(value._numbers)] = value._numbers
+            elif length is None:
+                numbers[start] = value
             else:
-                numbers[place.start] = value
+                numbers[start : start + len(value)] = value
         self.name, self._numbers = name, numbers
 
     def __bytes__(self) -> bytes:
@@ -100,8 +114,7 @@ class Struct:
 
     def items(self) -> Iterator[tuple[str, float]]:
         """Each number as C holds it, with its designator: `(".window.height", 7)`."""
-        layout = _LAYOUTS[self.name]
-        return zip(layout.designators, struct.unpack(layout.codes, bytes(self)), strict=True)
+        return zip(_designators(self.name), struct.unpack(_LAYOUTS[self.name].codes, bytes(self)), strict=True)
 
     def __repr__(self) -> str:
         return f"({self.name}){{{', '.join(f'{name} = {number}' for name, number in self.items() if number)}}}"

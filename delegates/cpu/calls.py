@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from typing import NamedTuple
 
 from pocketgraph.delegates.cpu.abi import Struct
 from pocketgraph.runtime.delegate import ALIGNMENT
@@ -31,15 +32,13 @@ class Buffer:
     """A constant's."""
 
 
-@dataclass(frozen=True, slots=True)
-class Operand:
+class Operand(NamedTuple):
     buffer: Buffer
     offset: int = 0
     """In bytes."""
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(NamedTuple):
     kernel: str
     params: Struct
     operands: tuple[Operand | None, ...]
@@ -70,7 +69,7 @@ def lifetimes(calls: Sequence[Call]) -> tuple[dict[Buffer, int], dict[Buffer, in
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for step, call in enumerate(calls):
-        for buffer in (call.space, *(operand.buffer for operand in call.operands if operand)):
+        for buffer in (call.space, *[operand.buffer for operand in call.operands if operand]):
             if buffer is not None and buffer.home is Home.SCRATCH:
                 first.setdefault(buffer, step)
                 last[buffer] = step

@@ -80,7 +80,7 @@ class _Program(Program):
             (
                 call.kernel,
                 bytes(call.params),
-                tuple(place(operand.buffer, operand.offset) if operand else None for operand in call.operands),
+                tuple([place(*operand) if operand else None for operand in call.operands]),
                 place(call.space) if call.space else None,
                 call.shared,
             )

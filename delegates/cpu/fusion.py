@@ -8,8 +8,7 @@ with a constant for each channel.
 from __future__ import annotations
 
 from collections.abc import Container
-from dataclasses import dataclass
-from enum import Enum, auto
+from enum import StrEnum, auto
 from functools import cached_property
 
 from pocketgraph.delegates.cpu.epilogues import activation_of
@@ -17,6 +16,7 @@ from pocketgraph.delegates.cpu.lowering import shape_of
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.integer import is_activation, is_integer_layer
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import DType
 
 _MOST_EXACT_TAPS = (2**24 - 2**16) // (255 * 255)
@@ -24,7 +24,7 @@ _FEWEST_FUSED_CHANNELS = 5
 """An epilogue's vectors run along the channels. With fewer, a pass over the whole tensor is quicker."""
 
 
-class Mode(Enum):
+class Mode(StrEnum):
     FLOAT = auto()
     INTEGER = auto()
     DYNAMIC = auto()
@@ -40,7 +40,7 @@ def is_int8(value: Value) -> bool:
     return value.dtype is DType.INT8 and is_activation(value)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Layer:
     node: Node
     activation: Node | None = None
@@ -48,7 +48,7 @@ class Layer:
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        return tuple(node for node in (self.node, self.activation, self.sum) if node)
+        return tuple(filter(None, (self.node, self.activation, self.sum)))
 
     @property
     def input(self) -> Value:
@@ -64,12 +64,16 @@ class Layer:
         return next(value for value in self.sum.inputs if value is not own) if self.sum else None
 
     @cached_property
+    def mode(self) -> Mode:
+        return mode_of(self.node)
+
+    @cached_property
     def is_plain(self) -> bool:
         """Whether it reads and writes float32, or int8, with nothing done before or after the kernel."""
-        tensors, mode = (self.input, self.node.output), mode_of(self.node)
-        if mode is Mode.INTEGER:
+        tensors = self.input, self.node.output
+        if self.mode is Mode.INTEGER:
             return all(map(is_int8, tensors))
-        return mode is Mode.FLOAT and all(value.dtype is DType.FLOAT32 for value in tensors)
+        return self.mode is Mode.FLOAT and all(value.dtype is DType.FLOAT32 for value in tensors)
 
     @cached_property
     def is_depthwise(self) -> bool:
@@ -78,10 +82,10 @@ class Layer:
             return False
         outputs, height, width, inputs = shape_of(self.node.inputs[1])
         exact = self.is_plain and height * width <= _MOST_EXACT_TAPS
-        return inputs == 1 and outputs == self.node.op.groups > 1 and (exact or mode_of(self.node) is not Mode.INTEGER)
+        return inputs == 1 and outputs == self.node.op.groups > 1 and (exact or self.mode is not Mode.INTEGER)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Block:
     expand: Layer | None
     depthwise: Layer
@@ -96,7 +100,7 @@ class Block:
         return tuple(node for layer in self.layers for node in layer.nodes)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Affine:
     product: Node
     sum: Node

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from pocketgraph.delegates.cpu import schedule, weights
 from pocketgraph.delegates.cpu.abi import PG, TYPES, Struct
 from pocketgraph.delegates.cpu.biases import Sums, sums_of
 from pocketgraph.delegates.cpu.epilogues import epilogue_of, table_of
-from pocketgraph.delegates.cpu.fusion import Layer, Mode, mode_of
+from pocketgraph.delegates.cpu.fusion import Layer, Mode
 from pocketgraph.delegates.cpu.lowering import Lowering, shape_of
 from pocketgraph.delegates.cpu.schedule import Product, Window
 from pocketgraph.delegates.cpu.tensors import Tensor
@@ -63,7 +63,7 @@ class Prepared:
     ) -> None:
         self._b, self.layer, self._node, self._kernels = b, layer, layer.node, b.target.kernels
         self._weight, self._bias = self._node.inputs[1], next(iter(self._node.inputs[2:]), None)
-        self.mode = Mode.FLOAT if layer.is_depthwise and mode_of(layer.node) is Mode.DYNAMIC else mode_of(layer.node)
+        self.mode = Mode.FLOAT if layer.is_depthwise and layer.mode is Mode.DYNAMIC else layer.mode
         self.in_dtype = {Mode.FLOAT: DType.FLOAT32, Mode.DYNAMIC: DType.INT8}.get(self.mode, layer.input.dtype)
         self.out_dtype = layer.output.dtype if self.mode is Mode.INTEGER else DType.FLOAT32
         self._zero_point = quantization(layer.input).zero_point if self.mode is Mode.INTEGER else 0
@@ -72,6 +72,10 @@ class Prepared:
         groups = getattr(self._node.op, "groups", 1)
         merged = 1 if layer.is_depthwise else _merged_groups(groups, self._outputs // groups, self._kernels.lanes)
         self._arrangement = Arrangement(groups, merged, taps, window.dilation_x > 1)
+        self._made: dict[Hashable, Any] = b.cache.get(self._weight, (self.mode, self._arrangement), dict)
+        # What the numbers of each channel depend on, beside the weight.
+        clamp = getattr(self._node.op, "clamp", None)
+        self._key = self._bias, layer.input.quantization, self._node.output.quantization, clamp
         self.wide = self.mode is not Mode.FLOAT and not layer.is_depthwise and self._sums.largest >= 2**31
         in_bytes = self.in_dtype is DType.INT8 and not self.wide and self._is_narrow()
         arithmetic = PG.FLOAT if self.mode is Mode.FLOAT else PG.BYTES if in_bytes and self._kernels.dot else PG.PAIRS
@@ -82,7 +86,10 @@ class Prepared:
         self._offset = self._kernels.dot_offset if self.product.arithmetic == PG.BYTES else 0
 
     def _cached(self, key: Hashable, make: Callable[[], T]) -> T:
-        return self._b.cache.get(self._weight, (self.mode, self._arrangement, key), make)
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
 
     @cached_property
     def _integers(self) -> Array:
@@ -93,13 +100,9 @@ class Prepared:
 
     def _filters(self) -> Array:
         """The integers of each output, as a row."""
+        if self._arrangement.taps is None:
+            return self._integers.reshape(self._outputs, -1)
         return replace(self._arrangement, merged=1).filters(self._integers).reshape(self._outputs, -1)
-
-    @cached_property
-    def _key(self) -> Hashable:
-        """What the numbers of each channel depend on, beside the weight."""
-        clamp = getattr(self._node.op, "clamp", None)
-        return self._bias, self.layer.input.quantization, self._node.output.quantization, clamp
 
     @cached_property
     def _sums(self) -> Sums:

@@ -45,7 +45,7 @@ class ConstantCache:
 
 
 def shape_of(value: Value) -> Sizes:
-    return cast(Sizes, value.shape)
+    return value.type.shape  # type: ignore[return-value]  # Lowered graphs are static.
 
 
 def stored_alike(a: Value, b: Value) -> bool:
@@ -243,7 +243,7 @@ class Lowering:
         params = Struct(KERNELS[kernel].params, **fields)
         tasks, space, _ = _native.measure(kernel, bytes(params), self.target.kernels.tiling)
         shared = self.target.threads > 1 and tasks > 1 and cycles >= self.target.shared_cycles
-        places: tuple[Operand | None, ...] = tuple(None if x is None else x.operand for x in operands)
+        places: tuple[Operand | None, ...] = tuple([None if x is None else x.operand for x in operands])
         working = Buffer(space * (self.target.threads if shared else 1)) if space else None
         self.calls.append(Call(kernel, params, places, working, tasks, shared, self.nodes, reusable))
 

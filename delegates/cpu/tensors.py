@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from pocketgraph.delegates.cpu.calls import Buffer, Home, Operand
@@ -12,6 +13,7 @@ from pocketgraph.schema.types import Array, DType
 Sizes = tuple[int, ...]
 
 
+@lru_cache(1024)
 def dense_strides(shape: Sizes) -> Sizes:
     strides, stride = [], 1
     for size in reversed(shape):
@@ -74,16 +76,15 @@ class Tensor(NamedTuple):
 
     @property
     def operand(self) -> Operand:
-        return Operand(self.buffer, self.start * self.itemsize)
+        return Operand(self.buffer, self.start * self.dtype.numpy.itemsize)
 
     @property
     def is_dense(self) -> bool:
-        expected = 1
-        for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if size != 1 and stride != expected:
-                return False
-            expected *= size
-        return True
+        dense = dense_strides(self.shape)
+        return self.strides == dense or all(
+            size == 1 or stride == expected
+            for size, stride, expected in zip(self.shape, self.strides, dense, strict=True)
+        )
 
     @property
     def is_whole(self) -> bool:

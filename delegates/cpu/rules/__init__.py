@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 from pocketgraph.delegates.cpu.abi import TYPES
 from pocketgraph.delegates.cpu.calls import CallList, place_buffers
@@ -141,7 +140,7 @@ def _lower_signed(b: Lowering, node: Node) -> None:
     _lower_group(b, *fuse(Graph((), (twin,), twin.outputs)))
     result = b.stored(twin.output)
     b.define(node.output, result if twin.output is node.output else b.rescale(result, DType.UINT8, -128, 1))
-    b.calls[first:] = [replace(call, nodes=(node,)) for call in b.calls[first:]]
+    b.calls[first:] = [call._replace(nodes=(node,)) for call in b.calls[first:]]
 
 
 def _own_rule(node: Node, target: Target) -> Callable[[Lowering, Node], None] | None:

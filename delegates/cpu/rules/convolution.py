@@ -64,7 +64,7 @@ def _quantized_rows(b: Lowering, value: Value, rows: int, dtype: DType) -> tuple
 
 def _input(b: Lowering, layer: Layer) -> tuple[Tensor, Tensor | None]:
     """What the kernel reads, and the ranges if it is quantized as it runs. A depthwise kernel reads that as floats."""
-    mode, shape = mode_of(layer.node), shape_of(layer.input)
+    mode, shape = layer.mode, shape_of(layer.input)
     if mode is Mode.DYNAMIC:
         rows = math.prod(shape[:-1]) if isinstance(layer.node.op, ops.Linear) else shape[0]
         return _quantized_rows(b, layer.input, rows, DType.FLOAT32 if layer.is_depthwise else DType.INT8)
@@ -73,7 +73,7 @@ def _input(b: Lowering, layer: Layer) -> tuple[Tensor, Tensor | None]:
 
 def _output(b: Lowering, layer: Layer) -> tuple[Tensor, Tensor | None]:
     """What the kernel writes, and the residual that it adds."""
-    dtype = layer.output.dtype if mode_of(layer.node) is Mode.INTEGER else DType.FLOAT32
+    dtype = layer.output.dtype if layer.mode is Mode.INTEGER else DType.FLOAT32
     if layer.residual:
         return Tensor.new(dtype, shape_of(layer.output)), b.dense(b.stored(layer.residual))
     return b.destination(layer.output) if dtype is layer.output.dtype else Tensor.new(
@@ -97,7 +97,7 @@ def _prepare(b: Lowering, layer: Layer, flatten: bool) -> Prepared:
         return Prepared(b, layer, 1, Window(rows, 1, rows, 1))
     images, window = shape[0], window_of(layer.node, shape_of(layer.node.inputs[1])[1:3])
     if flatten and window.is_pointwise:
-        images = images if mode_of(layer.node) is Mode.DYNAMIC else 1
+        images = images if layer.mode is Mode.DYNAMIC else 1
         rows = math.prod(shape[:-1]) // images
         window = Window(rows, 1, rows, 1)
     return Prepared(b, layer, images, window)
