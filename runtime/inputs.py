@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray  # Read on every call, and `np.ndarray` takes longer.
 
 from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.graph import Value
@@ -16,15 +17,15 @@ _READY = 0x101
 
 def arrange(entry: Entry, dtypes: Sequence[np.dtype[Any]], given: Sequence[Any]) -> list[Array]:
     """The inputs of `entry`, whose types are `dtypes`, from arrays by position or one mapping by name."""
-    if len(given) == 1 and type(given[0]) is not np.ndarray and isinstance(given[0], Mapping):
+    if len(given) == 1 and type(given[0]) is not ndarray and isinstance(given[0], Mapping):
         given = by_name(entry, given[0])
     elif len(given) != len(dtypes):
         raise Error(f"the model takes {len(dtypes)} input(s), {_listed(entry)}, but was given {len(given)}")
-    for array, dtype in zip(given, dtypes):  # noqa: B905 (this is the hot path)
-        if type(array) is not np.ndarray or array.dtype is not dtype or array.flags.num & _READY != _READY:
+    for i, array in enumerate(given):
+        if type(array) is not ndarray or array.dtype is not dtypes[i] or array.flags.num & _READY != _READY:
             break
     else:
-        return list(given)
+        return [*given]
     return [conform(name, value, array) for (name, value), array in zip(entry.inputs.items(), given, strict=True)]
 
 

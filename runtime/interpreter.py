@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from pocketgraph.runtime.executable import ControlProgram, Executable, allocate_arena
 from pocketgraph.runtime.inputs import arrange
 from pocketgraph.runtime.loader import DelegateChoice, Loader
+from pocketgraph.runtime.states import States
 from pocketgraph.schema import reader
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.files import PathLike
@@ -67,10 +68,9 @@ class Interpreter:
         self._running: Executable | None = None
         self._dtypes = {e.name: [value.dtype.numpy for value in e.inputs.values()] for e in self._model.entries}
         self._arena = allocate_arena(0)
-        self._spare: dict[Entry, list[Array]] = {}
+        self._states = States(self._model)
         self._lock = threading.Lock()
         _ALIVE.add(self)
-        self.reset()
         if not free_sizes(self._default.graph.inputs):
             shapes = [value.type.static_shape for value in self._default.inputs.values()]
             self._running = self._load(self._default, shapes)
@@ -121,29 +121,20 @@ class Interpreter:
     def reset(self) -> None:
         """Put every state tensor back to what it starts from."""
         with self._lock:
-            self._states = {name: value.elements.copy() for name, value in self._model.states.items()}
+            self._states.reset()
 
     def _run(self, entry: Entry, inputs: list[Array]) -> dict[str, Array]:
-        key: tuple[Any, ...] = (entry, *map(_SHAPE, inputs))
+        key: tuple[Any, ...] = (entry, inputs[0].shape) if len(inputs) == 1 else (entry, *map(_SHAPE, inputs))
         with self._lock:
             self._running = self._executables.get(key) or self._load(entry, key[1:])
             self._latest = entry
             if entry.reads or entry.writes:
-                outputs = self._run_with_states(self._running, entry, inputs)
+                outputs = self._states.run(self._running, entry, inputs, self._arena)
             else:
                 outputs = self._running.run(inputs, self._arena)
         if len(outputs) == 1:  # Much quicker than the general case.
             return {entry.output_names[0]: outputs[0]}
         return dict(zip(entry.output_names, outputs))  # noqa: B905
-
-    def _run_with_states(self, executable: Executable, entry: Entry, inputs: list[Array]) -> list[Array]:
-        """The arrays of the old states take the next call's new ones."""
-        state, count = self._states.__getitem__, len(entry.output_names)
-        outputs = executable.run([*inputs, *map(state, entry.reads)], self._arena, None, self._spare.pop(entry, ()))
-        old = [*map(state, entry.writes)]
-        self._states.update(zip(entry.writes, outputs[count:]))  # noqa: B905
-        self._spare[entry] = old
-        return outputs[:count]
 
     def _load(self, entry: Entry, shapes: Sequence[tuple[int, ...]]) -> Executable:
         executable = self._loader.load(entry, bind(entry.inputs, shapes))

@@ -10,7 +10,8 @@ import pytest
 import pocketgraph as pg
 from pocketgraph.schema import dims, ops, writer
 from pocketgraph.schema.builder import Builder
-from pocketgraph.schema.model import Model
+from pocketgraph.schema.graph import constant
+from pocketgraph.schema.model import Entry, Model
 from pocketgraph.schema.types import DType
 from tests.small_models import classifier, collatz, counter, embedder, floats, quantized_dense
 from tests.support import run_reference
@@ -84,6 +85,21 @@ def test_state_lasts_across_entries_until_reset(load):
     assert interpreter.run(entry="read")["twice"].tolist() == other.run(entry="read")["twice"].tolist() == [20, 40]
     with pytest.raises(pg.Error, match='no entry point "write"; choose from "add", "read"'):
         interpreter.run(entry="write")
+
+
+@pytest.mark.parametrize("order", [("sum", "last"), ("last", "sum")])
+def test_states_are_renewed_together_or_not_at_all(load, order):
+    b = Builder()
+    x, total, last = (b.input(name, (1,), DType.INT32) for name in ("x", "sum", "last"))
+    new = {"sum": b(ops.ADD, total, x), "last": b(ops.Binary(ops.BinaryKind.FLOOR_DIV), total, x)}
+    graph = b.graph(b(ops.ADD, total, last), *map(new.get, order))
+    states = {"last": constant(np.int32([1])), "sum": constant(np.int32([100]))}
+    interpreter = load(Model((Entry("main", graph, ("x",), ("both",), ("sum", "last"), order),), states))
+    results = [interpreter.run([2])["both"] for _ in range(3)]
+    with pytest.raises(pg.Error, match="zero"):
+        interpreter.run([0])
+    results += [interpreter.run([2])["both"] for _ in range(2)]
+    assert np.concatenate(results).tolist() == [100 + 1, 102 + 50, 104 + 51, 106 + 52, 108 + 53]
 
 
 def test_a_loop_runs_as_often_as_its_data_says_up_to_a_limit(load, monkeypatch):
