@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -102,7 +101,7 @@ class Prepared:
         """The integers of each output, as a row."""
         if self._arrangement.taps is None:
             return self._integers.reshape(self._outputs, -1)
-        return replace(self._arrangement, merged=1).filters(self._integers).reshape(self._outputs, -1)
+        return self._arrangement._replace(merged=1).filters(self._integers).reshape(self._outputs, -1)
 
     @cached_property
     def _sums(self) -> Sums:
@@ -114,7 +113,7 @@ class Prepared:
     def choose_filter(self, by_bytes: bool) -> None:
         """For a depthwise layer: floats, or where there is one and `by_bytes` the dot product of bytes."""
         if self.product.arithmetic != PG.BYTES or not by_bytes or self._sums.largest >= 2**31:
-            self.product, self._offset = replace(self.product, arithmetic=PG.FLOAT), 0
+            self.product, self._offset = self.product._replace(arithmetic=PG.FLOAT), 0
 
     def choose_algorithm(self) -> None:
         """Takes Winograd's where it is quicker, exact for integers, and no small weights would grow."""
@@ -124,7 +123,7 @@ class Prepared:
             return
         self.tile = next(filter(self._allows_tile, schedule.winograd_tiles(self.product, self._b.target)), 0)
         if self.tile and self.mode is not Mode.FLOAT:
-            self.product, self._offset = replace(self.product, arithmetic=PG.PAIRS), _WINOGRAD_OFFSET
+            self.product, self._offset = self.product._replace(arithmetic=PG.PAIRS), _WINOGRAD_OFFSET
 
     def _allows_tile(self, tile: int) -> bool:
         if self.mode is Mode.FLOAT:
@@ -138,7 +137,7 @@ class Prepared:
             lambda: int(max(self._filters().clip(0, None).sum(1).max(), -self._filters().clip(None, 0).sum(1).min())),
         )
 
-    @cached_property
+    @property
     def packed(self) -> Packed:
         def pack() -> Packed:
             if self.layer.is_depthwise or self.tile:
@@ -183,7 +182,8 @@ class Prepared:
         """The operands from `PG_WEIGHTS` on."""
         channels = self._cached((self._key, self._offset, self.wide, self.product.arithmetic), self._pack_channels)
         table = table_of(self.layer.activation) if self.layer.activation and self.out_dtype is DType.INT8 else None
-        return [self.packed.weights, channels, table or self.packed.scales]
+        packed = self.packed
+        return [packed.weights, channels, table or packed.scales]
 
     def struct(self, rows: int) -> Struct:
         """For tasks of `rows` pixels."""

@@ -5,11 +5,10 @@ None of these choices changes an integer result, and only the choice of Winograd
 
 from __future__ import annotations
 
-from functools import cached_property
+from typing import NamedTuple
 
 from pocketgraph.delegates.cpu.abi import PG, Struct
 from pocketgraph.delegates.cpu.target import Target
-from pocketgraph.schema.records import record
 
 TILE_ROWS = 24
 """A multiple of the height of every tile."""
@@ -33,8 +32,7 @@ def step_cycles(arithmetic: int, target: Target) -> float:
     return 2 / target.kernels.dot if arithmetic == PG.BYTES else 0.5
 
 
-@record
-class Window:
+class Window(NamedTuple):
     height: int
     width: int
     out_height: int
@@ -50,7 +48,7 @@ class Window:
 
     @property
     def struct(self) -> Struct:
-        return Struct("pg_window", **vars(self))
+        return Struct("pg_window", **self._asdict())
 
     @property
     def taps(self) -> int:
@@ -74,8 +72,7 @@ class Window:
         return self == Window(self.height, self.width, self.height, self.width)
 
 
-@record
-class Product:
+class Product(NamedTuple):
     """The shape of a convolution as a kernel runs it."""
 
     window: Window
@@ -90,7 +87,7 @@ class Product:
     def read_size(self) -> int:
         return 4 if self.arithmetic == PG.FLOAT else 2 if self.arithmetic == PG.PAIRS else 1
 
-    @cached_property
+    @property
     def depth(self) -> int:
         """No fewer than its steps."""
         return self.window.taps * round_up(self.inputs * self.read_size, 8 if self.read_size == 1 else 4) // 4
@@ -107,8 +104,7 @@ class Product:
         )
 
 
-@record
-class Split:
+class Split(NamedTuple):
     images: int
     lines: int
     parts: int = 1

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pocketgraph.delegates.cpu.abi import PG
@@ -29,8 +31,7 @@ class Packed:
     has_zero_points: bool = False
 
 
-@record
-class Arrangement:
+class Arrangement(NamedTuple):
     """How a weight becomes the filters of a kernel: (groups, outputs, height, width, inputs)."""
 
     groups: int = 1

@@ -169,8 +169,8 @@ def _transposed(
         for z in across:
             window = Window(x.shape[1], x.shape[2], y.count, z.count, pad_top=y.padding, pad_left=z.padding)
             if y.taps and z.taps:
-                window = replace(
-                    window, kernel_y=len(y.taps), kernel_x=len(z.taps), dilation_y=y.dilation, dilation_x=z.dilation
+                window = window._replace(
+                    kernel_y=len(y.taps), kernel_x=len(z.taps), dilation_y=y.dilation, dilation_x=z.dilation
                 )
             part = (0, y.first, z.first, 0), (out.shape[0], y.count, z.count, out.shape[3]), (1, *op.strides, 1)
             p = Prepared(b, layer, x.shape[0], window, (y.taps, z.taps))
@@ -226,6 +226,6 @@ def lower_block(b: Lowering, block: Block) -> None:
         has_project=project is not None,
         split_biases=middle.has_split_biases,
         out_step=_pixel_step(out),
-        split=(replace(split, parts=1) if alone else split).struct,
+        split=(split._replace(parts=1) if alone else split).struct,
     )
     _define(b, block.layers[-1], out)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -73,7 +72,7 @@ def _geometry(node: Node) -> tuple[int, Window]:
     op, shape, kernel = node.op, shape_of(node.inputs[0]), shape_of(node.inputs[1])[1:3]
     if isinstance(op, ops.ConvTranspose):
         sizes = *shape[1:3], *shape_of(node.output)[1:3], *kernel, *op.strides, *op.dilations
-        return shape[0], replace(Window(*sizes), pad_top=int(op.crop[0]), pad_left=int(op.crop[2]))
+        return shape[0], Window(*sizes)._replace(pad_top=int(op.crop[0]), pad_left=int(op.crop[2]))
     if isinstance(op, ops.Conv) and not (window := window_of(node, kernel)).is_pointwise:
         return shape[0], window
     rows = math.prod(shape[:-1])
