@@ -28,7 +28,7 @@ _SUM_BITS = 12
 
 def high_product(a: ArrayLike, b: ArrayLike) -> Array:
     """`a * b / 2**31` with ties upwards: Arm's SQRDMULH."""
-    return np.asarray((np.asarray(a, np.int64) * b + (1 << 30)) >> 31)
+    return np.asarray((np.asarray(a, np.int64) * np.asarray(b, np.int64) + (1 << 30)) >> 31)
 
 
 def rounding_shift(x: Array, bits: Array | int) -> Array:

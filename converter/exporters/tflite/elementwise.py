@@ -21,7 +21,7 @@ _BROADCAST_RANK = 4
 _SAME_NAME = "ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LOG NEG ROUND RSQRT SIGN SIN SQRT TANH"
 _UNARY = {UnaryKind[code]: code for code in _SAME_NAME.split()} | {UnaryKind.SIGMOID: "LOGISTIC"}
 
-_CLAMPS = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
+_CLAMPS: dict[ops.Bounds, str] = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 
 _FUSING = {BinaryKind.ADD: "ADD", BinaryKind.SUB: "SUB", BinaryKind.MUL: "MUL", BinaryKind.DIV: "DIV"}
 _BINARY = {

@@ -260,7 +260,7 @@ class Emitter:
                     TYPES[value.dtype],
                     dims.static(dims.substitute(size, self.example) for size in value.shape),
                     None if value.data is None else value.data.reshape(-1).view(np.uint8),
-                    found and Scaling(found.scales, found.zero_points, found.axis or 0),
+                    Scaling(found.scales, found.zero_points, found.axis or 0) if found else None,
                     signature=() if static else tuple(size if isinstance(size, int) else -1 for size in value.shape),
                 )
             )

@@ -130,7 +130,8 @@ def _native_coordinates(op: ops.Resize, image: Shape) -> Coordinates | None:
     if op.interpolation is Interpolation.NEAREST and dims.is_static((*image[1:3], *op.size)):
         for coordinates, nearest in _NEAREST.items():
             native = ops.Resize(op.size, Interpolation.NEAREST, coordinates, nearest)
-            if all(np.array_equal(*(r.taps(i, int(image[1 + i]))[0] for r in (op, native))) for i in range(2)):
+            axes = enumerate(dims.static(image[1:3]))
+            if all(np.array_equal(op.taps(*axis)[0], native.taps(*axis)[0]) for axis in axes):
                 return coordinates
     return None
 

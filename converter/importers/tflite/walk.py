@@ -60,7 +60,8 @@ class _Walk:
             except Error:
                 with located(f"{printable(operator.code)} {quoted(name)}"):
                     raise
-            self._items.update(zip(operator.outputs, results or [None] * len(operator.outputs), strict=True))
+            made = zip(operator.outputs, results, strict=True) if results else dict.fromkeys(operator.outputs)
+            self._items.update(made)
         return [self.item(index) for index in self.subgraph.outputs]
 
     def _convert(self, operator: Operator) -> list[Item]:
