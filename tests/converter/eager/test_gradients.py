@@ -121,5 +121,5 @@ def test_derivatives_are_the_finite_differences(case):
     direction = [random.standard_normal(x.shape) for x in point]
     assert pg.jvp(flat_gradient, point, direction)[1].numpy() == difference(flat_gradient, direction)
 
-    (from_graph,) = run_reference(passes.optimize(capture(flat_gradient, point)), *point)
+    (from_graph,) = run_reference(passes.optimize(capture(flat_gradient, [*map(pg.tensor, point)])), *point)
     assert from_graph == pytest.approx(flat_gradient(*point).numpy(), rel=1e-6, abs=1e-6)
