@@ -1,10 +1,13 @@
 """Coverage-guided fuzzing of each parser, with checksums repaired, under a cap of 2 GB. It needs atheris.
 
     python -m benchmarks.fuzz pocket|npu|onnx|tflite [SECONDS | FINDING]
-    python -m benchmarks.sanitizers address -- -m benchmarks.fuzz pocket      on a sanitizer build of the kernels
+    python -m benchmarks.sanitizers address -- -m benchmarks.fuzz pocket 1
 
 Half of the changes are libFuzzer's own, and half are the tests' structured ones. What a parser accepts is also run.
 Anything raised but `Error` is a finding: it is saved in build/fuzz, and giving its path runs it again.
+
+The second command runs the corpus that the first has built on a sanitizer build of the kernels. It finds no new inputs,
+as libFuzzer gets no coverage beside that runtime.
 """
 
 import os

@@ -1,7 +1,7 @@
 """Runs the CPU delegate under the sanitizers: address and undefined behaviour for the kernels, threads for the pool.
 
     python -m benchmarks.sanitizers [address] [thread]             the conformance suite, on every kernel set
-    python -m benchmarks.sanitizers address -- ARGUMENT ...        any other Python command, such as a fuzzer
+    python -m benchmarks.sanitizers address -- ARGUMENT ...        any other Python command
 
 Builds are kept in build/sanitizers until a C source changes. CC chooses the compiler, which must be a gcc.
 """
