@@ -137,8 +137,7 @@ def convert(
             model, profile, [(part, to) for glob, to in pins for part in naming.covering(glob, model)]
         )
     verify(model)
-    before = sum(1 for entry in original.entries for _ in entry.graph.walk())
-    return Converted(model, Report(format, target, read, options.scheme, before, check, notes))
+    return Converted(model, Report(format, target, read, options.scheme, original.node_count, check, notes))
 
 
 def files_read(source: Any, *others: Any) -> tuple[Path, ...]:

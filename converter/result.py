@@ -48,7 +48,7 @@ class Converted:
         return targets.write(self._model, self._report.format, path, self._report.instruction_set)
 
     def __repr__(self) -> str:
-        report, nodes = self._report, sum(1 for entry in self._model.entries for _ in entry.graph.walk())
+        report, nodes = self._report, self._model.node_count
         noise = f", {self.sqnr:.1f} dB on {report.check.inputs}" if report.check and self.sqnr is not None else ""
         return f"<converted model: {report.format}, {report.scheme}, {nodes} ops{noise}>"
 

@@ -123,6 +123,11 @@ class Model:
         """Of the default entry."""
         return self.entries[0].graph
 
+    @property
+    def node_count(self) -> int:
+        """Over all entries and their subgraphs."""
+        return sum(1 for entry in self.entries for _ in entry.graph.walk())
+
     def entry(self, name: str | None = None) -> Entry:
         for entry in self.entries:
             if name in (None, entry.name):

@@ -46,7 +46,7 @@ def _summary(converted: Converted) -> dict[str, Any]:
         "format": report.format,
         "quantize": report.scheme,
         "ops_before": report.ops_before,
-        "ops_after": sum(1 for entry in converted._model.entries for _ in entry.graph.walk()),
+        "ops_after": converted._model.node_count,
         "sqnr_db": converted.sqnr,
         "checked_on": report.check and report.check.inputs,
         "notes": report.notes,
