@@ -17,10 +17,10 @@ import numpy as np
 
 import pocketgraph as pg
 from benchmarks import c_programs
-from pocketgraph.converter.exporters import c
+from pocketgraph.converter.formats import c
 from pocketgraph.delegates.cpu import usable_kernel_sets
-from pocketgraph.runtime.metrics import sqnr
-from pocketgraph.runtime.samples import random_samples
+from pocketgraph.runtime.data.metrics import sqnr
+from pocketgraph.runtime.data.samples import random_samples
 
 SAMPLES, LEAST_DB = 2, 80
 

@@ -15,7 +15,7 @@ from random import Random
 import numpy as np
 
 import pocketgraph as pg
-from pocketgraph.runtime.samples import random_samples
+from pocketgraph.runtime.data.samples import random_samples
 from pocketgraph.schema import reader, writer
 from tests import small_models
 

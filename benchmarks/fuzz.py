@@ -63,8 +63,8 @@ def _converted_and_run(model):
 
 
 def onnx():
-    from pocketgraph.converter.importers.onnx import load
-    from tests.converter.onnx import damage
+    from pocketgraph.converter.formats.onnx.reader import load
+    from tests.converter.formats.onnx import damage
 
     return Target(
         [proto.SerializeToString() for proto in damage.sources()],
@@ -74,8 +74,8 @@ def onnx():
 
 
 def tflite():
-    from pocketgraph.converter.importers.tflite import from_bytes
-    from tests.converter.tflite import test_damage as damage
+    from pocketgraph.converter.formats.tflite.reader import from_bytes
+    from tests.converter.formats.tflite import test_damage as damage
 
     def changed(content, random):
         change = random.choice([damage.with_changed_bytes, damage.with_changed_graph])

@@ -13,7 +13,7 @@ from pocketgraph.delegates.gpu import GpuDelegate, drivers
 from pocketgraph.delegates.gpu.executor import Memory
 from pocketgraph.delegates.gpu.lowering import table
 from pocketgraph.delegates.gpu.opencl import Context, Kernel, Queue
-from pocketgraph.runtime.metrics import sqnr
+from pocketgraph.runtime.data.metrics import sqnr
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.types import Array

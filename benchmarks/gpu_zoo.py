@@ -14,7 +14,7 @@ import numpy as np
 import pocketgraph as pg
 from pocketgraph.delegates.gpu import GpuDelegate, drivers
 from pocketgraph.delegates.gpu.layers import is_dynamic
-from pocketgraph.runtime.metrics import sqnr
+from pocketgraph.runtime.data.metrics import sqnr
 from pocketgraph.schema.evaluate import trace
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.specialize import bind, specialize

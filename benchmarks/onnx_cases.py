@@ -10,8 +10,8 @@ from collections import Counter
 
 import pocketgraph as pg
 from pocketgraph.converter import passes
-from tests.converter.onnx.cases import Verdict, judge, node_cases
-from tests.converter.onnx.support import run_exported
+from tests.converter.formats.onnx.cases import Verdict, judge, node_cases
+from tests.converter.formats.onnx.support import run_exported
 from tests.support import run_reference
 
 

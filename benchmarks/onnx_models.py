@@ -14,12 +14,12 @@ import numpy as np
 import onnx
 
 import pocketgraph as pg
-from pocketgraph.converter.exporters.onnx import export
-from pocketgraph.converter.importers.onnx import load
-from pocketgraph.runtime.metrics import sqnr
-from pocketgraph.runtime.samples import load_samples, random_samples
-from pocketgraph.tools.runners.onnx import OnnxRunner
-from pocketgraph.tools.runners.pocket import PocketRunner
+from pocketgraph.converter.formats.onnx.reader import load
+from pocketgraph.converter.formats.onnx.runner import OnnxRunner
+from pocketgraph.converter.formats.onnx.writer import export
+from pocketgraph.converter.runners import PocketRunner
+from pocketgraph.runtime.data.metrics import sqnr
+from pocketgraph.runtime.data.samples import load_samples, random_samples
 
 _SAMPLES = 8
 

@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 
 import pocketgraph as pg
 from pocketgraph.converter import passes
-from pocketgraph.converter.importers import pytorch
+from pocketgraph.converter.formats import pytorch
 from tests.support import run_reference
 
 VERDICTS = "right", "refused", "wrong", "crashed"

@@ -22,8 +22,8 @@ from pocketgraph.converter.options import QuantizeOptions, Scheme
 from pocketgraph.converter.quantize import quantize
 from pocketgraph.converter.quantize.techniques import Technique
 from pocketgraph.converter.sources import Location
-from pocketgraph.runtime.metrics import Agreement
-from pocketgraph.runtime.samples import load_samples
+from pocketgraph.runtime.data.metrics import Agreement
+from pocketgraph.runtime.data.samples import load_samples
 from pocketgraph.tools import reconcile, subjects
 
 Row = list[str]

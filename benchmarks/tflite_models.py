@@ -10,9 +10,9 @@ import sys
 import warnings
 from pathlib import Path
 
-from pocketgraph.runtime.metrics import EXACT_DB
+from pocketgraph.runtime.data.metrics import EXACT_DB
 from pocketgraph.schema.errors import Error, Notice
-from tests.converter.tflite.public import layer_steps, whole
+from tests.converter.formats.tflite.public import layer_steps, whole
 
 
 def _decibels(ratio: float) -> str:

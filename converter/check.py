@@ -8,9 +8,9 @@ from enum import IntEnum
 from pocketgraph.converter import quantize
 from pocketgraph.converter.options import Progress
 from pocketgraph.converter.sources import Source
+from pocketgraph.runtime.data.metrics import Agreement, sqnr
+from pocketgraph.runtime.data.samples import Sample, Samples
 from pocketgraph.runtime.interpreter import Interpreter
-from pocketgraph.runtime.metrics import Agreement, sqnr
-from pocketgraph.runtime.samples import Sample, Samples
 from pocketgraph.schema.errors import Error, Notice, quoted
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array, DType

@@ -12,13 +12,13 @@ from typing import Any
 from pocketgraph.converter import naming, passes, settings
 from pocketgraph.converter import quantize as quantizer
 from pocketgraph.converter.check import Check, Precision, check_capture, check_conversion, warn_of_damage
-from pocketgraph.converter.importers.annotations import Annotations
+from pocketgraph.converter.formats.annotations import Annotations
 from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme, silent
 from pocketgraph.converter.result import Converted, Report
 from pocketgraph.converter.sources import Location, Source, locate, open_source
 from pocketgraph.converter.targets import Format, check_target, with_fixed_sizes
 from pocketgraph.devices import Profile, load_profile
-from pocketgraph.runtime.samples import Sample, Samples, load_samples, random_samples
+from pocketgraph.runtime.data.samples import Sample, Samples, load_samples, random_samples
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import BudgetError, Error, Notice, require
 from pocketgraph.schema.files import PathLike

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.converter.importers.common import check_input_names, input_shapes
+from pocketgraph.converter.formats.common import check_input_names, input_shapes
 from pocketgraph.converter.settings import read_labels, with_preprocessing
 from pocketgraph.converter.user_code import run_file, user_code
 from pocketgraph.schema import dims, reader
@@ -21,7 +21,7 @@ from pocketgraph.schema.model import InputShapes, Model
 from pocketgraph.schema.specialize import specialize
 from pocketgraph.schema.types import Array
 
-_IMPORTERS = {".pt2": "pytorch", ".onnx": "onnx", ".tflite": "tflite"}
+_IMPORTERS = {".pt2": "pytorch", ".onnx": "onnx.reader", ".tflite": "tflite.reader"}
 _GUESSED = ".py", *_IMPORTERS
 SUFFIXES = *_GUESSED, ".pocket"
 
@@ -83,7 +83,7 @@ def _opened(source: Any, example_inputs: Any, shapes: InputShapes) -> Source:
     with located(quoted(source.path)):
         if source.suffix == ".py":
             return _from_script(source, example_inputs, shapes)
-        importer = import_module(f"pocketgraph.converter.importers.{_IMPORTERS[source.suffix]}")
+        importer = import_module(f"pocketgraph.converter.formats.{_IMPORTERS[source.suffix]}")
         return Source(importer.load(source.path, shapes), example_inputs)
 
 
@@ -109,7 +109,7 @@ def _from_object(source: Any, examples: Any, shapes: InputShapes, script: Path |
     if torch is not None and isinstance(source, torch.export.ExportedProgram):
         source, examples = source.module(), source.example_inputs[0] if examples is None else examples
     if isinstance(source, Mapping):  # Define-by-run functions, one for each entry point.
-        from pocketgraph.converter.eager.capture import capture
+        from pocketgraph.converter.eager.capture.model import capture
 
         model = capture(source, examples, shapes)
         return Source(model, tuple(leaves(examples[model.entry().name])))
@@ -128,13 +128,13 @@ def _from_object(source: Any, examples: Any, shapes: InputShapes, script: Path |
         "`example_inputs` holds no tensor; give arrays or tensors themselves, not their shapes, lists or a function",
     )
     if torch is not None and isinstance(source, torch.nn.Module):
-        from pocketgraph.converter.importers import pytorch
+        from pocketgraph.converter.formats import pytorch
 
         model, wrap, no_grad = pytorch.from_module(source, examples, shapes), torch.tensor, torch.no_grad
         framework = "PyTorch"
     else:
         from pocketgraph.converter import eager
-        from pocketgraph.converter.eager.capture import as_deployed, capture
+        from pocketgraph.converter.eager.capture.model import as_deployed, capture
 
         with _refusing_torch_functions(torch, examples):
             model, wrap, no_grad = capture(source, examples, shapes), eager.tensor, as_deployed

@@ -28,19 +28,19 @@ def write(model: Model, format: Format, path: Path, instruction_set: str = "port
         case Format.FLATBUF:
             writer.save(model, path)
         case Format.TFLITE:
-            from pocketgraph.converter.exporters import tflite
+            from pocketgraph.converter.formats.tflite import writer as tflite
 
             files.write_bytes(path, tflite.export(model))
         case Format.ONNX:
-            from pocketgraph.converter.exporters import onnx
+            from pocketgraph.converter.formats.onnx import writer as onnx
 
             files.write_bytes(path, onnx.export(model))
         case Format.COREML:
-            from pocketgraph.converter.exporters import coreml
+            from pocketgraph.converter.formats import coreml
 
             coreml.save(model, path)
         case Format.C:
-            from pocketgraph.converter.exporters import c
+            from pocketgraph.converter.formats import c
 
             exported = c.save(model, path, instruction_set)
             return {"header": str(exported.header), "arena_bytes": exported.arena_bytes}

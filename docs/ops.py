@@ -11,12 +11,12 @@ BACKENDS = {
     "CPU": "delegates.cpu",
     "GPU": "delegates.gpu",
     "NPU": "delegates.npu",
-    "TFLite": "converter.exporters.tflite",
-    "Core ML": "converter.exporters.coreml",
-    "ONNX": "converter.exporters.onnx",
-    "C": "converter.exporters.c",
+    "TFLite": "converter.formats.tflite.writer",
+    "Core ML": "converter.formats.coreml",
+    "ONNX": "converter.formats.onnx.writer",
+    "C": "converter.formats.c",
 }
-IMPORTERS = {"PyTorch": "pytorch", "ONNX": "onnx", "TFLite": "tflite"}
+IMPORTERS = {"PyTorch": "pytorch", "ONNX": "onnx.reader", "TFLite": "tflite.reader"}
 
 INTRODUCTION = """\
 # Ops
@@ -39,7 +39,7 @@ def page():
     lines = [INTRODUCTION, f"| op | {' | '.join(BACKENDS)} |", "|---|" + ":-:|" * len(BACKENDS)]
     lines += [f"| `{name}` | {' | '.join('✓' * (name in c) for c in columns)} |" for name in sorted(ops.NAMES)]
     for title, module in IMPORTERS.items():
-        names = sorted(supported(f"converter.importers.{module}"))
+        names = sorted(supported(f"converter.formats.{module}"))
         listed = textwrap.fill(", ".join(f"`{name}`" for name in names), 120, break_on_hyphens=False)
         lines += ["", f"## Read from {title}: {len(names)} ops", "", listed]
     return "\n".join(lines) + "\n"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pocketgraph.converter.check import Precision
-from pocketgraph.runtime.metrics import sqnr
+from pocketgraph.runtime.data.metrics import sqnr
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.evaluate import evaluate, trace

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from pocketgraph.converter import passes
+from pocketgraph.converter.formats.runner import Port
 from pocketgraph.schema.errors import Error, located, quoted
 from pocketgraph.schema.model import Layout, Preprocessing
 from pocketgraph.schema.types import Array, DType, Quantization
-from pocketgraph.tools.runners.base import Port
 from pocketgraph.tools.subjects import Subject
 
 

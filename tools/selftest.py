@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pocketgraph.devices import child, host
 from pocketgraph.runtime import conformance, registry
 from pocketgraph.runtime.conformance import Verdict
-from pocketgraph.runtime.conformance_cases import CASES
+from pocketgraph.runtime.conformance.cases import CASES
 from pocketgraph.runtime.delegate import Options
 from pocketgraph.schema.errors import Error
 

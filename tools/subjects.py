@@ -12,6 +12,8 @@ from pathlib import Path
 
 from pocketgraph.converter import naming, passes, settings, sources, targets
 from pocketgraph.converter.check import Precision
+from pocketgraph.converter.formats.runner import Runner
+from pocketgraph.converter.runners import PocketRunner, PythonRunner
 from pocketgraph.converter.sources import Location
 from pocketgraph.converter.targets import Format
 from pocketgraph.schema import dims
@@ -19,8 +21,6 @@ from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.errors import Error, located, quoted
 from pocketgraph.schema.model import Entry, InputShapes, Model
 from pocketgraph.schema.types import DType, Quantization
-from pocketgraph.tools.runners.base import Runner
-from pocketgraph.tools.runners.pocket import PocketRunner, PythonRunner
 
 SUFFIXES = *sources.SUFFIXES, Format.COREML.suffix
 
@@ -134,14 +134,14 @@ def _export_runner(model: Model, format: Format) -> Runner:
 def _file_runner(format: Format, path: Path, threads: int | None) -> Runner:
     """`threads` is given only for timing, which takes the runtime's fastest kernels."""
     if format is Format.TFLITE:
-        from pocketgraph.tools.runners.tflite import TfliteRunner
+        from pocketgraph.converter.formats.tflite.runner import TfliteRunner
 
         return TfliteRunner(path, threads or 1)
     if format is Format.ONNX:
-        from pocketgraph.tools.runners.onnx import OnnxRunner
+        from pocketgraph.converter.formats.onnx.runner import OnnxRunner
 
         return OnnxRunner(path, threads or 1, exact=threads is None)
-    from pocketgraph.tools.runners.coreml import CoremlRunner
+    from pocketgraph.converter.formats.coreml.runner import CoremlRunner
 
     with located(quoted(path)):
         return CoremlRunner(path)

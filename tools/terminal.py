@@ -112,6 +112,6 @@ def size(count: float) -> str:
 
 
 def decibels(ratio: float) -> str:
-    from pocketgraph.runtime.metrics import EXACT_DB
+    from pocketgraph.runtime.data.metrics import EXACT_DB
 
     return "exact" if ratio >= EXACT_DB else f"{ratio:.1f} dB"

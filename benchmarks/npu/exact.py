@@ -15,7 +15,7 @@ import pocketgraph as pg
 from benchmarks.npu.models import print_header, print_row, quantized
 from pocketgraph.converter.partition import place
 from pocketgraph.devices import parse_profile
-from pocketgraph.runtime.samples import random_samples
+from pocketgraph.runtime.data.samples import random_samples
 from pocketgraph.schema import writer
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Rounding

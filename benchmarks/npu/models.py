@@ -6,8 +6,8 @@ import pocketgraph as pg
 from pocketgraph.converter.sources import locate, open_source
 from pocketgraph.converter.targets import with_fixed_sizes
 from pocketgraph.delegates.npu import NpuDelegate
+from pocketgraph.runtime.data.samples import random_samples
 from pocketgraph.runtime.delegate import Options
-from pocketgraph.runtime.samples import random_samples
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import Model
 

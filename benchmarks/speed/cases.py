@@ -11,7 +11,7 @@ import numpy as np
 
 import pocketgraph as pg
 from benchmarks.speed.contenders import LITERT, ONNX_RUNTIME, OPENVINO
-from pocketgraph.runtime.samples import random_samples
+from pocketgraph.runtime.data.samples import random_samples
 from pocketgraph.schema import reader
 from pocketgraph.schema.work import multiply_accumulates
 

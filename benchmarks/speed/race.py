@@ -10,7 +10,7 @@ from benchmarks.speed import contenders
 from benchmarks.speed.cases import Case
 from benchmarks.speed.contenders import OURS
 from pocketgraph.delegates.cpu.abi import NATIVE
-from pocketgraph.runtime.metrics import sqnr
+from pocketgraph.runtime.data.metrics import sqnr
 from pocketgraph.tools.timing import interleaved
 
 _LEAST_FLOAT_DB = 60

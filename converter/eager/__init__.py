@@ -3,12 +3,22 @@
 from math import inf, nan, pi
 from types import SimpleNamespace
 
-from pocketgraph.converter.eager import autograd, methods, nn, optim, utils
-from pocketgraph.converter.eager.compiled import jit
-from pocketgraph.converter.eager.context import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
-from pocketgraph.converter.eager.control import cond, while_loop
-from pocketgraph.converter.eager.core import Tensor
-from pocketgraph.converter.eager.creation import (
+from pocketgraph.converter.eager import methods, nn, optim, utils
+from pocketgraph.converter.eager.autodiff import autograd
+from pocketgraph.converter.eager.autodiff.function import Function
+from pocketgraph.converter.eager.autodiff.recompute import checkpoint
+from pocketgraph.converter.eager.autodiff.transforms import grad, jvp
+from pocketgraph.converter.eager.capture.compiled import jit
+from pocketgraph.converter.eager.capture.control import cond, while_loop
+from pocketgraph.converter.eager.core.context import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from pocketgraph.converter.eager.core.tensor import Tensor
+from pocketgraph.converter.eager.functions.creation import (
     arange,
     as_tensor,
     empty,
@@ -27,9 +37,8 @@ from pocketgraph.converter.eager.creation import (
     zeros,
     zeros_like,
 )
-from pocketgraph.converter.eager.creation import check_device as device
-from pocketgraph.converter.eager.function import Function
-from pocketgraph.converter.eager.indexing import (
+from pocketgraph.converter.eager.functions.creation import check_device as device
+from pocketgraph.converter.eager.functions.indexing import (
     diag,
     diagonal,
     gather,
@@ -39,8 +48,8 @@ from pocketgraph.converter.eager.indexing import (
     scatter,
     scatter_add,
 )
-from pocketgraph.converter.eager.indexing import where_or_nonzero as where
-from pocketgraph.converter.eager.movement import (
+from pocketgraph.converter.eager.functions.indexing import where_or_nonzero as where
+from pocketgraph.converter.eager.functions.movement import (
     broadcast_to,
     cat,
     chunk,
@@ -65,7 +74,7 @@ from pocketgraph.converter.eager.movement import (
     unflatten,
     unsqueeze,
 )
-from pocketgraph.converter.eager.pointwise import (
+from pocketgraph.converter.eager.functions.pointwise import (
     abs,
     acos,
     acosh,
@@ -129,8 +138,8 @@ from pocketgraph.converter.eager.pointwise import (
     tanh,
     trunc,
 )
-from pocketgraph.converter.eager.products import bmm, dot, einsum, matmul, mm, outer
-from pocketgraph.converter.eager.randomness import (
+from pocketgraph.converter.eager.functions.products import bmm, dot, einsum, matmul, mm, outer
+from pocketgraph.converter.eager.functions.randomness import (
     bernoulli,
     manual_seed,
     multinomial,
@@ -142,8 +151,7 @@ from pocketgraph.converter.eager.randomness import (
     randn_like,
     randperm,
 )
-from pocketgraph.converter.eager.recompute import checkpoint
-from pocketgraph.converter.eager.reductions import (
+from pocketgraph.converter.eager.functions.reductions import (
     all,
     allclose,
     amax,
@@ -168,7 +176,6 @@ from pocketgraph.converter.eager.reductions import (
     topk,
     var,
 )
-from pocketgraph.converter.eager.transforms import grad, jvp
 from pocketgraph.converter.eager.weights import load, save
 from pocketgraph.schema.types import DType
 

@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.converter.eager import (
-    autograd,
+from pocketgraph.converter.eager.autodiff import autograd
+from pocketgraph.converter.eager.core.symbolic import SymbolicSize
+from pocketgraph.converter.eager.core.tensor import Tensor, sharing, snapshot
+from pocketgraph.converter.eager.core.views import assign
+from pocketgraph.converter.eager.functions import (
     creation,
     indexing,
     movement,
@@ -17,10 +20,7 @@ from pocketgraph.converter.eager import (
     randomness,
     reductions,
 )
-from pocketgraph.converter.eager.core import Tensor, sharing, snapshot
-from pocketgraph.converter.eager.creation import cast
-from pocketgraph.converter.eager.symbolic import SymbolicSize
-from pocketgraph.converter.eager.views import assign
+from pocketgraph.converter.eager.functions.creation import cast
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.types import DType
 

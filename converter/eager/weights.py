@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.converter.eager.core import Tensor
-from pocketgraph.converter.eager.creation import as_tensor, check_device, tensor
+from pocketgraph.converter.eager.core.tensor import Tensor
+from pocketgraph.converter.eager.functions.creation import as_tensor, check_device, tensor
 from pocketgraph.schema.errors import Error, located, printable, quoted, require
 from pocketgraph.schema.extras import import_extra
 from pocketgraph.schema.files import PathLike, read_bytes, reading, replacing, write_bytes

@@ -13,7 +13,7 @@ from pocketgraph.converter.quantize.channels import Channels
 from pocketgraph.converter.quantize.layers import has_statistics, is_float, is_layer
 from pocketgraph.converter.quantize.precision import is_mask
 from pocketgraph.converter.quantize.probe import sizes_of, watch
-from pocketgraph.runtime.samples import Samples
+from pocketgraph.runtime.data.samples import Samples
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Notice, quoted
 from pocketgraph.schema.model import Model, Preprocessing

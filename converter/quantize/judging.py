@@ -9,7 +9,7 @@ import numpy as np
 from pocketgraph.converter.quantize.boundary import as_inputs
 from pocketgraph.converter.quantize.layers import is_float
 from pocketgraph.converter.quantize.probe import Sample, results
-from pocketgraph.runtime.metrics import sqnr
+from pocketgraph.runtime.data.metrics import sqnr
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array
 

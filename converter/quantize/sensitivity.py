@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from pocketgraph.converter import eager
-from pocketgraph.converter.eager.graphs import run_graph
+from pocketgraph.converter.eager.capture.graphs import run_graph
 from pocketgraph.converter.options import Progress
 from pocketgraph.converter.quantize.layers import activations, channel_count, is_layer, weight_positions
 from pocketgraph.converter.quantize.lowering import Lowering, Recipe

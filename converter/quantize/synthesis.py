@@ -11,11 +11,11 @@ import numpy as np
 
 from pocketgraph.converter import eager
 from pocketgraph.converter.eager import Tensor
-from pocketgraph.converter.eager.graphs import run_graph
+from pocketgraph.converter.eager.capture.graphs import run_graph
 from pocketgraph.converter.options import Progress, silent
 from pocketgraph.converter.quantize.boundary import pictures, pixel_bounds
 from pocketgraph.converter.quantize.layers import has_statistics, is_float
-from pocketgraph.runtime.samples import Sample, Samples
+from pocketgraph.runtime.data.samples import Sample, Samples
 from pocketgraph.schema.errors import quoted, require
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import Model

@@ -12,7 +12,7 @@ import numpy as np
 
 from pocketgraph.converter import eager
 from pocketgraph.converter.eager import Tensor
-from pocketgraph.converter.eager.graphs import run_graph
+from pocketgraph.converter.eager.capture.graphs import run_graph
 from pocketgraph.converter.quantize.layers import is_integer_layer, is_layer, is_real, weight_positions
 from pocketgraph.converter.quantize.lowering import Lowering
 from pocketgraph.converter.quantize.ranges import fixed_quantization, selected

@@ -11,7 +11,7 @@ from pocketgraph.converter.quantize.lowering import Lowering
 from pocketgraph.converter.quantize.preparation import Job, prepare
 from pocketgraph.converter.quantize.trainable import Trainable
 from pocketgraph.converter.sources import Source, open_source
-from pocketgraph.runtime.samples import load_samples
+from pocketgraph.runtime.data.samples import load_samples
 from pocketgraph.schema import dims
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.model import Model

@@ -2,7 +2,7 @@
 
 import sys
 
-from pocketgraph.converter.eager import autograd
-from pocketgraph.converter.eager.autograd import *  # noqa: F403
+from pocketgraph.converter.eager.autodiff import autograd
+from pocketgraph.converter.eager.autodiff.autograd import *  # noqa: F403
 
 sys.modules[__name__] = autograd

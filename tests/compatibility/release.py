@@ -12,7 +12,7 @@ import numpy as np
 
 import pocketgraph as pg
 from pocketgraph.runtime import delegate
-from pocketgraph.runtime.samples import random_samples
+from pocketgraph.runtime.data.samples import random_samples
 from pocketgraph.schema import writer
 from pocketgraph.schema.model import Model
 from pocketgraph.tools import arguments

@@ -10,8 +10,8 @@ from enum import Enum
 import numpy as np
 
 import pocketgraph as pg
-from pocketgraph.runtime.conformance_cases import CASES
-from pocketgraph.runtime.samples import random_samples
+from pocketgraph.runtime.conformance.cases import CASES
+from pocketgraph.runtime.data.samples import random_samples
 from pocketgraph.schema import reader, writer
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.graph import Graph, Value, constant

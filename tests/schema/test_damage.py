@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from pocketgraph.runtime.conformance_cases import CASES
+from pocketgraph.runtime.conformance.cases import CASES
 from pocketgraph.schema.errors import Error
 from tests.schema import damage
 

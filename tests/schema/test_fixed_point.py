@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from pocketgraph.converter import passes
-from pocketgraph.converter.exporters.tflite import export
-from pocketgraph.converter.importers.tflite import from_bytes
-from pocketgraph.runtime.conformance_cases import Storage, make_case
+from pocketgraph.converter.formats.tflite.reader import from_bytes
+from pocketgraph.converter.formats.tflite.writer import export
+from pocketgraph.runtime.conformance.cases import Storage, make_case
 from pocketgraph.schema import ops
 from pocketgraph.schema.fixed_point import PROBABILITIES, Multiplier
 from pocketgraph.schema.model import Model

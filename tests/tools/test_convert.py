@@ -114,7 +114,7 @@ def test_a_budget_that_cannot_be_met_is_status_1_and_no_file(cli):
 def test_an_export_is_tried_in_its_own_runtime(cli, monkeypatch):
     need("ai_edge_litert")
     assert cli("convert small.pocket --to tflite --json").json["export"]["sqnr_db"] > 100
-    from pocketgraph.converter.exporters import tflite
+    from pocketgraph.converter.formats.tflite import writer as tflite
 
     export = tflite.export
     monkeypatch.setattr(tflite, "export", lambda model: export(model).replace(floats(3, 4).tobytes(), bytes(16)))

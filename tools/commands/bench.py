@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from pocketgraph.devices import host
+from pocketgraph.runtime.data.samples import load_samples, random_samples
 from pocketgraph.runtime.loader import Loader
-from pocketgraph.runtime.samples import load_samples, random_samples
 from pocketgraph.schema import files, reader
 from pocketgraph.schema.errors import located, quoted
 from pocketgraph.schema.model import Model

@@ -6,8 +6,8 @@ from pocketgraph.converter import settings
 from pocketgraph.converter.check import Precision
 from pocketgraph.converter.sources import Location, open_source
 from pocketgraph.converter.targets import Format
-from pocketgraph.runtime.metrics import Agreement
-from pocketgraph.runtime.samples import Samples, load_samples, random_samples
+from pocketgraph.runtime.data.metrics import Agreement
+from pocketgraph.runtime.data.samples import Samples, load_samples, random_samples
 from pocketgraph.schema.errors import quoted
 from pocketgraph.tools import reconcile, subjects, terminal
 from pocketgraph.tools.cli import FAILED

@@ -9,7 +9,7 @@ from pocketgraph.converter.pipeline import convert, files_read
 from pocketgraph.converter.result import Converted, check_destination
 from pocketgraph.converter.sources import Location
 from pocketgraph.converter.targets import Format
-from pocketgraph.runtime.metrics import EXACT_DB, sqnr
+from pocketgraph.runtime.data.metrics import EXACT_DB, sqnr
 from pocketgraph.schema.errors import Error, Notice
 from pocketgraph.tools import reconcile, subjects, terminal
 from pocketgraph.tools.describe import describe, npu_fields, placement_fields

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.runtime.array_files import write_arrays
-from pocketgraph.runtime.classes import top_classes
+from pocketgraph.runtime.data.array_files import write_arrays
+from pocketgraph.runtime.data.classes import top_classes
+from pocketgraph.runtime.data.samples import IMAGE_SUFFIXES, Samples, load_samples, random_samples
 from pocketgraph.runtime.interpreter import Interpreter
-from pocketgraph.runtime.samples import IMAGE_SUFFIXES, Samples, load_samples, random_samples
 from pocketgraph.schema import reader
 from pocketgraph.schema.errors import Error, located, quoted, require
 from pocketgraph.schema.files import check_destination

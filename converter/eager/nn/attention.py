@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from pocketgraph.converter.eager.core import Tensor, snapshot
-from pocketgraph.converter.eager.creation import full, ones, zeros
-from pocketgraph.converter.eager.movement import split
+from pocketgraph.converter.eager.core.tensor import Tensor, snapshot
+from pocketgraph.converter.eager.functions.creation import full, ones, zeros
+from pocketgraph.converter.eager.functions.movement import split
 from pocketgraph.converter.eager.nn import functional, init
 from pocketgraph.converter.eager.nn.containers import ModuleList
 from pocketgraph.converter.eager.nn.functional.dense import additive_mask

@@ -6,7 +6,7 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from itertools import count
 from typing import Any, ClassVar, Self
 
-from pocketgraph.converter.eager.core import Tensor
+from pocketgraph.converter.eager.core.tensor import Tensor
 from pocketgraph.converter.eager.nn.module import Module, Parameter, members
 from pocketgraph.schema.errors import quoted, require
 

@@ -8,9 +8,9 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pocketgraph.converter.eager.context import no_grad
-from pocketgraph.converter.eager.core import Tensor
-from pocketgraph.converter.eager.randomness import drawn, randn
+from pocketgraph.converter.eager.core.context import no_grad
+from pocketgraph.converter.eager.core.tensor import Tensor
+from pocketgraph.converter.eager.functions.randomness import drawn, randn
 from pocketgraph.schema.errors import quoted, require
 
 __all__ = [

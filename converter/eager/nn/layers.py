@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from pocketgraph.converter.eager.core import Tensor
-from pocketgraph.converter.eager.creation import full, ones, tensor, zeros
+from pocketgraph.converter.eager.core.tensor import Tensor
+from pocketgraph.converter.eager.functions.creation import full, ones, tensor, zeros
+from pocketgraph.converter.eager.functions.randomness import randn
 from pocketgraph.converter.eager.nn import functional, init
 from pocketgraph.converter.eager.nn.functional.spatial import Sizes, per_axis
 from pocketgraph.converter.eager.nn.module import Module, Parameter
-from pocketgraph.converter.eager.randomness import randn
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import quoted, require
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from pocketgraph.converter.eager.context import Handle, context, no_grad, tick, undoable_set
-from pocketgraph.converter.eager.core import Tensor
-from pocketgraph.converter.eager.creation import as_tensor, cast, zeros
+from pocketgraph.converter.eager.core.context import Handle, context, no_grad, tick, undoable_set
+from pocketgraph.converter.eager.core.tensor import Tensor
+from pocketgraph.converter.eager.functions.creation import as_tensor, cast, zeros
 from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.types import DType
 

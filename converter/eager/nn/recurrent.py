@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from pocketgraph.converter.eager.core import Tensor, apply_many, snapshot
-from pocketgraph.converter.eager.creation import zeros
-from pocketgraph.converter.eager.movement import cat, stack, unbind
+from pocketgraph.converter.eager.core.tensor import Tensor, apply_many, snapshot
+from pocketgraph.converter.eager.functions.creation import zeros
+from pocketgraph.converter.eager.functions.movement import cat, stack, unbind
 from pocketgraph.converter.eager.nn import functional
 from pocketgraph.converter.eager.nn.layers import uniform_parameter
 from pocketgraph.converter.eager.nn.module import Module

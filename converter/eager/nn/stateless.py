@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from pocketgraph.converter.eager import movement, pointwise
-from pocketgraph.converter.eager.core import Tensor
+from pocketgraph.converter.eager.core.tensor import Tensor
+from pocketgraph.converter.eager.functions import movement, pointwise
 from pocketgraph.converter.eager.nn import functional
 from pocketgraph.converter.eager.nn.functional.spatial import Sizes
 from pocketgraph.converter.eager.nn.module import Module

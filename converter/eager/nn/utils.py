@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from pocketgraph.converter.eager.context import no_grad
-from pocketgraph.converter.eager.core import Tensor
-from pocketgraph.converter.eager.creation import tensor
-from pocketgraph.converter.eager.movement import stack
+from pocketgraph.converter.eager.core.context import no_grad
+from pocketgraph.converter.eager.core.tensor import Tensor
+from pocketgraph.converter.eager.functions.creation import tensor
+from pocketgraph.converter.eager.functions.movement import stack
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 

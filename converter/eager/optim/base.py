@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pocketgraph.converter.eager.context import context, enable_grad, no_grad
-from pocketgraph.converter.eager.core import Tensor, wrap
-from pocketgraph.converter.eager.creation import tensor
+from pocketgraph.converter.eager.core.context import context, enable_grad, no_grad
+from pocketgraph.converter.eager.core.tensor import Tensor, wrap
+from pocketgraph.converter.eager.functions.creation import tensor
 from pocketgraph.converter.eager.nn.module import clear_grads
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.types import Array

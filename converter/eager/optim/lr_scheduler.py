@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from pocketgraph.converter.eager.context import context
+from pocketgraph.converter.eager.core.context import context
 from pocketgraph.converter.eager.optim.base import Optimizer
 from pocketgraph.schema.errors import require
 

@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pocketgraph.converter.eager.core import Tensor
-from pocketgraph.converter.eager.creation import as_tensor, tensor
-from pocketgraph.converter.eager.movement import stack
-from pocketgraph.converter.eager.randomness import randperm
+from pocketgraph.converter.eager.core.tensor import Tensor
+from pocketgraph.converter.eager.functions.creation import as_tensor, tensor
+from pocketgraph.converter.eager.functions.movement import stack
+from pocketgraph.converter.eager.functions.randomness import randperm
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.types import DType
 

@@ -3,8 +3,8 @@ import pytest
 
 import pocketgraph as pg
 from pocketgraph import nn
-from pocketgraph.converter.eager.capture import capture
-from pocketgraph.converter.eager.graphs import fake_quantize, run_graph
+from pocketgraph.converter.eager.capture.graphs import fake_quantize, run_graph
+from pocketgraph.converter.eager.capture.model import capture
 from pocketgraph.schema import dims
 from pocketgraph.schema.types import DType, Quantization
 from tests.converter.eager.twins import assert_same, lines, normal, run

@@ -7,7 +7,7 @@ import pytest
 
 import pocketgraph as pg
 from pocketgraph.converter import passes
-from pocketgraph.converter.eager.capture import capture
+from pocketgraph.converter.eager.capture.model import capture
 from tests.converter.eager.twins import assert_same, gradients, lines, normal, run, tensors
 from tests.support import run_reference
 

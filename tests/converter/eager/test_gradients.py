@@ -5,8 +5,8 @@ import pytest
 
 import pocketgraph as pg
 from pocketgraph.converter import passes
-from pocketgraph.converter.eager.capture import capture
-from pocketgraph.converter.eager.core import apply_many
+from pocketgraph.converter.eager.capture.model import capture
+from pocketgraph.converter.eager.core.tensor import apply_many
 from pocketgraph.schema import ops
 from pocketgraph.schema.types import DType
 from tests.support import run_reference

@@ -6,7 +6,7 @@ import pytest
 import pocketgraph as pg
 from pocketgraph import nn
 from pocketgraph.converter import passes
-from pocketgraph.converter.eager.capture import capture
+from pocketgraph.converter.eager.capture.model import capture
 from tests.converter.eager.twins import assert_same, gradients, normal, run
 from tests.support import run_reference
 

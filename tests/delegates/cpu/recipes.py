@@ -1,6 +1,6 @@
 """Random graphs for the property tests. Each recipe draws its sizes from the maker's seeded generator."""
 
-from pocketgraph.runtime.conformance_cases import Storage
+from pocketgraph.runtime.conformance.cases import Storage
 from pocketgraph.schema import ops
 from pocketgraph.schema.types import DType, Quantization
 

@@ -8,7 +8,7 @@ import pytest
 import pocketgraph as pg
 from pocketgraph.delegates.cpu import CpuDelegate, usable_kernel_sets
 from pocketgraph.devices import load_profile
-from pocketgraph.runtime.conformance_cases import CASES
+from pocketgraph.runtime.conformance.cases import CASES
 from pocketgraph.runtime.delegate import Options
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder

@@ -8,7 +8,7 @@ import pytest
 import pocketgraph as pg
 from pocketgraph.delegates.cpu import CpuDelegate
 from pocketgraph.runtime.conformance import Verdict, check, check_case
-from pocketgraph.runtime.conformance_cases import Storage, make_case
+from pocketgraph.runtime.conformance.cases import Storage, make_case
 from pocketgraph.runtime.delegate import Options
 from pocketgraph.schema import ops
 from pocketgraph.schema.types import Rounding

@@ -7,7 +7,7 @@ from pocketgraph.delegates.cpu import rules
 from pocketgraph.delegates.cpu.abi import PG
 from pocketgraph.delegates.cpu.lowering import ConstantCache
 from pocketgraph.delegates.cpu.target import KERNEL_SETS, Target
-from pocketgraph.runtime.conformance_cases import CASES, Storage, make_case
+from pocketgraph.runtime.conformance.cases import CASES, Storage, make_case
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
 

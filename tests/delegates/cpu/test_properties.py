@@ -11,7 +11,7 @@ import pytest
 from pocketgraph.delegates.cpu import CpuDelegate, _native, usable_kernel_sets
 from pocketgraph.delegates.cpu.target import KERNEL_SETS
 from pocketgraph.runtime.conformance import Verdict, check, check_case
-from pocketgraph.runtime.conformance_cases import make_case
+from pocketgraph.runtime.conformance.cases import make_case
 from pocketgraph.runtime.delegate import Options
 from tests.delegates.cpu.fenced import run_fenced
 from tests.delegates.cpu.recipes import RECIPES

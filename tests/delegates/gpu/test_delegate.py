@@ -8,7 +8,7 @@ import pocketgraph as pg
 from pocketgraph.delegates.gpu import GpuDelegate, rules
 from pocketgraph.delegates.gpu.executor import Memory
 from pocketgraph.devices import parse_profile
-from pocketgraph.runtime.conformance_cases import CASES
+from pocketgraph.runtime.conformance.cases import CASES
 from pocketgraph.runtime.delegate import Options
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder

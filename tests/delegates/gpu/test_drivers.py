@@ -8,7 +8,7 @@ import pocketgraph as pg
 from pocketgraph.converter.partition import place
 from pocketgraph.delegates.gpu import drivers, programs
 from pocketgraph.devices import host, load_profile
-from pocketgraph.runtime.conformance_cases import CASES
+from pocketgraph.runtime.conformance.cases import CASES
 from pocketgraph.schema.errors import Error, Notice
 from pocketgraph.schema.model import Model
 from tests.support import need_program, run_reference

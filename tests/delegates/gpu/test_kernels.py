@@ -9,7 +9,7 @@ import pytest
 
 from pocketgraph.delegates.gpu import GpuDelegate, programs, rules, supported_ops
 from pocketgraph.runtime.conformance import Verdict, check, check_case
-from pocketgraph.runtime.conformance_cases import CASES, Storage
+from pocketgraph.runtime.conformance.cases import CASES, Storage
 from pocketgraph.runtime.delegate import Options
 from pocketgraph.schema.types import Rounding
 from tests.support import need_program

@@ -10,7 +10,7 @@ import pocketgraph as pg
 from pocketgraph.converter.partition import place
 from pocketgraph.delegates.gpu import drivers
 from pocketgraph.devices import load_profile
-from pocketgraph.runtime.samples import random_samples
+from pocketgraph.runtime.data.samples import random_samples
 from pocketgraph.schema import reader
 from pocketgraph.schema.errors import Notice
 from pocketgraph.schema.model import Model

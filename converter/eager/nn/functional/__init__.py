@@ -1,5 +1,6 @@
 """The layers as functions, as in `torch.nn.functional`."""
 
+from pocketgraph.converter.eager.functions.pointwise import sigmoid, tanh
 from pocketgraph.converter.eager.nn.functional.activation import (
     dropout,
     dropout1d,
@@ -64,7 +65,6 @@ from pocketgraph.converter.eager.nn.functional.spatial import (
     pixel_shuffle,
     pixel_unshuffle,
 )
-from pocketgraph.converter.eager.pointwise import sigmoid, tanh
 
 __all__ = [
     "adaptive_avg_pool1d",

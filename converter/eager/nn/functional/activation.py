@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pocketgraph.converter.eager import reductions
-from pocketgraph.converter.eager.core import Tensor, apply, snapshot
-from pocketgraph.converter.eager.movement import chunk
-from pocketgraph.converter.eager.pointwise import where
-from pocketgraph.converter.eager.randomness import drawn
+from pocketgraph.converter.eager.core.tensor import Tensor, apply, snapshot
+from pocketgraph.converter.eager.functions import reductions
+from pocketgraph.converter.eager.functions.movement import chunk
+from pocketgraph.converter.eager.functions.pointwise import where
+from pocketgraph.converter.eager.functions.randomness import drawn
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import quoted, require
 from pocketgraph.schema.ops import UnaryKind

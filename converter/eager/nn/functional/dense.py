@@ -5,14 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from pocketgraph.converter.eager.context import no_grad
-from pocketgraph.converter.eager.core import Tensor, apply, is_traced, snapshot
-from pocketgraph.converter.eager.creation import arange, cast, ones, zeros
-from pocketgraph.converter.eager.indexing import as_indices
-from pocketgraph.converter.eager.movement import broadcast, movedim, numel, repeat_interleave, reshaped, tril, view
+from pocketgraph.converter.eager.core.context import no_grad
+from pocketgraph.converter.eager.core.symbolic import as_shape
+from pocketgraph.converter.eager.core.tensor import Tensor, apply, is_traced, snapshot
+from pocketgraph.converter.eager.functions.creation import arange, cast, ones, zeros
+from pocketgraph.converter.eager.functions.indexing import as_indices
+from pocketgraph.converter.eager.functions.movement import (
+    broadcast,
+    movedim,
+    numel,
+    repeat_interleave,
+    reshaped,
+    tril,
+    view,
+)
+from pocketgraph.converter.eager.functions.pointwise import where
 from pocketgraph.converter.eager.nn.functional.activation import dropout
-from pocketgraph.converter.eager.pointwise import where
-from pocketgraph.converter.eager.symbolic import as_shape
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.errors import Error, require

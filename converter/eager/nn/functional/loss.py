@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pocketgraph.converter.eager.core import Tensor, is_traced
-from pocketgraph.converter.eager.creation import as_tensor, cast
-from pocketgraph.converter.eager.indexing import as_indices, gather
+from pocketgraph.converter.eager.core.tensor import Tensor, is_traced
+from pocketgraph.converter.eager.functions.creation import as_tensor, cast
+from pocketgraph.converter.eager.functions.indexing import as_indices, gather
+from pocketgraph.converter.eager.functions.pointwise import where
 from pocketgraph.converter.eager.nn.functional.activation import softplus
-from pocketgraph.converter.eager.pointwise import where
 from pocketgraph.schema.errors import Error, quoted, require
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
 
-from pocketgraph.converter.eager.core import Tensor, apply, snapshot
-from pocketgraph.converter.eager.movement import cat, narrow, permute, reshaped, view
-from pocketgraph.converter.eager.reductions import amax, mean
-from pocketgraph.converter.eager.spatial_gradients import padded
-from pocketgraph.converter.eager.symbolic import as_dim
+from pocketgraph.converter.eager.autodiff.spatial_gradients import padded
+from pocketgraph.converter.eager.core.symbolic import as_dim
+from pocketgraph.converter.eager.core.tensor import Tensor, apply, snapshot
+from pocketgraph.converter.eager.functions.movement import cat, narrow, permute, reshaped, view
+from pocketgraph.converter.eager.functions.reductions import amax, mean
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.errors import Error, quoted, require

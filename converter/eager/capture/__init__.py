@@ -1,0 +1,1 @@
+"""From running code to a graph, for conversion and for `pg.jit`."""

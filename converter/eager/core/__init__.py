@@ -1,0 +1,1 @@
+"""The tensor, and what every function on it needs."""

@@ -1,0 +1,1 @@
+"""The functions on tensors, by family, with PyTorch's names."""

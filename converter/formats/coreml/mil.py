@@ -1,0 +1,83 @@
+"""coremltools, imported on use, and our types and constants as MIL's."""
+
+import math
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pocketgraph.converter.formats.foreign import quietly
+from pocketgraph.schema.extras import import_extra
+from pocketgraph.schema.graph import Value
+from pocketgraph.schema.types import Array, DType, Quantization, TensorType
+
+Var: TypeAlias = Any
+"""A tensor of a MIL program."""
+
+FLOAT16_MAX = float(np.finfo(np.float16).max)
+BYTES = DType.INT8, DType.UINT8
+
+
+class Inexpressible(Exception):
+    """Core ML has no way to say this node. The message completes the op's name: "with a free height"."""
+
+
+@cache
+def coremltools() -> Any:
+    with quietly():
+        return import_extra("coremltools", "coreml", "Core ML")
+
+
+@cache
+def mil() -> Any:
+    coremltools()
+    return import_module("coremltools.converters.mil.mil")
+
+
+def computed_as(type: TensorType) -> str:
+    """Core ML computes in these three types. Whether floats are halved is decided for the whole program, later."""
+    dtype = type.real.dtype
+    return "fp32" if dtype.is_float else "bool" if dtype is DType.BOOL else "int32"
+
+
+def plain(value: Value) -> Array:
+    """The numbers that a constant stands for, in a type that Core ML computes in."""
+    real = value.real
+    if real.dtype.kind in "iu":
+        if real.size and not DType.INT32.range[0] <= int(real.min()) <= int(real.max()) <= DType.INT32.range[1]:
+            raise Inexpressible("with integers beyond 32 bits")
+        return real.astype(np.int32)
+    return real.astype(np.float32) if real.dtype.kind == "f" else real
+
+
+def constant(value: Value) -> Var:
+    """A quantized weight stays quantized in the package. Core ML widens it as it loads or runs the model."""
+    mb, found = mil().Builder, value.quantization
+    if found is None or found.dtype not in (DType.INT4, *BYTES) or not value.shape:
+        return mb.const(val=plain(value)[()])
+    if found.block_size or found.dtype is DType.INT4:
+        return _blockwise(value, found)
+    part = 0 if found.per_tensor else slice(None)
+    return mb.constexpr_affine_dequantize(
+        quantized_data=value.elements,
+        zero_point=found.zero_points.astype(found.dtype.numpy)[part],
+        scale=found.scales[part],
+        axis=found.axis or 0,
+    )
+
+
+def _blockwise(value: Value, found: Quantization) -> Var:
+    """Core ML's blocks must divide the axis, so a ragged last block makes them all smaller."""
+    shape, axis = value.type.static_shape, found.axis or 0
+    step = math.gcd(found.block_size, shape[axis]) if found.block_size else 1
+    dtype = mil().types.np_int4_dtype if found.dtype is DType.INT4 else found.dtype.numpy
+    scales, zero_points = (
+        x.reshape((1,) * (len(shape) - x.ndim) + x.shape)[(*[slice(None)] * axis, slice(None, None, step))]
+        for x in found.spread(shape)
+    )
+    return mil().Builder.constexpr_blockwise_shift_scale(
+        data=value.elements.astype(dtype),
+        scale=np.ascontiguousarray(scales),
+        offset=None if found.symmetric else zero_points.astype(dtype),
+    )

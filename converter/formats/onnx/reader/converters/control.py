@@ -1,0 +1,186 @@
+"""`If`, `Loop` and `Scan`. A branch that the import can decide is inlined; a loop that changes sizes is unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import TypeAlias
+
+import numpy as np
+
+from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder, axis_of, captures, close
+from pocketgraph.converter.formats.onnx.reader.sizes import Equality
+from pocketgraph.converter.formats.onnx.reader.table import Body, Datum, Ints, Items, Table
+from pocketgraph.schema import dims, ops
+from pocketgraph.schema.dims import Dim
+from pocketgraph.schema.errors import Error, require
+from pocketgraph.schema.graph import Graph, Value
+from pocketgraph.schema.ops.base import same_shape
+
+table = Table()
+
+_MAX_UNROLLED = 1024
+
+Step: TypeAlias = Callable[..., Sequence[Value]]
+"""`step(index, *state)` gives the next state, and then one row for each stacked output."""
+
+
+def tensors(data: Sequence[Datum]) -> list[Value]:
+    values = [datum for datum in data if isinstance(datum, Value)]
+    require(len(values) == len(data), "a sequence cannot pass through control flow that is decided at run time")
+    return values
+
+
+@table("If")
+def if_(b: FoldingBuilder, condition: Value, *, then_branch: Body, else_branch: Body) -> Sequence[Datum]:
+    if condition.is_constant:
+        return (then_branch if b.number(condition, "condition") else else_branch)()
+    then, otherwise = (b.subgraph((), lambda body=body: tensors(body())) for body in (then_branch, else_branch))
+    if _squeezes_if_one(b, condition, then):
+        return b.inline(then, ())
+    for first, second in zip(then.outputs, otherwise.outputs, strict=True):
+        require(
+            same_shape(first.shape, second.shape),
+            f"its branches give shapes {first.shape} and {second.shape}, and no size can depend on data; "
+            "if its condition follows from the inputs' sizes, fix those with --input-shape",
+        )
+    captured = captures(then, otherwise)
+    return b.apply(ops.If(close(then, captured), close(otherwise, captured)), [condition, *captured])
+
+
+def _squeezes_if_one(b: FoldingBuilder, condition: Value, then: Graph) -> bool:
+    """Whether this is PyTorch's `squeeze` of a free size, which drops the axis only if that size is 1.
+
+    A rank cannot depend on a size, so the axis is dropped. The reshape that does so refuses any other size.
+    """
+    known = b.elements(condition)
+    if known is None or known.size != 1 or not isinstance(test := known.item(), Equality) or test.second != 1:
+        return False
+    if len(then.nodes) != 1 or not isinstance((node := then.nodes[0]).op, ops.Reshape):
+        return False
+    dropped = dims.product(node.inputs[0].shape) == dims.product(node.output.shape) * test.first
+    return dropped and then.outputs == node.outputs
+
+
+def iterate(
+    b: FoldingBuilder, length: Dim | None, state: Sequence[Value], step: Step, keep_going: Step | None = None
+) -> list[Value]:
+    """A `While` that gives the last state, and each step's other outputs stacked along a new first axis.
+
+    It runs `length` times, or while `keep_going(index, *state)`. Only a loop of known length can stack outputs.
+    """
+    first = [b.constant(np.int64(0)), *map(b.real, state)]
+    once = b.subgraph([value.type for value in first], step)
+    for old, new in zip(first[1:], once.outputs[: len(state)], strict=True):
+        require(same_shape(old.shape, new.shape), f"a tensor that it carries grows from {old.shape} to {new.shape}")
+    for row in once.outputs[len(state) :]:
+        if length is None:
+            raise Error("it stacks outputs, but its number of trips depends on data; give it a fixed trip count")
+        first.append(b.full((length, *row.shape), 0, row))
+
+    def advance(index: Value, *carried: Value) -> list[Value]:
+        results, stacks = b.inline(once, (index, *carried[: len(state)])), []
+        for stack, row in zip(carried[len(state) :], results[len(state) :], strict=True):
+            corner = b.concat([b.reshape(index, (1,)), *[b.sizes((0,))] * row.type.rank], 0)
+            stacks.append(b(ops.UpdateSlice(), stack, b.unsqueeze(row, 0), corner))
+        return [b.plus(index, 1), *results[: len(state)], *stacks]
+
+    def test(index: Value, *carried: Value) -> Sequence[Value]:
+        if keep_going is not None:
+            return keep_going(index, *carried[: len(state)])
+        assert length is not None
+        return [b.compare("less", index, b(ops.Size(length)))]
+
+    condition, body = (b.subgraph([value.type for value in first], build) for build in (test, advance))
+    captured = captures(condition, body)
+    op = ops.While(close(condition, captured), close(body, captured, returned=True))
+    return list(b.apply(op, [*first, *captured])[1 : len(first)])
+
+
+@table("Loop")
+def loop(
+    b: FoldingBuilder, trips: Value | None = None, condition: Value | None = None, *state: Datum, body: Body
+) -> Sequence[Datum]:
+    trips = trips and b.reshape(trips, ())
+    condition = b.reshape(condition or b.constant(True), ())
+    try:
+        return _rolled(b, trips, condition, tensors(state), body)
+    except Error:
+        if trips is None or not trips.is_constant or b.number(trips, "trip count") > _MAX_UNROLLED:
+            raise
+        if (results := _unrolled(b, int(b.number(trips, "trip count")), condition, state, body)) is None:
+            raise
+        return results
+
+
+def _rolled(b: FoldingBuilder, trips: Value | None, condition: Value, state: list[Value], body: Body) -> list[Value]:
+    def step(index: Value, running: Value, *carried: Value) -> list[Value]:
+        # The body runs only while the condition holds, which lets one that merely passes it on be told.
+        going, *results = tensors(body(index, b.constant(True), *carried))
+        stops.append(not (going.is_constant and going.real.all()))
+        return [b.reshape(going, ()), *results]
+
+    def keep_going(index: Value, running: Value, *carried: Value) -> list[Value]:
+        return [running if trips is None else b.binary("and", running, b.compare("less", index, trips))]
+
+    stops = [not (condition.is_constant and condition.real.all())]
+    stacks = len(b.wanted) > len(state)
+    length = dims.maximum(b.dim(trips, "trip count"), 0) if stacks and trips is not None else None
+    results = iterate(b, length, [condition, *state], step, keep_going)[1:]
+    require(not any(b.wanted[len(state) :]) or not any(stops), "it stacks outputs, but may stop early on its data")
+    return results
+
+
+def _unrolled(
+    b: FoldingBuilder, trips: int, condition: Value, state: Sequence[Datum], body: Body
+) -> list[Datum] | None:
+    rows: list[list[Value]] = []
+    for index in count():
+        if index < trips and not condition.is_constant:
+            return None
+        if index >= trips or not b.number(condition, "condition"):
+            break
+        going, *results = body(b.constant(np.int64(index)), b.constant(True), *state)
+        (condition,), state = tensors([going]), results[: len(state)]
+        rows.append(tensors(results[len(state) :]))
+    return [*state, *(b.concat([b.unsqueeze(row, 0) for row in stack], 0) for stack in zip(*rows, strict=True))]
+
+
+@table("Scan")
+def scan(
+    b: FoldingBuilder,
+    *inputs: Value | None,
+    body: Body,
+    num_scan_inputs: int,
+    scan_input_axes: Ints = (),
+    scan_input_directions: Ints = (),
+    scan_output_axes: Ints = (),
+    scan_output_directions: Ints = (),
+) -> list[Value]:
+    require(b.opset >= 9, "its form with a batch axis is not supported; export with opset 9 or later")
+    given = [value for value in inputs if value is not None]
+    require(0 < num_scan_inputs <= len(given) == len(inputs), f"it cannot scan {num_scan_inputs} inputs")
+    state, scanned = given[:-num_scan_inputs], given[-num_scan_inputs:]
+    for i, x in enumerate(scanned):
+        x = b.move_axis(x, axis_of(scan_input_axes[i] if scan_input_axes else 0, x.type.rank), 0)
+        scanned[i] = b.flip(x, 0) if scan_input_directions and scan_input_directions[i] else x
+
+    def step(index: Value, *carried: Value) -> list[Value]:
+        return tensors(body(*carried, *(b(ops.Gather(), x, index) for x in scanned)))
+
+    results = iterate(b, scanned[0].shape[0], state, step)
+    for i, x in enumerate(results[len(state) :]):
+        x = b.flip(x, 0) if scan_output_directions and scan_output_directions[i] else x
+        results[len(state) + i] = b.move_axis(
+            x, 0, axis_of(scan_output_axes[i] if scan_output_axes else 0, x.type.rank)
+        )
+    return results
+
+
+@table("SequenceMap")
+def sequence_map(b: FoldingBuilder, first: Items, *others: Datum, body: Body) -> list[Items]:
+    rows = [
+        tensors(body(*(x.values[i] if isinstance(x, Items) else x for x in (first, *others))))
+        for i in range(len(first.values))
+    ]
+    return [Items(tuple(row[i] for row in rows)) for i in range(len(b.wanted))]

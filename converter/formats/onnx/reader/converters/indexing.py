@@ -1,0 +1,87 @@
+"""Gathers and scatters."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder, axis_of
+from pocketgraph.converter.formats.onnx.reader.table import Table, choice
+from pocketgraph.schema import ops
+from pocketgraph.schema.errors import Error, require
+from pocketgraph.schema.graph import Value
+from pocketgraph.schema.types import DType
+
+table = Table()
+
+_COMBINE = {
+    "none": ops.Combine.REPLACE,
+    "add": ops.Combine.ADD,
+    "mul": ops.Combine.MULTIPLY,
+    "max": ops.Combine.MAXIMUM,
+    "min": ops.Combine.MINIMUM,
+}
+
+DATA_DEPENDENT = "the size of its output depends on the data, which no size here can; export the model up to this node"
+
+
+@table("Gather")
+def gather(b: FoldingBuilder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    axis = axis_of(axis, x.type.rank)
+    if indices.is_constant and not indices.shape:
+        (index,) = b.ints(indices, "index")
+        return b.pick(x, axis, index + x.shape[axis] if index < 0 else index)
+    return b(ops.Gather(axis), x, indices)
+
+
+@table("GatherElements")
+def gather_elements(b: FoldingBuilder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return b(ops.GatherElements(axis_of(axis, x.type.rank)), x, indices)
+
+
+@table("GatherND")
+def gather_nd(b: FoldingBuilder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    return b(ops.GatherNd(batch_dims), x, indices)
+
+
+@table("ScatterElements", "Scatter")
+def scatter_elements(
+    b: FoldingBuilder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    op = ops.ScatterElements(axis_of(axis, x.type.rank), choice("reduction", reduction, _COMBINE))
+    return b(op, x, indices, updates)
+
+
+@table("ScatterND")
+def scatter_nd(b: FoldingBuilder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    return b(ops.ScatterNd(choice("reduction", reduction, _COMBINE)), x, indices, updates)
+
+
+@table("TensorScatter")
+def tensor_scatter(
+    b: FoldingBuilder, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
+    rank = cache.type.rank
+    axis = axis_of(axis, rank)
+    positions = b.plus(b.along(b(ops.Arange(update.shape[axis])), axis, rank), starts and b.along(starts, 0, rank))
+    if choice("mode", mode, {"linear": False, "circular": True}):
+        positions = b.binary("mod", positions, b(ops.Size(cache.shape[axis])))
+    return b(ops.ScatterElements(axis), cache, b.broadcast(positions, update.shape), update)
+
+
+@table("Compress")
+def compress(b: FoldingBuilder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    require(condition.is_constant, DATA_DEPENDENT)
+    x = b.reshape(x, (-1,)) if axis is None else x
+    return b(ops.Gather(axis_of(axis or 0, x.type.rank)), x, b.constant(np.flatnonzero(condition.real)))
+
+
+@table("NonZero")
+def non_zero(b: FoldingBuilder, x: Value) -> Value:
+    if x.is_constant:
+        return b.constant(np.argwhere(x.real).T.astype(np.int64))
+    source = x
+    while (maker := b.producers.get(source)) is not None and isinstance(maker.op, ops.Broadcast):
+        source = maker.inputs[0]
+    if x.type.rank == 1 and source.is_constant and source.real.all():  # How PyTorch wrote `arange` before opset 11.
+        return b.unsqueeze(b.cast(b(ops.Arange(x.shape[0])), DType.INT64), 0)
+    raise Error(DATA_DEPENDENT)

@@ -1,0 +1,272 @@
+"""Constants, shapes, and ops that rearrange elements."""
+
+from __future__ import annotations
+
+import math
+from itertools import accumulate
+
+import numpy as np
+
+from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder, axes_of, axis_of
+from pocketgraph.converter.formats.onnx.reader.table import Datum, Floats, Ints, Table, choice
+from pocketgraph.converter.formats.onnx.reader.tensors import dtype_of
+from pocketgraph.schema import dims, ops
+from pocketgraph.schema.dims import Dim, Shape
+from pocketgraph.schema.errors import require
+from pocketgraph.schema.graph import Value
+from pocketgraph.schema.ops.base import broadcast
+from pocketgraph.schema.types import DType
+
+table = Table()
+
+_OPEN_END = (1 << 31) - 1
+"""A slice's bound this far out stands for none."""
+
+
+@table("Identity")
+def identity(b: FoldingBuilder, x: Datum) -> Datum:
+    return x
+
+
+@table("Constant")
+def constant(
+    b: FoldingBuilder,
+    *,
+    value: Value | None = None,
+    sparse_value: Value | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+    value_float: float | None = None,
+    value_floats: Floats | None = None,
+) -> Value:
+    numbers = (value_int, np.int64), (value_ints, np.int64), (value_float, np.float32), (value_floats, np.float32)
+    given = [b.constant(np.array(x, dtype)) for x, dtype in numbers if x is not None]
+    given += filter(None, (value, sparse_value))
+    require(len(given) == 1, "it needs exactly one value")
+    return given[0]
+
+
+@table("ConstantOfShape")
+def constant_of_shape(b: FoldingBuilder, shape: Value, *, value: Value | None = None) -> Value:
+    return b.broadcast(b.reshape(value or b.constant(np.float32(0)), ()), b.dims(shape, "shape"))
+
+
+@table("Shape")
+def shape(b: FoldingBuilder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return b.sizes(x.shape[start:end])
+
+
+@table("Size")
+def size(b: FoldingBuilder, x: Value) -> Value:
+    return b(ops.Size(dims.product(x.shape)))
+
+
+@table("Range")
+def arange(b: FoldingBuilder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    start, step = b.reshape(start, ()), b.number(delta, "step")
+    require(step != 0, "its step cannot be 0")
+    length: Dim
+    if start.is_constant and limit.is_constant and start.type.real.dtype.is_float:
+        length = math.ceil((b.number(limit, "limit") - b.number(start, "start")) / step)
+    else:
+        require(step == int(step), "a fractional step needs constant ends; fix the sizes with --input-shape")
+        span = b.dim(b.binary("sub", limit, start), "limit")
+        length = dims.ceil_div(span if step > 0 else -span, abs(int(step)))
+    steps = b.times(b.cast(b(ops.Arange(dims.maximum(length, 0))), start.type.real.dtype), step)
+    return b.plus(steps, b.number(start, "start") if start.is_constant else start)
+
+
+@table("EyeLike")
+def eye_like(b: FoldingBuilder, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    require(x.type.rank == 2, "its input must be a matrix")
+    return b.cast(b.compare("equal", _diagonals(b, x), k), x.type.real.dtype if dtype is None else dtype_of(dtype))
+
+
+@table("Trilu")
+def trilu(b: FoldingBuilder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    kept = b.compare("greater_equal" if upper else "less_equal", _diagonals(b, x), b.reshape(k, ()) if k else 0)
+    return b.where(kept, x, 0)
+
+
+def _diagonals(b: FoldingBuilder, x: Value) -> Value:
+    """Column less row, over the last two axes."""
+    rows, columns = x.shape[-2:]
+    return b.binary("sub", b(ops.Arange(columns)), b.unsqueeze(b(ops.Arange(rows)), 1))
+
+
+@table("Reshape")
+def reshape(b: FoldingBuilder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    sizes = b.dims(shape, "shape")
+    sizes = tuple(x.shape[i] if size == 0 and not allowzero else size for i, size in enumerate(sizes))
+    if b.resized and shape.is_constant and not x.is_constant:
+        # With a -1, the old batch size would fit, and silently join the rows.
+        keeps_batch = bool(sizes and x.shape) and (0, sizes[0], x.shape[0]) in b.resized
+        require(
+            not keeps_batch and (-1 in sizes or dims.product(sizes) == dims.product(x.shape)),
+            f"its shape {sizes} holds a size that --input-shape has changed; export the model with that size free",
+        )
+    return b.reshape(x, sizes)
+
+
+@table("Flatten")
+def flatten(b: FoldingBuilder, x: Value, *, axis: int = 1) -> Value:
+    axis = axis if axis == x.type.rank else axis_of(axis, x.type.rank)
+    return b.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+
+
+@table("Squeeze")
+def squeeze(b: FoldingBuilder, x: Value, axes: Value | None = None) -> Value:
+    """Without axes, a symbolic size stays even when it turns out to be 1: a rank cannot depend on sizes."""
+    dropped = axes_of(b.ints(axes, "axes"), x.type.rank) if axes else ()
+    dropped = dropped or tuple(i for i, size in enumerate(x.shape) if size == 1)
+    require(all(dims.may_equal(x.shape[i], 1) for i in dropped), f"axes {dropped} of {x.shape} are not of size 1")
+    return b.reshape(x, (size for i, size in enumerate(x.shape) if i not in dropped))
+
+
+@table("Unsqueeze")
+def unsqueeze(b: FoldingBuilder, x: Value, axes: Value) -> Value:
+    given = b.ints(axes, "axes")
+    rank, sizes = x.type.rank + len(given), iter(x.shape)
+    added = set(axes_of(given, rank))
+    return b.reshape(x, (1 if i in added else next(sizes) for i in range(rank)))
+
+
+@table("Transpose")
+def transpose(b: FoldingBuilder, x: Value, *, perm: Ints | None = None) -> Value:
+    return b.transpose(x, reversed(range(x.type.rank)) if perm is None else axes_of(perm, x.type.rank))
+
+
+@table("Expand")
+def expand(b: FoldingBuilder, x: Value, shape: Value) -> Value:
+    return b.broadcast(x, broadcast(b.dims(shape, "shape"), x.shape))
+
+
+@table("Tile")
+def tile(b: FoldingBuilder, x: Value, repeats: Value) -> Value:
+    counts = b.dims(repeats, "repeats")
+    require(len(counts) == x.type.rank, "it needs a number of repeats for each axis")
+    for axis, count in enumerate(counts):
+        if count != 1:
+            before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+            copies = b.broadcast(b.unsqueeze(x, axis), (*before, count, size, *after))
+            x = b.reshape(copies, (*before, count * size, *after))
+    return x
+
+
+@table("Concat")
+def concat(b: FoldingBuilder, first: Value, *others: Value, axis: int) -> Value:
+    axis = axis_of(axis, first.type.rank)
+    return b.concat([x for x in (first, *others) if x.shape[axis] != 0] or [first], axis)
+
+
+@table("Split")
+def split(
+    b: FoldingBuilder, x: Value, split: Value | None = None, *, axis: int = 0, num_outputs: int | None = None
+) -> list[Value]:
+    axis, count = axis_of(axis, x.type.rank), len(b.wanted)
+    require(num_outputs in (None, count), f"it has {count} outputs, not {num_outputs}")
+    part = dims.ceil_div(x.shape[axis], count)
+    lengths = b.dims(split, "split") if split else ()
+    return cut(b, x, axis, lengths or (part,) * (count - 1) + (x.shape[axis] - part * (count - 1),))
+
+
+def cut(b: FoldingBuilder, x: Value, axis: int, lengths: Shape) -> list[Value]:
+    *starts, total = accumulate(lengths, initial=0)
+    require(dims.may_equal(total, x.shape[axis]), f"its parts add up to {total}, but the axis has {x.shape[axis]}")
+    return [b.slice(x, axis, start, length) for start, length in zip(starts, lengths, strict=True)]
+
+
+@table("Slice")
+def slice_(
+    b: FoldingBuilder, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+) -> Value:
+    firsts, rank = b.dims(starts, "start"), x.type.rank
+    chosen = axes_of(b.ints(axes, "axes") if axes else range(len(firsts)), rank)
+    strides = b.ints(steps, "steps") if steps else (1,) * len(firsts)
+    ranges: list[tuple[Dim, Dim, int]] = [(0, size, 1) for size in x.shape]
+    for axis, start, end, step in zip(chosen, firsts, b.dims(ends, "end"), strides, strict=True):
+        require(step != 0, "a step cannot be 0")
+        size = x.shape[axis]
+        first = _position(start, size, 0, size - (step < 0))
+        stop = _position(end, size, -(step < 0), size - (step < 0))
+        length = dims.maximum(dims.ceil_div(stop - first if step > 0 else first - stop, abs(step)), 0)
+        ranges[axis] = (0, 0, 1) if length == 0 else (first, length, 1 if length == 1 else step)
+    if ranges == [(0, size, 1) for size in x.shape]:
+        return x
+    return b(ops.Slice(*zip(*ranges, strict=True)), x)
+
+
+def _position(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
+    """An index counted from the start, and held to `low..high`."""
+    if isinstance(index, int) and abs(index) >= _OPEN_END:
+        return high if index > 0 else low
+    if dims.at_most(index, -1):
+        return dims.minimum(dims.maximum(index + size, low), high)
+    if dims.at_most(0, index):
+        return dims.minimum(index, high)
+    negative = dims.minimum(dims.maximum(-index, 0), 1)
+    return dims.minimum(dims.maximum(index + negative * size, low), high)
+
+
+@table("Pad")
+def pad(
+    b: FoldingBuilder,
+    x: Value,
+    pads: Value,
+    value: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str = "constant",
+) -> Value:
+    rank, amounts = x.type.rank, b.dims(pads, "padding")
+    chosen = axes_of(b.ints(axes, "axes") if axes else range(rank), rank)
+    require(len(amounts) == 2 * len(chosen), f"it has {len(amounts)} amounts for {len(chosen)} axes")
+    before, after = (
+        tuple(amounts[side + chosen.index(axis)] if axis in chosen else 0 for axis in range(rank))
+        for side in (0, len(chosen))
+    )
+    for axis in chosen:  # A negative amount crops, before the rest pads.
+        head, tail = dims.maximum(-before[axis], 0), dims.maximum(-after[axis], 0)
+        x = b.slice(x, axis, head, x.shape[axis] - head - tail)
+    before, after = (tuple(dims.maximum(amount, 0) for amount in side) for side in (before, after))
+    if all(amount == 0 for amount in before + after):
+        return x
+    kind = choice("mode", mode, {name: ops.PadMode(name) for name in ("constant", "reflect", "edge", "wrap")})
+    if value is None or value.shape == (0,) or kind is not ops.PadMode.CONSTANT:
+        return b(ops.Pad(before, after, kind), x)
+    if value.is_constant and float(fill := b.number(value, "value")) == fill:
+        return b(ops.Pad(before, after, kind, float(fill)), x)
+    inside = b(ops.Pad(before, after), b.broadcast(b.constant(True), x.shape))
+    return b.where(inside, b(ops.Pad(before, after), x), b.cast(b.reshape(value, ()), x.type.real.dtype))
+
+
+@table("DepthToSpace")
+def depth_to_space(b: FoldingBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = x.shape
+    require(blocksize >= 1, "its block size must be positive")
+    block, depth = (blocksize, blocksize), channels // blocksize**2
+    parts, order = choice(
+        "mode", mode, {"DCR": ((*block, depth), (0, 3, 4, 1, 5, 2)), "CRD": ((depth, *block), (0, 1, 4, 2, 5, 3))}
+    )
+    blocks = b.transpose(b.reshape(x, (batch, *parts, height, width)), order)
+    return b.reshape(blocks, (batch, depth, height * blocksize, width * blocksize))
+
+
+@table("SpaceToDepth")
+def space_to_depth(b: FoldingBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = x.shape
+    require(blocksize >= 1, "its block size must be positive")
+    rows, columns = height // blocksize, width // blocksize
+    order = choice("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
+    blocks = b.transpose(b.reshape(x, (batch, channels, rows, blocksize, columns, blocksize)), order)
+    return b.reshape(blocks, (batch, channels * blocksize**2, rows, columns))
+
+
+@table("ReverseSequence")
+def reverse_sequence(b: FoldingBuilder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    require({batch_axis, time_axis} == {0, 1}, "its batch and time axes must be the first two")
+    rank = x.type.rank
+    times = b.along(b(ops.Arange(x.shape[time_axis])), time_axis, rank)
+    ends = b.along(b.cast(lengths, DType.INT64), batch_axis, rank)
+    sources = b.where(b.compare("less", times, ends), b.binary("sub", b.plus(ends, -1), times), times)
+    return b(ops.GatherElements(time_axis), x, b.broadcast(sources, x.shape))

@@ -1,0 +1,82 @@
+"""Fourier transforms, all built on our transform of real signals. A complex tensor has a last axis of 2."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder, axis_of
+from pocketgraph.converter.formats.onnx.reader.table import Table
+from pocketgraph.schema import dims, ops
+from pocketgraph.schema.dims import Dim
+from pocketgraph.schema.errors import require
+from pocketgraph.schema.graph import Value
+
+table = Table()
+
+
+def _conjugate(b: FoldingBuilder, x: Value) -> Value:
+    return b.times(x, b.constant(np.array([1, -1], x.type.real.dtype.numpy)))
+
+
+def _mirrored(b: FoldingBuilder, half: Value, length: Dim) -> Value:
+    """The whole spectrum of a real signal of `length`, from its first half."""
+    axis, missing = half.type.rank - 2, (length - 1) // 2
+    return half if missing == 0 else b.concat([half, _conjugate(b, b.slice(half, axis, missing, missing, -1))], axis)
+
+
+def _fitted(b: FoldingBuilder, x: Value, length: Dim) -> Value:
+    """Cut or filled with zeros to `length`, along the axis before the last."""
+    axis = x.type.rank - 2
+    x = b.slice(x, axis, 0, dims.minimum(length, x.shape[axis]))
+    after = (0,) * axis + (length - x.shape[axis], 0)
+    return x if length == x.shape[axis] else b(ops.Pad((0,) * x.type.rank, after), x)
+
+
+def _forward(b: FoldingBuilder, x: Value, onesided: bool) -> Value:
+    last, length = x.type.rank - 1, x.shape[-2]
+    require(x.shape[last] == 1 or (x.shape[last] == 2 and not onesided), f"it cannot take a signal of shape {x.shape}")
+    halves = [b(ops.Rfft(), b.pick(x, last, i)) for i in range(int(x.shape[last]))]
+    real, *imaginary = halves if onesided else [_mirrored(b, half, length) for half in halves]
+    return b.plus(real, b.flip(_conjugate(b, imaginary[0]), last)) if imaginary else real
+
+
+@table("DFT")
+def dft(
+    b: FoldingBuilder,
+    x: Value,
+    length: Value | None = None,
+    axis: Value | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Value:
+    inner = x.type.rank - 2
+    along = axis_of(b.ints(axis, "axis")[0] if axis else -2 if b.opset >= 20 else 1, x.type.rank)
+    require(along <= inner, "its axis cannot be the last")
+    x = b.move_axis(x, along, inner)
+    size = b.dim(length, "length") if length else 2 * (x.shape[inner] - 1) if inverse and onesided else x.shape[inner]
+    if not inverse:
+        return b.move_axis(_forward(b, _fitted(b, x, size), bool(onesided)), inner, along)
+    require(x.shape[-1] == 2 or not onesided, "its input must be complex")
+    x = _mirrored(b, _fitted(b, x, size // 2 + 1), size) if onesided else _fitted(b, x, size)
+    y = _conjugate(b, _forward(b, _conjugate(b, x) if x.shape[-1] == 2 else x, onesided=False))
+    y = b.binary("div", b.slice(y, inner + 1, 0, 1) if onesided else y, b.cast(b(ops.Size(size)), y.dtype))
+    return b.move_axis(y, inner, along)
+
+
+@table("STFT")
+def stft(
+    b: FoldingBuilder,
+    x: Value,
+    step: Value,
+    window: Value | None = None,
+    length: Value | None = None,
+    *,
+    onesided: int = 1,
+) -> Value:
+    x, hop = b.unsqueeze(x, 2) if x.type.rank == 2 else x, b.dim(step, "step")
+    size = b.dim(length, "frame length") if length else window.shape[0] if window else x.shape[1]
+    require(dims.at_most(1, hop), "its step must be positive")
+    starts = b.times(b(ops.Arange((x.shape[1] - size) // hop + 1)), b(ops.Size(hop)))
+    frames = b(ops.Gather(1), x, b.plus(b.unsqueeze(starts, 1), b(ops.Arange(size))))
+    return _forward(b, b.times(frames, window and b.unsqueeze(window, 1)), bool(onesided))

@@ -1,0 +1,159 @@
+"""From a file to a `Model`: parsing, the survey of its ops, and its inputs and outputs."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from pocketgraph.converter.formats.annotations import Annotations
+from pocketgraph.converter.formats.common import Unsupported, input_shapes
+from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder
+from pocketgraph.converter.formats.onnx.reader.converters import CONVERTERS, EXPANDED
+from pocketgraph.converter.formats.onnx.reader.edges import with_quantized_edges
+from pocketgraph.converter.formats.onnx.reader.nodes import op_name, schedule, source_name, subgraphs
+from pocketgraph.converter.formats.onnx.reader.pairs import fold_pairs
+from pocketgraph.converter.formats.onnx.reader.table import Datum
+from pocketgraph.converter.formats.onnx.reader.tensors import TensorReader, dtype_of, text
+from pocketgraph.converter.formats.onnx.reader.walk import Scope, Walker, free_inputs, function_key, opset_of
+from pocketgraph.converter.formats.onnx.states import States
+from pocketgraph.schema import dims, limits, ops
+from pocketgraph.schema.dims import Dim, Shape
+from pocketgraph.schema.errors import Error, located, quoted, require
+from pocketgraph.schema.files import PathLike, read_bytes
+from pocketgraph.schema.graph import Value
+from pocketgraph.schema.model import InputShapes, Model
+from pocketgraph.schema.types import DType
+from pocketgraph.schema.verify import check_value, verify
+
+OPSETS = range(7, 30)
+_UNNAMED = "", "?", "-1", "None"
+"""What exporters call sizes that are free and unrelated."""
+_DATA_DEPENDENT = "NonMaxSuppression", "Unique"
+
+
+def read_model(source: PathLike | bytes, shapes: InputShapes) -> Model:
+    path, content = (None, source) if isinstance(source, bytes) else (Path(source), read_bytes(source))
+    proto = _parse(content)
+    del content
+    opset = opset_of(proto, OPSETS[-1])
+    require(
+        opset in OPSETS,
+        f"it has opset {opset}, and {OPSETS[0]} to {OPSETS[-1]} are supported; use onnx.version_converter",
+    )
+    b = FoldingBuilder()
+    walker = Walker(b, TensorReader(path), proto.functions)
+    _survey(proto.graph, walker.functions)
+    inputs = _add_inputs(b, free_inputs(proto.graph), shapes)
+    results = walker.graph(proto.graph, Scope(opset, ChainMap(), {}), *inputs)
+    outputs = {text(info.name): _output(b, info, x) for info, x in zip(proto.graph.output, results, strict=True)}
+    graph = with_quantized_edges(b.graph(*outputs.values()).pruned().transformed(fold_pairs))
+    model, texts = Model.of(graph, tuple(outputs)), {text(p.key): text(p.value) for p in proto.metadata_props}
+    states = States.parse(texts, list(model.entry().input_names), list(outputs))
+    model = Annotations.parse(texts).on(states.on(model))
+    verify(model)
+    return model
+
+
+def _parse(content: bytes) -> Any:
+    require(not content.startswith(b"version https://git-lfs"), "it is a Git LFS pointer; run git lfs pull")
+    try:
+        proto = onnx.ModelProto.FromString(content)
+    except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Error("it is not an ONNX model, or is damaged; export or copy it again") from error
+    # The opsets come after the graph, so a file that is cut between the two parses, and lacks them.
+    require(proto.graph.output and proto.opset_import, "it is not a whole ONNX model; export or copy it again")
+    return proto
+
+
+def _survey(graph: Any, functions: dict[tuple[str, str, str], Any]) -> None:
+    """Refuse all unsupported ops at once, and functions that would expand without bound, before any work is done."""
+    unsupported = Unsupported()
+    lengths: dict[tuple[str, str, str], int] = {}
+
+    def count(nodes: Sequence[Any], outputs: Iterable[str], depth: int) -> int:
+        limits.NESTING.check(depth, "the model")
+        total = 0
+        for node in schedule(nodes, outputs):
+            name, key = op_name(node), function_key(node.op_type, node)
+            if key in functions and key not in lengths:
+                lengths[key] = count(functions[key].node, functions[key].output, depth + 1)
+            elif key not in functions and name not in CONVERTERS and name not in EXPANDED:
+                unsupported.add(
+                    name + " with a size that depends on data" * (name in _DATA_DEPENDENT), source_name(node)
+                )
+            total += 1 + lengths.get(key, 0)
+            total += sum(count(g.node, [value.name for value in g.output], depth + 1) for g in subgraphs(node))
+        return total
+
+    length = count(graph.node, [value.name for value in graph.output], 0)
+    unsupported.check()
+    limits.NODES.check(length, "the model")
+
+
+def _add_inputs(b: FoldingBuilder, infos: Sequence[Any], asked: InputShapes) -> list[Value]:
+    symbols = _Symbols()
+    declared = {text(info.name): symbols.shape(info) for info in infos}
+    shapes = input_shapes(declared, asked)
+    for name in asked:
+        for axis, (old, new) in enumerate(zip(declared[name] or (), shapes[name], strict=False)):
+            if isinstance(old, int) and old != new:
+                b.resized.add((axis, old, new))
+    inputs = []
+    for info in infos:
+        name = text(info.name)
+        with located(f"input {quoted(name)}"), b.named(name):
+            value = b.input(name, shapes[name], _declared_dtype(info))
+            check_value(value)
+            inputs.append(b.real(value))
+    return inputs
+
+
+class _Symbols:
+    """One symbol for each name of a size in the source, and one for each size that has no name."""
+
+    def __init__(self) -> None:
+        self._by_source: dict[object, Dim] = {}
+
+    def shape(self, info: Any) -> Shape | None:
+        tensor = info.type.tensor_type
+        if info.type.HasField("tensor_type") and not tensor.HasField("shape"):
+            return None
+        limits.RANK.check(len(tensor.shape.dim), f"input {quoted(text(info.name))}")
+        return tuple(self._size(size, text(info.name), axis) for axis, size in enumerate(tensor.shape.dim))
+
+    def _size(self, size: Any, input_name: str, axis: int) -> Dim:
+        if size.HasField("dim_value") and size.dim_value >= 0:
+            return int(size.dim_value)
+        name = text(size.dim_param)
+        key, name = ((input_name, axis), f"{input_name}_{axis}") if name in _UNNAMED else (name, name)
+        if key not in self._by_source:
+            taken, name = set(self._by_source.values()), name[:64]
+            while dims.symbol(name) in taken:
+                name += "_"
+            self._by_source[key] = dims.symbol(name)
+        return self._by_source[key]
+
+
+def _declared_dtype(info: Any) -> DType:
+    require(info.type.HasField("tensor_type"), "only tensors are supported, not sequences, optionals or maps")
+    return dtype_of(info.type.tensor_type.elem_type)
+
+
+def _output(b: FoldingBuilder, info: Any, result: Datum) -> Value:
+    name = text(info.name)
+    with located(f"output {quoted(name)}"), b.named(name):
+        if not isinstance(result, Value):
+            raise Error("only tensors are supported, not sequences")
+        found = result.type.real.dtype
+        dtype = _declared_dtype(info) if info.type.tensor_type.elem_type else found
+        if dtype is DType.FLOAT16 and found is DType.FLOAT32:
+            maker = b.producers.get(result)
+            widened = maker is not None and isinstance(maker.op, ops.Dequantize) and maker.inputs[0].dtype is dtype
+            return maker.inputs[0] if maker is not None and widened else b(ops.Cast(dtype), result)
+        require(dtype is found, f"it is declared {dtype}, but is {found}; the file is damaged")
+        return b.real(result)

@@ -1,0 +1,14 @@
+"""The writers, by op family. Importing them fills `WRITERS`; `table.py` says how one is written."""
+
+from pocketgraph.converter.formats.onnx.writer.table import WRITERS, inline
+from pocketgraph.converter.formats.onnx.writer.writers import (
+    control,
+    dense,
+    elementwise,
+    indexing,
+    movement,
+    reduction,
+    spatial,
+)
+
+__all__ = ["WRITERS", "control", "dense", "elementwise", "indexing", "inline", "movement", "reduction", "spatial"]

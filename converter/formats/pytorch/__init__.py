@@ -1,0 +1,52 @@
+"""PyTorch models, from `.pt2` files and live modules, through `torch.export`.
+
+Reading a `.pt2` file can run code that the file holds, as importing a `.py` file does.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pocketgraph.converter.formats.pytorch import (  # noqa: F401 (each module adds its ops to the table)
+    control,
+    dense,
+    elementwise,
+    indexing,
+    movement,
+    pooling,
+    recurrent,
+    reduction,
+    resizing,
+    signal,
+    spatial,
+)
+from pocketgraph.converter.formats.pytorch.context import CONVERTERS
+from pocketgraph.converter.formats.pytorch.export import read_program
+from pocketgraph.converter.formats.pytorch.module import Module
+from pocketgraph.converter.formats.pytorch.program import import_program
+from pocketgraph.schema.files import PathLike
+from pocketgraph.schema.model import InputShapes, Model
+
+__all__ = ["from_module", "from_program", "load", "read_program", "supported_ops"]
+
+
+def load(path: PathLike, shapes: InputShapes | None = None) -> Model:
+    """Import a file that `torch.export.save` wrote. `shapes` can only narrow the sizes that it left free."""
+    return from_program(read_program(path), shapes)
+
+
+def from_program(program: Any, shapes: InputShapes | None = None) -> Model:
+    """Import a `torch.export.ExportedProgram`."""
+    return import_program(program, shapes or {})
+
+
+def from_module(
+    module: Any, example_inputs: Sequence[Any] | Mapping[str, Any], shapes: InputShapes | None = None
+) -> Model:
+    """Import a `torch.nn.Module`, in evaluation mode, at the sizes of its example inputs or those in `shapes`."""
+    source = Module(module, example_inputs, shapes or {})
+    return import_program(source.export(), shapes or {}, source.agrees)
+
+
+def supported_ops() -> frozenset[str]:
+    """The ATen ops that are read whole. PyTorch decomposes most others into these."""
+    return frozenset(name.partition(".")[0] for name in CONVERTERS)

@@ -1,0 +1,181 @@
+"""Pooling in one, two and three dimensions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pocketgraph.converter.formats.pytorch.context import CONVERTERS, Context, replaced
+from pocketgraph.converter.formats.pytorch.spatial import on_image, pair
+from pocketgraph.converter.formats.pytorch.tensors import Untranslatable
+from pocketgraph.schema import dims, ops
+from pocketgraph.schema.dims import Dim
+from pocketgraph.schema.graph import Value
+from pocketgraph.schema.ops.spatial import Padding, Pair
+from pocketgraph.schema.types import DType
+
+
+def _padding(image: Value, window: Pair, strides: Pair, amounts: Pair, dilations: Pair, ceil_mode: bool) -> Padding:
+    after = (
+        ops.ceil_padding(image.shape[1 + i], window[i], strides[i], amounts[i], amounts[i], dilations[i])
+        if ceil_mode
+        else amounts[i]
+        for i in range(2)
+    )
+    return amounts[0], next(after), amounts[1], next(after)
+
+
+def _max_pool(
+    rank: int,
+    c: Context,
+    x: Value,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    ceil_mode: bool,
+) -> Value:
+    if rank == 3:
+        return _by_planes(c, x, partial(_max_pool, ceil_mode=ceil_mode), kernel, stride or kernel, padding, dilation)
+    window, strides, dilations = (pair(sizes, rank, 1) for sizes in (kernel, stride or kernel, dilation))
+
+    def pool(image: Value) -> Value:
+        amounts = _padding(image, window, strides, pair(padding, rank, 0), dilations, ceil_mode)
+        return c(ops.MaxPool(window, strides, amounts, dilations), image)
+
+    return on_image(c, x, rank, pool)
+
+
+def _average_pool(
+    rank: int,
+    c: Context,
+    x: Value,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None = None,
+) -> Value:
+    if rank == 3:
+        plane = partial(_average_pool, ceil_mode=ceil_mode, count_include_pad=count_include_pad, divisor=divisor and 1)
+        pooled = _by_planes(c, x, plane, kernel, stride or kernel, padding)
+        return c.binary("div", pooled, divisor) if divisor else pooled
+    window, strides, (top, left) = pair(kernel, rank, 1), pair(stride or kernel, rank, 1), pair(padding, rank, 0)
+
+    def pool(image: Value) -> Value:
+        amounts = _padding(image, window, strides, (top, left), (1, 1), ceil_mode)
+        if divisor is not None:
+            means = c(ops.AveragePool(window, strides, amounts, amounts), image)
+            return c.binary("mul", means, window[0] * window[1] / divisor)
+        counted = top, dims.minimum(top, amounts[1]), left, dims.minimum(left, amounts[3])
+        return c(ops.AveragePool(window, strides, amounts, counted if count_include_pad else ops.NO_PADDING), image)
+
+    return on_image(c, x, rank, pool)
+
+
+def _adaptive_pool(kind: str, rank: int, c: Context, x: Value, size: Sequence[Dim]) -> Value:
+    if rank == 3:
+        return _by_planes(c, x, partial(_adaptive_pool, kind), size)
+    sizes = pair(size, rank, 1)
+
+    def pool(image: Value) -> Value:
+        if sizes == (1, 1):
+            return c.reduce(kind, image, (1, 2))
+        if not dims.is_static((*sizes, *image.shape[1:3])):
+            return _over_free_windows(c, kind, _over_free_windows(c, kind, image, 2, sizes[1]), 1, sizes[0])
+        rows, columns = (_windows(int(image.shape[1 + i]), int(sizes[i])) for i in range(2))
+        if (down := _regular(rows)) and (across := _regular(columns)):
+            op = ops.AveragePool if kind == "mean" else ops.MaxPool
+            return c(op((down[0], across[0]), (down[1], across[1])), image)
+        for axis, windows in (1, rows), (2, columns):
+            parts = [c.reduce(kind, c.slice(image, axis, span.start, len(span)), (axis,)) for span in windows]
+            image = c.concat(parts, axis)
+        return image
+
+    return on_image(c, x, rank, pool)
+
+
+def _windows(size: int, count: int) -> list[range]:
+    return [range(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
+
+
+def _regular(windows: list[range]) -> Pair | None:
+    """The window and stride of an ordinary pool that reads the same."""
+    length, stride = len(windows[0]), windows[1].start if len(windows) > 1 else 1
+    alike = all(span == range(i * stride, i * stride + length) for i, span in enumerate(windows))
+    return (length, stride) if alike and stride else None
+
+
+def _over_free_windows(c: Context, kind: str, image: Value, axis: int, count: Dim) -> Value:
+    """Where the windows depend on a free size, each is a mask over the whole axis."""
+    size = image.shape[axis]
+    if count in (1, size):
+        return image if count == size else c.reduce(kind, image, (axis,))
+    # Element j lies in window i if the spans j/size to (j+1)/size and i/count to (i+1)/count overlap.
+    windows = c.reshape(c.binary("mul", c(ops.Arange(count)), size, DType.INT64), (count, 1))
+    offsets = c(ops.SUB, c.binary("mul", c(ops.Arange(size)), count, DType.INT64), windows)
+    inside = c.binary("and", c.compare("less", offsets, size), c.compare("greater", offsets, -count), DType.BOOL)
+    rows = c.move_axis(image, axis, -1)
+    if kind == "max":
+        masked = c.where(inside, c.reshape(rows, replaced(rows.shape, 3, 1, size)), -np.inf)
+        return c.move_axis(c.reduce("max", masked, (4,), keep_dims=False), -1, axis)
+    weights = c.binary("div", inside, c.reduce("sum", c.tensor(inside), (1,)))
+    return c.move_axis(c(ops.Matmul(transpose_b=True), rows, weights), -1, axis)
+
+
+def _by_planes(c: Context, x: Value, pool: Callable[..., Value], *settings: Sequence[Any]) -> Value:
+    """A box is pooled by pooling each plane, and then along the depth."""
+    spelled = [list(setting) * (3 // len(setting)) for setting in settings]
+    planes = pool(2, c, x, *(setting[1:] for setting in spelled))
+    return c.move_axis(pool(1, c, c.move_axis(planes, -3, -1), *(setting[:1] for setting in spelled)), -1, -3)
+
+
+def _winners(c: Context, x: Value, windows: Sequence[Sequence[Sequence[int]]]) -> Value:
+    """The flat position of each window's maximum. `windows` has the positions that each reads, axis by axis."""
+    rank, table = len(windows), np.zeros((1, 1), np.int64)
+    for size, spans in zip(x.shape[-rank:], windows, strict=True):
+        longest = max(map(len, spans))
+        along = np.array([[*span, *[span[-1]] * (longest - len(span))] for span in spans])
+        table = (table[:, None, :, None] * int(size) + along[:, None, :]).reshape(len(table) * len(spans), -1)
+    flat = c.reshape(x, (*x.shape[:-rank], dims.product(x.shape[-rank:])))
+    candidates = c(ops.Gather(flat.type.rank - 1), flat, c.constant(table))
+    best = c(ops.ArgReduce(ops.ArgKind.ARGMAX, flat.type.rank), candidates)
+    chosen = c(ops.ADD, best, c.constant(np.arange(len(table)) * table.shape[1]))
+    return c.reshape(c(ops.Gather(), c.constant(table.ravel()), chosen), c.shape)
+
+
+def _extents(c: Context, x: Value, rank: int) -> list[tuple[int, int]]:
+    """The input's and the output's size along each spatial axis."""
+    if not dims.is_static((*x.shape[-rank:], *c.shape[-rank:])):
+        raise Untranslatable("with indices and a free height or width")
+    return list(zip(dims.static(x.shape[-rank:]), dims.static(c.shape[-rank:]), strict=True))
+
+
+def _max_pool_with_indices(
+    rank: int, c: Context, x: Value, kernel: Sequence[int], stride: Sequence[int], *others: Any
+) -> tuple[Value, Value | None]:
+    pooled = _max_pool(rank, c, x, kernel, stride, *others)
+    if not c.is_used(1):
+        return pooled, None
+    settings = (np.broadcast_to(setting, rank).tolist() for setting in (kernel, stride or kernel, *others[:2]))
+    windows = [
+        [[at for j in range(length) if 0 <= (at := i * step - padding + j * dilation) < size] for i in range(count)]
+        for (size, count), length, step, padding, dilation in zip(_extents(c, x, rank), *settings, strict=True)
+    ]
+    return pooled, _winners(c, x, windows)
+
+
+def _adaptive_max_pool(rank: int, c: Context, x: Value, size: Sequence[Dim]) -> tuple[Value, Value | None]:
+    indices = _winners(c, x, [_windows(*extent) for extent in _extents(c, x, rank)]) if c.is_used(1) else None
+    return _adaptive_pool("max", rank, c, x, size), indices
+
+
+for _rank in (1, 2, 3):
+    CONVERTERS[f"max_pool{_rank}d"] = partial(_max_pool, _rank)
+    CONVERTERS[f"max_pool{_rank}d_with_indices"] = partial(_max_pool_with_indices, _rank)
+    CONVERTERS[f"avg_pool{_rank}d"] = partial(_average_pool, _rank)
+    CONVERTERS[f"adaptive_avg_pool{_rank}d"] = partial(_adaptive_pool, "mean", _rank)
+    CONVERTERS[f"adaptive_max_pool{_rank}d"] = partial(_adaptive_max_pool, _rank)
+CONVERTERS.update({f"_adaptive_avg_pool{rank}d": CONVERTERS[f"adaptive_avg_pool{rank}d"] for rank in (2, 3)})
