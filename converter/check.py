@@ -3,40 +3,23 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 
 from pocketgraph.converter import quantize
 from pocketgraph.converter.options import Progress
 from pocketgraph.converter.sources import Source
 from pocketgraph.runtime.data.metrics import Agreement, sqnr
+from pocketgraph.runtime.data.metrics import Precision as Precision
 from pocketgraph.runtime.data.samples import Sample, Samples
 from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.schema.errors import Error, Notice, quoted
 from pocketgraph.schema.model import Model
-from pocketgraph.schema.types import Array, DType
+from pocketgraph.schema.types import Array
 
 
 class Damage(Notice):
     """The result is far enough from its source that it should not be shipped unexamined."""
 
     prominent = True
-
-
-class Precision(IntEnum):
-    """How coarsely a model stores its numbers. The value is the signal to noise, in dB, below which it is doubted."""
-
-    QUANTIZED = 15
-    FLOAT16 = 35
-    FLOAT32 = 60
-
-    @staticmethod
-    def of(model: Model) -> "Precision":
-        graphs = [entry.graph for entry in model.entries]
-        values = [value for graph in graphs for node in graph.walk() for value in node.inputs + node.outputs]
-        values += [value for graph in graphs for value in graph.inputs]
-        if any(value.quantization is not None for value in values):
-            return Precision.QUANTIZED
-        return Precision.FLOAT16 if any(value.dtype is DType.FLOAT16 for value in values) else Precision.FLOAT32
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.converter.check import Precision
 from pocketgraph.converter.formats.annotations import Annotations
+from pocketgraph.runtime.data.metrics import Precision
 from pocketgraph.schema.types import Array
 
 

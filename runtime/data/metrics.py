@@ -2,16 +2,35 @@
 
 import math
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pocketgraph.schema.types import Array
+from pocketgraph.schema.model import Model
+from pocketgraph.schema.types import Array, DType
 
 EXACT_DB = 200.0
 """What an exact match counts as, so that it can be averaged and printed. float32 rounding alone gives about 140."""
 _MEAN_OVER_POOLED_DB = 10.0
 """How far the mean of the samples' figures may lie above the figure of all samples taken as one."""
+
+
+class Precision(IntEnum):
+    """How coarsely a model stores its numbers. The value is the signal to noise, in dB, below which it is doubted."""
+
+    QUANTIZED = 15
+    FLOAT16 = 35
+    FLOAT32 = 60
+
+    @staticmethod
+    def of(model: Model) -> "Precision":
+        graphs = [entry.graph for entry in model.entries]
+        values = [value for graph in graphs for node in graph.walk() for value in node.inputs + node.outputs]
+        values += [value for graph in graphs for value in graph.inputs]
+        if any(value.quantization is not None for value in values):
+            return Precision.QUANTIZED
+        return Precision.FLOAT16 if any(value.dtype is DType.FLOAT16 for value in values) else Precision.FLOAT32
 
 
 def _comparable(expected: ArrayLike, actual: ArrayLike) -> tuple[Array, Array]:
