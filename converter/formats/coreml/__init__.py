@@ -23,6 +23,7 @@ from pocketgraph.converter.formats.coreml.emitter import WRITERS, Emitter
 from pocketgraph.converter.formats.coreml.interface import Interface
 from pocketgraph.converter.formats.coreml.manifest import MANIFEST_KEY
 from pocketgraph.converter.formats.coreml.mil import FLOAT16_MAX, coremltools, mil
+from pocketgraph.converter.formats.coreml.ranges import with_bounded_sizes
 from pocketgraph.converter.formats.foreign import delegated
 from pocketgraph.schema import dims, files, ops
 from pocketgraph.schema.errors import Notice, located, quoted
@@ -31,12 +32,16 @@ from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType
 from pocketgraph.schema.verify import verify
 
-__all__ = ["save", "supported_ops"]
+__all__ = ["save", "supported_ops", "with_bounded_sizes"]
 
 
-def save(model: Model, path: files.PathLike) -> None:
-    """Write the default entry as an `.mlpackage`, for iOS 17 and macOS 14, or the next ones if a weight needs them."""
+def save(model: Model, path: files.PathLike, float16: bool = False) -> None:
+    """Write the default entry as an `.mlpackage`, for iOS 17 and macOS 14, or the next ones if a weight needs them.
+
+    With `float16` it computes in that type wherever that is safe.
+    """
     verify(model)
+    model = with_bounded_sizes(model)
     ct = coremltools()
     if len(model.entries) > 1:
         warnings.warn(f"the Core ML package holds only the entry point {quoted(model.entry().name)}", Notice, 2)
@@ -45,7 +50,7 @@ def save(model: Model, path: files.PathLike) -> None:
             message = f"Core ML checks only the range of a size, so the app must keep {quoted(name)} to {value.shape}"
             warnings.warn(message, Notice, 2)
     with located("cannot write Core ML"), delegated("coremltools refuses the model", "convert it to another format"):
-        package = _package(ct, model)
+        package = _package(ct, model, float16)
     with files.replacing(path) as staged:
         package.save(str(staged))
 
@@ -55,7 +60,7 @@ def supported_ops() -> frozenset[str]:
     return frozenset(ops.NAMES) - (missing - {ops.Transpose.key})  # The emitter itself carries transposes.
 
 
-def _package(ct: Any, model: Model) -> Any:
+def _package(ct: Any, model: Model, float16: bool) -> Any:
     interface = Interface(model)
     stored = (value.quantization for value in model.graph.constants())
     blockwise = any(found and (found.block_size or found.dtype is DType.INT4) for found in stored)
@@ -74,7 +79,7 @@ def _package(ct: Any, model: Model) -> Any:
         inputs=interface.features,
         classifier_config=interface.classifier(),
         minimum_deployment_target=target,
-        compute_precision=halved if _suits_float16(model.graph) else ct.precision.FLOAT32,
+        compute_precision=halved if float16 or _suits_float16(model.graph) else ct.precision.FLOAT32,
         pass_pipeline=pipeline,
         skip_model_load=True,
     )

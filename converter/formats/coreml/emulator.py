@@ -1,8 +1,8 @@
 """Evaluating a saved ML Program where there is no Core ML.
 
 coremltools reloads and type-checks it. Each op is then rebuilt on constants, so that Apple's own value inference gives
-its result. The ops that have none are computed here, by Apple's reference for MIL. A float16 op computes in float32 and
-rounds its result, so the errors that hardware makes within an op are not shown.
+its result. The ops that have none are computed here, by Apple's reference for MIL. Every tensor has the type that the
+program gives it, so integers wrap and float16 overflows, within an op too. Only a layer's sums are kept in float32.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -11,25 +11,27 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.converter.formats.coreml.mil import Var, mil
+from pocketgraph.converter.formats.coreml.mil import Var, coremltools, mil
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Error, printable, quoted
 from pocketgraph.schema.types import Array
 
+_ACCUMULATING = {"linear", "matmul", "reduce_mean", "reduce_sum"}
+"""With the ops in `_COMPUTED`, those that work on float16 in float32, and round once."""
+
 
 class Emulator:
     def __init__(self, spec: Any, weights: str) -> None:
+        """The inputs in `spec` must be arrays."""
         loader = import_module("coremltools.converters.mil.frontend.milproto.load")
         self.function = loader.load(spec, spec.specificationVersion, weights).functions["main"]
+        self._arrays = {feature.name: feature.type.multiArrayType for feature in spec.description.input}
         self._weights: dict[Var, Array] = {}
 
     def __call__(self, inputs: Mapping[str, Array]) -> dict[str, Any]:
-        live = {var: inputs[name] for name, var in self.function.inputs.items()}
-        for var, array in live.items():
-            if array.ndim != var.rank or any(
-                isinstance(a, int) and a != b for a, b in zip(var.shape, array.shape, strict=True)
-            ):
-                raise Error(f"input {quoted(var.name)} has shape {array.shape}, but the package takes {var.shape}")
+        for name, described in self._arrays.items():
+            _check_shape(name, inputs[name].shape, described)
+        live = {var: _stored(inputs[name], var) for name, var in self.function.inputs.items()}
         with np.errstate(all="ignore"):
             results = self._block(self.function, live)
         return {var.name: result for var, result in zip(self.function.outputs, results, strict=True)}
@@ -37,10 +39,10 @@ class Emulator:
     def _block(self, block: Any, live: dict[Var, Any]) -> list[Any]:
         for op in block.operations:
             if op.op_type == "const":
-                live[op.outputs[0]] = _widened(op.outputs[0].val)
+                live[op.outputs[0]] = _native(op.outputs[0].val)
             elif op.op_type.startswith("constexpr_"):
                 if op.outputs[0] not in self._weights:
-                    self._weights[op.outputs[0]] = _widened(op.materialized_val_inference())
+                    self._weights[op.outputs[0]] = _stored(op.materialized_val_inference(), op.outputs[0])
                 live[op.outputs[0]] = self._weights[op.outputs[0]]
             elif op.op_type == "classify":
                 live.update(dict.fromkeys(op.outputs))
@@ -60,12 +62,16 @@ class Emulator:
             name: [live[v] for v in var] if isinstance(var, list | tuple) else live[var]
             for name, var in op.inputs.items()
         }
+        if op.op_type in _COMPUTED or op.op_type in _ACCUMULATING:
+            given = {name: x.astype(np.float32) if _has_type(x, np.float16) else x for name, x in given.items()}
+        if "indices" in given and np.min(given["indices"], initial=0) < 0 and _is_from_front(self.function):
+            raise Error(f"its op {printable(op.op_type)} gets a negative index, which Core ML leaves undefined")
         result = _COMPUTED[op.op_type](**given) if op.op_type in _COMPUTED else self._inferred(op, given)
         return result if isinstance(result, tuple) else (result,)
 
     def _inferred(self, op: Any, given: dict[str, Any]) -> tuple[Any, ...]:
         # Some of Apple's inference changes its arguments in place, such as the negative end of a slice.
-        given = {name: x.copy() if getattr(x, "dtype", None) == np.int32 else x for name, x in given.items()}
+        given = {name: x.copy() if _has_type(x, np.int32) else x for name, x in given.items()}
         with mil().Function({}, opset_version=self.function.opset_version):
             made = getattr(mil().Builder, op.op_type)(**given)
             if op.op_type == "dequantize":
@@ -76,14 +82,40 @@ class Emulator:
         return results
 
 
-def _widened(x: Any) -> Any:
-    if isinstance(x, np.bool_):
-        return bool(x)  # NumPy refuses its own bool for `keepdims`.
-    return x.astype(np.float32) if getattr(x, "dtype", None) == np.float16 else x
+def _check_shape(name: str, shape: tuple[int, ...], described: Any) -> None:
+    """An input has one shape, a range for each axis, or a list of shapes."""
+    ranges = [(span.lowerBound, span.upperBound) for span in described.shapeRange.sizeRanges]
+    if ranges:
+        fits = len(shape) == len(ranges) and all(
+            low <= size and (size <= high or high < 0) for size, (low, high) in zip(shape, ranges, strict=True)
+        )
+        sizes = (str(low) if low == high else f"{low}..{high if high >= 0 else ''}" for low, high in ranges)
+        taken = f"({', '.join(sizes)})"
+    else:
+        listed = [tuple(one.shape) for one in described.enumeratedShapes.shapes or [described]]
+        fits, taken = shape in listed, " or ".join(map(str, listed))
+    if not fits:
+        raise Error(
+            f"input {quoted(name)} has shape {shape}, but the package takes {taken}; "
+            "change the input, or convert with another --input-shape"
+        )
+
+
+def _is_from_front(function: Any) -> bool:
+    """Before iOS 17, a negative index counted from the end."""
+    return bool(function.opset_version >= coremltools().target.iOS17)
+
+
+def _has_type(x: Any, dtype: type) -> bool:
+    return isinstance(x, np.ndarray | np.generic) and x.dtype == dtype
+
+
+def _native(x: Any) -> Any:
+    return bool(x) if isinstance(x, np.bool_) else x  # NumPy refuses its own bool for `keepdims`.
 
 
 def _stored(x: Any, var: Var) -> Any:
-    return _widened(np.asarray(x).astype(mil().types.nptype_from_builtin(var.dtype)))[()]
+    return _native(np.asarray(x).astype(mil().types.nptype_from_builtin(var.dtype))[()])
 
 
 def _pair(numbers: Array, unit: int = 1) -> tuple[int, int]:
@@ -238,16 +270,9 @@ def _lstm(
     return sequence.swapaxes(0, 1) if output_sequence else hidden[None], hidden, cell
 
 
-def _from_front(indices: Array) -> Array:
-    """Core ML leaves the result for a negative index undefined."""
-    if np.min(indices, initial=0) < 0:
-        raise Error("an index is negative")
-    return np.asarray(indices)
-
-
 def _scatter(op: Callable[[ops.Combine], ops.Op], data: Array, indices: Array, updates: Array, mode: str) -> Any:
     combine = {"update": "replace", "mul": "multiply", "max": "maximum", "min": "minimum"}.get(mode, mode)
-    return op(ops.Combine(combine)).compute(data, _from_front(indices), updates)
+    return op(ops.Combine(combine)).compute(data, np.asarray(indices), updates)
 
 
 _COMPUTED: dict[str, Callable[..., Any]] = {
@@ -262,7 +287,7 @@ _COMPUTED: dict[str, Callable[..., Any]] = {
     "instance_norm": _instance_norm,
     "lstm": _lstm,
     "silu": lambda x: x / (1 + np.exp(-x)),
-    "gather_nd": lambda x, indices, batch_dims, **_: ops.GatherNd(int(batch_dims)).compute(x, _from_front(indices)),
+    "gather_nd": lambda x, indices, batch_dims, **_: ops.GatherNd(int(batch_dims)).compute(x, np.asarray(indices)),
     "scatter_nd": lambda validate_indices=False, **given: _scatter(ops.ScatterNd, **given),
     # Apple's value inference for this one ignores the mode.
     "scatter_along_axis": lambda axis, validate_indices=False, **given: _scatter(

@@ -10,15 +10,13 @@ import numpy as np
 from pocketgraph.converter.formats.coreml.emitter import Emitter
 from pocketgraph.converter.formats.coreml.manifest import Feature, Manifest, Picture, State
 from pocketgraph.converter.formats.coreml.mil import Var, coremltools, mil
+from pocketgraph.converter.formats.coreml.ranges import linear_in_one_symbol
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.model import Layout, Model
 from pocketgraph.schema.specialize import example_sizes, specialize
 from pocketgraph.schema.types import DType
-
-_LARGEST_FREE_SIZE = 4096
-"""Core ML plans memory for the upper bounds, so a size that the source leaves unbounded gets this one."""
 
 _RESERVED = re.compile(r"any|bool|program|func|tensor|list|dict|tuple|true|false|string|state|(b?f|fp|u?int)\d+")
 
@@ -99,8 +97,7 @@ class Interface:
             if isinstance(dim, int):
                 return dim
             (low, high), default = dims.bounds(dim), int(dims.substitute(dim, self._example))
-            most = max(_LARGEST_FREE_SIZE, default) if high >= dims.DEFAULT_HIGH // 2 else high
-            return coremltools().RangeDim(max(low, 1), most, default)
+            return coremltools().RangeDim(max(low, 1), high, default)
 
         return coremltools().Shape([size(dim) for dim in shape or (1,)])
 
@@ -154,9 +151,8 @@ def _to_array(w: Emitter, x: Value, name: str) -> Var:
 def _learn_sizes(w: Emitter, x: Value) -> None:
     """Read each symbol off the first axis whose size is `factor * symbol + offset`."""
     for axis, size in enumerate(x.shape):
-        if len(free := dims.symbols([size])) == 1 and (symbol := free.pop()) not in w.sizes:
-            offset = int(dims.substitute(size, {symbol.name: 0}))
-            factor = int(dims.substitute(size, {symbol.name: 1})) - offset
+        if (line := linear_in_one_symbol(size)) and line[0] not in w.sizes:
+            symbol, factor, offset = line
             found = w.mb.gather(x=w.mb.shape(x=w.var(x)), indices=np.int32(axis))
             found = w.mb.sub(x=found, y=np.int32(offset)) if offset else found
             w.sizes[symbol] = found if factor == 1 else w.mb.floor_div(x=found, y=np.int32(factor))

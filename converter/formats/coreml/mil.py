@@ -1,6 +1,7 @@
 """coremltools, imported on use, and our types and constants as MIL's."""
 
 import math
+import platform
 from functools import cache
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -8,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pocketgraph.converter.formats.foreign import quietly
+from pocketgraph.schema.errors import Error
 from pocketgraph.schema.extras import import_extra
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType
@@ -25,8 +27,19 @@ class Inexpressible(Exception):
 
 @cache
 def coremltools() -> Any:
+    """Where it has no wheel, pip installs coremltools without the libraries that read and write packages."""
     with quietly():
-        return import_extra("coremltools", "coreml", "Core ML")
+        module = import_extra("coremltools", "coreml", "Core ML")
+    try:
+        for library in "libmilstoragepython", "libmodelpackage":
+            import_module(f"coremltools.{library}")
+    except ImportError as error:
+        raise Error(
+            f"coremltools {module.__version__} lacks its native libraries for Python {platform.python_version()} on "
+            f"{platform.system()} {platform.machine()}, so it cannot read or write any package; use a Python and a "
+            "system for which it has a wheel, such as Python 3.11 on macOS or x86-64 Linux"
+        ) from error
+    return module
 
 
 @cache
@@ -41,11 +54,16 @@ def computed_as(type: TensorType) -> str:
     return "fp32" if dtype.is_float else "bool" if dtype is DType.BOOL else "int32"
 
 
+def fits_int32(integers: Array) -> bool:
+    least, most = DType.INT32.range
+    return least <= int(integers.min(initial=0)) and int(integers.max(initial=0)) <= most
+
+
 def plain(value: Value) -> Array:
     """The numbers that a constant stands for, in a type that Core ML computes in."""
     real = value.real
     if real.dtype.kind in "iu":
-        if real.size and not DType.INT32.range[0] <= int(real.min()) <= int(real.max()) <= DType.INT32.range[1]:
+        if not fits_int32(real):
             raise Inexpressible("with integers beyond 32 bits")
         return real.astype(np.int32)
     return real.astype(np.float32) if real.dtype.kind == "f" else real

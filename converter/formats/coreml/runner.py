@@ -11,10 +11,10 @@ from pocketgraph.converter.check import Precision
 from pocketgraph.converter.formats.annotations import Annotations
 from pocketgraph.converter.formats.coreml.emulator import Emulator
 from pocketgraph.converter.formats.coreml.manifest import MANIFEST_KEY, Feature, Manifest
-from pocketgraph.converter.formats.coreml.mil import coremltools
+from pocketgraph.converter.formats.coreml.mil import coremltools, fits_int32
 from pocketgraph.converter.formats.foreign import delegated
 from pocketgraph.converter.formats.runner import Port, Runner
-from pocketgraph.schema.errors import Error, require
+from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.types import Array
 
 _ARRAY_TYPES = {"FLOAT32": "float32", "FLOAT16": "float32", "DOUBLE": "float32", "INT32": "int32", "INT8": "int8"}
@@ -34,9 +34,10 @@ class CoremlRunner(Runner):
             recorded = package.user_defined_metadata.get(MANIFEST_KEY)
             self._manifest = Manifest.from_json(recorded) if recorded else _described(spec.description)
             self.precision = Precision[self._manifest.precision]
+            spec = _taking_arrays(spec)
             if sys.platform == "darwin":
                 self.runtime = "Core ML"
-                self._predict = ct.models.MLModel(_taking_arrays(spec), weights_dir=package.weights_dir).predict
+                self._predict = ct.models.MLModel(spec, weights_dir=package.weights_dir).predict
             else:
                 self.runtime = f"Core ML, emulated (coremltools {ct.__version__})"
                 self._predict = Emulator(spec, package.weights_dir)
@@ -46,20 +47,22 @@ class CoremlRunner(Runner):
         )
         self._states = {
             state.input.feature: _as_feature(
-                np.full(np.array(state.input.shape, int), state.initial, state.input.dtype)
+                state.input, np.full(np.array(state.input.shape, int), state.initial, state.input.dtype)
             )
             for state in self._manifest.states
         }
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        manifest, arrays = self._manifest, list(map(_as_feature, inputs))
+        manifest, arrays = self._manifest, list(map(_as_feature, self._manifest.inputs, inputs))
         if (picture := manifest.picture) is not None:
             mean, std = (np.array(numbers, np.float32).reshape(-1, 1, 1) for numbers in (picture.mean, picture.std))
             arrays[0] = ((arrays[0].transpose(0, 3, 1, 2) if picture.channels_last else arrays[0]) * std + mean) * 255
         given = {feature.feature: array for feature, array in zip(manifest.inputs, arrays, strict=True)}
         with delegated(f"{self.runtime} cannot run it", "check the inputs' shapes"):
             results = self._predict({**given, **self._states})
-        self._states.update({s.input.feature: _as_feature(results[s.output]) for s in manifest.states if s.output})
+        self._states.update(
+            {s.input.feature: _as_feature(s.input, results[s.output]) for s in manifest.states if s.output}
+        )
         return [
             np.array(results[feature.feature], feature.dtype).reshape(
                 np.shape(results[feature.feature]) if feature.shape else ()
@@ -68,7 +71,9 @@ class CoremlRunner(Runner):
         ]
 
 
-def _as_feature(array: Array) -> Array:
+def _as_feature(feature: Feature, array: Array) -> Array:
+    if array.dtype.kind != "f" and not fits_int32(array):
+        raise Error(f"input {quoted(feature.name)} has integers beyond 32 bits, which Core ML does not take")
     return np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else np.int32)
 
 
