@@ -46,37 +46,72 @@ def check_destination(path: PathLike, *sources: PathLike, may_be_folder: bool = 
     require(may_be_folder or not os.path.isdir(path), f"{subject}: it is a folder; give a file's name")
 
 
+class _Terminated(BaseException):
+    """Its one argument is the signal."""
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Let `finally` blocks run before SIGTERM or SIGHUP ends the process, so that no scratch folder stays behind.
+
+    A signal that the program handles or ignores is left alone. Python gives signals only to the main thread.
+    """
+    import signal
+    import threading
+
+    def unwind(number: int, frame: object) -> None:
+        raise _Terminated(number)
+
+    numbers = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    taken = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
+    try:
+        for number in taken:
+            signal.signal(number, unwind)
+        yield
+    except _Terminated as terminated:
+        if (number := terminated.args[0]) in taken:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        raise
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def scratch_folder(parent: PathLike | None = None) -> Iterator[Path]:
+    """A folder that is removed afterwards, also on an error, Ctrl-C or SIGTERM."""
+    from tempfile import TemporaryDirectory
+
+    with unwinding_on_signals(), TemporaryDirectory("", ".pocketgraph-", parent, ignore_cleanup_errors=True) as name:
+        yield Path(name)
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path. The file or folder written there takes the place of `path` whole, or not at all."""
-    import shutil
-    import tempfile
-
     target = Path(os.path.realpath(path))
     try:
         if target.exists() and not (target.is_file() or target.is_dir()):
             raise OSError("it is a device or a pipe")
-        scratch = Path(tempfile.mkdtemp(prefix=".pocketgraph-", dir=target.parent))
-        try:
+        with scratch_folder(target.parent) as scratch:
             staged = scratch / target.name
             yield staged
             if staged.is_dir() and target.is_dir():
                 _swap_folders(staged, target, scratch / f"old-{target.name}")
             else:
                 os.replace(staged, target)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
         raise Error(f"cannot write {quoted(path)}: {error.strerror or error}; choose another place") from error
 
 
 def _swap_folders(new: Path, target: Path, aside: Path) -> None:
-    os.rename(target, aside)
     try:
+        os.rename(target, aside)
         os.rename(new, target)
-    except BaseException:
-        os.rename(aside, target)
-        raise
+    finally:
+        if not target.exists():
+            os.rename(aside, target)
 
 
 def write_bytes(path: PathLike, content: bytes | Iterable[bytes | memoryview]) -> None:

@@ -1,5 +1,8 @@
 import errno
 import os
+import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -36,3 +39,26 @@ def test_a_folder_is_replaced_whole(tmp_path):
     with files.replacing(tmp_path / "package") as staged:
         (staged / "fresh").mkdir(parents=True)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["fresh", "package"]
+
+
+TERMINATED = """
+import signal, sys
+from pocketgraph.schema import files
+with files.scratch_folder(sys.argv[1]), files.replacing(sys.argv[1] + "/model") as staged:
+    staged.write_bytes(b"half")
+    signal.raise_signal(int(sys.argv[2]))
+"""
+
+
+def test_a_terminated_write_leaves_the_old_file_and_still_ends_by_its_signal(tmp_path):
+    (tmp_path / "model").write_bytes(b"old")
+    done = subprocess.run([sys.executable, "-c", TERMINATED, tmp_path, f"{signal.SIGTERM:d}"], capture_output=True)
+    assert (done.returncode, done.stderr) == (-signal.SIGTERM, b"")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"model": b"old"}
+
+
+@pytest.mark.parametrize("handler", [signal.SIG_DFL, signal.SIG_IGN, print])
+def test_a_write_leaves_the_programs_signal_handler_as_it_was(tmp_path, handler):
+    before = signal.signal(signal.SIGTERM, handler)
+    files.write_bytes(tmp_path / "model", b"new")
+    assert signal.signal(signal.SIGTERM, before) is handler
