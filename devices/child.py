@@ -22,16 +22,16 @@ def run(module: str, arguments: Sequence[str], seconds: int, **variables: str) -
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))} | variables
     try:
         done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
-        output, ending = done.stdout, _ending(done)
+        output, failure = done.stdout, _failure(done)
     except subprocess.TimeoutExpired as error:
-        output, ending = error.stdout or b"", f"did not answer in {seconds} s"
+        output, failure = error.stdout or b"", f"did not answer in {seconds} s"
     except OSError as error:
-        output, ending = b"", f"could not be tried, since Python did not start: {error.strerror}"
+        output, failure = b"", f"could not be tried, since Python did not start: {error.strerror}"
     lines = output.decode(errors="replace").splitlines()
-    return [json.loads(line.removeprefix(_MARK)) for line in lines if line.startswith(_MARK)], ending
+    return [json.loads(line.removeprefix(_MARK)) for line in lines if line.startswith(_MARK)], failure
 
 
-def _ending(done: subprocess.CompletedProcess[bytes]) -> str:
+def _failure(done: subprocess.CompletedProcess[bytes]) -> str:
     if done.returncode < 0:
         return f"crashed ({signal.strsignal(-done.returncode)})"
     last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

@@ -8,16 +8,18 @@ from __future__ import annotations
 import math
 import os
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
 _CPU_FOLDER = Path("/sys/devices/system/cpu")
 _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
+_FASTEST_LITTLE_KHZ = 2_700_000
+"""Arm's little cores are clocked below this. The slower cores of a chip with none, at 3.5 GHz, are worth using."""
+
 
 def is_android() -> bool:
     """Python calls the platform `android` from 3.13 on, and `linux` before."""
-    return sys.platform == "android" or hasattr(sys, "getandroidapilevel") or "ANDROID_ROOT" in os.environ
+    return sys.platform == "android" or hasattr(sys, "getandroidapilevel")
 
 
 def system() -> str:
@@ -50,11 +52,17 @@ def big_cores() -> tuple[int, ...]:
     usable = usable_cores()
     if sys.platform == "darwin":  # It numbers no cores, and tells only how many are fast.
         return usable[: _sysctl("hw.perflevel0.logicalcpu") or len(usable)]
-    for measure in ("cpu_capacity", "cpufreq/cpuinfo_max_freq"):
-        speeds = {core: _read_number(_CPU_FOLDER / f"cpu{core}" / measure) for core in usable}
-        if all(speeds.values()):
-            return _without_slowest_cluster(speeds)
-    return usable
+    capacities, clocks = (
+        {core: _read_number(_CPU_FOLDER / f"cpu{core}" / name) for core in usable}
+        for name in ("cpu_capacity", "cpufreq/cpuinfo_max_freq")
+    )
+    # A capacity counts the work of a cycle too, so it falls much further on a little core than the clock does.
+    speeds, big_share = (capacities, 0.75) if all(capacities.values()) else (clocks, 0.9)
+    if not all(speeds.values()):
+        return usable
+    # Only the slowest cluster can be little: a phone's middle cores count as big.
+    least_big = min(min(speeds.values()) * 1.05, max(speeds.values()) * big_share)
+    return tuple(core for core in usable if speeds[core] >= least_big or clocks[core] > _FASTEST_LITTLE_KHZ)
 
 
 def little_cores() -> tuple[int, ...]:
@@ -76,12 +84,6 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("POCKETGRAPH_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "pocketgraph"
-
-
-def _without_slowest_cluster(speeds: Mapping[int, int]) -> tuple[int, ...]:
-    """A phone's middle cores count as big. Cores within a tenth of the fastest differ by binning, not by design."""
-    slowest, fastest = min(speeds.values()), max(speeds.values())
-    return tuple(core for core, speed in speeds.items() if speed > slowest * 1.05 or speed >= fastest * 0.9)
 
 
 def _cpuinfo() -> dict[str, str]:

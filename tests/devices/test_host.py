@@ -24,6 +24,7 @@ def pretend(patch: pytest.MonkeyPatch, folder: Path, megahertz: list[int], usabl
         ([1800] * 6 + [2200] * 2, range(8), (6, 7)),
         ([1800] * 4 + [2400] * 4, range(4), (0, 1, 2, 3)),  # A background app is kept to the little cores.
         ([4600, 4800, 4600, 4900], range(4), (0, 1, 2, 3)),  # A desktop's favoured cores.
+        ([3530] * 6 + [4320] * 2, range(8), tuple(range(8))),  # No little cores.
         ([], range(3), (0, 1, 2)),  # The speeds cannot be read.
     ],
 )
@@ -36,14 +37,32 @@ def test_big_cores(
     assert host.default_threads() == len(big)
 
 
+@pytest.mark.parametrize(
+    ("megahertz", "capacities", "threads"),
+    [
+        ([3530] * 6 + [4320] * 2, [740] * 6 + [1024] * 2, 8),
+        ([], [830] * 6 + [1024] * 2, 8),
+        ([2000] * 6 + [2100] * 2, [380] * 6 + [1024] * 2, 2),  # Little cores at nearly the big ones' clock.
+    ],
+)
+def test_capacities_count_where_the_kernel_gives_them(monkeypatch, tmp_path, megahertz, capacities, threads):
+    pretend(monkeypatch, tmp_path, megahertz, range(8))
+    for core, capacity in enumerate(capacities):
+        (tmp_path / f"cpu{core}").mkdir(exist_ok=True)
+        (tmp_path / f"cpu{core}/cpu_capacity").write_text(f"{capacity}\n")
+    assert host.default_threads() == threads
+
+
 def test_threads_keep_within_a_containers_quota(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
     pretend(monkeypatch, tmp_path, [], range(64), quota="150000")
     assert host.default_threads() == 2
 
 
-def test_android_is_known_by_either_sign(monkeypatch: pytest.MonkeyPatch) -> None:
+def test_android_is_known_by_its_python_and_not_by_a_variable(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(sys, "platform", "android")
     assert host.system() == "Android"
     monkeypatch.setattr(sys, "platform", "linux")
-    monkeypatch.setenv("ANDROID_ROOT", "/system")
+    monkeypatch.setenv("ANDROID_ROOT", "/opt/android")
+    assert not host.is_android()
+    monkeypatch.setattr(sys, "getandroidapilevel", lambda: 24, raising=False)
     assert host.system() == "Android"
