@@ -43,9 +43,8 @@ def _member(file: IO[bytes], archive: zipfile.ZipFile, member: zipfile.ZipInfo) 
 
 def _read(stream: IO[bytes], mappable: bool) -> Array:
     old = np.lib.format.read_magic(stream) == (1, 0)
-    shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
-        stream
-    )
+    read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+    shape, fortran, dtype = read_header(stream)
     require(dtype.kind in "biuf", f"it holds {dtype}, not plain numbers; save one array of equal-sized samples")
     size = math.prod(shape) * dtype.itemsize
     if mappable and size:

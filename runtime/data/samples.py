@@ -13,6 +13,7 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 
 from pocketgraph.runtime.data import array_files
+from pocketgraph.runtime.data.folders import check_stream_order, sample_files
 from pocketgraph.runtime.inputs import by_name, conform
 from pocketgraph.schema import dims
 from pocketgraph.schema.errors import Error, Notice, located, printable, quoted, require
@@ -24,8 +25,6 @@ from pocketgraph.schema.verify import check_value
 
 Sample: TypeAlias = dict[str, Array]
 """The inputs of one call, by name, in the model's order and types."""
-
-IMAGE_SUFFIXES = ".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"
 
 
 @dataclass(frozen=True)
@@ -107,10 +106,14 @@ class _Source:
     whole: bool
     real: bool
 
+    @property
+    def _is_stream(self) -> bool:
+        return bool(self.entry.reads or self.entry.writes)
+
     def items(self, data: Any, origin: str) -> Iterator[_Item]:
         names = self.entry.input_names
         if isinstance(data, str | os.PathLike):
-            for path in _files(Path(data)):
+            for path in sample_files(Path(data), self._is_stream):
                 yield from self._file(path)
         elif isinstance(data, Mapping):
             with located(origin):
@@ -121,6 +124,8 @@ class _Source:
         elif isinstance(data, tuple) and len(data) == len(names) and all(hasattr(x, "shape") for x in data):
             yield from self._zipped(data, origin)
         elif isinstance(data, Iterable):
+            if self._is_stream and isinstance(data, Sequence) and all(isinstance(x, str | os.PathLike) for x in data):
+                check_stream_order(list(map(Path, data)))
             for i, item in enumerate(data):
                 yield from self.items(self._inputs_in(item), f"item {i} of {origin}")
         else:
@@ -172,7 +177,11 @@ class _Source:
 
     def _column(self, name: str, value: Value, data: Any) -> list[Callable[[], Any]]:
         if isinstance(data, str | os.PathLike):
-            return [read for path in _files(Path(data)) for read in self._file_column(name, value, path)]
+            return [
+                read
+                for path in sample_files(Path(data), self._is_stream)
+                for read in self._file_column(name, value, path)
+            ]
         array = data.detach() if hasattr(data, "detach") else data
         return [partial(np.array, part) for part in self._split(name, value, np.asarray(array))]
 
@@ -233,22 +242,6 @@ class _Source:
 
 def _is_mask(array: Array) -> bool:
     return bool(((array == 0) | (array == -np.inf)).all())
-
-
-def _files(path: Path) -> list[Path]:
-    """The file itself, or the pictures and arrays anywhere under a folder, in order of name, less hidden ones."""
-    if not path.is_dir():
-        require(
-            path.exists(), f"{quoted(path)} does not exist; give a picture, a .npy or .npz file, or a folder of them"
-        )
-        return [path]
-    return sorted(
-        found
-        for found in path.rglob("*")
-        if found.suffix.lower() in IMAGE_SUFFIXES + array_files.SUFFIXES
-        and found.is_file()
-        and not any(part.startswith((".", "__MACOSX")) for part in found.relative_to(path).parts)
-    )
 
 
 def random_samples(entry: Entry, count: int = 1) -> Samples:

@@ -1,9 +1,15 @@
 """Pictures and arrays as people really have them: each gives the clean file's sample, or an error with the cause."""
 
+import os
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
+import pocketgraph as pg
+from pocketgraph.converter.eager.capture.model import capture
+from pocketgraph.runtime.data import images
 from pocketgraph.runtime.data.samples import load_samples, random_samples
 from pocketgraph.schema import dims
 from pocketgraph.schema.builder import Builder
@@ -31,10 +37,19 @@ def normalized(pixels):
     return ((np.atleast_3d(pixels) / 255 - [0.5, 0.25, 0]) / 0.5).transpose(2, 0, 1)[None]
 
 
+TEXT, SHORT = 2, 3
+
+
+def exif(*tags):
+    """Each is its number, type, count and value."""
+    entries = b"".join(struct.pack("<HHI4s", *tag) for tag in tags)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4)
+
+
 def turned():
-    exif = Image.Exif()
-    exif[0x0112] = 6  # A viewer turns it a quarter clockwise.
-    return Image.fromarray(np.rot90(COLOUR)), {"exif": exif}
+    tags = Image.Exif()
+    tags[0x0112] = 6  # A viewer turns it a quarter clockwise.
+    return Image.fromarray(np.rot90(COLOUR)), {"exif": tags}
 
 
 @pytest.mark.parametrize(
@@ -49,6 +64,10 @@ def turned():
         ("clear.png", Image.new("RGBA", (8, 8)), {}, np.full((8, 8), 255)),
         ("print.tiff", Image.fromarray(COLOUR).convert("CMYK"), {}, COLOUR),
         ("turned.png", *turned(), COLOUR),
+        ("turned.tiff", *turned(), COLOUR),
+        ("deep.tiff", Image.fromarray(GREY.astype(np.uint16) * 257), {}, GREY),
+        ("deep.pgm", Image.fromarray(GREY.astype(np.int32) * 257), {}, GREY),
+        ("mistyped.png", turned()[0], {"exif": exif((0x112, SHORT, 1, b"\6"), (0x11B, TEXT, 3, b"96"))}, COLOUR),
         ("wide.png", Image.fromarray(np.pad(COLOUR, [(0, 0), (3, 3), (0, 0)])), {}, COLOUR),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -70,15 +89,81 @@ def test_a_picture_takes_the_input_s_layout_and_type(tmp_path):
         picture(path, STEPS, (1, 3, 8, 3))
 
 
-def test_a_folder_is_searched_through_and_stray_files_are_passed_over(tmp_path):
-    for name in "b/deep/2.jpg", "a/1.JPEG", "__MACOSX/1.jpg", "a/._1.jpg", ".cache/3.png":
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(COLOUR).save(tmp_path / name)
-    (tmp_path / "notes.txt").write_text("not a picture")
-    samples = load_samples(tmp_path, entry((1, 3, 8, 8)), STEPS)
-    assert [samples.origin(i) for i in range(len(samples))] == [
-        f'"{tmp_path / n}"' for n in ("a/1.JPEG", "b/deep/2.jpg")
-    ]
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(tmp_path, orientation):
+    Image.fromarray(COLOUR).save(path := tmp_path / "a.jpg", exif=exif((0x112, SHORT, 1, bytes([orientation]))))
+    with Image.open(path) as file:
+        np.testing.assert_allclose(picture(path), normalized(np.asarray(ImageOps.exif_transpose(file))), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels", "options", "message"),
+    [
+        ("a.png", GREY.astype(np.uint16) * 4, {}, "nearly black"),
+        ("a.tif", GREY, {"save_all": True, "append_images": [Image.fromarray(GREY.T)]}, "only the first"),
+        ("a.jpg", GREY, {"exif": exif((0x112, TEXT, 2, b"6"))}, "not turned"),
+    ],
+)
+def test_a_picture_that_may_not_be_what_was_meant_is_warned_of(tmp_path, name, pixels, options, message):
+    Image.fromarray(pixels).save(tmp_path / name, **options)
+    with pytest.warns(Notice, match=f"{name}.*{message}"):
+        picture(tmp_path / name)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_pixels_of_no_stated_range_are_refused(tmp_path, dtype):
+    Image.fromarray(GREY.astype(dtype)).save(path := tmp_path / "a.tif")
+    with pytest.raises(Error, match=r"a\.tif.*no stated range"):
+        picture(path)
+
+
+def test_the_limit_on_pixels_is_ours_and_not_pillows(tmp_path, monkeypatch):
+    Image.new("L", (512, 512), 51).save(path := tmp_path / "a.jpg")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    monkeypatch.setattr(images, "_HUGE_PIXELS", 1000)
+    np.testing.assert_allclose(picture(path), normalized(np.full((8, 8), 51)), atol=1e-6)
+    monkeypatch.setenv("POCKETGRAPH_MAX_PICTURE_PIXELS", "100000")
+    with pytest.raises(Error, match="over 100,000 pixels"):
+        picture(path)
+    assert Image.MAX_IMAGE_PIXELS == 1000
+
+
+def test_a_thin_picture_is_not_scaled_beyond_the_limit(tmp_path):
+    Image.new("L", (60000, 1)).save(path := tmp_path / "a.png")
+    with pytest.raises(Error, match="over the limit"):
+        picture(path, shape=(1, 3, 224, 224))
+
+
+def names(samples, folder):
+    return [samples.origin(i).strip('"').removeprefix(f"{folder}/") for i in range(len(samples))]
+
+
+def test_a_folders_files_are_read_or_named(tmp_path):
+    folder, read = tmp_path / "photos", ["a/1.JPEG", "a/2.jfif", "b/deep/no suffix", "link/3.png"]
+    for name in *read[:3], "../elsewhere/3.png", "__MACOSX/1.jpg", "a/._1.jpg", ".cache/3.png":
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(COLOUR).save(folder / name, "JPEG")
+    (folder / "link").symlink_to(tmp_path / "elsewhere")
+    (folder / "a/loop").symlink_to(folder)
+    (folder / "gone.png").symlink_to("nowhere")
+    (folder / "phone.heic").write_bytes(b"\0\0\0\x18ftypheic")
+    os.mkfifo(folder / "pipe.png")
+    with pytest.warns(Notice, match=': ".cache", "a/loop", "gone.png", "phone.heic", "pipe.png"$'):
+        samples = load_samples(folder, entry((1, 3, 8, 8)), STEPS)
+    assert names(samples, folder) == read
+    assert len(list(samples)) == len(read)
+
+
+def test_frames_come_by_their_numbers_where_state_carries_over(tmp_path):
+    total, frames = pg.zeros(1, 2), ["clip2/frame2.npy", "clip2/frame10.npy", "clip10/frame1.npy"]
+    stream = capture(lambda x: total.add_(x), (pg.zeros(1, 2),)).entry()
+    for name in frames:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        np.save(tmp_path / name, floats(0, 1, 2))
+    assert names(load_samples(tmp_path, stream), tmp_path) == frames
+    assert names(load_samples(tmp_path, entry((1, 2))), tmp_path) == sorted(frames)
+    with pytest.warns(Notice, match="not in the order of their numbers"):
+        load_samples(sorted(f"{tmp_path}/{name}" for name in frames), stream)
 
 
 @pytest.mark.parametrize("save", [np.save, lambda path, x: np.savez(path, any=x), np.savez_compressed])
