@@ -6,7 +6,6 @@ Every number is positive. profiles/phone.toml explains each key.
 from __future__ import annotations
 
 import dataclasses
-import json
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -80,19 +79,12 @@ class Profile:
 
     def to_toml(self) -> str:
         """The whole profile, with no `base`: `parse_profile` gives it back."""
-        lines = [f"name = {_to_toml(self.name)}", f"description = {_to_toml(self.description)}"]
-        plugins = [(f"plugins.{_to_toml(name)}", plugin) for name, plugin in self.plugins]
-        for title, table in [("cpu", self.cpu), ("gpu", self.gpu), ("npu", self.npu), *plugins]:
-            if table is not None:
-                lines += ["", f"[{title}]"]
-                lines += [f"{key} = {_to_toml(value)}" for key, value in dataclasses.asdict(table).items()]
-        return "\n".join(lines) + "\n"
+        import tomli_w  # Running a model reads a profile, but never writes one.
+
+        document = dataclasses.asdict(self)
+        document["plugins"] = dict(document["plugins"])
+        return tomli_w.dumps({key: value for key, value in document.items() if value not in (None, {})})
 
 
 def _matches(name: str, globs: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name, glob) for glob in globs)
-
-
-def _to_toml(value: object) -> str:
-    """JSON's numbers, strings and arrays are TOML's too, but that TOML wants DEL escaped."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

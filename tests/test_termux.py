@@ -3,9 +3,11 @@
 import subprocess
 import sys
 import sysconfig
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from benchmarks.compilers import COMPILERS
 from benchmarks.native_build import NATIVE, WARNINGS
@@ -18,13 +20,14 @@ import ai_edge_litert.interpreter, numpy, PIL.Image
 # Termux packages LiteRT under its older name.
 sys.modules["tflite_runtime"] = types.SimpleNamespace(__version__="2.19")
 sys.modules["tflite_runtime.interpreter"] = ai_edge_litert.interpreter
-OFFERED = {"numpy", "PIL", "flatbuffers", "rich", "markdown_it", "mdurl", "pygments", "tflite", "pocketgraph"}
+OFFERED = {"numpy", "PIL", "flatbuffers", "rich", "markdown_it", "mdurl", "pygments", "tflite", "tomli_w"}
+ALLOWED = {"pocketgraph", *OFFERED, *sys.stdlib_module_names}
 for name in [name for name in sys.modules if name.startswith("ai_edge_litert")]:
     del sys.modules[name]
 
 class OnlyOffered(importlib.abc.MetaPathFinder):
     def find_spec(self, name, path=None, target=None):
-        if name.partition(".")[0] not in OFFERED | sys.stdlib_module_names and not name.startswith("_sysconfig"):
+        if name.partition(".")[0] not in ALLOWED and not name.startswith("_sysconfig"):
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
 sys.meta_path.insert(0, OnlyOffered())
@@ -36,8 +39,8 @@ for line in sys.argv[1:]:
 """
 
 WEIGHTS = """
-pg.save(model.state_dict(), "weights.npz")
-model.load_state_dict(pg.load("weights.npz"))
+pg.save(model.state_dict(), "weights.safetensors")
+model.load_state_dict(pg.load("weights.safetensors"))
 """
 
 
@@ -56,6 +59,16 @@ def test_converting_running_and_comparing_need_only_termux_packages(cli, tmp_pat
     ended = subprocess.run([sys.executable, "-c", PHONE, *lines], capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
     assert "tflite-runtime" in ended.stdout
+
+
+def test_no_extra_asks_android_for_a_package_that_it_cannot_install():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    every = map(Requirement, sum(project["optional-dependencies"].values(), project["dependencies"]))
+    wanted = [each for each in every if not each.marker or each.marker.evaluate({"sys_platform": "android"})]
+    packaged, pure_python = {"numpy", "pillow"}, {"flatbuffers", "huggingface_hub", "rich", "tflite", "tomli-w"}
+    assert {each.name for each in wanted} == {*packaged, *pure_python, "pocketgraph"}
+    first_with_hf_xet = "0.31.0"
+    assert not all(first_with_hf_xet in each.specifier for each in wanted if each.name == "huggingface_hub")
 
 
 @pytest.mark.parametrize("name", ["clang", "clang-android"])

@@ -7,27 +7,17 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from pocketgraph.converter.eager import safetensors
 from pocketgraph.converter.eager.core.tensor import Tensor
 from pocketgraph.converter.eager.functions.creation import as_tensor, check_device, tensor
+from pocketgraph.runtime.data.array_files import write_arrays
 from pocketgraph.schema.errors import Error, located, printable, quoted, require
-from pocketgraph.schema.extras import import_extra
-from pocketgraph.schema.files import PathLike, read_bytes, reading, replacing, write_bytes
+from pocketgraph.schema.files import PathLike, read_bytes, reading, write_bytes
 from pocketgraph.schema.types import Array
-
-_SAFETENSORS_TYPES = {
-    **{f"{letter}{bits}": f"<{letter.lower()}{bits // 8}" for letter in "IU" for bits in (8, 16, 32, 64)},
-    "F16": "<f2",
-    "F32": "<f4",
-    "F64": "<f8",
-    "BF16": "<u2",
-    "BOOL": "?",
-}
-
 
 _STRUCTURE = "__structure__"
 """Where a file holds anything but a flat dict of tensors, this entry is JSON that says how to put it together."""
@@ -45,7 +35,8 @@ def save(state: Any, path: PathLike) -> None:
             return parts if isinstance(item, list) else {"tuple": parts}
         if isinstance(item, Tensor | np.ndarray):
             name = name or "tensor"
-            require(name not in (*arrays, _STRUCTURE), f"cannot save two things named {quoted(name)}; rename one")
+            is_taken = name in arrays or name in (_STRUCTURE, safetensors.METADATA)
+            require(not is_taken, f"cannot save two things named {quoted(name)}; rename one")
             arrays[name] = np.asarray(as_tensor(item).numpy(), order="C")
             return {"tensor": name}
         if item is None or isinstance(item, str | int | float | np.number | np.bool_):
@@ -56,12 +47,9 @@ def save(state: Any, path: PathLike) -> None:
     if structure != {"dict": [[name, {"tensor": name}] for name in arrays]}:
         arrays[_STRUCTURE] = np.frombuffer(json.dumps(structure).encode(), np.uint8)
     if Path(path).suffix == ".npz":
-        with replacing(path) as staged, zipfile.ZipFile(staged, "w") as archive:
-            for name, array in arrays.items():  # `np.savez` would take a weight named "file" for its own argument.
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
+        write_arrays(path, arrays)
     else:
-        write_bytes(path, _safetensors("safetensors.numpy").save(arrays))
+        write_bytes(path, safetensors.encode(arrays))
 
 
 def load(path: PathLike, map_location: object = None, *, weights_only: bool = True) -> Any:
@@ -91,11 +79,8 @@ def load(path: PathLike, map_location: object = None, *, weights_only: bool = Tr
             raise Error("the entry that says how its tensors are arranged is damaged; save it again") from None
 
 
-def _safetensors(module: str) -> ModuleType:
-    return import_extra(module, "hub", "a weights file that is not .npz")
-
-
 def _read_npz(path: PathLike) -> dict[str, Array]:
+    """Samples are memory-mapped. Weights are read through, so that the archive's checksums are checked."""
     try:
         with reading(path), open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return dict(archive)
@@ -104,18 +89,6 @@ def _read_npz(path: PathLike) -> dict[str, Array]:
 
 
 def _read_safetensors(path: PathLike) -> dict[str, Array]:
-    content, safetensors = read_bytes(path), _safetensors("safetensors")
-    try:
-        found = safetensors.deserialize(content)
-    except safetensors.SafetensorError as error:
-        raise Error(
-            f"{quoted(path)} is not a whole safetensors file ({printable(str(error))}); "
-            "pickled checkpoints are not read, so save the state_dict as safetensors or .npz"
-        ) from None
-    arrays = {}
-    for name, entry in sorted(found, key=lambda pair: pair[0]):
-        kind = entry["dtype"]
-        require(kind in _SAFETENSORS_TYPES, f"{quoted(path)}: {quoted(name)} is {kind}; save it as float32")
-        array = np.frombuffer(entry["data"], _SAFETENSORS_TYPES[kind]).reshape(entry["shape"])
-        arrays[name] = (array.astype(np.uint32) << 16).view(np.float32) if kind == "BF16" else array
-    return arrays
+    content = read_bytes(path)
+    with located(quoted(path)):
+        return safetensors.decode(content)

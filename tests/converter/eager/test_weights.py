@@ -11,10 +11,7 @@ from tests.support import need
 
 @pytest.fixture(params=["weights.npz", "weights.safetensors"])
 def path(request, tmp_path, monkeypatch):
-    if request.param.endswith(".npz"):
-        monkeypatch.setitem(sys.modules, "safetensors", None)
-    else:
-        need("safetensors")
+    monkeypatch.setitem(sys.modules, "safetensors", None)  # Termux has no such package.
     return tmp_path / request.param
 
 
@@ -35,6 +32,34 @@ def test_pytorch_and_we_read_each_others_files(torch, tmp_path):
     pg.save(ours.state_dict(), path)
     found = files.load_file(path)
     assert_same([found["weight"], found["bias"]], theirs.float().state_dict(), 0)
+
+
+def test_every_type_agrees_with_the_safetensors_package(tmp_path):
+    files, path = need("safetensors.numpy"), tmp_path / "weights.safetensors"
+    kinds = ["bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64"]
+    arrays = {kind: np.arange(3).astype(kind) for kind in kinds} | {"scalar": np.array(2.5), "é": np.zeros((0, 2))}
+    files.save_file(arrays, path, metadata={"format": "pt"})
+    pg.save(pg.load(path), path)
+    for name, array in files.load_file(path).items():
+        np.testing.assert_array_equal(array, arrays.pop(name), strict=True)
+    assert not arrays
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "[]",
+        '{"w": 1}',
+        '{"w": {"dtype": "F32", "shape": [3], "data_offsets": [0, 8]}}',
+        '{"w": {"dtype": "F32", "shape": [1], "data_offsets": [4, 8]}}',
+        '{"w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 80]}}',
+        '{"w": {"dtype": "F8_E4M3", "shape": [8], "data_offsets": [0, 8]}}',
+    ],
+)
+def test_a_header_that_does_not_fit_its_data_is_refused(tmp_path, header):
+    (path := tmp_path / "w.safetensors").write_bytes(len(header).to_bytes(8, "little") + header.encode() + bytes(8))
+    with pytest.raises(pg.Error, match=r"w\.safetensors.*save"):
+        pg.load(path)
 
 
 def test_a_bad_file_is_one_clear_error(path):

@@ -1,0 +1,66 @@
+"""The safetensors format: the length of a JSON header, that header, and the tensors' bytes.
+
+It is read and written here because the safetensors package is built with Rust and has no Android wheel, and weights
+from the hub must load on a phone. The tests hold both directions against that package.
+"""
+
+import json
+import struct
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from pocketgraph.schema.errors import Error, quoted, require
+from pocketgraph.schema.types import Array
+
+_LENGTH = struct.Struct("<Q")
+_TYPES = {
+    **{f"{letter}{bits}": np.dtype(f"<{letter.lower()}{bits // 8}") for letter in "IU" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": np.dtype(f"<f{bits // 8}") for bits in (16, 32, 64)},
+    "BOOL": np.dtype(bool),
+}
+METADATA = "__metadata__"
+"""The one key of the header that is not a tensor."""
+
+
+def encode(arrays: Mapping[str, Array]) -> Iterator[bytes]:
+    """The file, piece by piece. The widest types come first, which keeps every tensor aligned."""
+    kinds = {dtype: kind for kind, dtype in _TYPES.items()}
+    ordered = sorted(arrays.items(), key=lambda pair: (-pair[1].itemsize, pair[0]))
+    header, end = {}, 0
+    for name, array in ordered:
+        header[name] = {"dtype": kinds[array.dtype], "shape": array.shape, "data_offsets": (end, end + array.nbytes)}
+        end += array.nbytes
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    yield _LENGTH.pack(len(text)) + text
+    yield from (array.tobytes() for _, array in ordered)
+
+
+def decode(content: bytes) -> dict[str, Array]:
+    """By name, in order of name. bfloat16 becomes float32."""
+    try:
+        start = _LENGTH.size + _LENGTH.unpack_from(content)[0]
+        header, data = json.loads(content[_LENGTH.size : start]), memoryview(content)[start:]
+        entries = {name: entry for name, entry in header.items() if name != METADATA}
+        arrays, end = {}, 0
+        for name, entry in sorted(entries.items(), key=lambda pair: pair[1]["data_offsets"]):
+            first, last = entry["data_offsets"]
+            if not end == first <= last:
+                raise ValueError("its tensors overlap or leave a gap")
+            arrays[name], end = _elements(name, entry["dtype"], data[first:last]).reshape(entry["shape"]), last
+        if end != len(data):
+            raise ValueError("its length is not that of its tensors")
+    except (struct.error, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise Error(
+            "it is not a whole safetensors file; "
+            "pickled checkpoints are not read, so save the state_dict as safetensors or .npz"
+        ) from error
+    return dict(sorted(arrays.items()))
+
+
+def _elements(name: str, kind: str, data: memoryview) -> Array:
+    if kind == "BF16":
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+    require(kind in _TYPES, f"{quoted(name)} has the type {quoted(kind)}; save it as float32")
+    return np.frombuffer(data, _TYPES[kind])
