@@ -1,4 +1,4 @@
-"""Making graphs, and rewriting them in one linear sweep."""
+"""Making graphs, and rewriting them in one linear sweep. `folding.py` adds constant folding and size arithmetic."""
 
 from __future__ import annotations
 
@@ -7,13 +7,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from pocketgraph.schema.dims import Dim
+from pocketgraph.schema import dims, ops
+from pocketgraph.schema.dims import Dim, Expr, Shape
 from pocketgraph.schema.errors import located, quoted, require
 from pocketgraph.schema.graph import Graph, Node, Value, constant, needed
-from pocketgraph.schema.ops.base import Op
+from pocketgraph.schema.op import Op
 from pocketgraph.schema.types import DType, Quantization, TensorType
+
+Operand: TypeAlias = Value | Dim | float
+"""A number or a size takes the type of the tensor that it meets."""
 
 
 class Builder:
@@ -48,19 +53,26 @@ class Builder:
         Without it, the output of an op that only moves data keeps its input's per-tensor quantization,
         and that of any other op is not quantized.
         """
-        (output,) = self.apply(op, inputs, [quantization or op.inherited_quantization([v.type for v in inputs])])
+        (output,) = self.apply(op, inputs, [quantization or self.inherited_quantization(op, inputs)])
         return output
+
+    def inherited_quantization(self, op: Op, inputs: Sequence[Value]) -> Quantization | None:
+        return op.inherited_quantization([value.type for value in inputs])
 
     def apply(
         self, op: Op, inputs: Sequence[Value], quantizations: Sequence[Quantization | None] = ()
     ) -> tuple[Value, ...]:
         """Append a node of any number of outputs. Each is quantized exactly as `quantizations` says."""
+        with located(f"{op.name} {quoted(self.name or op.name)}"):
+            node = self.node_of(op, inputs, op.output_types([value.type for value in inputs], quantizations))
+        self.add(node)
+        return node.outputs
+
+    def node_of(self, op: Op, inputs: Sequence[Value], types: Sequence[TensorType]) -> Node:
+        """A named node with new outputs of these types. It is not appended."""
         name = self.name or op.name
-        with located(f"{op.name} {quoted(name)}"):
-            types = op.output_types([value.type for value in inputs], quantizations)
         outputs = tuple(Value(name if len(types) == 1 else f"{name}:{i}", type) for i, type in enumerate(types))
-        self.add(Node(op, tuple(inputs), outputs, name))
-        return outputs
+        return Node(op, tuple(inputs), outputs, name)
 
     def add(self, node: Node) -> None:
         """Append a node as it is."""
@@ -89,6 +101,142 @@ class Builder:
 
     def graph(self, *outputs: Value) -> Graph:
         return Graph(tuple(self.inputs), tuple(self.nodes), outputs)
+
+    def subgraph(self, types: Iterable[TensorType], build: Callable[..., Sequence[Value]]) -> Graph:
+        """The nodes that `build(*inputs)` adds, kept out of this graph. They may read its values: see `close`."""
+        inputs = tuple(Value(f"input{i}", type) for i, type in enumerate(types))
+        outer, self.nodes = self.nodes, []
+        try:
+            outputs = tuple(map(self.widened, build(*inputs)))
+            return Graph(inputs, needed(self.nodes, outputs), outputs)
+        finally:
+            self.nodes = outer
+
+    # Shorthands. None adds a node that would give back its input, and axes are never negative.
+
+    def tensor(self, x: Operand, dtype: DType) -> Value:
+        """A number, size or tensor as a tensor of `dtype`."""
+        if isinstance(x, Value | Expr):
+            return self.cast(self(ops.Size(x)) if isinstance(x, Expr) else x, dtype)
+        with np.errstate(all="ignore"):
+            return constant(np.asarray(x).astype(dtype.numpy))
+
+    def scalar(self, x: Operand, like: Value) -> Value:
+        """A number or size as a tensor that can meet `like` in an op. A tensor stays as it is."""
+        return x if isinstance(x, Value) else self.tensor(x, like.type.real.dtype)
+
+    def full(self, shape: Shape, x: Operand, like: Value) -> Value:
+        return self.broadcast(self.scalar(x, like), shape)
+
+    def shape_tensor(self, shape: Shape, dtype: DType = DType.INT64) -> Value:
+        """Sizes as a vector."""
+        if dims.is_static(shape):
+            fits = all(dtype.range[0] <= size <= dtype.range[1] for size in shape)
+            require(fits, f"the sizes {shape} do not fit in {dtype}")
+            return constant(np.array(shape, dtype.numpy))
+        return self.cast(self.concat([self.reshape(self(ops.Size(size)), (1,)) for size in shape], 0), dtype)
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        return x if x.type.real.dtype is dtype else self(ops.Cast(dtype), x)
+
+    def widened(self, x: Value) -> Value:
+        """`x` stored as the numbers that it stands for."""
+        return x if x.type.real == x.type else self(ops.Dequantize(), x)
+
+    def quantized(self, x: Value, quantization: Quantization | None) -> Value:
+        if quantization is None or x.quantization == quantization:
+            return x
+        return self(ops.Quantize(), x, quantization=quantization)
+
+    def unary(self, kind: str, x: Value) -> Value:
+        return self(ops.Unary(ops.UnaryKind(kind)), x)
+
+    def binary(self, kind: str, a: Value, b: Operand) -> Value:
+        return self(ops.Binary(ops.BinaryKind(kind)), a, self.scalar(b, a))
+
+    def compare(self, kind: str, a: Value, b: Operand) -> Value:
+        return self(ops.Compare(ops.CompareKind(kind)), a, self.scalar(b, a))
+
+    def plus(self, a: Value, b: Operand | None) -> Value:
+        return a if b is None or b == 0 else self.binary("add", a, b)
+
+    def times(self, a: Value, b: Operand | None) -> Value:
+        return a if b is None or b == 1 else self.binary("mul", a, b)
+
+    def where(self, condition: Value, a: Value, b: Operand) -> Value:
+        return self(ops.Where(), condition, a, self.scalar(b, a))
+
+    def reduce(self, kind: str, x: Value, axes: Iterable[int], keep_dims: bool = True) -> Value:
+        ordered = tuple(sorted(axes))
+        return self(ops.Reduce(ops.ReduceKind(kind), ordered, keep_dims), x) if ordered else x
+
+    def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
+        op = ops.Reshape.to(tuple(shape), source=x.shape)
+        return x if op.shape == x.shape else self(op, x)
+
+    def unsqueeze(self, x: Value, axis: int) -> Value:
+        return self.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+    def along(self, vector: Value, axis: int, rank: int) -> Value:
+        """A vector shaped to broadcast along one axis of a tensor of `rank`."""
+        return self.reshape(vector, (dims.product(vector.shape),) + (1,) * (rank - axis - 1))
+
+    def broadcast(self, x: Value, shape: Shape) -> Value:
+        return x if shape == x.shape else self(ops.Broadcast(shape), x)
+
+    def transpose(self, x: Value, order: Iterable[int]) -> Value:
+        op = ops.Transpose(tuple(order))
+        return x if op.permutation == tuple(range(x.type.rank)) else self(op, x)
+
+    def move_axis(self, x: Value, source: int, target: int) -> Value:
+        order = [axis for axis in range(x.type.rank) if axis != source]
+        return self.transpose(x, (*order[:target], source, *order[target:]))
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        return parts[0] if len(parts) == 1 else self(ops.Concat(axis), *parts)
+
+    def slice(self, x: Value, axis: int, start: Dim, length: Dim, step: int = 1) -> Value:
+        if (start, length, step) == (0, x.shape[axis], 1):
+            return x
+        return self(ops.Slice.along(x.shape, axis, start, length, step), x)
+
+    def pick(self, x: Value, axis: int, index: Dim) -> Value:
+        """One position of an axis, without that axis."""
+        return self.reshape(self.slice(x, axis, index, 1), x.shape[:axis] + x.shape[axis + 1 :])
+
+    def flip(self, x: Value, axis: int) -> Value:
+        return self.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
+def captures(*graphs: Graph) -> tuple[Value, ...]:
+    """What open subgraphs read from outside."""
+    return tuple(
+        dict.fromkeys(
+            value
+            for graph in graphs
+            for value in (*(value for node in graph.nodes for value in node.inputs), *graph.outputs)
+            if not (value.is_constant or value in graph.producers or value in graph.inputs)
+        )
+    )
+
+
+def close(graph: Graph, captured: Sequence[Value], *, returned: bool = False) -> Graph:
+    """A copy of an open subgraph that takes `captured` as further inputs, and gives them back if `returned`."""
+    b, inputs = Builder(), (*graph.inputs, *captured)
+    b.inputs = [Value(f"input{i}", value.type) for i, value in enumerate(inputs)]
+    outputs = (*graph.outputs, *captured) if returned else graph.outputs
+    return b.graph(*b.inline(Graph(inputs, graph.nodes, outputs), b.inputs))
+
+
+def axis_of(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is not in a tensor of {rank} axes")
+    return axis % rank
+
+
+def axes_of(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    found = tuple(axis_of(axis, rank) for axis in axes)
+    require(len(set(found)) == len(found), "an axis is named twice")
+    return found
 
 
 class Rewriter(Builder):

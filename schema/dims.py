@@ -163,6 +163,11 @@ def symbol(name: str, low: int = 1, high: int = DEFAULT_HIGH) -> Dim:
     return low if low == high else _of(Symbol(name, low, high))
 
 
+def placeholder(name: str) -> Dim:
+    """An integer of any sign that only the running model knows. It may be computed with, but never enters a graph."""
+    return _of(Symbol(name, -(1 << 63), 1 << 63))
+
+
 def as_symbol(dim: Dim) -> Symbol | None:
     match dim:
         case Expr(terms=(((Symbol() as found,), 1),)):
@@ -178,6 +183,20 @@ def bounds(dim: Dim) -> tuple[int, int]:
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` provably holds for all sizes."""
     return bounds(b - a)[0] >= 0
+
+
+def at_most_by_cases(a: Dim, b: Dim, depth: int = 4) -> bool:
+    """As `at_most`, but it tries both sides of each minimum too, and so proves `n <= max(n, m)`."""
+    if at_most(a, b):
+        return True
+    for monomial, coefficient in _terms(b - a) if depth else ():
+        match monomial:
+            case (Minimum(first, second) as atom,):
+                rest = b - a - _of(atom) * coefficient
+                cases = (at_most_by_cases(0, rest + side * coefficient, depth - 1) for side in (first, second))
+                if all(cases) if coefficient > 0 else any(cases):
+                    return True
+    return False
 
 
 def may_equal(a: Dim, b: Dim) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pocketgraph.schema import fixed_point, integer, ops
 from pocketgraph.schema.errors import Error, quoted
-from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.graph import Graph, Node, Value, constant
 from pocketgraph.schema.ops.indexing import OutOfRange, in_range
 from pocketgraph.schema.types import Array, Quantization, Rounding
 
@@ -27,6 +27,13 @@ def evaluate(node: Node, inputs: Sequence[Array], rounding: Rounding = Rounding.
         named = isinstance(error, OutOfRange) and not node.op.subgraphs
         error.args = (f"{node}: {error}" + (f"; check the tensor {quoted(node.inputs[1].name)}" if named else ""),)
         raise
+
+
+def folded(node: Node, rounding: Rounding = Rounding.FLOAT32) -> tuple[Value, ...]:
+    """The outputs of a node whose inputs are all constants, as constants. A rearranged weight keeps its name."""
+    results = evaluate(node, [value.elements for value in node.inputs], rounding)
+    name = node.inputs[0].name if len(node.inputs) == 1 else ""
+    return tuple(constant(x, v.quantization, name or v.name) for x, v in zip(results, node.outputs, strict=True))
 
 
 def _evaluate(node: Node, inputs: Sequence[Array], rounding: Rounding) -> Sequence[Array]:

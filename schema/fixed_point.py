@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Node, Value
-from pocketgraph.schema.integer import Kernel, Weighted, all_activations, centred, quantization, saturate
+from pocketgraph.schema.integer import Kernel, all_activations, centred, quantization, saturate
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, Quantization
 
@@ -97,7 +97,7 @@ def _scaled_sums(node: Node, sums: Array, clamp: ops.Bounds = ops.UNBOUNDED) -> 
     return saturate(multiplier.scale_wide(sums) if is_wide(node) else multiplier.scale(sums), node.output, clamp)
 
 
-def _layer(op: Weighted, node: Node, x: Array, weight: Array, bias: Array | None = None) -> Array | None:
+def _layer(op: ops.Weighted, node: Node, x: Array, weight: Array, bias: Array | None = None) -> Array | None:
     if node.output.quantization is None or not integer.is_integer_layer(node):
         return None
     return _scaled_sums(node, integer.accumulate(op, node, x, weight, bias), op.clamp)

@@ -8,17 +8,24 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from textwrap import indent
+from typing import TYPE_CHECKING, Any, Generic, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pocketgraph.schema.dims import Shape
-from pocketgraph.schema.errors import quoted
+from pocketgraph.schema.errors import printable, quoted
+from pocketgraph.schema.op import Op
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType, pack_int4, unpack_int4
 
 if TYPE_CHECKING:
-    from pocketgraph.schema.ops.base import Op
+    import typing_extensions
+
+    OpT = typing_extensions.TypeVar("OpT", bound=Op, covariant=True, default=Op)
+else:  # Python's own `TypeVar` takes a default only from 3.13.
+    OpT = TypeVar("OpT", bound=Op, covariant=True)
+Kind = TypeVar("Kind", bound=Op)
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True, weakref_slot=True)
@@ -71,8 +78,10 @@ def constant(elements: ArrayLike, quantization: Quantization | None = None, name
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
-class Node:
-    op: Op
+class Node(Generic[OpT]):
+    """A rule that is given only one op says so, as in `node: Node[ops.Conv]`. A plain `Node` has any op."""
+
+    op: OpT
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     name: str
@@ -87,6 +96,11 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self}>"
+
+
+def has_op(node: Node[Any] | None, kind: type[Kind]) -> TypeGuard[Node[Kind]]:
+    """`isinstance(node.op, kind)`, in a form that lets the node be passed on as a `Node[kind]`."""
+    return node is not None and isinstance(node.op, kind)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -162,10 +176,27 @@ class Graph:
         )
         return transform(self if nodes == self.nodes else Graph(self.inputs, nodes, self.outputs))
 
-    def __repr__(self) -> str:
-        from pocketgraph.schema.text import format_graph
+    def text(self, *, source_names: bool = False) -> str:
+        """The readable form. Values are numbered in order, so the text depends on structure alone."""
+        names = {value: f"%{printable(value.name) or f'input{i}'}" for i, value in enumerate(self.inputs)}
 
-        return format_graph(self)
+        def operand(value: Value) -> str:
+            if value.is_constant and not value.shape and value.quantization is None:
+                return str(value.elements[()])
+            return str(value.type) if value.is_constant else names.get(value, "%?")
+
+        lines = [f"graph({', '.join(f'{names[value]}: {value.type}' for value in self.inputs)}):"]
+        for node in self.nodes:
+            for value in node.outputs:
+                names[value] = f"%{len(names) - len(self.inputs)}"
+            results = ", ".join(f"{names[value]}: {value.type}" for value in node.outputs)
+            arguments = ", ".join([*map(operand, node.inputs), *node.op.stated_attributes])
+            lines.append(f"  {results} = {node.op.name}({arguments})" + f"  # {printable(node.name)}" * source_names)
+            lines += [indent(subgraph.text(source_names=source_names), "    ") for subgraph in node.op.subgraphs]
+        return "\n".join([*lines, f"  return {', '.join(map(operand, self.outputs))}"])
+
+    def __repr__(self) -> str:
+        return self.text()
 
 
 def needed(nodes: Iterable[Node], roots: Iterable[Value]) -> tuple[Node, ...]:

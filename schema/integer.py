@@ -16,7 +16,8 @@ import numpy as np
 
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Node, Value
-from pocketgraph.schema.ops.base import UNBOUNDED, Bounds, clamped
+from pocketgraph.schema.op import UNBOUNDED, Bounds
+from pocketgraph.schema.ops.base import clamped
 from pocketgraph.schema.ops.spatial import blend
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, Quantization
@@ -24,7 +25,7 @@ from pocketgraph.schema.types import Array, DType, Quantization
 Kernel: TypeAlias = Callable[..., Array | None]
 """`kernel(op, node, *stored inputs)` gives the stored output, or None if the node's types are not its case."""
 
-Weighted: TypeAlias = ops.Conv | ops.ConvTranspose | ops.Linear
+Weighted: TypeAlias = ops.Weighted
 
 SOFTMAX_BITS = 20
 RESIZE_BITS = 11
@@ -98,7 +99,7 @@ def average_multipliers(node: Node, counts: Array | int) -> Array:
     return np.asarray(quantization(node.inputs[0]).scale / divisor)
 
 
-def accumulate(op: Weighted, node: Node, x: Array, weight: Array, bias: Array | None = None) -> Array:
+def accumulate(op: ops.Weighted, node: Node, x: Array, weight: Array, bias: Array | None = None) -> Array:
     """The int64 accumulators of an integer layer. float64 holds the sums exactly, and lets BLAS do them."""
     total = op.products(centred(node.inputs[0], x, np.float64), centred(node.inputs[1], weight, np.float64))
     return total.astype(np.int64) if bias is None else total.astype(np.int64) + bias
@@ -114,7 +115,7 @@ def quantize_dynamically(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array,
     return np.clip(np.rint(x * inverse) + zero_points, -128, 127), scales, zero_points
 
 
-def _dynamic_layer(op: ops.Conv | ops.Linear, node: Node, x: Array, weight: Array, bias: Array | None) -> Array:
+def _dynamic_layer(op: ops.Weighted, node: Node, x: Array, weight: Array, bias: Array | None) -> Array:
     """The integers are exact. The float32 steps after them may differ by rounding between backends."""
     axes = (1, 2, 3) if isinstance(op, ops.Conv) else (-1,)
     stored, scales, zero_points = quantize_dynamically(node.inputs[0].type.to_real(x), axes)
@@ -123,8 +124,8 @@ def _dynamic_layer(op: ops.Conv | ops.Linear, node: Node, x: Array, weight: Arra
     return clamped(real if bias is None else real + node.inputs[2].type.to_real(bias), op.clamp)
 
 
-def _layer(op: Weighted, node: Node, x: Array, weight: Array, bias: Array | None = None) -> Array | None:
-    if not isinstance(op, ops.ConvTranspose) and op.dynamic:
+def _layer(op: ops.Weighted, node: Node, x: Array, weight: Array, bias: Array | None = None) -> Array | None:
+    if op.dynamic:
         return _dynamic_layer(op, node, x, weight, bias)
     if not is_integer_layer(node):
         return None

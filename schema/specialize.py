@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Expr, Shape, Symbol
 from pocketgraph.schema.errors import Error, located, quoted
-from pocketgraph.schema.evaluate import evaluate
-from pocketgraph.schema.graph import Graph, Node, Value, constant
+from pocketgraph.schema.evaluate import folded
+from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.types import Rounding
 
 _FOLD_BYTES = 1 << 20
@@ -108,15 +108,13 @@ def example_sizes(graph: Graph) -> dict[str, int]:
 
 def fold_sizes(graph: Graph, rounding: Rounding = Rounding.FLOAT32) -> Graph:
     """A specialized graph with what depends on sizes alone, such as positions and causal masks, made constant."""
-    folded: dict[Value, Value] = {}
+    known: dict[Value, Value] = {}
     nodes = []
     for node in graph.nodes:
-        inputs = tuple([folded.get(value, value) for value in node.inputs])
+        inputs = tuple([known.get(value, value) for value in node.inputs])
         is_known = all(value.is_constant for value in inputs) and not node.op.subgraphs
         if is_known and all(value.type.nbytes <= _FOLD_BYTES for value in node.outputs):
-            results = evaluate(node, [value.elements for value in inputs], rounding)
-            for value, result in zip(node.outputs, results, strict=True):
-                folded[value] = constant(result, value.quantization, value.name)
+            known.update(zip(node.outputs, folded(node, rounding), strict=True))
         else:
             nodes.append(node if inputs == node.inputs else Node(node.op, inputs, node.outputs, node.name))
-    return Graph(graph.inputs, tuple(nodes), tuple(folded.get(value, value) for value in graph.outputs))
+    return Graph(graph.inputs, tuple(nodes), tuple(known.get(value, value) for value in graph.outputs))

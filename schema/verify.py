@@ -84,10 +84,10 @@ def _check_node(node: Node) -> None:
     ):
         declared = ", ".join(str(value.type) for value in node.outputs)
         raise Error(f"it gives ({', '.join(map(str, inferred))}), but its outputs are declared ({declared})")
-    if getattr(node.op, "dynamic", False):
+    if node.op.dynamic:
         require(integer.is_weight(node.inputs[1]), "a dynamic layer needs a weight quantized by output channel")
         require(node.output.quantization is None, "a dynamic layer gives floats")
-    elif isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear) and integer.is_integer_layer(node):
+    elif isinstance(node.op, ops.Weighted) and integer.is_integer_layer(node):
         x, weight, *bias = map(integer.quantization, node.inputs)
         for found in bias:
             product = x.scales * weight.scales

@@ -13,7 +13,6 @@ from pocketgraph.converter.passes.attention import fuse_attention
 from pocketgraph.converter.passes.chains import merge_chains
 from pocketgraph.converter.passes.clamps import fuse_clamps
 from pocketgraph.converter.passes.constants import fold_constants
-from pocketgraph.converter.passes.decomposition import decompose
 from pocketgraph.converter.passes.flatten import fold_flatten
 from pocketgraph.converter.passes.identities import remove_identities
 from pocketgraph.converter.passes.layout import sink_transposes
@@ -25,6 +24,7 @@ from pocketgraph.converter.passes.reshapes import sink_reshapes
 from pocketgraph.converter.passes.shapes import infer_shapes
 from pocketgraph.converter.passes.signature import channels_first_inputs, with_channels_last
 from pocketgraph.converter.passes.subexpressions import merge_subexpressions
+from pocketgraph.schema.decomposition import decompose
 from pocketgraph.schema.errors import quoted, require
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import Model

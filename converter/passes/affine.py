@@ -13,8 +13,6 @@ from pocketgraph.schema.builder import Rewriter, rewrite
 from pocketgraph.schema.graph import Graph, Node, Value, constant
 from pocketgraph.schema.types import Array
 
-_LAYERS = ops.Conv, ops.ConvTranspose, ops.Linear, ops.LayerNorm, ops.RmsNorm
-
 
 def fold_batch_norm(graph: Graph) -> Graph:
     folder = _Folder()
@@ -63,12 +61,15 @@ class _Folder:
     def fold(self, b: Rewriter, x: Value, scale: Array, shift: Array, copy: bool = True) -> Value | None:
         """`x * scale + shift` from the layer that makes `x`. `copy` allows a second copy of a shared weight."""
         layer = b.producers.get(x)
-        if layer is None or not isinstance(layer.op, _LAYERS) or b.uses(x) > 1 or not is_float(layer.inputs[0]):
+        if (
+            layer is None
+            or not isinstance(layer.op, ops.Weighted | ops.Norm)
+            or b.uses(x) > 1
+            or not is_float(layer.inputs[0])
+        ):
             return None
         source, weight, *bias = layer.inputs
-        if getattr(layer.op, "clamp", ops.UNBOUNDED) != ops.UNBOUNDED or not all(
-            v.is_constant for v in (weight, *bias)
-        ):
+        if layer.op.clamp != ops.UNBOUNDED or not all(value.is_constant for value in (weight, *bias)):
             return None
         if not (np.isfinite(scale).all() and np.isfinite(shift).all()):
             return None

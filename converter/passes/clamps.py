@@ -5,15 +5,14 @@ Nothing else may read the layer's output. If that is quantized, the clamp's outp
 """
 
 import math
-from dataclasses import replace
 
 from pocketgraph.converter.passes.matching import is_float, operand_orders, scalar_of
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Rewriter, rewrite
 from pocketgraph.schema.graph import Graph, Node, Value
 
-_FUSING = {"conv", "conv_transpose", "linear", "add", "sub", "mul", "div"}
-"""The ops that every target can give an activation."""
+_ARITHMETIC = "add", "sub", "mul", "div"
+"""The binary ops that every target can give an activation."""
 
 
 def fuse_clamps(graph: Graph) -> Graph:
@@ -45,8 +44,8 @@ def _as_clamp(node: Node) -> tuple[Value, ops.Bounds] | None:
 def _clamped(op: ops.Op, bounds: ops.Bounds) -> ops.Op | None:
     if isinstance(op, ops.Clamp):
         return ops.Clamp(_then(op.bounds, bounds))
-    if isinstance(op, ops.Conv | ops.ConvTranspose | ops.Linear | ops.Binary) and op.name in _FUSING:
-        return replace(op, clamp=_then(op.clamp, bounds))
+    if isinstance(op, ops.Weighted) or (isinstance(op, ops.Binary) and op.kind in _ARITHMETIC):
+        return op.changed(clamp=_then(op.clamp, bounds))
     return None
 
 

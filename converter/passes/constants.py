@@ -4,12 +4,11 @@ A float16 or quantized weight is never widened. Any op may read it as it is, so 
 and transposes, reshapes and slices are applied to the stored elements.
 """
 
-from pocketgraph.converter.passes import storage
-from pocketgraph.schema import dims, ops
+from pocketgraph.schema import dims, ops, storage
 from pocketgraph.schema.builder import Rewriter, rewrite
 from pocketgraph.schema.errors import Error
-from pocketgraph.schema.evaluate import evaluate
-from pocketgraph.schema.graph import Graph, Node, Value, constant
+from pocketgraph.schema.evaluate import folded
+from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.types import DType
 
 _FREE_BYTES = 1 << 18
@@ -21,7 +20,7 @@ _FREE_WIDENED_BYTES = 1 << 12
 def fold_constants(graph: Graph) -> Graph:
     exposed = {*graph.outputs, *(value for node in graph.nodes if node.op.sees_storage for value in node.inputs)}
 
-    def fold(b: Rewriter, node: Node) -> Value | list[Value] | None:
+    def fold(b: Rewriter, node: Node) -> Value | tuple[Value, ...] | None:
         if not all(value.is_constant for value in node.inputs) or node.op.subgraphs or node.op.sizes:
             return None
         if not all(dims.is_static(value.shape) for value in node.outputs):
@@ -33,10 +32,9 @@ def fold_constants(graph: Graph) -> Graph:
         if sum(value.type.nbytes for value in node.outputs) > allowed and not _prepares_weight(node, widens):
             return None
         try:
-            results = evaluate(node, [value.elements for value in node.inputs])
+            return folded(node)
         except Error:
             return None  # It may lie in a branch that is never taken; if not, running it says what is wrong.
-        return [constant(x, v.quantization, _name(node, v)) for v, x in zip(node.outputs, results, strict=True)]
 
     return rewrite(graph, fold)
 
@@ -51,18 +49,6 @@ def _prepares_weight(node: Node, widens: bool) -> bool:
 
 
 def _still_narrow(node: Node) -> Value | None:
-    match node.op:
-        case ops.Dequantize() | ops.Cast(DType.FLOAT32):
-            return node.inputs[0]
-        case ops.Transpose():
-            return storage.transposed(node.inputs[0], node.op)
-        case ops.Reshape(shape):
-            return storage.reshaped(node.inputs[0], shape)
-        case ops.Slice():
-            return storage.sliced(node.inputs[0], node.op)
-    return None
-
-
-def _name(node: Node, output: Value) -> str:
-    """A rearranged weight keeps its name."""
-    return (node.inputs[0].name if len(node.inputs) == 1 else "") or output.name
+    if node.op in (ops.Dequantize(), ops.Cast(DType.FLOAT32)):
+        return node.inputs[0]
+    return storage.rearranged(node.op, node.inputs[0])

@@ -22,7 +22,7 @@ def _remove(b: Rewriter, node: Node) -> Value | tuple[Value, ...] | None:
     same = _passed_through(b, node)
     if same is not None and same.type == node.output.type:
         return same
-    return _without_broadcasts(b, node) if isinstance(node.op, ops.Binary | ops.Compare | ops.Where) else None
+    return _without_broadcasts(b, node) if node.op.elementwise and len(node.outputs) == 1 else None
 
 
 def _passed_through(b: Rewriter, node: Node) -> Value | None:
@@ -30,7 +30,7 @@ def _passed_through(b: Rewriter, node: Node) -> Value | None:
     match node.op:
         case ops.Reshape() | ops.Broadcast() | ops.Pad() | ops.Clamp(ops.UNBOUNDED):
             return node.inputs[0]
-        case ops.Cast() | ops.Quantize() | ops.Dequantize() | ops.Reinterpret():
+        case ops.Conversion():
             return _before_round_trip(b, node) or node.inputs[0]
         case ops.Transpose(permutation) if list(permutation) == sorted(permutation):
             return node.inputs[0]

@@ -6,22 +6,15 @@ Through a reshape it sinks when the axes that are merged are neighbours in memor
 or pixel shuffle, one real transpose stays. Only the order of axes changes, so quantized tensors keep every bit.
 """
 
-from pocketgraph.converter.passes import storage
-from pocketgraph.converter.passes.axes import (
-    ANY_ORDER,
-    Order,
-    before_transpose,
-    inverse,
-    is_identity,
-    permuted,
-    reshape_groups,
-)
+from pocketgraph.converter.passes.axes import is_identity, reshape_groups
 from pocketgraph.converter.passes.chains import keeps_order, reshape
 from pocketgraph.converter.passes.matching import is_uniform, moved_by, only_moves
-from pocketgraph.schema import dims, ops
+from pocketgraph.schema import dims, ops, storage
 from pocketgraph.schema.builder import Rewriter, rewrite
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.op import Order
+from pocketgraph.schema.ops.base import inverse, permuted
 from pocketgraph.schema.types import DType
 
 
@@ -36,7 +29,7 @@ def _wanted_orders(graph: Graph) -> dict[Value, Order]:
         order = wanted.get(node.output) if node.outputs else None
         if isinstance(node.op, ops.Transpose):
             wanted[node.inputs[0]] = permuted(node.op.permutation, order) if order else node.op.permutation
-        elif order and isinstance(node.op, ANY_ORDER):
+        elif order and node.op.any_order:
             wanted.update((value, order) for value in node.inputs if value.type.rank == len(order))
     return wanted
 
@@ -48,9 +41,9 @@ class _Sinker:
         """The transposes in the new graph, so that each is made once."""
 
     def __call__(self, b: Rewriter, node: Node) -> Value | None:
-        if not isinstance(node.op, (ops.Transpose, ops.Reshape, *ANY_ORDER)) or not is_uniform(node.output):
+        if not (node.op.any_order or isinstance(node.op, ops.Transpose | ops.Reshape)) or len(node.outputs) != 1:
             return None
-        if not all(is_uniform(value) for value in node.inputs):
+        if not all(is_uniform(value) for value in node.inputs + node.outputs):
             return None
         if isinstance(node.op, ops.Transpose):
             return self.merge(b, node, node.op.permutation) if only_moves(node) else None
@@ -102,7 +95,7 @@ class _Sinker:
         order = wanted if wanted in free else free[0] if free else wanted if wanted in offered else None
         if order is None:
             return None
-        op, after = before_transpose(node.op, inverse(order))
+        op, after = node.op.before_transpose(inverse(order))
         inputs = [value if set(value.shape) <= {1} else self.transpose(b, value, order) for value in operands]
         (result,) = b.apply(op, [*inputs, *node.inputs[len(operands) :]], [node.output.quantization])
         return self.transpose(b, result, after)

@@ -5,9 +5,8 @@ This runs before constants are folded, so that an output layer goes on sharing i
 
 from functools import cache
 
-from pocketgraph.converter.passes import storage
 from pocketgraph.converter.passes.matching import moved_by
-from pocketgraph.schema import ops
+from pocketgraph.schema import ops, storage
 from pocketgraph.schema.builder import Rewriter, rewrite
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.types import DType

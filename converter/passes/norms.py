@@ -35,7 +35,7 @@ def _fuse(b: Rewriter, node: Node) -> Value | None:
 def _root_of(b: Rewriter, value: Value, exponent: float) -> Value | None:
     """What `value` is the square root of (0.5), or the inverse square root of (-0.5)."""
     node = b.producers.get(value)
-    if node is None or not is_float(value) or getattr(node.op, "clamp", ops.UNBOUNDED) != ops.UNBOUNDED:
+    if node is None or not is_float(value) or node.op.clamp != ops.UNBOUNDED:
         return None
     if node.op.name == "reciprocal" or (node.op == ops.DIV and scalar_of(node.inputs[0]) == 1):
         return _root_of(b, node.inputs[-1], 0.5) if exponent < 0 else None

@@ -20,7 +20,7 @@ def fold_padding(graph: Graph) -> Graph:
 
 def _fold(b: Rewriter, node: Node) -> Value | None:
     op = node.op
-    if not isinstance(op, ops.Conv | ops.MaxPool | ops.AveragePool):
+    if not isinstance(op, ops.Windowed):
         return None
     found = moved_by(b, node.inputs[0], ops.Pad)
     if found is None:
@@ -33,7 +33,7 @@ def _fold(b: Rewriter, node: Node) -> Value | None:
         top, bottom, left, right = padding
         return top + pad.before[1], bottom + pad.after[1], left + pad.before[2], right + pad.after[2]
 
-    op = replace(op, padding=more(op.padding))
+    op = op.changed(padding=more(op.padding))
     if isinstance(op, ops.MaxPool):
         exact = _is_at_least(b, x, pad.value) and _windows_reach_image(op)
     elif isinstance(op, ops.AveragePool):
@@ -44,9 +44,7 @@ def _fold(b: Rewriter, node: Node) -> Value | None:
 
 
 def _is_at_least(b: Rewriter, x: Value, bound: float) -> bool:
-    op = b.producers[x].op if x in b.producers else None
-    low = op.bounds[0] if isinstance(op, ops.Clamp) else getattr(op, "clamp", (-math.inf,))[0]
-    return bound <= low
+    return bound <= (b.producers[x].op.output_bounds[0] if x in b.producers else -math.inf)
 
 
 def _windows_reach_image(op: ops.MaxPool) -> bool:

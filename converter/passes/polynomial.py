@@ -36,7 +36,7 @@ def polynomial(b: Builder, source: Node | Value, variables: Mapping[Value, str])
         if is_channelwise(value):
             return {"": value.real.astype(np.float64).ravel()}
         node = b.producers.get(value)
-        if node is None or depth == _MAX_DEPTH or getattr(node.op, "clamp", ops.UNBOUNDED) != ops.UNBOUNDED:
+        if node is None or depth == _MAX_DEPTH or node.op.clamp != ops.UNBOUNDED:
             raise _NotPolynomial
         return of_node(node, depth + 1)
 

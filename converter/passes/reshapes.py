@@ -4,10 +4,9 @@ That brings a batch norm, a bias or an activation next to its layer, where a one
 flattened matrix product has put a reshape between them, and lets the reshapes meet and cancel.
 """
 
-from pocketgraph.converter.passes import storage
 from pocketgraph.converter.passes.chains import reshape
 from pocketgraph.converter.passes.matching import is_channelwise, is_uniform, moved_by
-from pocketgraph.schema import ops
+from pocketgraph.schema import ops, storage
 from pocketgraph.schema.builder import Rewriter, rewrite
 from pocketgraph.schema.graph import Graph, Node, Value
 
@@ -17,7 +16,7 @@ def sink_reshapes(graph: Graph) -> Graph:
 
 
 def _sink(b: Rewriter, node: Node) -> Value | None:
-    if not isinstance(node.op, ops.Unary | ops.Clamp | ops.LeakyRelu | ops.Binary | ops.BatchNorm):
+    if not isinstance(node.op, ops.Activation | ops.Binary | ops.BatchNorm):
         return None
     shape, tensors = node.output.shape, [value for value in node.inputs if not value.is_constant]
     sources = {x: found[1] for x in tensors if x.shape == shape and (found := moved_by(b, x, ops.Reshape))}

@@ -6,14 +6,11 @@ channels-last already, and stays; every other input of four axes changes. Output
 
 from dataclasses import replace
 
-from pocketgraph.converter.passes.axes import ANY_ORDER
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.model import Entry, Layout, Model
-
-_SPATIAL = ops.Conv, ops.ConvTranspose, ops.MaxPool, ops.AveragePool, ops.Resize
 
 
 def with_channels_last(model: Model) -> Model:
@@ -44,8 +41,8 @@ def _converted(entry: Entry) -> Entry:
 def _channels_last_values(graph: Graph) -> set[Value]:
     found: set[Value] = set()
     for node in reversed(graph.nodes):
-        if isinstance(node.op, _SPATIAL):
+        if isinstance(node.op, ops.Spatial):
             found.add(node.inputs[0])
-        elif isinstance(node.op, ANY_ORDER) and node.output in found:
+        elif node.op.any_order and node.output in found:
             found.update(node.inputs)
     return found

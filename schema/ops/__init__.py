@@ -1,150 +1,22 @@
-"""The ops, each defined once: attributes, type rule and NumPy reference. `base.Op` says how."""
+"""The ops, each defined once: attributes, nature, type rule and NumPy reference. `op.Op` says how.
 
-from pocketgraph.schema.ops.base import OPS, UNBOUNDED, Bounds, Emitter, Op
-from pocketgraph.schema.ops.control import ControlFlow, If, While
-from pocketgraph.schema.ops.conversion import Cast, Dequantize, Quantize, Reinterpret
-from pocketgraph.schema.ops.dense import Attention, BatchNorm, LayerNorm, Linear, Matmul, RmsNorm
-from pocketgraph.schema.ops.elementwise import (
-    ADD,
-    DIV,
-    MUL,
-    RELU,
-    RELU6,
-    SUB,
-    Binary,
-    BinaryKind,
-    Clamp,
-    Compare,
-    CompareKind,
-    LeakyRelu,
-    Unary,
-    UnaryKind,
-    Where,
-)
-from pocketgraph.schema.ops.indexing import (
-    Combine,
-    DynamicSlice,
-    Gather,
-    GatherElements,
-    GatherNd,
-    ScatterElements,
-    ScatterNd,
-    UpdateSlice,
-)
-from pocketgraph.schema.ops.movement import (
-    TO_NCHW,
-    TO_NHWC,
-    Arange,
-    Broadcast,
-    Concat,
-    Pad,
-    PadMode,
-    Reshape,
-    Size,
-    Slice,
-    Transpose,
-)
-from pocketgraph.schema.ops.recurrent import Gru, Lstm
-from pocketgraph.schema.ops.reduction import ArgKind, ArgReduce, Cumsum, LogSoftmax, Reduce, ReduceKind, Softmax, TopK
-from pocketgraph.schema.ops.signal import NonMaxSuppression, Rfft
-from pocketgraph.schema.ops.spatial import (
-    NO_PADDING,
-    AveragePool,
-    Conv,
-    ConvTranspose,
-    Coordinates,
-    Interpolation,
-    MaxPool,
-    Nearest,
-    Resize,
-    ceil_padding,
-    same_padding,
-)
+Whatever a family's module defines is a name of this package, so a new op needs no line here.
+"""
 
-_KINDS = {Unary: UnaryKind, Binary: BinaryKind, Compare: CompareKind, Reduce: ReduceKind, ArgReduce: ArgKind}
+# ruff: noqa: F403
+from pocketgraph.schema.op import *
+from pocketgraph.schema.op import OPS
+from pocketgraph.schema.ops.control import *
+from pocketgraph.schema.ops.conversion import *
+from pocketgraph.schema.ops.dense import *
+from pocketgraph.schema.ops.elementwise import *
+from pocketgraph.schema.ops.families import *
+from pocketgraph.schema.ops.indexing import *
+from pocketgraph.schema.ops.movement import *
+from pocketgraph.schema.ops.recurrent import *
+from pocketgraph.schema.ops.reduction import *
+from pocketgraph.schema.ops.signal import *
+from pocketgraph.schema.ops.spatial import *
 
-NAMES: tuple[str, ...] = (
-    *(str(name) for key, op in OPS.items() for name in _KINDS.get(op, [key])),
-    RELU.name,
-    RELU6.name,
-)
+NAMES: tuple[str, ...] = tuple(name for op in OPS.values() for name in op.names())
 """Every value that `Op.name` takes."""
-
-__all__ = [
-    "ADD",
-    "DIV",
-    "MUL",
-    "NAMES",
-    "NO_PADDING",
-    "OPS",
-    "RELU",
-    "RELU6",
-    "SUB",
-    "TO_NCHW",
-    "TO_NHWC",
-    "UNBOUNDED",
-    "Arange",
-    "ArgKind",
-    "ArgReduce",
-    "Attention",
-    "AveragePool",
-    "BatchNorm",
-    "Binary",
-    "BinaryKind",
-    "Bounds",
-    "Broadcast",
-    "Cast",
-    "Clamp",
-    "Combine",
-    "Compare",
-    "CompareKind",
-    "Concat",
-    "ControlFlow",
-    "Conv",
-    "ConvTranspose",
-    "Coordinates",
-    "Cumsum",
-    "Dequantize",
-    "DynamicSlice",
-    "Emitter",
-    "Gather",
-    "GatherElements",
-    "GatherNd",
-    "Gru",
-    "If",
-    "Interpolation",
-    "LayerNorm",
-    "LeakyRelu",
-    "Linear",
-    "LogSoftmax",
-    "Lstm",
-    "Matmul",
-    "MaxPool",
-    "Nearest",
-    "NonMaxSuppression",
-    "Op",
-    "Pad",
-    "PadMode",
-    "Quantize",
-    "Reduce",
-    "ReduceKind",
-    "Reinterpret",
-    "Reshape",
-    "Resize",
-    "Rfft",
-    "RmsNorm",
-    "ScatterElements",
-    "ScatterNd",
-    "Size",
-    "Slice",
-    "Softmax",
-    "TopK",
-    "Transpose",
-    "Unary",
-    "UnaryKind",
-    "UpdateSlice",
-    "Where",
-    "While",
-    "ceil_padding",
-    "same_padding",
-]

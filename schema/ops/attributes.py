@@ -4,7 +4,7 @@ from dataclasses import MISSING, fields
 from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
 
-from pocketgraph.schema.ops.base import OPS
+from pocketgraph.schema.op import OPS
 from pocketgraph.schema.records import record
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from dataclasses import replace
+from typing import Self, TypeAlias
 
 from pocketgraph.schema import limits
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.graph import Graph, Value
-from pocketgraph.schema.ops.base import Op, same_shape
+from pocketgraph.schema.op import Op
+from pocketgraph.schema.ops.base import same_shape
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
@@ -35,8 +37,15 @@ class ControlFlow(Op, abstract=True):
     sees_storage = True
 
     @property
+    def told_by_name(self) -> tuple[str, ...]:
+        return tuple(vars(self))  # A graph's text shows them below the node.
+
+    @property
     def subgraphs(self) -> tuple[Graph, ...]:
         return tuple(vars(self).values())
+
+    def map_subgraphs(self, transform: Callable[[Graph], Graph]) -> Self:
+        return replace(self, **{name: transform(graph) for name, graph in vars(self).items()})
 
     def execute(self, run: RunGraph, inputs: Sequence[Array]) -> Sequence[Array]:
         """Takes the place of `compute`, as the caller chooses how subgraphs run."""

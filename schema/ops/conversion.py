@@ -5,16 +5,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pocketgraph.schema.errors import require
-from pocketgraph.schema.ops.base import Op
+from pocketgraph.schema.ops.families import (
+    Conversion,
+)
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType
 
 
 @record
-class Cast(Op):
+class Cast(Conversion):
     """Floats become integers by dropping the fraction. It is the only op whose output may be float16."""
 
     dtype: DType
+
+    @property
+    def linear(self) -> bool:
+        return True
+
+    @property
+    def discontinuous(self) -> bool:
+        return not self.dtype.is_float
 
     def infer(self, x: TensorType) -> TensorType:
         require(self.dtype is not DType.INT4, "only quantized constants can be int4")
@@ -25,7 +35,7 @@ class Cast(Op):
 
 
 @record
-class Quantize(Op):
+class Quantize(Conversion):
     """The same numbers in the output's quantization. The input is float, or quantized another way."""
 
     def output_types(
@@ -42,7 +52,7 @@ class Quantize(Op):
 
 
 @record
-class Dequantize(Op):
+class Dequantize(Conversion):
     """The float32 numbers that a quantized or float16 tensor stands for."""
 
     def infer(self, x: TensorType) -> TensorType:
@@ -54,7 +64,7 @@ class Dequantize(Op):
 
 
 @record
-class Reinterpret(Op):
+class Reinterpret(Conversion):
     """The same stored integers, with the output's quantization or with none."""
 
     sees_storage = True

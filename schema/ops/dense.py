@@ -3,42 +3,45 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from pocketgraph.schema import dims
 from pocketgraph.schema.errors import Error, require
+from pocketgraph.schema.op import UNBOUNDED, Bounds, Emitter, Op, T
 from pocketgraph.schema.ops.base import (
-    UNBOUNDED,
-    Bounds,
-    Emitter,
-    Op,
-    T,
     broadcast,
     check_bounds,
     check_rank,
     check_shape,
-    clamped,
     common_dtype,
     float_dtype,
     same_shape,
     scalar,
 )
 from pocketgraph.schema.ops.elementwise import ADD, MUL, SUB, Compare, CompareKind, Unary, UnaryKind, Where
+from pocketgraph.schema.ops.families import (
+    Norm,
+    Weighted,
+)
 from pocketgraph.schema.ops.movement import Arange, Reshape
 from pocketgraph.schema.ops.reduction import Reduce, ReduceKind, Softmax
 from pocketgraph.schema.ops.special import softmax
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
+_TILE_SCORES, _LEAST_TILE = 1 << 20, 16
+"""Attention holds about so many scores at a time, but those of at least so many queries."""
+
 
 @record
-class Linear(Op):
+class Linear(Weighted):
     """A fully connected layer on the last axis. The weight is (outputs, inputs)."""
 
     clamp: Bounds = UNBOUNDED
     dynamic: bool = False
-    """Quantize each float row to int8 as the model runs, and multiply in integers. The weight must be int8."""
+    """Each row is quantized on its own. The weight must be int8."""
 
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
         check_bounds(self.clamp)
@@ -51,13 +54,8 @@ class Linear(Op):
         return TensorType(float_dtype(x, weight, bias), (*x.shape[:-1], weight.shape[0]))
 
     def products(self, x: Array, weight: Array) -> Array:
-        """The sums of products, before the bias and the clamp."""
         rows: Array = x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) @ weight.T
         return rows.reshape(*x.shape[:-1], weight.shape[0])
-
-    def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        total = self.products(x, weight)
-        return clamped(total if bias is None else total + bias, self.clamp)
 
 
 @record
@@ -65,6 +63,9 @@ class Matmul(Op):
     """The product of the last two axes. The axes before them broadcast."""
 
     transpose_b: bool = False
+
+    def multiply_accumulates(self, inputs: Sequence[TensorType], output: TensorType) -> int:
+        return output.size * inputs[0].static_shape[-1]
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         check_rank("first input", a, 2, math.inf)
@@ -107,7 +108,7 @@ class BatchNorm(Op):
 
 
 @record
-class RmsNorm(Op):
+class RmsNorm(Norm):
     """`x / sqrt(mean(x * x) + epsilon) * weight`, on the last axis."""
 
     epsilon: float = 1e-5
@@ -125,7 +126,7 @@ class RmsNorm(Op):
 
 
 @record
-class LayerNorm(Op):
+class LayerNorm(Norm):
     """On the last axis. Group and instance norm are this on a reshaped tensor."""
 
     epsilon: float = 1e-5
@@ -153,6 +154,9 @@ class Attention(Op):
     causal: bool = False
     """Query `i` sees only the keys up to `i`."""
 
+    def multiply_accumulates(self, inputs: Sequence[TensorType], output: TensorType) -> int:
+        return (inputs[0].size + output.size) * inputs[1].static_shape[2]
+
     def infer(
         self, query: TensorType, key: TensorType, value: TensorType, mask: TensorType | None = None
     ) -> TensorType:
@@ -166,13 +170,19 @@ class Attention(Op):
         return TensorType(float_dtype(query, key, value, mask), (*query.shape[:3], value.shape[3]))
 
     def compute(self, query: Array, key: Array, value: Array, mask: Array | None = None) -> Array:
-        scores = (query * self.scale) @ key.swapaxes(-1, -2)
-        if mask is not None:
-            scores += mask
-        if self.causal:
-            scores[..., np.arange(key.shape[2]) > np.arange(query.shape[2])[:, None]] = -np.inf
-        blind = scores.max(-1, keepdims=True, initial=-np.inf) == -np.inf
-        return np.asarray(np.where(blind, 0, softmax(scores, -1)) @ value)
+        queries, keys = query.shape[2], key.shape[2]
+        tile = max(_TILE_SCORES // max(math.prod(key.shape[:3]), 1), _LEAST_TILE)
+        result = np.empty((*query.shape[:3], value.shape[3]), query.dtype)
+        for first in range(0, queries, tile):
+            rows = np.s_[:, :, first : first + tile]
+            scores = (query[rows] * self.scale) @ key.swapaxes(-1, -2)
+            if mask is not None:
+                scores += np.broadcast_to(mask, (*query.shape[:3], keys))[rows]
+            if self.causal:
+                scores[..., np.arange(keys) > first + np.arange(scores.shape[2])[:, None]] = -np.inf
+            blind = scores.max(-1, keepdims=True, initial=-np.inf) == -np.inf
+            result[rows] = np.where(blind, 0, softmax(scores, -1)) @ value
+        return result
 
     def decompose(self, emit: Emitter[T], query: T, key: T, value: T, mask: T | None = None) -> T:
         scores = emit(Matmul(transpose_b=True), emit(MUL, query, scalar(emit, self.scale, query)), key)

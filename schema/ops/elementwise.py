@@ -9,18 +9,17 @@ from enum import StrEnum, auto
 import numpy as np
 
 from pocketgraph.schema.errors import Error, require
+from pocketgraph.schema.op import UNBOUNDED, Bounds, Emitter, Op, T
 from pocketgraph.schema.ops.base import (
-    UNBOUNDED,
-    Bounds,
-    Emitter,
-    Op,
-    T,
     broadcast,
     check_bounds,
     clamped,
     common_dtype,
     float_dtype,
     scalar,
+)
+from pocketgraph.schema.ops.families import (
+    Activation,
 )
 from pocketgraph.schema.ops.special import erf, sigmoid
 from pocketgraph.schema.records import record
@@ -43,6 +42,9 @@ class UnaryKind(StrEnum):
     EXPM1 = auto()
     LOG = auto()
     LOG1P = auto()
+    LOG2 = auto()
+    """Like `LOG10`, it is exact at the powers of its base, so that a floor of it is right."""
+    LOG10 = auto()
     SIN = auto()
     COS = auto()
     TAN = auto()
@@ -87,6 +89,8 @@ _UNARY: dict[UnaryKind, Callable[[Array], Array]] = {
     UnaryKind.EXPM1: np.expm1,
     UnaryKind.LOG: np.log,
     UnaryKind.LOG1P: np.log1p,
+    UnaryKind.LOG2: lambda x: np.log2(x, dtype=np.float64).astype(x.dtype),
+    UnaryKind.LOG10: lambda x: np.log10(x, dtype=np.float64).astype(x.dtype),
     UnaryKind.SIN: np.sin,
     UnaryKind.COS: np.cos,
     UnaryKind.TAN: np.tan,
@@ -113,8 +117,14 @@ _UNARY: dict[UnaryKind, Callable[[Array], Array]] = {
 
 
 @record
-class Unary(Op):
+class Unary(Activation):
     kind: UnaryKind
+
+    kinds = UnaryKind
+
+    @property
+    def discontinuous(self) -> bool:
+        return self.kind in (UnaryKind.SIGN, UnaryKind.FLOOR, UnaryKind.CEIL, UnaryKind.ROUND, UnaryKind.TRUNC)
 
     def infer(self, x: TensorType) -> TensorType:
         if self.kind is UnaryKind.NOT:
@@ -132,6 +142,10 @@ class Unary(Op):
             return emit(MUL, emit(MUL, x, scalar(emit, 0.5, x)), opened)
 
         match self.kind:
+            case UnaryKind.LOG2:
+                return _logarithm(emit, x, 2)
+            case UnaryKind.LOG10:
+                return _logarithm(emit, x, 10)
             case UnaryKind.HARD_SIGMOID:
                 return emit(MUL, emit(RELU6, emit(ADD, x, scalar(emit, 3, x))), scalar(emit, 1 / 6, x))
             case UnaryKind.HARD_SWISH:
@@ -146,11 +160,31 @@ class Unary(Op):
         return None
 
 
+def _logarithm(emit: Emitter[T], x: T, base: int) -> T:
+    """The exponent of the nearest power of `base`, plus the logarithm of what is left, which at a power is 1."""
+
+    def rough(y: T) -> T:
+        return emit(MUL, emit(Unary(UnaryKind.LOG), y), scalar(emit, 1 / math.log(base), x))
+
+    most = float(math.floor(math.log(2.0**126, base)))  # So the power is a normal float32, even for 0 and infinity.
+    exponent = emit(Clamp((-most, most)), emit(Unary(UnaryKind.ROUND), rough(x)))
+    power = emit(Binary(BinaryKind.POW), scalar(emit, base, x), exponent)
+    return emit(ADD, exponent, rough(emit(DIV, x, power)))
+
+
 @record
-class Clamp(Op):
+class Clamp(Activation):
     """`min(max(x, low), high)`: ReLU, ReLU6 and their kin."""
 
     bounds: Bounds
+
+    @property
+    def output_bounds(self) -> Bounds:
+        return self.bounds
+
+    @classmethod
+    def names(cls) -> tuple[str, ...]:
+        return "clamp", "relu", "relu6"
 
     @property
     def name(self) -> str:
@@ -170,7 +204,7 @@ class Clamp(Op):
 
 
 @record
-class LeakyRelu(Op):
+class LeakyRelu(Activation):
     slope: float
 
     def infer(self, x: TensorType) -> TensorType:
@@ -241,7 +275,17 @@ _INTEGER_DIVISIONS = BinaryKind.FLOOR_DIV, BinaryKind.TRUNC_DIV, BinaryKind.MOD,
 class Binary(Op):
     kind: BinaryKind
     clamp: Bounds = UNBOUNDED
-    """A fused activation."""
+
+    kinds = BinaryKind
+    elementwise = True
+
+    @property
+    def selects(self) -> bool:
+        return self.kind in (BinaryKind.MAXIMUM, BinaryKind.MINIMUM)
+
+    @property
+    def discontinuous(self) -> bool:
+        return self.kind in _INTEGER_DIVISIONS
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         check_bounds(self.clamp)
@@ -271,6 +315,13 @@ class CompareKind(StrEnum):
 class Compare(Op):
     kind: CompareKind
 
+    kinds = CompareKind
+    elementwise = True
+
+    @property
+    def discontinuous(self) -> bool:
+        return True
+
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         common_dtype(a, b)
         return TensorType(DType.BOOL, broadcast(a.shape, b.shape))
@@ -281,6 +332,7 @@ class Compare(Op):
 
 @record
 class Where(Op):
+    elementwise = True
     moved_inputs = slice(1, 3)
 
     def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:

@@ -10,8 +10,8 @@ import numpy as np
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.errors import Error, require
+from pocketgraph.schema.op import Op
 from pocketgraph.schema.ops.base import (
-    Op,
     check_axis,
     check_indices,
     check_rank,
@@ -19,6 +19,9 @@ from pocketgraph.schema.ops.base import (
     check_sizes,
     common_dtype,
     same_shape,
+)
+from pocketgraph.schema.ops.families import (
+    AlongAxis,
 )
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, TensorType
@@ -36,12 +39,13 @@ def in_range(indices: Array, size: int) -> Array:
 
 
 @record
-class Gather(Op):
+class Gather(AlongAxis):
     """`numpy.take`: the axis is replaced by the axes of the indices. An embedding is a gather on axis 0."""
 
     axis: int = 0
 
     moved_inputs = slice(1)
+    rearranges = reads_part = True
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         check_axis(self.axis, x)
@@ -72,6 +76,7 @@ class GatherElements(Op):
     axis: int
 
     moved_inputs = slice(1)
+    rearranges = reads_part = True
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         _check_elements(self.axis, x, indices)
@@ -103,6 +108,7 @@ class GatherNd(Op):
     batch_axes: int = 0
 
     moved_inputs = slice(1)
+    rearranges = reads_part = True
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         return x.with_shape(_nd_shape(x, indices, self.batch_axes))
@@ -137,6 +143,10 @@ class ScatterElements(Op):
     axis: int
     combine: Combine = Combine.REPLACE
 
+    @property
+    def linear(self) -> bool:
+        return self.combine in (Combine.REPLACE, Combine.ADD)
+
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         _check_elements(self.axis, x, indices)
         check_shape("update", updates, indices.shape)
@@ -151,6 +161,10 @@ class ScatterNd(Op):
     """A copy of `x` with `updates` at the positions that `GatherNd` would read."""
 
     combine: Combine = Combine.REPLACE
+
+    @property
+    def linear(self) -> bool:
+        return self.combine in (Combine.REPLACE, Combine.ADD)
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         check_shape("update", updates, _nd_shape(x, indices, 0))
@@ -179,6 +193,7 @@ class DynamicSlice(Op):
     shape: Shape
 
     moved_inputs = slice(1)
+    rearranges = reads_part = True
 
     def infer(self, x: TensorType, starts: TensorType) -> TensorType:
         _check_window(x, starts, check_sizes(self.shape))
@@ -193,6 +208,7 @@ class UpdateSlice(Op):
     """A copy of `x` with `update` in the window that `DynamicSlice` would read. Key-value caches are written so."""
 
     moved_inputs = slice(2)
+    rearranges = True
 
     def infer(self, x: TensorType, update: TensorType, starts: TensorType) -> TensorType:
         _check_window(x, starts, update.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from enum import StrEnum, auto
 
 import numpy as np
@@ -9,7 +10,19 @@ import numpy as np
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import Error, require
-from pocketgraph.schema.ops.base import Op, broadcast, check_axis, check_sizes, common_dtype, same_shape
+from pocketgraph.schema.op import Op, Order
+from pocketgraph.schema.ops.base import (
+    broadcast,
+    check_axis,
+    check_sizes,
+    common_dtype,
+    inverse,
+    permuted,
+    same_shape,
+)
+from pocketgraph.schema.ops.families import (
+    AlongAxis,
+)
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
@@ -21,6 +34,7 @@ class Reshape(Op):
     shape: Shape
 
     moved_inputs = slice(1)
+    rearranges = True
 
     @staticmethod
     def to(shape: Shape, *, source: Shape) -> Reshape:
@@ -50,15 +64,16 @@ class Transpose(Op):
     permutation: tuple[int, ...]
 
     moved_inputs = slice(1)
+    rearranges = True
 
     @property
     def inverse(self) -> Transpose:
-        return Transpose(tuple(map(self.permutation.index, range(len(self.permutation)))))
+        return Transpose(inverse(self.permutation))
 
     def infer(self, x: TensorType) -> TensorType:
         if sorted(self.permutation) != list(range(x.rank)):
             raise Error(f"{self.permutation} is not an order of the axes of {x.shape}")
-        return x.with_shape(tuple(x.shape[axis] for axis in self.permutation))
+        return x.with_shape(permuted(x.shape, self.permutation))
 
     def compute(self, x: Array) -> Array:
         return x.transpose(self.permutation)
@@ -72,6 +87,14 @@ class Broadcast(Op):
     shape: Shape
 
     moved_inputs = slice(1)
+    rearranges = True
+
+    @property
+    def any_order(self) -> bool:
+        return True
+
+    def before_transpose(self, order: Order) -> tuple[Op, Order]:
+        return Broadcast(permuted(self.shape, inverse(order))), order
 
     def infer(self, x: TensorType) -> TensorType:
         if not same_shape(broadcast(check_sizes(self.shape), x.shape), self.shape):
@@ -83,10 +106,11 @@ class Broadcast(Op):
 
 
 @record
-class Concat(Op):
+class Concat(AlongAxis):
     axis: int
 
     moved_inputs = slice(None)
+    rearranges = True
 
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:
         check_axis(self.axis, first)
@@ -110,6 +134,7 @@ class Slice(Op):
     steps: tuple[int, ...]
 
     moved_inputs = slice(1)
+    rearranges = reads_part = True
 
     @staticmethod
     def along(source: Shape, axis: int, start: Dim, length: Dim, step: int = 1) -> Slice:
@@ -131,6 +156,14 @@ class Slice(Op):
 
         first, end = position(start, low if step > 0 else high), position(stop, high if step > 0 else low)
         return first, dims.maximum(dims.ceil_div(end - first if step > 0 else first - end, abs(step)), 0)
+
+    @property
+    def any_order(self) -> bool:
+        return True
+
+    def before_transpose(self, order: Order) -> tuple[Op, Order]:
+        back = inverse(order)
+        return Slice(permuted(self.starts, back), permuted(self.shape, back), permuted(self.steps, back)), order
 
     def infer(self, x: TensorType) -> TensorType:
         require(len(self.starts) == len(self.shape) == len(self.steps) == x.rank, "it needs a range for each axis")
@@ -171,6 +204,18 @@ class Pad(Op):
     value: float = 0.0
 
     moved_inputs = slice(1)
+
+    @property
+    def linear(self) -> bool:
+        return self.value == 0
+
+    @property
+    def any_order(self) -> bool:
+        return True
+
+    def before_transpose(self, order: Order) -> tuple[Op, Order]:
+        back = inverse(order)
+        return replace(self, before=permuted(self.before, back), after=permuted(self.after, back)), order
 
     def infer(self, x: TensorType) -> TensorType:
         require(len(self.before) == len(self.after) == x.rank, "it needs an amount for each axis")

@@ -11,9 +11,13 @@ from collections.abc import Callable
 import numpy as np
 
 from pocketgraph.schema.errors import require
-from pocketgraph.schema.ops.base import Emitter, Op, T, check_rank, check_shape, clamped, float_dtype
+from pocketgraph.schema.op import Emitter, T
+from pocketgraph.schema.ops.base import check_rank, check_shape, clamped, float_dtype
 from pocketgraph.schema.ops.dense import Linear
 from pocketgraph.schema.ops.elementwise import ADD, MUL, SUB, Clamp, Unary, UnaryKind
+from pocketgraph.schema.ops.families import (
+    Recurrent,
+)
 from pocketgraph.schema.ops.movement import Concat, Reshape, Slice
 from pocketgraph.schema.ops.special import sigmoid
 from pocketgraph.schema.records import record
@@ -51,11 +55,13 @@ def _unroll(emit: Emitter[T], projected: T, reverse: bool, step: Callable[[T], T
 
 
 @record
-class Lstm(Op):
+class Lstm(Recurrent):
     """Gives every hidden state, the last one, and the last cell. The gates are input, forget, cell, output."""
 
     reverse: bool = False
     cell_clip: float = math.inf
+
+    weight_inputs = 3, 4
 
     def infer(
         self,
@@ -102,12 +108,14 @@ class Lstm(Op):
 
 
 @record
-class Gru(Op):
+class Gru(Recurrent):
     """Gives every hidden state and the last one. The gates are reset, update, new."""
 
     reverse: bool = False
     reset_after: bool = True
     """Whether the reset gate scales the recurrent product, as in PyTorch, or the state that goes into it."""
+
+    weight_inputs = 2, 3
 
     def infer(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from enum import StrEnum, auto
 
 import numpy as np
@@ -9,8 +10,12 @@ import numpy as np
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import require
-from pocketgraph.schema.ops.base import Emitter, Op, T, check_axis, check_sizes, float_dtype
+from pocketgraph.schema.op import Emitter, Op, Order, T
+from pocketgraph.schema.ops.base import check_axis, check_sizes, float_dtype
 from pocketgraph.schema.ops.elementwise import DIV, SUB, Unary, UnaryKind
+from pocketgraph.schema.ops.families import (
+    AlongAxis,
+)
 from pocketgraph.schema.ops.special import softmax
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
@@ -21,6 +26,10 @@ def _reduced(x: TensorType, axes: tuple[int, ...], keep_dims: bool) -> Shape:
         check_axis(axis, x)
     require(len(set(axes)) == len(axes), "an axis is named twice")
     return tuple(1 if i in axes else size for i, size in enumerate(x.shape) if keep_dims or i not in axes)
+
+
+def _without(order: Order, dropped: tuple[int, ...]) -> Order:
+    return tuple(axis - sum(other < axis for other in dropped) for axis in order if axis not in dropped)
 
 
 class ReduceKind(StrEnum):
@@ -39,6 +48,24 @@ class Reduce(Op):
     kind: ReduceKind
     axes: tuple[int, ...]
     keep_dims: bool = False
+
+    kinds = ReduceKind
+
+    @property
+    def linear(self) -> bool:
+        return self.kind in (ReduceKind.SUM, ReduceKind.MEAN)
+
+    @property
+    def selects(self) -> bool:
+        return self.kind in (ReduceKind.MAX, ReduceKind.MIN)
+
+    @property
+    def any_order(self) -> bool:
+        return True
+
+    def before_transpose(self, order: Order) -> tuple[Op, Order]:
+        axes = tuple(sorted(order[axis] for axis in self.axes))
+        return replace(self, axes=axes), order if self.keep_dims else _without(order, axes)
 
     def infer(self, x: TensorType) -> TensorType:
         if self.kind is ReduceKind.MEAN:
@@ -66,12 +93,18 @@ class ArgKind(StrEnum):
 
 
 @record
-class ArgReduce(Op):
+class ArgReduce(AlongAxis):
     """The first position of the extreme, as int64."""
 
     kind: ArgKind
     axis: int
     keep_dims: bool = False
+
+    kinds = ArgKind
+
+    def before_transpose(self, order: Order) -> tuple[Op, Order]:
+        axis = order[self.axis]
+        return replace(self, axis=axis), order if self.keep_dims else _without(order, (axis,))
 
     def infer(self, x: TensorType) -> TensorType:
         shape = _reduced(x, (self.axis,), self.keep_dims)
@@ -83,8 +116,12 @@ class ArgReduce(Op):
 
 
 @record
-class Cumsum(Op):
+class Cumsum(AlongAxis):
     axis: int
+
+    @property
+    def linear(self) -> bool:
+        return True
 
     def infer(self, x: TensorType) -> TensorType:
         check_axis(self.axis, x)
@@ -119,7 +156,7 @@ class TopK(Op):
 
 
 @record
-class Softmax(Op):
+class Softmax(AlongAxis):
     axis: int
 
     def infer(self, x: TensorType) -> TensorType:
@@ -136,7 +173,7 @@ class Softmax(Op):
 
 
 @record
-class LogSoftmax(Op):
+class LogSoftmax(AlongAxis):
     axis: int
 
     def infer(self, x: TensorType) -> TensorType:

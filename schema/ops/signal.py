@@ -8,7 +8,8 @@ import numpy as np
 
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.errors import require
-from pocketgraph.schema.ops.base import Op, check_rank, check_shape, check_sizes, float_dtype
+from pocketgraph.schema.op import Op
+from pocketgraph.schema.ops.base import check_rank, check_shape, check_sizes, float_dtype
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
@@ -16,6 +17,10 @@ from pocketgraph.schema.types import Array, DType, TensorType
 @record
 class Rfft(Op):
     """The Fourier transform of the real last axis: (..., n) gives (..., n // 2 + 1, 2), real and imaginary parts."""
+
+    @property
+    def linear(self) -> bool:
+        return True
 
     def infer(self, x: TensorType) -> TensorType:
         check_rank("input", x, 1, math.inf)

@@ -16,23 +16,48 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pocketgraph.schema import dims, limits
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import Error, require
+from pocketgraph.schema.op import UNBOUNDED, Bounds, Op
 from pocketgraph.schema.ops.base import (
-    UNBOUNDED,
-    Bounds,
-    Op,
     check_bounds,
     check_rank,
     check_shape,
     check_sizes,
-    clamped,
     float_dtype,
 )
+from pocketgraph.schema.ops.families import Weighted
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 Pair: TypeAlias = tuple[int, int]
 Padding: TypeAlias = tuple[Dim, Dim, Dim, Dim]
 NO_PADDING: Padding = (0, 0, 0, 0)
+
+_TILE_ELEMENTS = 1 << 24
+"""A convolution copies about so many elements of its windows at a time."""
+
+
+class Spatial(Op, abstract=True):
+    """Its first input and its output are images: (batch, height, width, channels)."""
+
+
+class Windowed(Spatial, abstract=True):
+    """It slides a window over the padded image."""
+
+    strides: Pair
+    padding: Padding
+    dilations = (1, 1)
+
+    def window_size(self, inputs: Sequence[TensorType]) -> Pair:
+        """The window's height and width in taps, for inputs of these types."""
+        height, width = dims.static(inputs[1].shape[1:3])
+        return height, width
+
+
+class Pool(Windowed, abstract=True):
+    window: Pair
+
+    def window_size(self, inputs: Sequence[TensorType]) -> Pair:
+        return self.window
 
 
 def same_padding(size: Dim, window: int, stride: int = 1, dilation: int = 1) -> tuple[Dim, Dim]:
@@ -105,7 +130,7 @@ def _check_filter(x: TensorType, weight: TensorType, bias: TensorType | None, gr
 
 
 @record
-class Conv(Op):
+class Conv(Weighted, Windowed):
     """The weight is (output channels, height, width, input channels / groups). Depthwise has a group per channel."""
 
     strides: Pair = (1, 1)
@@ -114,7 +139,7 @@ class Conv(Op):
     groups: int = 1
     clamp: Bounds = UNBOUNDED
     dynamic: bool = False
-    """Quantize each float image to int8 as the model runs, and multiply in integers. The weight must be int8."""
+    """Each image is quantized on its own. The weight must be int8."""
 
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
         check_bounds(self.clamp)
@@ -124,18 +149,23 @@ class Conv(Op):
         )
 
     def products(self, x: Array, weight: Array) -> Array:
-        """The sums of products, before the bias and the clamp."""
-        view = windows(x, weight.shape[1:3], self.strides, self.dilations, self.padding)
+        return self._window_products(windows(x, weight.shape[1:3], self.strides, self.dilations, self.padding), weight)
+
+    def _window_products(self, view: Array, weight: Array) -> Array:
         outputs, height, width, depth = weight.shape
         positions = view.shape[:3]
-        count = int(np.prod(positions))
+        count = math.prod(positions)
+        copies_windows = self.groups == 1 or depth > 1
+        if copies_windows and view.size > _TILE_ELEMENTS and count > 1:
+            axis = positions.index(max(positions))
+            return np.concatenate([self._window_products(half, weight) for half in np.array_split(view, 2, axis)], axis)
         if self.groups == 1:
             return np.asarray(view.reshape(count, height * width * depth) @ weight.reshape(outputs, -1).T).reshape(
                 *positions, outputs
             )
         if depth == 1:
             filters = weight.reshape(self.groups, -1, height * width)
-            total = np.zeros((*positions, *filters.shape[:2]), x.dtype)
+            total = np.zeros((*positions, *filters.shape[:2]), view.dtype)
             for i, tap in enumerate(_taps(view)):
                 total += tap[..., None] * np.ascontiguousarray(filters[..., i])
             return total.reshape(*positions, outputs)
@@ -144,13 +174,9 @@ class Conv(Op):
         grouped: Array = patches.reshape(self.groups, count, height * width * depth) @ filters
         return grouped.transpose(1, 0, 2).reshape(*positions, outputs)
 
-    def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        total = self.products(x, weight)
-        return clamped(total if bias is None else total + bias, self.clamp)
-
 
 @record
-class ConvTranspose(Op):
+class ConvTranspose(Weighted, Spatial):
     """Each input pixel adds its product with the weight, unflipped, to the output at `stride` times its position.
 
     The weight is laid out as for `Conv`. `crop` is taken off the full result; a negative amount extends it with zeros,
@@ -162,6 +188,9 @@ class ConvTranspose(Op):
     dilations: Pair = (1, 1)
     groups: int = 1
     clamp: Bounds = UNBOUNDED
+
+    def multiply_accumulates(self, inputs: Sequence[TensorType], output: TensorType) -> int:
+        return inputs[0].size // inputs[0].static_shape[3] * inputs[1].size
 
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
         check_bounds(self.clamp)
@@ -193,13 +222,9 @@ class ConvTranspose(Op):
             target[:, :height, :width] += tap.transpose(1, 0, 2).reshape(batch, height, width, outputs)
         return full[:, up + top : up + rows - bottom, back + left : back + columns - right]
 
-    def compute(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        total = self.products(x, weight)
-        return clamped(total if bias is None else total + bias, self.clamp)
-
 
 @record
-class MaxPool(Op):
+class MaxPool(Pool):
     """Padding never wins."""
 
     window: Pair
@@ -223,12 +248,16 @@ class MaxPool(Op):
 
 
 @record
-class AveragePool(Op):
+class AveragePool(Pool):
     window: Pair
     strides: Pair = (1, 1)
     padding: Padding = NO_PADDING
     counted: Padding = NO_PADDING
     """How much of the padding counts as zeros in the average. The overhang of `ceil_mode` never does."""
+
+    @property
+    def linear(self) -> bool:
+        return True
 
     def infer(self, x: TensorType) -> TensorType:
         float_dtype(x)
@@ -284,7 +313,7 @@ class Nearest(StrEnum):
 
 
 @record
-class Resize(Op):
+class Resize(Spatial):
     """Positions outside the input take the nearest edge pixel. There is no antialiasing."""
 
     size: tuple[Dim, Dim]
@@ -295,6 +324,10 @@ class Resize(Op):
     """Where not 0, the step to use in place of the ratio of sizes: the inverse of a source's scale factor."""
 
     moved_inputs = slice(1)  # Blends of pixels stay in their range, so the quantization serves too.
+
+    @property
+    def linear(self) -> bool:
+        return True
 
     def infer(self, x: TensorType) -> TensorType:
         check_rank("input", x, 4)
