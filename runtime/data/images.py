@@ -1,5 +1,6 @@
 """From a picture on disk to an input tensor."""
 
+import struct
 import threading
 import warnings
 from collections.abc import Iterator
@@ -99,7 +100,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             raise Error(f"it has over {_PIXELS.value:,} pixels; scale it down, or raise {_PIXELS.variable}") from error
         except Image.UnidentifiedImageError as error:
             raise Error("it cannot be read as a picture; save it as JPEG or PNG") from error
-        except (OSError, ValueError, SyntaxError, RuntimeError, EOFError, TypeError) as error:
+        except (OSError, ValueError, SyntaxError, RuntimeError, EOFError, TypeError, struct.error) as error:
             raise Error(f"it cannot be read as a picture ({getattr(error, 'strerror', None) or error})") from error
         finally:
             Image.MAX_IMAGE_PIXELS = pillow_limit

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 
 from pocketgraph.runtime.data import array_files
+from pocketgraph.runtime.data.folders import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from pocketgraph.runtime.data.folders import check_stream_order, sample_files
 from pocketgraph.runtime.inputs import by_name, conform
 from pocketgraph.schema import dims
@@ -177,11 +178,8 @@ class _Source:
 
     def _column(self, name: str, value: Value, data: Any) -> list[Callable[[], Any]]:
         if isinstance(data, str | os.PathLike):
-            return [
-                read
-                for path in sample_files(Path(data), self._is_stream)
-                for read in self._file_column(name, value, path)
-            ]
+            paths = sample_files(Path(data), self._is_stream)
+            return [read for path in paths for read in self._file_column(name, value, path)]
         array = data.detach() if hasattr(data, "detach") else data
         return [partial(np.array, part) for part in self._split(name, value, np.asarray(array))]
 

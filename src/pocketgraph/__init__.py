@@ -6,7 +6,7 @@ The names here are the public interface. They load on first use, so that running
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from pocketgraph.schema.version import __version__ as __version__
 
 _HOMES = {
     "Error": "schema.errors",
