@@ -25,6 +25,7 @@ DEFAULT_HIGH = 1 << 20
 
 _MAX_TERMS = 256
 _MAX_TEXT = 4096
+_TOO_LONG = "a size expression is too long; fix some sizes with --input-shape"
 
 
 @record
@@ -260,6 +261,11 @@ def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     return _sum(term for monomial, c in dim.terms for term in _terms(c * product(map(replace, monomial))))
 
 
+def check_length(dim: Dim) -> None:
+    """Refuse a size that `parse` would not read back."""
+    require(len(str(dim)) <= _MAX_TEXT, _TOO_LONG)
+
+
 def parse(text: str, known: Mapping[str, Dim]) -> Dim:
     """The inverse of `str`, over the symbols in `known`. The text is parsed, never run."""
 
@@ -290,7 +296,9 @@ def _is_dim(value: object) -> bool:
 
 
 def _of(atom: Atom) -> Expr:
-    return Expr((((atom,), 1),))
+    size = Expr((((atom,), 1),))
+    check_length(size)  # Nested quotients and minima can double in length at each layer.
+    return size
 
 
 def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
@@ -304,30 +312,30 @@ def _sum(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     kept = [term for term in merged.items() if term[1]]
     if not any(monomial for monomial, _ in kept):
         return merged[()]
-    require(len(kept) <= _MAX_TERMS, "a size expression is too long; fix some sizes with --input-shape")
+    require(len(kept) <= _MAX_TERMS, _TOO_LONG)
     return Expr(tuple(sorted(kept, key=lambda term: (-len(term[0]), list(map(str, term[0]))))))
 
 
 def _divide(numerator: Dim, denominator: Dim) -> Dim:
     require(denominator != 0, "a size is divided by zero")
     if isinstance(denominator, Expr):
-        exact = _exact_quotient(numerator, denominator)
-        return _of(Quotient(numerator, denominator)) if exact is None else exact
+        quotient = _exact_quotient(numerator, denominator)
+        return _of(Quotient(numerator, denominator)) if quotient is None else quotient
     if not isinstance(numerator, Expr):
         return numerator // denominator
     if denominator < 0:
         return _divide(-numerator, -denominator)
-    whole = _sum((monomial, c // denominator) for monomial, c in numerator.terms if not (monomial and c % denominator))
-    rest = numerator - whole * denominator
+    exact = _sum((monomial, c // denominator) for monomial, c in numerator.terms if not (monomial and c % denominator))
+    rest = numerator - exact * denominator
     low, high = bounds(rest)
     if low // denominator == high // denominator:
-        return whole + low // denominator
+        return exact + low // denominator
     for monomial, coefficient in _terms(rest):
         match monomial, coefficient:
             case (Quotient(inner, int(by)) as atom,), 1:  # (a + b//c)//d is (a*c + b)//(c*d)
-                return whole + _divide((rest - _of(atom)) * by + inner, by * denominator)
+                return exact + _divide((rest - _of(atom)) * by + inner, by * denominator)
     common = math.gcd(denominator, *(c for monomial, c in _terms(rest) if monomial))
-    return whole + _of(Quotient(_sum((m, c // common) for m, c in _terms(rest)), denominator // common))
+    return exact + _of(Quotient(_sum((m, c // common) for m, c in _terms(rest)), denominator // common))
 
 
 def _exact_quotient(numerator: Dim, denominator: Expr) -> Dim | None:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Expr, Shape, Symbol
-from pocketgraph.schema.errors import Error, located, quoted
+from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.evaluate import folded
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.types import Rounding
@@ -74,19 +74,34 @@ def specialize(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
     for node in graph.nodes:
         op, inputs = node.op.substituted(sizes), tuple([new.get(value, value) for value in node.inputs])
         try:
+            if node.op.sizes:
+                _check_declared(node, inputs, sizes)
             if op.subgraphs:
                 op = op.map_subgraphs(lambda subgraph: specialize(subgraph, sizes))
             key = op, *[(value.type.dtype, value.type.shape) for value in inputs]
             if (shapes := known.get(key)) is None:
                 types = op.output_types([v.type for v in inputs], [v.quantization for v in node.outputs])
                 shapes = known[key] = [type.shape for type in types]
-        except Error:
-            with located(f"{node}, with " + ", ".join(f"{name} = {size}" for name, size in sizes.items())):
-                raise
+        except Error as error:
+            given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+            way_out = "" if ";" in str(error) else "; use sizes that the model takes, or convert with --input-shape"
+            raise Error(f"{node}, with {given}: {error}{way_out}") from None
         outputs = tuple(Value(v.name, v.type.with_shape(shape)) for v, shape in zip(node.outputs, shapes, strict=True))
         new.update(zip(node.outputs, outputs, strict=True))
         nodes.append(Node(op, inputs, outputs, node.name))
     return Graph(tuple(new[v] for v in graph.inputs), tuple(nodes), tuple(new.get(v, v) for v in graph.outputs))
+
+
+def _check_declared(node: Node, inputs: Sequence[Value], sizes: Mapping[str, Dim]) -> None:
+    """An op's sizes were worked out from its inputs' declared shapes.
+
+    Older files declare the broadcast of two free sizes to be the first, which is wrong when that is 1.
+    """
+    for declared, actual in zip(node.inputs, inputs, strict=True):
+        for size, found in zip(declared.shape, actual.shape, strict=True):
+            differs = not dims.may_equal(dims.substitute(size, sizes), found)
+            if differs and dims.symbols([size]) & dims.symbols(node.op.sizes):
+                raise Error(f"it was made for an axis of {size}, but that axis is {found}; convert the model again")
 
 
 def example_sizes(graph: Graph) -> dict[str, int]:

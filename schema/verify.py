@@ -72,8 +72,12 @@ def _check_graph(graph: Graph, symbols: set[Symbol], depth: int) -> None:
 
 
 def _check_symbols(sizes: Sequence[dims.Dim], symbols: set[Symbol]) -> None:
-    if not dims.is_static(sizes) and (unknown := dims.symbols(sizes) - symbols):
+    if dims.is_static(sizes):
+        return
+    if unknown := dims.symbols(sizes) - symbols:
         raise Error(f"no input gives the size {min(map(str, unknown))}; fix it with --input-shape")
+    for size in sizes:
+        dims.check_length(size)
 
 
 def _check_node(node: Node) -> None:

@@ -3,6 +3,9 @@
 The layer is a convolution, a linear layer or a norm, with float tensors, no clamp yet and no other reader. New weights
 are made, so another layer that shares the old ones is unchanged. Float16 and quantized weights are never scaled.
 A batch norm that follows no such layer becomes one `mul` and one `add`.
+
+A scale stays where it is before a floor, a comparison or the like. Whole numbers that the source divides exactly would
+else come out just below the step.
 """
 
 import numpy as np
@@ -35,10 +38,12 @@ def fold_batch_norm(graph: Graph) -> Graph:
 
 
 def fold_affine(graph: Graph) -> Graph:
-    folder = _Folder()
+    folder, delicate = _Folder(), _before_steps(graph)
 
     def fold(b: Rewriter, node: Node) -> Value | None:
         if not isinstance(node.op, ops.Binary) or not is_float(node.output):
+            return None
+        if node.op.kind in ("mul", "div") and node.output in delicate:
             return None
         for x, other in operand_orders(node):
             if not is_channelwise(other) or x.type != node.output.type:
@@ -51,6 +56,17 @@ def fold_affine(graph: Graph) -> Graph:
         return None
 
     return rewrite(graph, fold)
+
+
+def _before_steps(graph: Graph) -> set[Value]:
+    """The values that reach a discontinuous op through nothing but ops that can be exact."""
+    found: set[Value] = set()
+    for node in reversed(graph.nodes):
+        op = node.op
+        can_be_exact = op.selects or op.linear or isinstance(op, ops.Binary | ops.Clamp) or op.name in ("abs", "neg")
+        if op.discontinuous or (can_be_exact and not found.isdisjoint(node.outputs)):
+            found.update(node.inputs)
+    return found
 
 
 class _Folder:

@@ -9,7 +9,8 @@ from pocketgraph.converter.passes.matching import is_float, moved_by, operand_or
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import Rewriter, rewrite
 from pocketgraph.schema.dims import Shape
-from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.graph import Graph, Node, Value, has_op
+from pocketgraph.schema.ops.base import same_shape
 
 
 def fuse_attention(graph: Graph) -> Graph:
@@ -27,12 +28,14 @@ def _fuse(b: Rewriter, node: Node) -> Value | None:
     shape, last = weights.output.shape, _private(b, _regrouped(b, weights.inputs[0]))
     if last is None or len(shape) not in (3, 4) or (last.op == ops.ADD and last.output.shape != shape):
         return None
+    # The mask may have a symbol of its own for the keys. The values must still have as many as the scores.
+    planes = shape[-2:], (shape[-2], node.inputs[1].shape[-1 if node.op.transpose_b else -2])
     for scores, mask in operand_orders(last) if last.op == ops.ADD else [(last.output, None)]:
         scale, unscaled = _unscaled(b, _regrouped(b, scores))
         product = _private(b, _regrouped(b, unscaled))
-        if product and isinstance(product.op, ops.Matmul) and scores.shape[-2:] == shape[-2:]:
+        if has_op(product, ops.Matmul) and scores.shape[-2:] in planes and same_shape(scores.shape, shape):
             inputs = _operands(b, product, node, shape)
-            if inputs is not None and (mask is None or (scores.shape == shape and is_float(mask))):
+            if inputs is not None and (mask is None or (scores.shape[:-1] == shape[:-1] and is_float(mask))):
                 factor, *tensors = inputs
                 mixed = b(ops.Attention(scale * factor), *tensors, *([mask] if mask else []))
                 return reshape(b, mixed, node.output.shape)

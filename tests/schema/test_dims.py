@@ -37,6 +37,24 @@ def test_an_expression_gives_what_integers_give(tree, n, m):
     assert dims.substitute(dims.parse(str(size), SYMBOLS), {"n": n, "m": m}) == expected
 
 
+@settings(max_examples=200)
+@given(trees, trees, st.integers(1, 40), st.integers(3, 9))
+def test_what_is_proved_by_cases_holds(first, second, n, m):
+    a, b = worked_out(first, SYMBOLS), worked_out(second, SYMBOLS)
+    for low, high in (a, b), (a, dims.maximum(a, b)), (dims.maximum(a, b), a), (a, dims.minimum(a, b)):
+        if dims.at_most_by_cases(low, high):
+            assert dims.substitute(high - low, {"n": n, "m": m}) >= 0
+
+
+def test_a_size_that_doubles_in_length_is_refused_early():
+    def grown(size):
+        for _ in range(60):
+            size = dims.minimum(size, size // 2 + SYMBOLS["m"])
+
+    with pytest.raises(Error, match=r"too long.*--input-shape"):
+        grown(SYMBOLS["n"])
+
+
 def test_equal_sizes_are_known_to_be_equal():
     n, m = SYMBOLS.values()
     assert (n + 1) * m - m == m * n

@@ -1,10 +1,13 @@
 """Every backend is held to the ops' NumPy definitions, so those are held to PyTorch here."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.decomposition import with_compounds
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.types import DType
 from tests.support import need, run_reference
@@ -208,7 +211,33 @@ def test_suppression_keeps_the_best_of_boxes_that_overlap():
 
 def test_no_op_is_left_unchecked():
     elsewhere = {"lstm", "gru", "non_max_suppression", "if", "while", "quantize", "dequantize", "reinterpret"}
-    assert {op.name for op, _, _ in CASES} | elsewhere == set(ops.NAMES)
+    assert with_compounds(op.name for op, _, _ in CASES) | elsewhere == set(ops.NAMES)
+
+
+def peak_bytes(function, *arrays):
+    tracemalloc.start()
+    try:
+        return function(*arrays), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_long_attention_never_holds_all_its_scores():
+    (query, key, value), mask = floats(3, 1, 2, 3000, 4), floats(3000)
+    actual, peak = peak_bytes(ops.Attention(0.5, causal=True).compute, query, key, value, mask)
+    assert peak < 2 * 3000 * 3000 * 4 / 3
+    hidden = torch.tensor(mask) + torch.full((3000, 3000), -torch.inf).triu(1)
+    expected = F.scaled_dot_product_attention(*map(torch.tensor, (query, key, value)), hidden, scale=0.5)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_a_long_filter_never_holds_all_its_windows(monkeypatch):
+    monkeypatch.setattr(ops.spatial, "_TILE_ELEMENTS", 1 << 14)
+    x, weight = floats(1, 1, 5000, 4), floats(2, 1, 200, 2)
+    actual, peak = peak_bytes(ops.Conv(groups=2).compute, x, weight)
+    assert peak < 10 * x.nbytes
+    expected = nhwc(lambda x, weight: F.conv2d(x, weight, groups=2))(torch.tensor(x), torch.tensor(weight))
+    np.testing.assert_allclose(actual, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(

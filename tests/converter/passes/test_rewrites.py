@@ -10,6 +10,7 @@ import pocketgraph as pg
 from pocketgraph.converter import passes
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.decomposition import decompose
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Layout, Model, Preprocessing
 from pocketgraph.schema.types import DType, Quantization, TensorType
@@ -244,6 +245,23 @@ def test_a_formula_that_only_resembles_gelu_stays():
     assert "erf" in names(optimized(b.graph(gelu(b, b.input("x", (4,)), root=1.4))))
 
 
+def test_attention_is_fused_when_its_mask_has_a_symbol_of_its_own():
+    b = Sketch()
+    x, mask = b.input("x", (1, 2, dims.symbol("n"), 4)), b.input("mask", (dims.symbol("m"),))
+    graph = b.graph(b(ops.Matmul(), b(ops.Softmax(3), b("add", b(ops.Matmul(True), x, x), mask)), x))
+    fused, inputs = passes.optimize(Model.of(graph)).graph, [b.weight(1, 2, 3, 4).elements, b.weight(3).elements]
+    assert names(fused) == ["attention"]
+    np.testing.assert_allclose(run_reference(fused, *inputs), run_reference(graph, *inputs), rtol=1e-5)
+
+
+@pytest.mark.parametrize("step", [ops.Unary(ops.UnaryKind.FLOOR), ops.Cast(DType.INT32)])
+def test_a_division_before_a_step_is_not_folded_into_the_weight(step):
+    b, x = Sketch(), np.arange(41, 41 * 200, 41, dtype=np.float32)[:, None]
+    quotient = b("div", b(ops.Linear(), b.input("x", x.shape), np.ones((1, 1))), 41)
+    graph = passes.optimize(Model.of(b.graph(b(step, b.reshape(quotient, (-1,))))))
+    assert run_reference(graph, x)[0].tolist() == list(range(1, 200))
+
+
 def test_outputs_keep_their_order_when_they_merge():
     b = Sketch()
     x = b.input("x", (2,))
@@ -265,7 +283,7 @@ def test_a_branch_on_a_constant_is_taken_and_subgraphs_are_optimized():
 def test_decomposing_keeps_what_the_target_has():
     b = Sketch()
     graph = b.graph(b("gelu", b("hard_swish", b.input("x", (4,)))))
-    parts = passes.decompose(graph, keep=lambda node: node.op.name == "gelu")
+    parts = decompose(graph, keep=lambda node: node.op.name == "gelu")
     assert names(parts) == ["add", "relu6", "mul", "mul", "gelu"]
     x = np.float32([-4, -1, 1, 4])
     np.testing.assert_allclose(run_reference(parts, x), run_reference(graph, x), rtol=1e-6)
