@@ -6,6 +6,7 @@ With FOLDER first on PYTHONPATH, `import pocketgraph` finds that copy.
 """
 
 import ast
+import hashlib
 import os
 import shutil
 import subprocess
@@ -19,6 +20,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 NATIVE = ROOT / "delegates/cpu/native"
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
+EMULATED = ROOT / "tests/delegates/cpu/emulated"
+EMULATED_SETS = {
+    "avxvnni": ("avx2", "-DPG_VNNI"),
+    "avx512": ("avx512", "-UPG_VNNI"),
+    "avx512vnni": ("avx512", "-DPG_VNNI"),
+}
 
 
 def release_flags() -> list[str]:
@@ -47,13 +54,28 @@ def copy_package(folder: Path) -> Path:
     return Path(shutil.copytree(ROOT / "src/pocketgraph", folder / "pocketgraph", ignore=ignored, dirs_exist_ok=True))
 
 
-def build(folder: Path, compiler: Sequence[str]) -> None:
-    """The host's Python headers serve a cross-build too, as the limited API is the same on 64-bit Linux machines."""
+def build(folder: Path, compiler: Sequence[str], sources: Sequence[Path] = ()) -> None:
+    """The host's Python headers serve a cross-build too, as the limited API is the same on 64-bit Linux machines.
+
+    The extension is kept in the folder, and compiled again only when the command or a C file has changed.
+    """
     shutil.rmtree(folder / "pocketgraph", ignore_errors=True)
     cpu = copy_package(folder) / "delegates/cpu"
-    with tempfile.TemporaryDirectory() as scratch:
-        objects = compile_each([*compiler, "-fPIC", "-pthread"], sorted(cpu.rglob("*.c")), Path(scratch))
-        subprocess.run([*compiler, "-shared", "-pthread", *objects, "-lm", "-o", cpu / "_native.abi3.so"], check=True)
+    texts = (path.read_text() for path in sorted([*NATIVE.rglob("*.[ch]"), *EMULATED.glob("*.[ch]")]))
+    digest = hashlib.sha256("\0".join([*release_flags(), *compiler, *texts]).encode()).hexdigest()
+    if not (kept := folder / f"{digest[:16]}.so").exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            objects = compile_each([*compiler, "-fPIC", "-pthread"], sources or sorted(cpu.rglob("*.c")), Path(scratch))
+            subprocess.run([*compiler, "-shared", "-pthread", *objects, "-lm", "-o", kept], check=True)
+    shutil.copy(kept, cpu / "_native.abi3.so")
+
+
+def build_emulated(folder: Path, name: str) -> None:
+    """With one of `EMULATED_SETS` as its only kernel set, for a processor that has AVX2."""
+    header, vnni = EMULATED_SETS[name]
+    settings = f'-DNAME="{name}"', f'-DISA="isa/{header}.h"', vnni, f"-I{NATIVE}"
+    shared = (path for path in NATIVE.rglob("*.c") if "sets" not in (path.stem, path.parent.name))
+    build(folder, ["gcc", "-Og", "-mavx2", "-mfma", "-mf16c", "-Wno-psabi", *settings], [EMULATED / "set.c", *shared])
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
-"""`pocketgraph devices --check`: a sample of the conformance suite, on every kernel set and delegate of this machine.
+"""`pocketgraph devices --check`: conformance cases and random networks, on each kernel set and delegate that is here.
 
 Each runs in a child process, this module, so that an illegal instruction or a driver's crash is a line of the report.
 """
 
 from __future__ import annotations
 
+import os
+import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +21,8 @@ from pocketgraph.schema.errors import Error
 
 _SECONDS = 300
 _THREADS = 2
-# A GPU compiles a program for each storage and family of ops, so the sample keeps to the common ones.
+# A GPU compiles a program for each storage and family of ops, so it gets few networks, and the cases are common ones.
+_NETWORKS, _NETWORKS_ON_A_GPU = 60, 12
 _SAMPLE = (
     *(f"{storage}/{family}*" for storage in ("float32", "int8") for family in ("conv ", "linear", "chain", "add")),
     *(f"{storage}/{op}" for storage in ("float32", "int8") for op in ("mul", "relu6", "average_pool", "softmax")),
@@ -69,6 +72,25 @@ def _main(name: str) -> None:
     for case in conformance.names(_SAMPLE):
         child.report(case=case)
         child.report(**vars(conformance.check_case(delegate, case, CASES[case]())))
+    _try_networks(name)
+
+
+def _try_networks(delegate: str) -> None:
+    from pocketgraph.tools.random_networks.network import draw
+    from pocketgraph.tools.random_networks.trial import Trial, judge, on_delegate, shrunk
+
+    backend, is_first = on_delegate(delegate), True
+    setting = f"POCKETGRAPH_ISA={os.environ['POCKETGRAPH_ISA']} " if "POCKETGRAPH_ISA" in os.environ else ""
+    for seed in range(_NETWORKS_ON_A_GPU if delegate == "gpu" else _NETWORKS):
+        case, network = f"random network {seed}", draw(seed)
+        child.report(case=case)
+        result = judge(Trial(network), backend)
+        detail = result.detail
+        if result.verdict is Verdict.FAILED and is_first:  # Shrinking takes a hundred runs or so.
+            small, is_first = shrunk(network, backend), False
+            command = shlex.join(["python", "-m", "pocketgraph.tools.random_networks", delegate, small.case])
+            detail = f"{small.detail}; to repeat it: {setting}{command}"
+        child.report(case=case, verdict=result.verdict, detail=detail)
 
 
 if __name__ == "__main__":

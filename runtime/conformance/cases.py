@@ -142,6 +142,12 @@ def _inverted_residual(m: Maker) -> Value:
     return m(ops.ADD, x, m.layer(ops.Conv(), mixed, 6, 1, 1, 18))
 
 
+def _down_a_column(m: Maker) -> Value:
+    """A signal as a picture one pixel wide, which a backend may turn on its side."""
+    mixed = m.layer(ops.Conv((2, 1), (1, 1, 0, 0), groups=19), m.input(2, 23, 1, 19), 19, 3, 1, 1)
+    return m.layer(ops.Conv(), mixed, 7, 1, 1, 19)
+
+
 def _two_branches(m: Maker) -> Sequence[Value]:
     """The first branch is an output too, so it cannot vanish into a fusion."""
     x = m.input(*_IMAGE)
@@ -224,12 +230,16 @@ _LAYERS: dict[str, _Recipe] = {
     "conv grouped": _layer(ops.Conv(padding=_SAME, groups=3), (2, 4, 5, 15), 30, 3, 3, 5),
     "conv depthwise": _layer(ops.Conv((2, 1), (2, 2, 2, 2), groups=22, clamp=_RELU), (2, 7, 5, 22), 22, 5, 5, 1),
     "conv depthwise twice": _layer(ops.Conv(padding=_SAME, groups=5), _IMAGE, 10, 3, 3, 1),
+    "conv depthwise down a column": _layer(ops.Conv(padding=(4, 1, 0, 0), groups=17), (1, 21, 1, 17), 17, 7, 1, 1),
+    "conv depthwise down columns": _layer(ops.Conv(groups=9), (1, 11, 3, 9), 9, 5, 1, 1),
+    "conv depthwise along a row": _layer(ops.Conv((1, 2), (0, 0, 2, 2), groups=17), (1, 1, 21, 17), 17, 1, 5, 1),
     "conv_transpose": _layer(ops.ConvTranspose((3, 2), (1, -1, 2, 1)), (2, 3, 4, 5), 6, 5, 3, 5),
     "conv_transpose depthwise": _layer(ops.ConvTranspose((2, 2), _SAME, (2, 1), 6), (1, 3, 4, 6), 6, 3, 4, 1),
     "linear of one row": _layer(ops.Linear(_RELU), (1, 70), 11, 70),
     "linear": _layer(ops.Linear(), (3, 13, 37), 17, 37, bias=False),
     "chain with a residual": _inverted_residual,
     "chain with two branches": _two_branches,
+    "chain down a column": _down_a_column,
     "chain with a gate": _squeeze_and_excite,
     "chain with gelu": lambda m: m(ops.Unary(ops.UnaryKind.GELU), m.layer(ops.Linear(), m.input(5, 9), 14, 9)),
     "chain that adds a tensor to itself": _doubled,
@@ -268,6 +278,7 @@ _OPS: dict[str, _Recipe] = {
     "matmul by one matrix": _one(ops.Matmul(), (3, 5, 8), (8, 3)),
     "max_pool of negatives": _one(ops.MaxPool((3, 3), (3, 3), (1, 2, 1, 2)), _IMAGE, high=-1),
     "max_pool dilated": _one(ops.MaxPool((2, 2), (1, 2), dilations=(2, 1)), (1, 6, 6, 16)),
+    "max_pool down a column": _one(ops.MaxPool((3, 1), (2, 1), (1, 0, 0, 0)), (1, 13, 1, 9)),
     "average_pool": _one(ops.AveragePool((3, 2), (2, 1), _SAME), _IMAGE),
     "average_pool with an overhang": _one(ops.AveragePool((3, 3), (2, 2), (1, 2, 1, 2), _SAME), (1, 4, 4, 9)),
     **{

@@ -1,0 +1,1 @@
+"""Random networks on every kernel set, delegate and export."""
