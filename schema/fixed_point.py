@@ -153,8 +153,7 @@ def average_multiplier(node: Node, counts: Array | int = 1) -> Multiplier:
 def _rescale(op: ops.Quantize | ops.Clamp, node: Node, x: Array) -> Array | None:
     if not all_activations(node):
         return None
-    clamp = op.bounds if isinstance(op, ops.Clamp) else ops.UNBOUNDED
-    return saturate(average_multiplier(node).scale(centred(node.inputs[0], x)), node.output, clamp)
+    return saturate(average_multiplier(node).scale(centred(node.inputs[0], x)), node.output, op.output_bounds)
 
 
 def _leaky_relu(op: ops.LeakyRelu, node: Node, x: Array) -> Array | None:

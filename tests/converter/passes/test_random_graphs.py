@@ -11,7 +11,7 @@ from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType, Quantization
 from tests.support import run_reference
 
-BATCH = dims.symbol("batch", 1, 8)
+BATCH, OTHER = dims.symbol("batch", 1, 8), dims.symbol("other", 1, 8)
 
 
 class RandomGraph:
@@ -21,9 +21,9 @@ class RandomGraph:
         self.b = Builder()
         shape = (BATCH if seed % 3 == 0 else 1 + seed % 2, *(self.pick([1, 2, 4, 6]) for _ in range(3)))
         self.values = [self.b.input("x", shape, quantization=self.storage())]
-        self.sample = self.rng.normal(size=[dims.substitute(size, {"batch": 3}) for size in shape]).astype(np.float32)
-        if quantized:
-            self.sample = self.values[0].quantization.quantize(self.sample)
+        self.other = self.b.input("y", (OTHER, 1, 1, 1), quantization=self.storage())
+        sizes = self.pick([{"batch": batch, "other": other} for batch, other in ((3, 3), (1, 3), (3, 1))])
+        self.samples = [self.sample(value, sizes) for value in self.b.inputs]
         steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
         while len(self.values) < 14:
             try:
@@ -34,6 +34,15 @@ class RandomGraph:
             if y.shape and dims.bounds(dims.product(y.shape))[1] < 20_000:
                 self.values.append(y)
         self.graph = self.b.graph(self.values[-1], self.pick(self.values))
+
+    def sample(self, value, sizes):
+        x = self.rng.normal(size=[dims.substitute(size, sizes) for size in value.shape]).astype(np.float32)
+        return value.quantization.quantize(x) if value.quantization else x
+
+    def before_and_after(self):
+        optimized = passes.optimize(Model.of(self.graph))
+        assert [v.type for v in optimized.graph.outputs] == [v.type for v in self.graph.outputs]
+        return zip(run_reference(self.graph, *self.samples), run_reference(optimized, *self.samples), strict=True)
 
     def pick(self, choices):
         return choices[self.rng.integers(len(choices))]
@@ -104,6 +113,10 @@ class RandomGraph:
         ]
         return self.emit(self.pick([ops.ADD, ops.MUL, ops.SUB]), x, self.pick(others))
 
+    def add_other_input(self, x):
+        """Either of the two free sizes may be the 1 that broadcasts."""
+        return self.emit(ops.ADD, x, self.other) if x.type.rank == 4 and x.shape[0] in (1, BATCH) else x
+
     def add_concat(self, x):
         return self.emit(ops.Concat(self.axis(x)), x, self.pick([v for v in self.values if v.shape == x.shape]))
 
@@ -123,10 +136,7 @@ class RandomGraph:
 @pytest.mark.parametrize("block", range(4))
 def test_float_graphs_keep_their_results(block):
     for seed in range(block * 60, block * 60 + 60):
-        case = RandomGraph(seed, quantized=False)
-        optimized = passes.optimize(Model.of(case.graph))
-        assert [v.type for v in optimized.graph.outputs] == [v.type for v in case.graph.outputs]
-        for old, new in zip(run_reference(case.graph, case.sample), run_reference(optimized, case.sample), strict=True):
+        for old, new in RandomGraph(seed, quantized=False).before_and_after():
             size = np.abs(old[np.isfinite(old)]).max(initial=1)
             np.testing.assert_allclose(new, old, rtol=0, atol=1e-5 * size, err_msg=f"seed {seed}")
 
@@ -134,8 +144,5 @@ def test_float_graphs_keep_their_results(block):
 @pytest.mark.parametrize("block", range(2))
 def test_quantized_graphs_keep_every_bit(block):
     for seed in range(block * 60, block * 60 + 60):
-        case = RandomGraph(seed, quantized=True)
-        optimized = passes.optimize(Model.of(case.graph))
-        assert [v.type for v in optimized.graph.outputs] == [v.type for v in case.graph.outputs]
-        for old, new in zip(run_reference(case.graph, case.sample), run_reference(optimized, case.sample), strict=True):
+        for old, new in RandomGraph(seed, quantized=True).before_and_after():
             np.testing.assert_array_equal(new, old, err_msg=f"seed {seed}")
