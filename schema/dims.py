@@ -206,6 +206,11 @@ def may_equal(a: Dim, b: Dim) -> bool:
     return low <= 0 <= high
 
 
+def may_be_one(dim: Dim) -> bool:
+    """False where the bounds rule it out, or a common factor does, as in the size of an image that was upsampled."""
+    return may_equal(dim, 1) and math.gcd(*(coefficient for _, coefficient in _terms(dim))) == 1
+
+
 def minimum(a: Dim, b: Dim) -> Dim:
     if at_most(a, b):
         return a

@@ -37,9 +37,9 @@ def broadcast(*shapes: Shape) -> Shape:
 
 def _broadcast_size(a: Dim, b: Dim) -> Dim:
     """The size that two sizes broadcast to, if they do. Either may turn out to be the 1 that gives way."""
-    if a == b or not dims.may_equal(a, 1):
+    if a == b or not dims.may_be_one(a):
         return a
-    if not dims.may_equal(b, 1):
+    if not dims.may_be_one(b):
         return b
     larger = a if dims.at_most_by_cases(b, a) else b if dims.at_most_by_cases(a, b) else dims.maximum(a, b)
     if all(symbol.low > 0 for symbol in dims.symbols([a, b])):

@@ -33,6 +33,7 @@ def test_a_broadcast_size_does_not_grow_by_the_layer():
     both = broadcast((n,), (m,))
     assert broadcast(both, (n,)) == broadcast((m,), both) == both
     assert broadcast((n,), (2 * m,)) == (2 * m,)
+    assert broadcast((n // 16,), (n // 32 * 2,)) == (n // 32 * 2,)
     assert broadcast((dims.minimum(n, 512),), (n,)) == (n,)
 
 
