@@ -2,11 +2,14 @@
 
 import io
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 
 from pocketgraph.schema.errors import Error, printable
+
+_LONGEST_REASON = 240
 
 
 @contextmanager
@@ -30,5 +33,12 @@ def delegated(failure: str, way_out: str) -> Iterator[None]:
     except (Error, MemoryError):
         raise
     except Exception as error:
-        reason = [*str(error).strip().splitlines(), type(error).__name__][0][:300].rstrip(".")
-        raise Error(f"{failure} ({printable(reason)}); {way_out}") from error
+        raise Error(f"{failure} ({reason(error)}); {way_out}") from error
+
+
+def reason(error: Exception) -> str:
+    """The first sentence of another tool's message, whole. Where there is no short one, the kind of error stands in."""
+    sentence = re.split(r"(?<!\be\.g)(?<!\bi\.e)[.!](?:\s|$)|\n\s*\n", str(error).strip(), maxsplit=1)[0]
+    sentence = " ".join(sentence.split())
+    is_whole = 0 < len(sentence) <= _LONGEST_REASON and not sentence.endswith(":")
+    return printable(sentence) if is_whole else type(error).__name__

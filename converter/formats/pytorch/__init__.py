@@ -21,7 +21,7 @@ from pocketgraph.converter.formats.pytorch import (  # noqa: F401 (each module a
 )
 from pocketgraph.converter.formats.pytorch.context import CONVERTERS
 from pocketgraph.converter.formats.pytorch.export import read_program
-from pocketgraph.converter.formats.pytorch.module import Module
+from pocketgraph.converter.formats.pytorch.module import export_module
 from pocketgraph.converter.formats.pytorch.program import import_program
 from pocketgraph.schema.files import PathLike
 from pocketgraph.schema.model import InputShapes, Model
@@ -43,8 +43,8 @@ def from_module(
     module: Any, example_inputs: Sequence[Any] | Mapping[str, Any], shapes: InputShapes | None = None
 ) -> Model:
     """Import a `torch.nn.Module`, in evaluation mode, at the sizes of its example inputs or those in `shapes`."""
-    source = Module(module, example_inputs, shapes or {})
-    return import_program(source.export(), shapes or {}, source.agrees)
+    program, original = export_module(module, example_inputs, shapes or {})
+    return import_program(program, shapes or {}, original)
 
 
 def supported_ops() -> frozenset[str]:

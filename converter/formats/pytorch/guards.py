@@ -64,12 +64,15 @@ class Guard:
         """`inputs` has every leaf of the arguments, with None for those that are not tensors."""
         self._text, self._inputs = text, inputs
         self._named = {str(name): size for name, size in sizes.symbols.items()}
+        self._named |= {f"exact{i}": size for i, size in enumerate(sizes.rounded.values())}
         self._tree = ast.parse(text, mode="eval").body
         self._sizes = {node: size for node in ast.walk(self._tree) if (size := self._size(node)) is not None}
         self.symbols = sorted(dims.symbols(self._sizes.values()), key=str)
 
     def __str__(self) -> str:
-        return printable(re.sub(r"L\['(\w+)'\]", r"\1", self._text)[:200])
+        """In the user's words: `x.size()[2]` for PyTorch's `L['x'].size()[2]`, and our names for its symbols."""
+        text = re.sub(r"L\['(\w+)'\]", r"\1", self._text)
+        return printable(re.sub(r"\w+", lambda word: str(self._named.get(word[0], word[0])), text))
 
     def holds(self, values: Mapping[Symbol, Array]) -> Array:
         """For arrays of sizes, which broadcast against each other."""
@@ -132,8 +135,11 @@ def _evaluate(size: Dim, values: Mapping[Symbol, Array]) -> Any:
 
 
 def guards_of(programs: Iterable[Any], inputs: Mapping[str, Shape | None], sizes: Sizes) -> list[Guard]:
-    """What the tracer noted, the ranges that it worked out, and the assertions on sizes in the graph."""
-    texts: list[str] = []
+    """What the tracer noted, the ranges that it worked out, the assertions on sizes in the graph, and that floats
+    round as fractions do: `int(0.7 * 90)` is 62.
+    """
+    python = torch().utils._sympy.printers.PythonPrinter().doprint
+    texts = [f"{python(expression)} == exact{i}" for i, expression in enumerate(sizes.rounded)]
     for program in programs:
         texts += program._guards_code
         for symbol, span in program.range_constraints.items():
@@ -143,7 +149,7 @@ def guards_of(programs: Iterable[Any], inputs: Mapping[str, Shape | None], sizes
         for node in program.graph.find_nodes(op="call_function", target=torch().ops.aten._assert_scalar.default):
             condition = expression_of(getattr(node.args[0], "meta", {}).get("val"))
             if (free := getattr(condition, "free_symbols", None)) and free <= sizes.symbols.keys():
-                texts.append(torch().utils._sympy.printers.PythonPrinter().doprint(condition))
+                texts.append(python(condition))
     return [Guard(text, inputs, sizes) for text in dict.fromkeys(texts)]
 
 

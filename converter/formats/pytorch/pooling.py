@@ -8,7 +8,6 @@ import numpy as np
 
 from pocketgraph.converter.formats.pytorch.context import CONVERTERS, Context, replaced
 from pocketgraph.converter.formats.pytorch.spatial import on_image, pair
-from pocketgraph.converter.formats.pytorch.tensors import Untranslatable
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.graph import Value
@@ -66,9 +65,11 @@ def _average_pool(
 
     def pool(image: Value) -> Value:
         amounts = _padding(image, window, strides, (top, left), (1, 1), ceil_mode)
-        if divisor is not None:
-            means = c(ops.AveragePool(window, strides, amounts, amounts), image)
-            return c.binary("mul", means, window[0] * window[1] / divisor)
+        if divisor is not None:  # A mean times the window's size would not be the exact sum.
+            planes = c.reshape(c(ops.TO_NCHW, image), (-1, *image.shape[1:3], 1))
+            sums = c(ops.Conv(strides, amounts), planes, c.constant(np.ones((1, *window, 1), c.dtype.numpy)))
+            pooled = c.reshape(c.binary("div", sums, divisor), (image.shape[0], image.shape[3], *sums.shape[1:3]))
+            return c(ops.TO_NHWC, pooled)
         counted = top, dims.minimum(top, amounts[1]), left, dims.minimum(left, amounts[3])
         return c(ops.AveragePool(window, strides, amounts, counted if count_include_pad else ops.NO_PADDING), image)
 
@@ -121,8 +122,9 @@ def _over_free_windows(c: Context, kind: str, image: Value, axis: int, count: Di
     if kind == "max":
         masked = c.where(inside, c.reshape(rows, replaced(rows.shape, 3, 1, size)), -np.inf)
         return c.move_axis(c.reduce("max", masked, (4,), keep_dims=False), -1, axis)
-    weights = c.binary("div", inside, c.reduce("sum", c.tensor(inside), (1,)))
-    return c.move_axis(c(ops.Matmul(transpose_b=True), rows, weights), -1, axis)
+    weights = c.tensor(inside)  # Divided afterwards, so that the mean of ones is exactly one.
+    sums = c(ops.Matmul(transpose_b=True), rows, weights)
+    return c.move_axis(c(ops.DIV, sums, c.reduce("sum", weights, (1,), keep_dims=False)), -1, axis)
 
 
 def _by_planes(c: Context, x: Value, pool: Callable[..., Value], *settings: Sequence[Any]) -> Value:
@@ -132,25 +134,24 @@ def _by_planes(c: Context, x: Value, pool: Callable[..., Value], *settings: Sequ
     return c.move_axis(pool(1, c, c.move_axis(planes, -3, -1), *(setting[:1] for setting in spelled)), -1, -3)
 
 
-def _winners(c: Context, x: Value, windows: Sequence[Sequence[Sequence[int]]]) -> Value:
-    """The flat position of each window's maximum. `windows` has the positions that each reads, axis by axis."""
-    rank, table = len(windows), np.zeros((1, 1), np.int64)
-    for size, spans in zip(x.shape[-rank:], windows, strict=True):
-        longest = max(map(len, spans))
-        along = np.array([[*span, *[span[-1]] * (longest - len(span))] for span in spans])
-        table = (table[:, None, :, None] * int(size) + along[:, None, :]).reshape(len(table) * len(spans), -1)
+def _winners(c: Context, x: Value, windows: Sequence[Value]) -> Value:
+    """The flat position of each window's maximum. For each axis, `windows` has a row of the positions that each reads,
+    in order. A short one repeats its first or last.
+    """
+    rank, table = len(windows), c.constant(np.zeros((1, 1), np.int64))
+    for size, along in zip(x.shape[-rank:], windows, strict=True):
+        (count, taps), (more, longer) = table.shape, along.shape
+        rows = c.binary("mul", c.reshape(table, (count, 1, taps, 1)), size, DType.INT64)
+        table = c.reshape(c(ops.ADD, rows, c.reshape(along, (more, 1, longer))), (count * more, taps * longer))
+    count, taps = table.shape
     flat = c.reshape(x, (*x.shape[:-rank], dims.product(x.shape[-rank:])))
-    candidates = c(ops.Gather(flat.type.rank - 1), flat, c.constant(table))
-    best = c(ops.ArgReduce(ops.ArgKind.ARGMAX, flat.type.rank), candidates)
-    chosen = c(ops.ADD, best, c.constant(np.arange(len(table)) * table.shape[1]))
-    return c.reshape(c(ops.Gather(), c.constant(table.ravel()), chosen), c.shape)
+    best = c(ops.ArgReduce(ops.ArgKind.ARGMAX, flat.type.rank), c(ops.Gather(flat.type.rank - 1), flat, table))
+    chosen = c(ops.ADD, best, _multiples(c, count, taps))
+    return c.reshape(c(ops.Gather(), c.reshape(table, (count * taps,)), chosen), c.shape)
 
 
-def _extents(c: Context, x: Value, rank: int) -> list[tuple[int, int]]:
-    """The input's and the output's size along each spatial axis."""
-    if not dims.is_static((*x.shape[-rank:], *c.shape[-rank:])):
-        raise Untranslatable("with indices and a free height or width")
-    return list(zip(dims.static(x.shape[-rank:]), dims.static(c.shape[-rank:]), strict=True))
+def _multiples(c: Context, count: Dim, step: Dim) -> Value:
+    return c.binary("mul", c(ops.Arange(count)), step, DType.INT64)
 
 
 def _max_pool_with_indices(
@@ -159,16 +160,27 @@ def _max_pool_with_indices(
     pooled = _max_pool(rank, c, x, kernel, stride, *others)
     if not c.is_used(1):
         return pooled, None
+    integer = partial(c.binary, dtype=DType.INT64)
+
+    def windows(size: Dim, count: Dim, length: int, step: int, padding: int, dilation: int) -> Value:
+        starts = c.reshape(integer("sub", _multiples(c, count, step), padding), (count, 1))
+        first = integer("mod", starts, dilation)
+        last = integer("sub", size - 1, integer("mod", integer("sub", size - 1, starts), dilation))
+        return integer("minimum", integer("maximum", integer("add", starts, _multiples(c, length, dilation)), first), last)
+
     settings = (np.broadcast_to(setting, rank).tolist() for setting in (kernel, stride or kernel, *others[:2]))
-    windows = [
-        [[at for j in range(length) if 0 <= (at := i * step - padding + j * dilation) < size] for i in range(count)]
-        for (size, count), length, step, padding, dilation in zip(_extents(c, x, rank), *settings, strict=True)
-    ]
-    return pooled, _winners(c, x, windows)
+    return pooled, _winners(c, x, list(map(windows, x.shape[-rank:], c.shape[-rank:], *settings)))
 
 
 def _adaptive_max_pool(rank: int, c: Context, x: Value, size: Sequence[Dim]) -> tuple[Value, Value | None]:
-    indices = _winners(c, x, [_windows(*extent) for extent in _extents(c, x, rank)]) if c.is_used(1) else None
+    integer = partial(c.binary, dtype=DType.INT64)
+
+    def windows(size: Dim, count: Dim) -> Value:
+        edges = c.reshape(_multiples(c, count, size), (count, 1))
+        first, last = (integer("floor_div", integer("add", edges, shift), count) for shift in (0, size - 1))
+        return integer("minimum", integer("add", first, c(ops.Arange(dims.ceil_div(size, count) + 1))), last)
+
+    indices = _winners(c, x, list(map(windows, x.shape[-rank:], c.shape[-rank:]))) if c.is_used(1) else None
     return _adaptive_pool("max", rank, c, x, size), indices
 
 

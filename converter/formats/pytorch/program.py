@@ -10,7 +10,8 @@ from pocketgraph.converter.formats.pytorch.complex_numbers import Complex
 from pocketgraph.converter.formats.pytorch.context import Context
 from pocketgraph.converter.formats.pytorch.export import functional
 from pocketgraph.converter.formats.pytorch.guards import guards_of
-from pocketgraph.converter.formats.pytorch.narrowing import Trial, narrowed
+from pocketgraph.converter.formats.pytorch.narrowing import narrowed
+from pocketgraph.converter.formats.pytorch.original import Original
 from pocketgraph.converter.formats.pytorch.scalars import scalar_dtype
 from pocketgraph.converter.formats.pytorch.sizes import Sizes
 from pocketgraph.converter.formats.pytorch.tensors import Untranslatable, constant_of, dtype_of, torch
@@ -22,7 +23,8 @@ from pocketgraph.schema.model import MAIN, Entry, InputShapes, Model
 _STATE_KINDS = "BUFFER_MUTATION", "PARAMETER_MUTATION"
 
 
-def import_program(source: Any, shapes: InputShapes, trial: Trial | None = None) -> Model:
+def import_program(source: Any, shapes: InputShapes, original: Original | None = None) -> Model:
+    """`original` is the live module that `source` was exported from, if that is at hand."""
     program = functional(source)
     examples = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
     specs = zip(program.graph_signature.input_specs, examples, strict=True)
@@ -33,7 +35,8 @@ def import_program(source: Any, shapes: InputShapes, trial: Trial | None = None)
     sizes = Sizes(inputs, program.range_constraints, shapes)
     declared = {name: sizes.shape(x) if name in inputs else None for name, x in arguments.items()}
     model = _convert(program, arguments, sizes)
-    return narrowed(model, guards_of((source, program), declared, sizes), sizes.examples, trial)
+    original = original or Original.of_program(source, list(arguments.values()))
+    return narrowed(model, guards_of((source, program), declared, sizes), sizes, original)
 
 
 def _convert(program: Any, arguments: Mapping[str, Any], sizes: Sizes) -> Model:

@@ -57,7 +57,7 @@ CONVERTERS["upsample_bicubic2d.vec"] = partial(_blend, ops.Interpolation.CUBIC)
 def _antialiased(c: Context, x: Value, size: object, corners: bool, factors: Sequence[float] | None) -> Value:
     """The filter is separable, so each axis is a linear layer, whose weight PyTorch gives by resizing an identity."""
     if not dims.is_static((*x.shape[2:], *c.shape[2:])):
-        raise Untranslatable("with a free height or width")
+        raise Untranslatable("with antialias and a free height or width (fix them with --input-shape)")
     for axis in (3, 2):
         length = int(x.shape[axis])
         identity = torch().from_numpy(np.eye(length, dtype=x.dtype.numpy))[None, None]

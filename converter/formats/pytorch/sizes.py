@@ -14,6 +14,7 @@ from pocketgraph.schema.model import InputShapes
 
 _ASSUMED_LOW = 2
 """PyTorch traces as if no free size were 0 or 1, reports that as its lower bound, and still runs the program at 1."""
+_NOT_A_SIZE = "with a size that is a root, power or rounding of a free one (fix that with --input-shape)"
 
 
 class Sizes:
@@ -22,6 +23,8 @@ class Sizes:
     def __init__(self, inputs: Mapping[str, Any], ranges: Mapping[Any, Any], asked: InputShapes) -> None:
         check_input_names(asked, inputs)
         self.symbols: dict[Any, Dim] = {}
+        self.rounded: dict[Any, Dim] = {}
+        """The sizes that Python rounds from floats, as in `int(0.7 * n)`, with what exact arithmetic makes of each."""
         self._ranges = ranges
         for name, shape in asked.items():
             for size, wanted in zip(inputs[name].shape, shape, strict=False):
@@ -43,7 +46,7 @@ class Sizes:
     def dim(self, size: Any) -> Dim:
         numerator, denominator = self._ratio(expression_of(size))
         if denominator != 1:
-            raise Untranslatable(f"with the size {size}")
+            raise Untranslatable(_NOT_A_SIZE)
         return numerator
 
     def shape(self, tensor: Any) -> Shape:
@@ -95,18 +98,23 @@ class Sizes:
             case "ToFloat" | "Identity", [part]:
                 return part
             case "FloorToInt" | "floor", [(n, d)]:
-                return n // d, 1
+                return self._rounding(expression, n // d), 1
             case "TruncToInt", [(n, d)] if dims.at_most(0, n) and dims.at_most(1, d):
-                return n // d, 1
+                return self._rounding(expression, n // d), 1
             case "CeilToInt" | "ceiling", [(n, d)]:
-                return -(-n // d), 1
+                return self._rounding(expression, -(-n // d)), 1
             case "FloorDiv" | "CleanDiv", [(a, 1), (b, 1)]:
                 return a // b, 1
             case "Mod" | "PythonMod", [(a, 1), (b, 1)]:
                 return a % b, 1
             case "Max" | "Min" as kind, _ if all(d == 1 for _, d in parts):
                 return functools.reduce(dims.maximum if kind == "Max" else dims.minimum, (n for n, _ in parts)), 1
-        raise Untranslatable(f"with the size {expression}")
+        raise Untranslatable(_NOT_A_SIZE)
+
+    def _rounding(self, expression: Any, exact: Dim) -> Dim:
+        if any(atom.is_Float for atom in expression.atoms()):
+            self.rounded[expression] = exact
+        return exact
 
 
 def expression_of(size: Any) -> Any:

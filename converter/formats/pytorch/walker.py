@@ -62,20 +62,20 @@ class Walker:
             if any(operand is _MISSING for operand in operands):
                 return _stand_in(c, expected)
             args, kwargs = torch().fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-            with located(f"{name} {quoted(c.name)}"):
+            with located(f"{_function_name(node)} {quoted(c.name)}"):
                 if name == "getitem":
                     return self._item(c, *args)
                 result = convert_scalar(c, name, args) if is_scalar else _call(c, node.target, args, kwargs)
                 c.node = node
                 return _checked(c, result, expected)
         except Untranslatable as form:
-            self.unsupported.add(f"{name} {form}".strip(), c.name)
+            self.unsupported.add(f"{_function_name(node)} {form}".strip(), c.name)
             return _stand_in(c, expected)
 
     def _item(self, c: Context, results: Sequence[Any], index: int) -> Any:
         if index < len(results) and results[index] is not None:
             return results[index]
-        self.unsupported.add(f"{op_name(c.node.args[0].target)} with its result {index + 1} in use", c.name)
+        self.unsupported.add(f"{_function_name(c.node.args[0])} with its result {index + 1} in use", c.name)
         return _stand_in(c, c.node.meta.get("val"))
 
 
@@ -130,6 +130,16 @@ def _why_not(node: Any) -> str:
     if torch().Tag.nondeterministic_seeded in tags:
         return "with random results"
     return "with a size that depends on data" if node.meta.get("unbacked_bindings") else ""
+
+
+def _function_name(node: Any) -> str:
+    """What the module's code called, such as `batch_norm`, and not the op that PyTorch has made of that."""
+    called = node.meta.get("torch_fn", ("", op_name(node.target)))[1]
+    kind, _, name = called.partition(".")
+    if "torch_fn" not in node.meta or "::" in op_name(node.target) or kind == "HigherOrderOperator":
+        name = op_name(node.target)
+    name = name.partition(".")[0].strip("_")
+    return {"getitem": "indexing", "setitem": "assignment by index"}.get(name, name)
 
 
 def _source_name(node: Any, values: dict[Any, Any]) -> str:
