@@ -14,10 +14,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 import pocketgraph as pg
-from pocketgraph.converter.check import Precision
 from pocketgraph.converter.formats import pytorch
 from pocketgraph.converter.targets import Format
-from pocketgraph.runtime.data.metrics import sqnr
+from pocketgraph.runtime.data.metrics import Precision, sqnr
 from pocketgraph.schema.model import Model
 from pocketgraph.tools import subjects
 

@@ -14,13 +14,6 @@ from pocketgraph.schema.ops import BinaryKind, CompareKind
 from pocketgraph.schema.types import DType
 
 
-def _block(outer: Emitter, graph: Graph, given: Sequence[Var]) -> tuple[Var, ...]:
-    """A block must make its own outputs."""
-    w = Emitter(outer)
-    inputs = [w.hold(var, value.type) for var, value in zip(given, graph.inputs, strict=True)]
-    return tuple(w.mb.identity(x=w.var(x)) for x in w.inline(graph, inputs))
-
-
 def _several(result: Var) -> tuple[Var, ...]:
     return tuple(result) if isinstance(result, list | tuple) else (result,)
 
@@ -30,9 +23,9 @@ def _if(w: Emitter, op: ops.If, predicate: Value, *operands: Value) -> tuple[Var
     given = [w.var(x) for x in operands]
     return _several(
         w.mb.cond(
-            pred=w.var(w.reshaped(predicate, ())),
-            _true_fn=lambda: _block(w, op.then, given),
-            _false_fn=lambda: _block(w, op.otherwise, given),
+            pred=w.var(w.reshape(predicate, ())),
+            _true_fn=lambda: w.block(op.then, given),
+            _false_fn=lambda: w.block(op.otherwise, given),
         )
     )
 
@@ -41,8 +34,8 @@ def _if(w: Emitter, op: ops.If, predicate: Value, *operands: Value) -> tuple[Var
 def _while(w: Emitter, op: ops.While, *carried: Value) -> tuple[Var, ...]:
     return _several(
         w.mb.while_loop(
-            _cond=lambda *given: w.shaped(_block(w, op.condition, given)[0], ()),
-            _body=lambda *given: _block(w, op.body, given),
+            _cond=lambda *given: w.shaped(w.block(op.condition, given)[0], ()),
+            _body=lambda *given: w.block(op.body, given),
             loop_vars=tuple(w.var(x) for x in carried),
         )
     )
@@ -50,10 +43,10 @@ def _while(w: Emitter, op: ops.While, *carried: Value) -> tuple[Var, ...]:
 
 @writes(ops.NonMaxSuppression)
 def _non_max_suppression(w: Emitter, op: ops.NonMaxSuppression, boxes: Value, scores: Value) -> tuple[Value, ...]:
-    real = Term(w, w.cast(scores, DType.FLOAT32))
-    waiting = real.choose(CompareKind.GREATER, op.score_threshold, real, -np.inf).value
+    floats = Term(w, w.cast(scores, DType.FLOAT32))
+    waiting = floats.choose(CompareKind.GREATER, op.score_threshold, floats, -np.inf).value
     zero = w.constant(np.int64(0))
-    carried = w(ops.Broadcast((op.limit,)), zero), zero, waiting, w.cast(boxes, DType.FLOAT32)
+    carried = w.broadcast(zero, (op.limit,)), zero, waiting, w.cast(boxes, DType.FLOAT32)
     return w.apply(ops.While(_any_left(op, carried), _choose_best(op, carried)), carried)[:2]
 
 
@@ -63,9 +56,6 @@ class _Loop(Builder):
     def __init__(self, carried: Sequence[Value]) -> None:
         super().__init__()
         self.carried = [Term(self, self.input(x.name, x.shape, x.type.real.dtype)) for x in carried]
-
-    def scalar(self, number: float, like: Value) -> Value:
-        return self.constant(np.asarray(number, like.dtype.numpy))
 
 
 def _any_left(op: ops.NonMaxSuppression, carried: Sequence[Value]) -> Graph:

@@ -5,9 +5,8 @@ with the tensor, carried through the ops that work in any order, and written onl
 A quantized tensor is held as the floats that it stands for, rounded by a `quantize` and a `dequantize`.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -16,30 +15,26 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pocketgraph.converter.formats.common import Unsupported
-from pocketgraph.converter.formats.coreml.mil import (
-    BYTES,
-    FLOAT16_MAX,
-    Inexpressible,
-    Var,
-    constant,
-    mil,
-)
-from pocketgraph.converter.passes import storage
-from pocketgraph.converter.passes.axes import ANY_ORDER, Order, before_transpose, inverse, is_identity, permuted
+from pocketgraph.converter.formats.coreml.mil import BYTES, Inexpressible, Var, constant, mil
+from pocketgraph.converter.formats.coreml.rank import MOST_AXES, in_fewer_axes
+from pocketgraph.converter.formats.size_writer import SizeWriter
+from pocketgraph.converter.passes.axes import is_identity
 from pocketgraph.schema import dims, ops
-from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.decomposition import take_apart
 from pocketgraph.schema.dims import Dim, Shape
-from pocketgraph.schema.errors import Error
-from pocketgraph.schema.graph import Node, Value
-from pocketgraph.schema.types import DType, TensorType
+from pocketgraph.schema.folding import Folding, FoldingBuilder
+from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.ops import BinaryKind, Order
+from pocketgraph.schema.ops.base import inverse, permuted
+from pocketgraph.schema.types import TensorType
 
 Writer = TypeVar("Writer", bound=Callable[..., Any])
 
 WRITERS: dict[type[ops.Op], Callable[..., Any]] = {}
 """`writer(emitter, op, *inputs)` gives a `Var` for each output, or a `Value` that it has made from other ops."""
 
-_LONG_SUMS = "rms_norm", "sum", "prod", "cumsum", "rfft", "non_max_suppression"
-"""Nodes whose partial results can overflow float16, or lose what matters in it."""
+_FOLD_GROWTH = 1 << 12
+"""In bytes. It keeps narrow weights narrow."""
 
 
 def writes(*kinds: type[ops.Op]) -> Callable[[Writer], Writer]:
@@ -53,24 +48,53 @@ def writes(*kinds: type[ops.Op]) -> Callable[[Writer], Writer]:
 @dataclass(frozen=True)
 class _Held:
     var: Var
+    """For a tensor of more than five axes, its elements in any shape."""
     order: Order = ()
     """The transpose that is still to be applied to `var`, if any."""
 
 
-class Emitter(Builder):
+class Emitter(FoldingBuilder):
     """A builder that writes each node as it is added, so that a writer can say its op in terms of others."""
 
-    def __init__(self, outer: Emitter | None = None) -> None:
-        """`outer` holds the node of which this writes a subgraph. What is made in here cannot be seen out there."""
-        super().__init__()
+    def __init__(self, inputs: Iterable[tuple[Var, Shape]], float16_nodes: Collection[Node]) -> None:
+        super().__init__(Folding(growth=_FOLD_GROWTH, budget=sys.maxsize))
         self.mb = mil().Builder
-        self.unsupported: Unsupported = outer.unsupported if outer else Unsupported()
-        self.sizes: dict[dims.Atom, Var] = dict(outer.sizes) if outer else {}
-        self._wide: set[str] = outer._wide if outer else set()
-        self._held: dict[Value, _Held] = {}
-        self._transposes: dict[tuple[Var, Order], Var] = {}
+        self.unsupported = Unsupported()
+        self.size: SizeWriter[Var] = SizeWriter(inputs, np.int32, self._axis_size, self._combined_sizes)
+        """Gives a size as an int32 scalar."""
         self.node: Node | None = None
         """The node of the model that is being written. Nodes that are added meanwhile are parts of it."""
+        self.float16_ops: set[Any] = set()
+        """Everything is written in float32. These are the ops that coremltools is then to halve."""
+        self._float16_nodes = float16_nodes
+        self._held: dict[Value, _Held] = {}
+        self._made: dict[tuple[object, bool], Var] = {}
+        """Constants and transposes, written on first use, and apart for each precision."""
+
+    def write(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        """A graph of the model. An op that cannot be written is noted, so that the walk finds every one."""
+        new, outer = dict(zip(graph.inputs, inputs, strict=True)), self.node
+        for node in graph.nodes:
+            with self._writing(node):
+                try:
+                    quantizations = [value.quantization for value in node.outputs]
+                    results = self.apply(node.op, [new.get(x, x) for x in node.inputs], quantizations)
+                    for value, result in zip(node.outputs, results, strict=True):
+                        new[value] = result if isinstance(node.op, ops.Transpose) else self.stored(result, value.type)
+                except (Inexpressible, ValueError) as error:
+                    form = error if isinstance(error, Inexpressible) else "in a form that coremltools does not take"
+                    self.unsupported.add(f"{node.op.name} {form}".strip(), node.name)
+                    new.update({value: self._stand_in(value) for value in node.outputs})
+        self.node = outer
+        return [new.get(value, value) for value in graph.outputs]
+
+    def block(self, graph: Graph, given: Sequence[Var]) -> tuple[Var, ...]:
+        """The body of a branch or loop. It must make its own outputs, and what it makes cannot be seen outside."""
+        outer = dict(self._made), dict(self.size.written)
+        inputs = [self.hold(var, value.type) for var, value in zip(given, graph.inputs, strict=True)]
+        outputs = tuple(self.mb.identity(x=self.var(x)) for x in self.write(graph, inputs))
+        self._made, self.size.written = outer
+        return outputs
 
     def hold(self, var: Var, type: TensorType, order: Order = ()) -> Value:
         """A value of this type, which is `var` transposed by `order`."""
@@ -78,51 +102,38 @@ class Emitter(Builder):
         self._held[value] = _Held(var, order)
         return value
 
+    def stored(self, x: Value, type: TensorType) -> Value:
+        """`x` rounded to the steps of `type`, if it has any."""
+        if x.is_constant and x.type == type:
+            return x
+        held = self._find(x)
+        var, found = held.var, type.quantization
+        if found is not None and not found.per_tensor:
+            raise Inexpressible("with a scale for each channel of its result")
+        if found is not None and found.dtype in BYTES:
+            scaling = {"scale": found.scale, "zero_point": found.dtype.numpy.type(found.zero_point)}
+            steps = self.mb.quantize(input=var, output_dtype=str(found.dtype), **scaling)
+            var = self.mb.dequantize(input=steps, **scaling)
+        elif found is not None:  # Core ML's own op gives only bytes.
+            low, high = (float(end - found.zero_point) for end in found.dtype.range)
+            steps = self.mb.clip(x=self.mb.round(x=self.mb.mul(x=var, y=1 / found.scale)), alpha=low, beta=high)
+            var = self.mb.mul(x=steps, y=found.scale)
+        return self.hold(var, type, held.order)
+
     def var(self, x: Value, order: Order = ()) -> Var:
         """`x`, or its transpose by `order`, as a tensor of the program."""
-        if order:
-            return self.var(self.transposed(x, order))
-        held = self._find(x)
+        if x.type.rank > MOST_AXES:
+            raise Inexpressible("on more than five axes")
+        held = self._find(self.transpose(x, order) if order else x)
         if is_identity(held.order):
             return held.var
-        if (held.var, held.order) not in self._transposes:
-            self._transposes[held.var, held.order] = self.mb.transpose(x=held.var, perm=list(held.order))
-        return self._transposes[held.var, held.order]
+        return self._once(held, lambda: self.mb.transpose(x=held.var, perm=list(held.order)))
 
     def flat(self, x: Value) -> Var:
         """A tensor that has the elements of `x` in their order, in any shape."""
         held = self._find(x)
         moved = [axis for axis, size in zip(held.order, x.shape, strict=False) if size != 1]
         return held.var if moved == sorted(moved) else self.var(x)
-
-    def transposed(self, x: Value, order: Order) -> Value:
-        op = ops.Transpose(order)
-        return storage.transposed(x, op) if x.is_constant else self(op, x)
-
-    def reshaped(self, x: Value, shape: Iterable[Dim]) -> Value:
-        shape = tuple(shape)
-        if x.shape == shape:
-            return x
-        return (x.is_constant and storage.reshaped(x, shape)) or self(ops.Reshape(shape), x)
-
-    def cast(self, x: Value, dtype: DType) -> Value:
-        return x if x.type.real.dtype is dtype else self(ops.Cast(dtype), x)
-
-    def scalar(self, number: float, like: Value) -> Value:
-        return self.constant(np.asarray(number, like.type.real.dtype.numpy))
-
-    def size(self, size: Dim) -> Var:
-        """An int32 scalar, computed from the shapes of the inputs."""
-        if not isinstance(size, dims.Expr):
-            return np.int32(size)
-        total = None
-        for monomial, coefficient in size.terms:
-            factors = [*map(self._atom, monomial), *([np.int32(coefficient)] * (coefficient != 1 or not monomial))]
-            term = factors[0]
-            for factor in factors[1:]:
-                term = self.mb.mul(x=term, y=factor)
-            total = term if total is None else self.mb.add(x=total, y=term)
-        return total
 
     def vector(self, sizes: Iterable[Dim]) -> Var:
         sizes = tuple(sizes)
@@ -139,53 +150,28 @@ class Emitter(Builder):
             shape = tuple(-1 if isinstance(size, dims.Expr) else size for size in shape)
         return self.mb.reshape(x=var, shape=self.vector(shape))
 
-    @contextmanager
-    def keeping_float32(self, wanted: bool = True) -> Iterator[None]:
-        """The ops that are written meanwhile are not halved in a float16 program."""
-        written = mil().block.curr_block().operations
-        known = len(written)
-        yield
-        if wanted:
-            self._wide.update(op.name for op in islice(reversed(written), len(written) - known))
-
-    def needs_float32(self, op: Any) -> bool:
-        return op.name in self._wide
-
-    def add(self, node: Node) -> None:
+    def append(self, node: Node) -> tuple[Value, ...]:
+        if (views := in_fewer_axes(self, node)) is not None:
+            return tuple(self.reshape(view, value.shape) for view, value in zip(views, node.outputs, strict=True))
         if isinstance(node.op, ops.Transpose):
             held, order = self._find(node.inputs[0]), node.op.permutation
-            self._held[node.output] = _Held(held.var, permuted(held.order, order) if held.order else order)
-        elif self.node is not None:
-            self._write(node)
-        else:
-            self._write_source(node)
-
-    def _write_source(self, node: Node) -> None:
-        """A node of the model itself, and not a part of one."""
-        self.node = node
-        try:
-            with self.keeping_float32(node.op.name in _LONG_SUMS or any(map(_overflows_float16, node.inputs))):
-                self._write(node)
-        except Inexpressible as form:
-            self.unsupported.add(f"{node.op.name} {form}".strip(), node.name)
-            self._held.update({value: _Held(self._stand_in(value)) for value in node.outputs})
-        self.node = None
-
-    def _write(self, node: Node) -> None:
+            return (self.hold(held.var, node.output.type, permuted(held.order, order) if held.order else order),)
+        if type(node.op) not in WRITERS:
+            if (parts := take_apart(self, node)) is None:
+                raise Inexpressible("")
+            return parts
         op, inputs, after = self._in_held_order(node)
-        if type(op) in WRITERS:
-            results = WRITERS[type(op)](self, op, *inputs)
-        elif (results := op.decompose(self, *inputs)) is None:
-            raise Inexpressible("")
-        for value, result in zip(node.outputs, results if isinstance(results, tuple) else [results], strict=True):
-            if isinstance(result, Value):
-                held = self._find(self.transposed(result, after) if after else result)
-            else:
-                shape = permuted(value.shape, inverse(after)) if after else value.shape
-                # MIL forgets all of a tensor's sizes when one argument of its op is computed.
-                forgot = any(isinstance(a, int) and a != b for a, b in zip(shape, result.shape, strict=True))
-                held = _Held(self.shaped(result, shape) if forgot else result, after)
-            self._held[value] = _Held(self._rounded(held.var, value), held.order) if node is self.node else held
+        results = WRITERS[type(op)](self, op, *inputs)
+        pairs = zip(results if isinstance(results, tuple) else [results], node.outputs, strict=True)
+        return tuple(self._output(result, value.type, after) for result, value in pairs)
+
+    def _output(self, result: Var | Value, type: TensorType, after: Order) -> Value:
+        if isinstance(result, Value):
+            return self.transpose(result, after) if after else result
+        shape = permuted(type.shape, inverse(after)) if after else type.shape
+        # MIL forgets all of a tensor's sizes when one argument of its op is computed.
+        forgot = any(isinstance(a, int) and a != b for a, b in zip(shape, result.shape, strict=True))
+        return self.hold(self.shaped(result, shape) if forgot else result, type, after)
 
     def _in_held_order(self, node: Node) -> tuple[ops.Op, list[Value], Order]:
         """The op and inputs that spare a waiting transpose, and the transpose that then waits on the result."""
@@ -193,49 +179,38 @@ class Emitter(Builder):
         operands, rank = node.inputs[:count], max((x.type.rank for x in node.inputs[:count]), default=0)
         regrouped = isinstance(node.op, ops.Gather | ops.Broadcast) and node.output.type.rank != rank
         waiting = [self._held[x].order for x in operands if x.type.rank == rank and not x.is_constant]
-        if regrouped or not isinstance(node.op, ANY_ORDER) or all(map(is_identity, waiting)):
+        if regrouped or not node.op.any_order or all(map(is_identity, waiting)):
             return node.op, list(node.inputs), ()
         order = next(order for order in waiting if not is_identity(order))
-        op, after = before_transpose(node.op, order)
-        full = (self.reshaped(x, (1,) * (rank - x.type.rank) + x.shape) if x.shape else x for x in operands)
-        return op, [*(self.transposed(x, inverse(order)) if x.shape else x for x in full), *node.inputs[count:]], after
+        op, after = node.op.before_transpose(order)
+        full = (self.reshape(x, (1,) * (rank - x.type.rank) + x.shape) if x.shape else x for x in operands)
+        return op, [*(self.transpose(x, inverse(order)) if x.shape else x for x in full), *node.inputs[count:]], after
 
-    def _rounded(self, var: Var, value: Value) -> Var:
-        found = value.quantization
-        if found is None:
-            return var
-        if not found.per_tensor:
-            raise Inexpressible("with a scale for each channel of its result")
-        if found.dtype not in BYTES:  # Core ML's own op gives only bytes.
-            low, high = (float(end - found.zero_point) for end in found.dtype.range)
-            steps = self.mb.clip(x=self.mb.round(x=self.mb.mul(x=var, y=1 / found.scale)), alpha=low, beta=high)
-            return self.mb.mul(x=steps, y=found.scale)
-        scaling = {"scale": found.scale, "zero_point": found.dtype.numpy.type(found.zero_point)}
-        return self.mb.dequantize(
-            input=self.mb.quantize(input=var, output_dtype=str(found.dtype), **scaling), **scaling
-        )
+    @contextmanager
+    def _writing(self, node: Node) -> Iterator[None]:
+        self.node, written = node, mil().block.curr_block().operations
+        known = len(written)
+        with self.named(node.name):
+            yield
+        if node in self._float16_nodes:
+            self.float16_ops.update(islice(reversed(written), len(written) - known))
 
     def _find(self, x: Value) -> _Held:
-        if x not in self._held:
-            self._held[x] = _Held(constant(x))
+        if x.is_constant:
+            return _Held(self._once(x, lambda: constant(x, halved=self.node in self._float16_nodes)))
         return self._held[x]
 
-    def _atom(self, atom: dims.Atom) -> Var:
-        if atom not in self.sizes:
-            if isinstance(atom, dims.Symbol):
-                raise Error(f"no axis of an input gives the size {atom} alone; fix it with --input-shape")
-            first, second = map(self.size, vars(atom).values())
-            combine = self.mb.floor_div if isinstance(atom, dims.Quotient) else self.mb.minimum
-            self.sizes[atom] = combine(x=first, y=second)
-        return self.sizes[atom]
+    def _once(self, key: object, make: Callable[[], Var]) -> Var:
+        if (key := (key, self.node in self._float16_nodes)) not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
-    def _stand_in(self, value: Value) -> Var:
-        """A tensor of the right type, so that the walk can go on and find every unsupported op."""
-        return self.var(self(ops.Broadcast(value.shape), self.scalar(1, value)))
+    def _axis_size(self, var: Var, axis: int) -> Var:
+        return self.mb.gather(x=self.mb.shape(x=var), indices=np.int32(axis))
 
+    def _combined_sizes(self, kind: BinaryKind, a: Var, b: Var) -> Var:
+        return getattr(self.mb, "floor_div" if kind is BinaryKind.TRUNC_DIV else kind)(x=a, y=b)
 
-def _overflows_float16(x: Value) -> bool:
-    """Such as the -3.4e38 of a mask, which would become an infinity, and give NaN when multiplied by zero."""
-    if not x.is_constant or not x.dtype.is_float or x.type.size != 1:
-        return False
-    return FLOAT16_MAX < abs(float(x.elements.item())) < np.inf
+    def _stand_in(self, value: Value) -> Value:
+        held = self._find(self.full(value.shape, 1, value))
+        return self.hold(held.var, value.type, held.order)

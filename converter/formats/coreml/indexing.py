@@ -94,5 +94,5 @@ def _update_slice(w: Emitter, op: ops.UpdateSlice, x: Value, update: Value, star
             nearest = offsets.binary(BinaryKind.MAXIMUM, 0).binary(BinaryKind.MINIMUM, last)
             update = update if length == 1 else w(ops.Gather(axis), update, nearest.value)
             here = offsets.apply(ops.Compare(CompareKind.EQUAL), nearest).value
-            inside = inside.binary(BinaryKind.AND, Term(w, w.reshaped(here, (size, *[1] * len(x.shape[axis + 1 :])))))
+            inside = inside.binary(BinaryKind.AND, Term(w, w.reshape(here, (size, *[1] * len(x.shape[axis + 1 :])))))
     return w(ops.Where(), inside.value, update, x)

@@ -10,35 +10,38 @@ import numpy as np
 from pocketgraph.converter.formats.coreml.emitter import Emitter
 from pocketgraph.converter.formats.coreml.manifest import Feature, Manifest, Picture, State
 from pocketgraph.converter.formats.coreml.mil import Var, coremltools, mil
-from pocketgraph.converter.formats.coreml.ranges import linear_in_one_symbol
+from pocketgraph.converter.formats.coreml.rank import MOST_AXES
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim, Shape
+from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.graph import Graph, Value
-from pocketgraph.schema.model import Layout, Model
-from pocketgraph.schema.specialize import example_sizes, specialize
+from pocketgraph.schema.model import Model
+from pocketgraph.schema.ops.base import permuted
+from pocketgraph.schema.specialize import example_sizes
 from pocketgraph.schema.types import DType
 
 _RESERVED = re.compile(r"any|bool|program|func|tensor|list|dict|tuple|true|false|string|state|(b?f|fp|u?int)\d+")
 
 
 class Interface:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, precision: str) -> None:
         self._names = {"classLabel", "classLabel_probs"}
-        self._model, self._entry, picture = model, model.entry(), _picture(model)
-        if picture is not None:  # An image is a batch of one.
-            batch = {size.name: 1 for size in dims.symbols(model.graph.inputs[0].shape[:1])}
-            self._entry = self._entry.with_graph(specialize(model.graph, batch))
-        entry, graph = self._entry, self._entry.graph
+        self._model, self._entry = model, model.entry()
+        entry, graph, picture = self._entry, model.graph, Picture.of(model)
         inputs = [self._feature(name, value) for name, value in entry.inputs.items()]
         outputs = [self._feature(name, value) for name, value in entry.outputs.items()]
         states = [self._state(name) for name in entry.reads]
-        self.manifest = Manifest(inputs, outputs, states, picture)
+        self.manifest = Manifest(inputs, outputs, states, picture, precision)
+        self.shapes = [value.shape or (1,) for value in graph.inputs]
+        """Of the package's inputs."""
         self._example = example_sizes(graph)
         arrays = zip([*inputs, *(state.input for state in states)], graph.inputs, strict=True)
         self.features = [self._array(feature, value) for feature, value in arrays]
         """coremltools' description of each input."""
         if picture is not None:
-            self.features[0] = self._image(inputs[0], graph.inputs[0].shape, picture)
+            if picture.channels_last:
+                self.shapes[0] = permuted(self.shapes[0], ops.TO_NCHW.permutation)
+            self.features[0] = self._image(inputs[0], self.shapes[0])
         self._probabilities = self._name("probabilities") if self._classifies() else None
 
     def placeholders(self) -> dict[str, Any]:
@@ -55,21 +58,15 @@ class Interface:
         inputs = [_from_array(w, var, value) for var, value in zip(given, entry.graph.inputs, strict=True)]
         if manifest.picture is not None:
             inputs[0] = _from_pixels(w, given[0], entry.graph.inputs[0], manifest.picture)
-        for value in inputs:
-            _learn_sizes(w, value)
-        stored = (
-            w(ops.Quantize(), x, quantization=value.quantization) if value.quantization else x
-            for x, value in zip(inputs, entry.graph.inputs, strict=True)
-        )
-        results = w.inline(entry.graph, list(stored))
+        inputs = [w.stored(x, value.type) for x, value in zip(inputs, entry.graph.inputs, strict=True)]
+        results = w.write(entry.graph, inputs)
         named = {feature.feature: x for feature, x in zip(manifest.outputs, results, strict=False)}
         written = dict(zip(entry.writes, results[len(manifest.outputs) :], strict=True))
         named.update({state.output: written[state.input.name] for state in manifest.states if state.output})
         if self._probabilities is not None:
-            scores = w.reshaped(w.cast(results[0], DType.FLOAT32), (1, len(self._model.labels)))
+            scores = w.reshape(w.cast(results[0], DType.FLOAT32), (1, len(self._model.labels)))
             named[self._probabilities] = scores if _gives_probabilities(entry.graph) else w(ops.Softmax(1), scores)
-        with w.keeping_float32():
-            return [_to_array(w, x, name) for name, x in named.items()]
+        return [_to_array(w, x, name) for name, x in named.items()]
 
     def _name(self, wanted: str) -> str:
         """An identifier, as Xcode makes a property of it."""
@@ -81,6 +78,8 @@ class Interface:
         return name
 
     def _feature(self, name: str, value: Value) -> Feature:
+        if value.type.rank > MOST_AXES:
+            raise Error(f"{quoted(name)} has shape {value.shape}, but Core ML has five axes at most; merge some")
         shape = tuple(size if isinstance(size, int) else None for size in value.shape)
         return Feature(name, self._name(name), shape, str(value.type.real.dtype))
 
@@ -105,8 +104,7 @@ class Interface:
         dtype = np.float32 if value.type.real.dtype.is_float else np.int32
         return coremltools().TensorType(feature.feature, self._shape(value.shape), dtype)
 
-    def _image(self, feature: Feature, shape: Shape, picture: Picture) -> Any:
-        shape = tuple(shape[axis] for axis in ops.TO_NCHW.permutation) if picture.channels_last else shape
+    def _image(self, feature: Feature, shape: Shape) -> Any:
         layouts = coremltools().colorlayout
         colours = layouts.RGB if shape[1] == 3 else layouts.GRAYSCALE
         return coremltools().ImageType(feature.feature, self._shape(shape), color_layout=colours, channel_first=True)
@@ -115,19 +113,6 @@ class Interface:
         outputs = list(self._entry.outputs.values())
         count = len(self._model.labels)
         return len(outputs) == 1 and count > 1 and dims.product(outputs[0].shape) == count
-
-
-def _picture(model: Model) -> Picture | None:
-    """A model that knows how to prepare a picture, and whose first input is one, takes it as an image."""
-    steps, inputs = model.preprocessing, list(model.entry().inputs.values())
-    if steps is None or not inputs or inputs[0].type.rank != 4 or not inputs[0].type.real.dtype.is_float:
-        return None
-    shape = inputs[0].shape
-    layouts = [layout for layout, axis in ((Layout.NCHW, 1), (Layout.NHWC, 3)) if shape[axis] in (1, 3)]
-    layouts = [layout for layout in layouts if steps.layout in (None, layout)]
-    if len(layouts) != 1 or not (shape[0] == 1 or (dims.as_symbol(shape[0]) and dims.may_equal(shape[0], 1))):
-        return None
-    return Picture(steps.mean, steps.std, layouts[0] is Layout.NHWC)
 
 
 def _from_pixels(w: Emitter, pixels: Var, value: Value, picture: Picture) -> Value:
@@ -146,16 +131,6 @@ def _from_array(w: Emitter, var: Var, value: Value) -> Value:
 def _to_array(w: Emitter, x: Value, name: str) -> Var:
     var = w.var(x) if x.shape else w.shaped(w.var(x), (1,))
     return w.mb.cast(x=var, dtype="int32", name=name) if x.dtype is DType.BOOL else w.mb.identity(x=var, name=name)
-
-
-def _learn_sizes(w: Emitter, x: Value) -> None:
-    """Read each symbol off the first axis whose size is `factor * symbol + offset`."""
-    for axis, size in enumerate(x.shape):
-        if (line := linear_in_one_symbol(size)) and line[0] not in w.sizes:
-            symbol, factor, offset = line
-            found = w.mb.gather(x=w.mb.shape(x=w.var(x)), indices=np.int32(axis))
-            found = w.mb.sub(x=found, y=np.int32(offset)) if offset else found
-            w.sizes[symbol] = found if factor == 1 else w.mb.floor_div(x=found, y=np.int32(factor))
 
 
 def _gives_probabilities(graph: Graph) -> bool:

@@ -6,12 +6,12 @@ import numpy as np
 
 from pocketgraph.converter.formats.coreml.elementwise import clamped
 from pocketgraph.converter.formats.coreml.emitter import Emitter, writes
-from pocketgraph.converter.formats.coreml.mil import Inexpressible, Var, plain
+from pocketgraph.converter.formats.coreml.mil import FIX_SIZES, Inexpressible, Var, plain
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.graph import Value
 
-_MOST_AXES = 3
-"""Of the input of Core ML's `linear`."""
+_LINEAR_AXES = 3
+"""The most of the input of Core ML's `linear`."""
 
 
 @writes(ops.Linear)
@@ -20,11 +20,11 @@ def _linear(w: Emitter, op: ops.Linear, x: Value, weight: Value, *bias: Value) -
     if op.clamp != ops.UNBOUNDED:
         return clamped(w, w(ops.Linear(), x, weight, *bias), op.clamp)
     if not all(value.is_constant for value in (weight, *bias)):
-        rows = x if x.type.rank > 1 else w.reshaped(x, (1, *x.shape))
-        product = w.reshaped(w(ops.Matmul(transpose_b=True), rows, weight), shape)
+        rows = x if x.type.rank > 1 else w.reshape(x, (1, *x.shape))
+        product = w.reshape(w(ops.Matmul(transpose_b=True), rows, weight), shape)
         return w(ops.ADD, product, *bias) if bias else product
-    if x.type.rank > _MOST_AXES:
-        return w.reshaped(w(op, w.reshaped(x, (dims.product(x.shape[:-1]), x.shape[-1])), weight, *bias), shape)
+    if x.type.rank > _LINEAR_AXES:
+        return w.reshape(w(op, w.reshape(x, (dims.product(x.shape[:-1]), x.shape[-1])), weight, *bias), shape)
     return w.mb.linear(x=w.var(x), weight=w.var(weight), bias=plain(bias[0]) if bias else None)
 
 
@@ -66,7 +66,7 @@ def _lstm(w: Emitter, op: ops.Lstm, x: Value, hidden: Value, cell: Value, *param
 @writes(ops.Gru)
 def _unrolled(w: Emitter, op: ops.Lstm | ops.Gru, x: Value, *others: Value) -> tuple[Value, ...]:
     if not isinstance(x.shape[1], int):
-        raise Inexpressible("over a free length")
+        raise Inexpressible(f"over a free length{FIX_SIZES}")
     return op.decompose(w, x, *others)
 
 
@@ -74,6 +74,6 @@ def _unrolled(w: Emitter, op: ops.Lstm | ops.Gru, x: Value, *others: Value) -> t
 def _rfft(w: Emitter, op: ops.Rfft, x: Value) -> Value:
     """The transform is linear, so its matrix is the transform of an identity."""
     if not isinstance(length := x.shape[-1], int):
-        raise Inexpressible("of a free length")
+        raise Inexpressible(f"of a free length{FIX_SIZES}")
     matrix = op.compute(np.eye(length)).reshape(length, -1).T.astype(x.type.real.dtype.numpy)
-    return w.reshaped(w(ops.Linear(), x, w.constant(matrix)), op.infer(x.type.real).shape)
+    return w.reshape(w(ops.Linear(), x, w.constant(matrix)), op.infer(x.type.real).shape)

@@ -6,6 +6,9 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from pocketgraph.schema import dims
+from pocketgraph.schema.model import Layout, Model
+
 MANIFEST_KEY = "pocketgraph.signature"
 """In the package's user-defined metadata."""
 
@@ -38,6 +41,19 @@ class Picture:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     channels_last: bool
+
+    @staticmethod
+    def of(model: Model) -> Picture | None:
+        """A model that knows how to prepare a picture, and whose first input is one, takes it as an image."""
+        steps, inputs = model.preprocessing, list(model.entry().inputs.values())
+        if steps is None or not inputs or inputs[0].type.rank != 4 or not inputs[0].type.real.dtype.is_float:
+            return None
+        shape = inputs[0].shape
+        layouts = [layout for layout, axis in ((Layout.NCHW, 1), (Layout.NHWC, 3)) if shape[axis] in (1, 3)]
+        layouts = [layout for layout in layouts if steps.layout in (None, layout)]
+        if len(layouts) != 1 or not (shape[0] == 1 or (dims.as_symbol(shape[0]) and dims.may_equal(shape[0], 1))):
+            return None
+        return Picture(steps.mean, steps.std, layouts[0] is Layout.NHWC)
 
 
 @dataclass

@@ -17,7 +17,7 @@ from pocketgraph.schema.types import Array, DType, Quantization, TensorType
 Var: TypeAlias = Any
 """A tensor of a MIL program."""
 
-FLOAT16_MAX = float(np.finfo(np.float16).max)
+FIX_SIZES = " (fix it with --input-shape)"
 BYTES = DType.INT8, DType.UINT8
 
 
@@ -49,7 +49,7 @@ def mil() -> Any:
 
 
 def computed_as(type: TensorType) -> str:
-    """Core ML computes in these three types. Whether floats are halved is decided for the whole program, later."""
+    """Core ML computes in these three types. Floats are halved later, where that is wanted."""
     dtype = type.real.dtype
     return "fp32" if dtype.is_float else "bool" if dtype is DType.BOOL else "int32"
 
@@ -69,9 +69,14 @@ def plain(value: Value) -> Array:
     return real.astype(np.float32) if real.dtype.kind == "f" else real
 
 
-def constant(value: Value) -> Var:
-    """A quantized weight stays quantized in the package. Core ML widens it as it loads or runs the model."""
+def constant(value: Value, halved: bool) -> Var:
+    """A quantized or float16 weight stays so in the package. Core ML widens it as it loads or runs the model.
+
+    coremltools itself narrows the constants of an op that is to be `halved`.
+    """
     mb, found = mil().Builder, value.quantization
+    if value.dtype is DType.FLOAT16 and value.shape and not halved:
+        return mb.constexpr_cast(source_val=value.elements, output_dtype="fp32")
     if found is None or found.dtype not in (DType.INT4, *BYTES) or not value.shape:
         return mb.const(val=plain(value)[()])
     if found.block_size or found.dtype is DType.INT4:

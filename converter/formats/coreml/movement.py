@@ -3,7 +3,8 @@
 import numpy as np
 
 from pocketgraph.converter.formats.coreml.emitter import Emitter, writes
-from pocketgraph.converter.formats.coreml.mil import Inexpressible, Var
+from pocketgraph.converter.formats.coreml.mil import FIX_SIZES, Inexpressible, Var
+from pocketgraph.converter.formats.coreml.rank import MOST_AXES
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.graph import Value
@@ -13,19 +14,33 @@ _PAD_MODES = {ops.PadMode.REFLECT: "reflect", ops.PadMode.EDGE: "replicate"}
 
 @writes(ops.Reshape)
 def _reshape(w: Emitter, op: ops.Reshape, x: Value) -> Var:
+    if len(op.shape) > MOST_AXES:
+        return w.hold(w.flat(x), op.infer(x.type.real))
     return x if op.shape == x.shape else w.shaped(w.flat(x), op.shape)
 
 
 @writes(ops.Broadcast)
 def _broadcast(w: Emitter, op: ops.Broadcast, x: Value) -> Var:
-    x = w.reshaped(x, (1,) * (len(op.shape) - x.type.rank) + x.shape)
+    x = w.reshape(x, (1,) * (len(op.shape) - x.type.rank) + x.shape)
     counts = [new // old for old, new in zip(x.shape, op.shape, strict=True)]
     return x if set(counts) <= {1} else w.mb.tile(x=w.var(x), reps=w.vector(counts))
 
 
 @writes(ops.Concat)
 def _concat(w: Emitter, op: ops.Concat, *parts: Value) -> Var:
-    return w.mb.concat(values=[w.var(x) for x in parts if x.shape[op.axis] != 0], axis=op.axis)
+    """MIL takes a small join of known and computed tensors for sizes, and makes integers of the known elements.
+    So those are passed through a choice that depends on a computed one, which hides them from it.
+    """
+    values = [w.var(x) for x in parts if x.shape[op.axis] != 0]
+    joined = w.mb.concat(values=values, axis=op.axis)
+    is_partly_known = joined.val is None and joined.sym_val is not None and any(v.val is not None for v in values)
+    if not is_partly_known or parts[0].type.real.dtype.is_integer:
+        return joined
+    computed = w.mb.cast(x=next(v for v in values if v.val is None), dtype="fp32")
+    either = w.mb.greater(x=w.mb.reduce_max(x=computed), y=np.float32(0))
+    return w.mb.concat(
+        values=[v if v.val is None else w.mb.select(cond=either, a=v, b=v) for v in values], axis=op.axis
+    )
 
 
 @writes(ops.Slice)
@@ -66,19 +81,19 @@ def _pad(w: Emitter, op: ops.Pad, x: Value) -> Var:
     for axis in padded:
         if op.mode is ops.PadMode.CONSTANT:
             shapes = [(*x.shape[:axis], amount, *x.shape[axis + 1 :]) for amount in widths[axis]]
-            before, after = ([w(ops.Broadcast(s), w.scalar(op.value, x))] if s[axis] != 0 else [] for s in shapes)
+            before, after = ([w.full(s, op.value, x)] if s[axis] != 0 else [] for s in shapes)
             x = w(ops.Concat(axis), *before, x, *after)
         elif dims.is_static((x.shape[axis], *widths[axis])):
             along = ops.Pad(widths[axis][:1], widths[axis][1:], op.mode)
             x = w(ops.Gather(axis), x, w.constant(along.compute(np.arange(int(x.shape[axis])))))
         else:
-            raise Inexpressible(f"in {op.mode} mode, along a free size")
+            raise Inexpressible(f"in {op.mode} mode, along a free size{FIX_SIZES}")
     return x
 
 
 @writes(ops.Size)
 def _size(w: Emitter, op: ops.Size) -> Var:
-    return w.constant(op.compute()) if isinstance(op.size, int) else w.size(op.size)
+    return w.size(op.size)
 
 
 @writes(ops.Arange)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from pocketgraph.converter.formats.coreml.manifest import Picture
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Symbol
 from pocketgraph.schema.errors import Notice, quoted
@@ -14,16 +15,19 @@ _USUAL_BOUND = 4096
 
 
 def with_bounded_sizes(model: Model, examples: Iterable[Mapping[str, Sequence[int]]] = ()) -> Model:
-    """The model as its package takes it: no input is empty, and a size that has no bound gets one that holds
-    twice the largest of the `examples`, which are the shapes of real inputs by name.
+    """The model as its package takes it: an image is a batch of one, no input is empty, and a size that has no bound
+    gets one that holds twice the largest of the `examples`, which are the shapes of real inputs by name.
     """
-    entry, examples = model.entry(), list(examples)
+    entry, examples = model.entries[0], list(examples)
+    if Picture.of(model) is not None:
+        batch = {size.name: 1 for size in dims.symbols(entry.graph.inputs[0].shape[:1])}
+        entry = entry.with_graph(specialize(entry.graph, batch))
     lows: dict[Symbol, int] = {}
     highs: dict[Symbol, int] = {}
     for name, value in entry.inputs.items():
         shapes = [example[name] for example in examples if len(example.get(name, ())) == value.type.rank]
         for axis, size in enumerate(value.shape):
-            if (line := linear_in_one_symbol(size)) is None:
+            if (line := _linear(size)) is None:
                 continue
             symbol, factor, offset = line
             lows[symbol] = max(lows.get(symbol, symbol.low), int(dims.ceil_div(1 - offset, factor)))
@@ -44,11 +48,10 @@ def with_bounded_sizes(model: Model, examples: Iterable[Mapping[str, Sequence[in
             Notice,
             stacklevel=2,
         )
-    changed = entry.with_graph(specialize(entry.graph, narrowed))
-    return replace(model, entries=tuple(changed if other is entry else other for other in model.entries))
+    return replace(model, entries=(entry.with_graph(specialize(entry.graph, narrowed)), *model.entries[1:]))
 
 
-def linear_in_one_symbol(size: Dim) -> tuple[Symbol, int, int] | None:
+def _linear(size: Dim) -> tuple[Symbol, int, int] | None:
     """The parts of an input's size that is `factor * symbol + offset`."""
     if len(free := dims.symbols([size])) != 1:
         return None

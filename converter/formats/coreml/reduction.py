@@ -2,7 +2,7 @@
 
 from pocketgraph.converter.formats.coreml.elementwise import as_number
 from pocketgraph.converter.formats.coreml.emitter import Emitter, writes
-from pocketgraph.converter.formats.coreml.mil import Inexpressible, Var
+from pocketgraph.converter.formats.coreml.mil import FIX_SIZES, Inexpressible, Var
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import DType
@@ -29,6 +29,7 @@ def _along(w: Emitter, op: ops.Cumsum | ops.Softmax, x: Value) -> Var:
 
 @writes(ops.TopK)
 def _top_k(w: Emitter, op: ops.TopK, x: Value) -> tuple[Var, ...]:
-    if not isinstance(op.k, int) or x.dtype is DType.BOOL:
-        raise Inexpressible("with a free k, or on bool")
-    return tuple(w.mb.topk(x=w.var(x), k=op.k, axis=op.axis, ascending=not op.largest))
+    if not isinstance(op.k, int):
+        raise Inexpressible(f"of a free number of elements{FIX_SIZES}")
+    values, positions = w.mb.topk(x=w.var(as_number(w, x)), k=op.k, axis=op.axis, ascending=not op.largest)
+    return w.mb.cast(x=values, dtype="bool") if x.dtype is DType.BOOL else values, positions

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.converter.check import Precision
 from pocketgraph.converter.formats.annotations import Annotations
 from pocketgraph.converter.formats.coreml.emulator import Emulator
 from pocketgraph.converter.formats.coreml.manifest import MANIFEST_KEY, Feature, Manifest
 from pocketgraph.converter.formats.coreml.mil import coremltools, fits_int32
 from pocketgraph.converter.formats.foreign import delegated
 from pocketgraph.converter.formats.runner import Port, Runner
+from pocketgraph.runtime.data.metrics import Precision
 from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.types import Array
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pocketgraph.converter.formats.coreml.elementwise import clamped
 from pocketgraph.converter.formats.coreml.emitter import Emitter, writes
-from pocketgraph.converter.formats.coreml.mil import Inexpressible, Var, plain
+from pocketgraph.converter.formats.coreml.mil import FIX_SIZES, Inexpressible, Var, plain
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.ops import Coordinates, Interpolation
@@ -65,13 +65,13 @@ def _conv(w: Emitter, op: ops.Conv, x: Value, weight: Value, bias: Value | None 
 def _conv_transpose(w: Emitter, op: ops.ConvTranspose, x: Value, weight: Value, bias: Value | None = None) -> Value:
     """Core ML's weight is (input channels, output channels / groups, height, width); its result cannot be extended."""
     if not dims.is_static(op.crop):
-        raise Inexpressible("with a free crop")
+        raise Inexpressible(f"with a free crop{FIX_SIZES}")
     outputs, height, width, depth = weight.shape
     if op.groups == 1:
-        filters = w.transposed(weight, (3, 0, 1, 2))
+        filters = w.transpose(weight, (3, 0, 1, 2))
     else:
-        grouped = w.reshaped(weight, (op.groups, outputs // op.groups, height, width, depth))
-        filters = w.reshaped(w.transposed(grouped, (0, 4, 1, 2, 3)), (depth * op.groups, *grouped.shape[1:4]))
+        grouped = w.reshape(weight, (op.groups, outputs // op.groups, height, width, depth))
+        filters = w.reshape(w.transpose(grouped, (0, 4, 1, 2, 3)), (depth * op.groups, *grouped.shape[1:4]))
     top, bottom, left, right = dims.static(op.crop)
     cropping = replace(op, crop=(max(top, 0), max(bottom, 0), max(left, 0), max(right, 0)))
     fused = bias if bias and bias.is_constant and cropping == op else None
@@ -113,7 +113,7 @@ def _average_pool(w: Emitter, op: ops.AveragePool, x: Value) -> Value:
         rest = op.padding[0] - top, op.padding[1] - bottom, op.padding[2] - left, op.padding[3] - right
         return w(ops.AveragePool(op.window, op.strides, rest), _padded(w, x, (top, bottom, left, right)))
     if not dims.is_static(op.padding):
-        raise Inexpressible("with padding that depends on a free size")
+        raise Inexpressible(f"with padding that depends on a free size{FIX_SIZES}")
     var = w.mb.avg_pool(
         x=w.var(x, _NCHW),
         kernel_sizes=list(op.window),
@@ -143,7 +143,7 @@ def _resize(w: Emitter, op: ops.Resize, x: Value) -> Value:
                 w, w.mb.upsample_bilinear(align_corners=corners, half_pixel_centers=centres, **scaling), op, x
             )
     if not dims.is_static((*x.shape[1:3], *op.size)):
-        raise Inexpressible("of a free height or width, other than by a whole factor")
+        raise Inexpressible(f"of a free height or width, other than by a whole factor{FIX_SIZES}")
     return _blended(w, op, _blended(w, op, x, 2), 1)
 
 

@@ -166,7 +166,9 @@ def _max_pool_with_indices(
         starts = c.reshape(integer("sub", _multiples(c, count, step), padding), (count, 1))
         first = integer("mod", starts, dilation)
         last = integer("sub", size - 1, integer("mod", integer("sub", size - 1, starts), dilation))
-        return integer("minimum", integer("maximum", integer("add", starts, _multiples(c, length, dilation)), first), last)
+        return integer(
+            "minimum", integer("maximum", integer("add", starts, _multiples(c, length, dilation)), first), last
+        )
 
     settings = (np.broadcast_to(setting, rank).tolist() for setting in (kernel, stride or kernel, *others[:2]))
     return pooled, _winners(c, x, list(map(windows, x.shape[-rank:], c.shape[-rank:], *settings)))

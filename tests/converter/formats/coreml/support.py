@@ -11,9 +11,9 @@ from tests.support import need
 ct = need("coremltools")
 
 
-def exported(model, folder):
+def exported(model, folder, float16=False):
     path = folder / "model.mlpackage"
-    coreml.save(model if isinstance(model, Model) else Model.of(model), path)
+    coreml.save(model if isinstance(model, Model) else Model.of(model), path, float16)
     return CoremlRunner(path)
 
 

@@ -9,6 +9,7 @@ import pytest
 import pocketgraph as pg
 from pocketgraph.converter import passes
 from pocketgraph.converter.formats import coreml
+from pocketgraph.converter.formats.coreml.mil import coremltools
 from pocketgraph.converter.formats.coreml.runner import CoremlRunner
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import Builder
@@ -52,18 +53,6 @@ def test_int8_keeps_its_weights_and_activations_quantized_with_no_transpose_betw
     assert "transpose" not in types
     (found,) = CoremlRunner(tmp_path / "model.mlpackage").run([samples[:1]])
     assert sqnr(run_reference(classifier(), samples[:1])[0], found) > 30
-
-
-def test_float16_overflows_neither_a_sum_nor_a_mask(tmp_path):
-    b = Builder()
-    x, hidden = b.input("x", (1, 112, 112, 1)), b.input("hidden", (3,))
-    tens = b(ops.Conv(), x, b.constant(np.full((1, 1, 1, 1), 10, np.float16)))
-    scores = b(ops.MUL, hidden, b.constant(np.float32(-3.4e38)))
-    sums = (b(ops.Reduce(kind, (0, 1, 2, 3)), tens) for kind in (ops.ReduceKind.MEAN, ops.ReduceKind.SUM))
-    runner = exported(b.graph(*sums, b(ops.Softmax(0), scores), tens), tmp_path)
-    mean, total, weights, _ = runner.run([np.ones((1, 112, 112, 1), np.float32), np.float32([0, 0, 1])])
-    assert (mean, total, weights.tolist()) == (10, 125440, [0.5, 0.5, 0])
-    assert runner.run([np.full((1, 112, 112, 1), 1.0001, np.float32), np.zeros(3)])[3].max() == 10  # It is halved.
 
 
 def test_spatial_traps(tmp_path):
@@ -119,11 +108,14 @@ def test_state_is_passed_from_call_to_call(tmp_path):
 
 def test_one_error_lists_what_core_ml_cannot_say_and_nothing_is_written(tmp_path, capsys):
     b = Builder()
-    n, x = b.input("n", (2,), DType.INT32), b.input("x", (dims.symbol("length"),))
+    n, x = b.input("n", (2,), DType.INT32), b.input("x", (dims.symbol("length", 1, 9),))
     with b.named("hash"):
         mixed = b(ops.Binary(ops.BinaryKind.XOR), b(ops.Binary(ops.BinaryKind.XOR), n, n), n)
-    with pytest.raises(pg.Error, match=r'xor on the bits of integers \(2x, first at "hash"\), rfft of a free length'):
+    with pytest.raises(pg.Error, match=r'xor on the bits of integers \(2x, first at "hash"\), rfft .* --input-shape'):
         coreml.save(Model.of(b.graph(mixed, b(ops.Rfft(), x))), tmp_path / "model.mlpackage")
+    b = Builder()
+    with pytest.raises(pg.Error, match=r'"x" has shape \(2, 2, 2, 2, 2, 2\), but Core ML has five axes at most'):
+        exported(b.graph(b(ops.RELU, b.input("x", (2,) * 6))), tmp_path)
     assert not list(tmp_path.iterdir())
     assert capsys.readouterr() == ("", "")
 
@@ -143,11 +135,55 @@ def test_a_package_from_elsewhere_runs_and_a_broken_one_is_refused(tmp_path):
         CoremlRunner(path)
 
 
+def test_coremltools_without_its_native_libraries_is_named_as_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "coremltools.libmilstoragepython", None)
+    coremltools.cache_clear()
+    for use in lambda: exported(classifier(), tmp_path), lambda: CoremlRunner(tmp_path / "model.mlpackage"):
+        with pytest.raises(pg.Error, match=r"^coremltools \S+ lacks its native libraries for Python 3"):
+            use()
+
+
+def ranges_of(folder):
+    arrays = (feature.type.multiArrayType for feature in spec_of(folder).description.input)
+    return [[(span.lowerBound, span.upperBound) for span in array.shapeRange.sizeRanges] for array in arrays]
+
+
+def test_ranges_hold_the_examples_keep_given_bounds_and_are_enforced(tmp_path):
+    b, long = Builder(), dims.symbol("long", 0, 600_000)
+    sound, ids = b.input("sound", (dims.symbol("batch"), dims.symbol("n"))), b.input("ids", (long,), DType.INT64)
+    model = Model.of(b.graph(b(ops.RELU, sound), b(ops.RELU, ids)))
+    with pytest.warns(Notice, match='takes "batch" up to 4096, "n" up to 32000; give other bounds with --input-shape'):
+        model = coreml.with_bounded_sizes(model, [{"sound": (1, 16000), "ids": (3,)}, {"sound": (1, 50)}])
+    runner = exported(model, tmp_path)
+    told = [[dims.bounds(size) for size in x.shape] for x in model.graph.inputs]
+    assert ranges_of(tmp_path) == told == [[(1, 4096), (1, 32000)], [(1, 600_000)]]
+    assert runner.run([normal(1, 32000), np.array([2**31 - 1])])[1] == 2**31 - 1
+    with pytest.raises(pg.Error, match=r"has shape \(1, 32001\), but the package takes \(1..4096, 1..32000\)"):
+        runner.run([normal(1, 32001), np.array([1])])
+    with pytest.raises(pg.Error, match='input "ids" has integers beyond 32 bits'):
+        runner.run([normal(1, 2), np.array([2**31])])
+
+
+def test_the_emulator_narrows_as_the_program_says(tmp_path):
+    """coremltools' own default for float16 gathers integers as int16, and halves a norm with its squares."""
+    from coremltools.converters.mil import Builder as mb
+    from coremltools.converters.mil.mil import types
+
+    @mb.program([mb.TensorSpec((2,), types.int32), mb.TensorSpec((1, 2))], opset_version=ct.target.iOS17)
+    def program(ids, x):
+        return mb.gather(x=ids, indices=[1]), mb.layer_norm(x=x, axes=[1])
+
+    path = tmp_path / "other.mlpackage"
+    ct.convert(program, minimum_deployment_target=ct.target.iOS17, skip_model_load=True).save(str(path))
+    if sys.platform != "darwin":
+        token, normalized = CoremlRunner(path).run([np.array([0, 40000]), np.float32([[-300, 300]])])
+        assert (token.tolist(), normalized.tolist()) == ([40000 - 65536], [[0, 0]])
+
+
 def test_a_size_in_steps_is_left_to_the_app(tmp_path):
     b, steps = Builder(), dims.symbol("steps", 1, 9)
     graph = b.graph(b(ops.Broadcast((steps, 4 * steps + 1)), b.input("x", (4 * steps + 1,))))
     with pytest.warns(Notice, match=r'the app must keep "x" to \(4\*steps \+ 1,\)'):
         runner = exported(graph, tmp_path)
     assert runner.run([normal(13)])[0].shape == (3, 13)
-    (span,) = spec_of(tmp_path).description.input[0].type.multiArrayType.shapeRange.sizeRanges
-    assert (span.lowerBound, span.upperBound) == (5, 37)
+    assert ranges_of(tmp_path) == [[(5, 37)]]
