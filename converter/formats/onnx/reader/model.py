@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,20 @@ from google.protobuf.message import DecodeError
 
 from pocketgraph.converter.formats.annotations import Annotations
 from pocketgraph.converter.formats.common import Unsupported, input_shapes
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder
+from pocketgraph.converter.formats.onnx.nodes import domain_of, op_name, schedule, source_name, subgraphs, text
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.converters import CONVERTERS, EXPANDED
 from pocketgraph.converter.formats.onnx.reader.edges import with_quantized_edges
-from pocketgraph.converter.formats.onnx.reader.nodes import op_name, schedule, source_name, subgraphs
 from pocketgraph.converter.formats.onnx.reader.pairs import fold_pairs
+from pocketgraph.converter.formats.onnx.reader.squeezed import narrowed
 from pocketgraph.converter.formats.onnx.reader.table import Datum
-from pocketgraph.converter.formats.onnx.reader.tensors import TensorReader, dtype_of, text
+from pocketgraph.converter.formats.onnx.reader.tensors import TensorReader
 from pocketgraph.converter.formats.onnx.reader.walk import Scope, Walker, free_inputs, function_key, opset_of
 from pocketgraph.converter.formats.onnx.states import States
+from pocketgraph.converter.formats.onnx.tables import dtype_of
 from pocketgraph.schema import dims, limits, ops
 from pocketgraph.schema.dims import Dim, Shape
-from pocketgraph.schema.errors import Error, located, quoted, require
+from pocketgraph.schema.errors import Error, located, printable, quoted, require
 from pocketgraph.schema.files import PathLike, read_bytes
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import InputShapes, Model
@@ -34,6 +37,10 @@ OPSETS = range(7, 30)
 _UNNAMED = "", "?", "-1", "None"
 """What exporters call sizes that are free and unrelated."""
 _DATA_DEPENDENT = "NonMaxSuppression", "Unique"
+_BLOCKED_LAYOUT = (
+    "ONNX Runtime has laid out its weights for one processor, and the file does not say which; "
+    "convert the original model, or save it with graph_optimization_level ORT_ENABLE_EXTENDED"
+)
 
 
 def read_model(source: PathLike | bytes, shapes: InputShapes) -> Model:
@@ -45,21 +52,33 @@ def read_model(source: PathLike | bytes, shapes: InputShapes) -> Model:
         opset in OPSETS,
         f"it has opset {opset}, and {OPSETS[0]} to {OPSETS[-1]} are supported; use onnx.version_converter",
     )
-    b = FoldingBuilder()
+    b = OnnxBuilder(text(proto.producer_name))
     walker = Walker(b, TensorReader(path), proto.functions)
     _survey(proto.graph, walker.functions)
     inputs = _add_inputs(b, free_inputs(proto.graph), shapes)
     results = walker.graph(proto.graph, Scope(opset, ChainMap(), {}), *inputs)
-    outputs = {text(info.name): _output(b, info, x) for info, x in zip(proto.graph.output, results, strict=True)}
-    graph = with_quantized_edges(b.graph(*outputs.values()).pruned().transformed(fold_pairs))
-    model, texts = Model.of(graph, tuple(outputs)), {text(p.key): text(p.value) for p in proto.metadata_props}
-    states = States.parse(texts, list(model.entry().input_names), list(outputs))
+    outputs = [_output(b, info, x) for info, x in zip(proto.graph.output, results, strict=True)]
+    graph = narrowed(b.graph(*outputs).pruned(), b.squeezed)
+    names = _distinct([text(info.name) for info in proto.graph.output])
+    model = Model.of(with_quantized_edges(graph.transformed(fold_pairs)), tuple(names))
+    texts = {text(entry.key): text(entry.value) for entry in proto.metadata_props}
+    states = States.parse(texts, list(model.entry().input_names), names)
     model = Annotations.parse(texts).on(states.on(model))
     verify(model)
     return model
 
 
+def _distinct(names: Sequence[str]) -> list[str]:
+    """A file may list one tensor as several outputs. The repeats of `y` become `y_1`, `y_2` and so on."""
+    listed, result, numbers = set(names), dict[str, None](), defaultdict[str, Iterator[int]](lambda: count(1))
+    for name in names:
+        others = (other for number in numbers[name] if (other := f"{name}_{number}") not in listed)
+        result[next(others) if name in result else name] = None
+    return list(result)
+
+
 def _parse(content: bytes) -> Any:
+    require(content[4:8] != b"ORTM", "it is in ONNX Runtime's own format; convert the .onnx file that it was made from")
     require(not content.startswith(b"version https://git-lfs"), "it is a Git LFS pointer; run git lfs pull")
     try:
         proto = onnx.ModelProto.FromString(content)
@@ -75,27 +94,29 @@ def _survey(graph: Any, functions: dict[tuple[str, str, str], Any]) -> None:
     unsupported = Unsupported()
     lengths: dict[tuple[str, str, str], int] = {}
 
-    def count(nodes: Sequence[Any], outputs: Iterable[str], depth: int) -> int:
+    def length_of(nodes: Sequence[Any], outputs: Iterable[str], depth: int) -> int:
         limits.NESTING.check(depth, "the model")
         total = 0
         for node in schedule(nodes, outputs):
             name, key = op_name(node), function_key(node.op_type, node)
+            if domain_of(node) == "com.microsoft.nchwc":
+                raise Error(f"{printable(name)} {quoted(source_name(node))}: {_BLOCKED_LAYOUT}")
             if key in functions and key not in lengths:
-                lengths[key] = count(functions[key].node, functions[key].output, depth + 1)
+                lengths[key] = length_of(functions[key].node, functions[key].output, depth + 1)
             elif key not in functions and name not in CONVERTERS and name not in EXPANDED:
                 unsupported.add(
                     name + " with a size that depends on data" * (name in _DATA_DEPENDENT), source_name(node)
                 )
             total += 1 + lengths.get(key, 0)
-            total += sum(count(g.node, [value.name for value in g.output], depth + 1) for g in subgraphs(node))
+            total += sum(length_of(g.node, [value.name for value in g.output], depth + 1) for g in subgraphs(node))
         return total
 
-    length = count(graph.node, [value.name for value in graph.output], 0)
+    length = length_of(graph.node, [value.name for value in graph.output], 0)
     unsupported.check()
     limits.NODES.check(length, "the model")
 
 
-def _add_inputs(b: FoldingBuilder, infos: Sequence[Any], asked: InputShapes) -> list[Value]:
+def _add_inputs(b: OnnxBuilder, infos: Sequence[Any], asked: InputShapes) -> list[Value]:
     symbols = _Symbols()
     declared = {text(info.name): symbols.shape(info) for info in infos}
     shapes = input_shapes(declared, asked)
@@ -103,13 +124,14 @@ def _add_inputs(b: FoldingBuilder, infos: Sequence[Any], asked: InputShapes) -> 
         for axis, (old, new) in enumerate(zip(declared[name] or (), shapes[name], strict=False)):
             if isinstance(old, int) and old != new:
                 b.resized.add((axis, old, new))
+    b.batches = {shape[0] for name, shape in declared.items() if shape and len(shape) > 1 and name not in asked}
     inputs = []
     for info in infos:
         name = text(info.name)
         with located(f"input {quoted(name)}"), b.named(name):
             value = b.input(name, shapes[name], _declared_dtype(info))
             check_value(value)
-            inputs.append(b.real(value))
+            inputs.append(b.widened(value))
     return inputs
 
 
@@ -144,7 +166,7 @@ def _declared_dtype(info: Any) -> DType:
     return dtype_of(info.type.tensor_type.elem_type)
 
 
-def _output(b: FoldingBuilder, info: Any, result: Datum) -> Value:
+def _output(b: OnnxBuilder, info: Any, result: Datum) -> Value:
     name = text(info.name)
     with located(f"output {quoted(name)}"), b.named(name):
         if not isinstance(result, Value):
@@ -156,4 +178,4 @@ def _output(b: FoldingBuilder, info: Any, result: Datum) -> Value:
             widened = maker is not None and isinstance(maker.op, ops.Dequantize) and maker.inputs[0].dtype is dtype
             return maker.inputs[0] if maker is not None and widened else b(ops.Cast(dtype), result)
         require(dtype is found, f"it is declared {dtype}, but is {found}; the file is damaged")
-        return b.real(result)
+        return b.widened(result)

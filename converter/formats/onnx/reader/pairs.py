@@ -7,17 +7,12 @@ float gets a `Dequantize` before it.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.builder import Rewriter, rewrite
 from pocketgraph.schema.graph import Graph, Node, Value, constant
 from pocketgraph.schema.types import DType, Quantization
-
-_LAYERS = ops.Conv, ops.ConvTranspose, ops.Linear
-_CONVERSIONS = ops.Quantize, ops.Dequantize, ops.Cast, ops.Reinterpret, ops.ControlFlow
 
 
 def fold_pairs(graph: Graph) -> Graph:
@@ -31,7 +26,7 @@ def fold_pairs(graph: Graph) -> Graph:
 
 def _with_integer_bias(b: Rewriter, node: Node) -> Value | None:
     """An integer layer's bias is int32 in steps of the input's scale times the weight's. Any other is float."""
-    if not isinstance(node.op, _LAYERS) or len(node.inputs) < 3 or not node.inputs[2].is_constant:
+    if not isinstance(node.op, ops.Weighted) or len(node.inputs) < 3 or not node.inputs[2].is_constant:
         return None
     x, weight, bias = node.inputs
     if x.quantization and weight.quantization and integer.is_activation(x) and integer.is_weight(weight):
@@ -77,12 +72,12 @@ def _absorb_quantize(b: Rewriter, node: Node) -> Value | None:
 
 def _is_quantized(node: Node) -> bool:
     """Whether the source ran this node on quantized tensors: so are all its float inputs, constants apart."""
-    if isinstance(node.op, _LAYERS):
+    if isinstance(node.op, ops.Weighted):
         return integer.is_integer_layer(node)
     floats = [value for value in node.inputs if value.type.real.dtype.is_float]
     return (
         len(node.outputs) == 1
-        and not isinstance(node.op, _CONVERSIONS)
+        and not isinstance(node.op, ops.Conversion | ops.ControlFlow)
         and any(map(integer.is_activation, floats))
         and all(value.is_constant or integer.is_activation(value) for value in floats)
     )
@@ -91,15 +86,19 @@ def _is_quantized(node: Node) -> bool:
 def _clamped(op: ops.Op, bounds: ops.Bounds) -> ops.Op | None:
     if bounds == ops.UNBOUNDED:
         return op
-    fusable = isinstance(op, ops.Conv | ops.ConvTranspose | ops.Linear | ops.Binary) and op.clamp == ops.UNBOUNDED
-    return replace(op, clamp=bounds) if fusable else None  # type: ignore[call-arg]
+    fusable = isinstance(op, ops.Weighted | ops.Binary) and op.clamp == ops.UNBOUNDED
+    return op.changed(clamp=bounds) if fusable else None
 
 
 def _with_float_inputs(b: Rewriter, node: Node, floats: dict[Value, Value]) -> tuple[Value, ...] | None:
     packed = [value for value in node.inputs if value.quantization is not None and not value.is_constant]
-    if not packed or isinstance(node.op, _CONVERSIONS) or any(value.quantization for value in node.outputs):
+    if (
+        not packed
+        or isinstance(node.op, ops.Conversion | ops.ControlFlow)
+        or any(value.quantization for value in node.outputs)
+    ):
         return None
-    if isinstance(node.op, _LAYERS) and integer.is_integer_layer(node):
+    if isinstance(node.op, ops.Weighted) and integer.is_integer_layer(node):
         return None
     if isinstance(node.op, ops.Matmul) and all(map(integer.is_activation, node.inputs)):
         return None

@@ -1,4 +1,4 @@
-"""ONNX's element types and stored tensors, those in external files too."""
+"""Stored tensors, those in external files too."""
 
 from __future__ import annotations
 
@@ -12,41 +12,17 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
+from pocketgraph.converter.formats.onnx.nodes import text
+from pocketgraph.converter.formats.onnx.tables import DTYPES, FOUR_BIT, dtype_of
 from pocketgraph.schema import limits
 from pocketgraph.schema.errors import Error, located, quoted, require
 from pocketgraph.schema.files import reading
 from pocketgraph.schema.types import Array, DType
 
-DTYPES: dict[int, DType] = {
-    TensorProto.FLOAT: DType.FLOAT32,
-    TensorProto.FLOAT16: DType.FLOAT16,
-    TensorProto.DOUBLE: DType.FLOAT64,
-    TensorProto.INT8: DType.INT8,
-    TensorProto.INT16: DType.INT16,
-    TensorProto.INT32: DType.INT32,
-    TensorProto.INT64: DType.INT64,
-    TensorProto.UINT8: DType.UINT8,
-    TensorProto.UINT16: DType.UINT16,
-    TensorProto.UINT32: DType.UINT32,
-    TensorProto.UINT64: DType.UINT64,
-    TensorProto.BOOL: DType.BOOL,
-}
-CODES = {dtype: code for code, dtype in DTYPES.items()}
-FOUR_BIT: dict[int, DType] = {TensorProto.INT4: DType.INT8, TensorProto.UINT4: DType.UINT8}
 _STORED = {**DTYPES, **FOUR_BIT, TensorProto.BFLOAT16: DType.FLOAT32}
 """Constants may also have the types that widen without loss."""
-
-
-def dtype_of(code: int, known: dict[int, DType] = DTYPES) -> DType:
-    if code not in known:
-        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
-        raise Error(f"the type {name} is not supported; export with float32, float16, integers or bool")
-    return known[code]
-
-
-def text(field: str | bytes) -> str:
-    """Protobuf hands over a string that is not UTF-8 as bytes."""
-    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+_STORES = "blobs", "objects"
+"""What Hugging Face's cache and git-annex call the folder that holds the files' contents."""
 
 
 @dataclass
@@ -96,15 +72,23 @@ class TensorReader:
                 return file.read(length)
 
     def _beside_model(self, location: str) -> Path:
-        """A download cache links the model and its data to one other folder, so the model's real folder counts too."""
         if self.model is None:
             raise Error(f"its data are in the file {quoted(location)}; give the model's path")
         outside = f"its data are at {quoted(location)}, outside the model's folder; keep them beside the model"
         require("\0" not in location and not os.path.isabs(location) and ".." not in Path(location).parts, outside)
         path = Path(os.path.realpath(self.model.parent / location))
-        folders = os.path.realpath(self.model.parent), os.path.dirname(os.path.realpath(self.model))
-        require(any(map(path.is_relative_to, folders)), outside)
+        require(any(map(path.is_relative_to, _own_folders(self.model))), outside)
         return path
+
+
+def _own_folders(model: Path) -> list[Path]:
+    """Where a model may keep data, once links are followed. An archive can bring links, so they alone prove nothing.
+
+    In a download cache, the model and its data are links into one store, which is then the model's own too.
+    """
+    folder, target = Path(os.path.realpath(model.parent)), Path(os.path.realpath(model))
+    stores = [parent for parent in target.parents if parent.name in _STORES and not folder.is_relative_to(parent)]
+    return [folder, target.parent, *stores[:1]]
 
 
 def _check_shape(shape: tuple[int, ...], dtype: DType) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,12 +12,13 @@ from typing import Any
 import onnx
 from onnx import AttributeProto
 
-from pocketgraph.converter.formats.onnx.reader import dynamic
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder
+from pocketgraph.converter.formats.onnx.nodes import domain_of, op_name, reads, schedule, source_name, text
+from pocketgraph.converter.formats.onnx.reader import patterns
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.converters import CONVERTERS, EXPANDED
-from pocketgraph.converter.formats.onnx.reader.nodes import domain_of, op_name, reads, schedule, source_name
 from pocketgraph.converter.formats.onnx.reader.table import Attribute, Datum, Items
-from pocketgraph.converter.formats.onnx.reader.tensors import CODES, FOUR_BIT, TensorReader, text
+from pocketgraph.converter.formats.onnx.reader.tensors import TensorReader
+from pocketgraph.converter.formats.onnx.tables import CODES, FOUR_BIT
 from pocketgraph.schema import limits
 from pocketgraph.schema.errors import Error, located, printable, quoted, require
 from pocketgraph.schema.graph import Value, constant
@@ -51,7 +53,7 @@ def opset_of(proto: Any, default: int) -> int:
 
 
 class Walker:
-    def __init__(self, b: FoldingBuilder, reader: TensorReader, functions: Sequence[Any]) -> None:
+    def __init__(self, b: OnnxBuilder, reader: TensorReader, functions: Sequence[Any]) -> None:
         self.b, self.reader = b, reader
         self.functions = {function_key(function.name, function): function for function in functions}
         self._converted = 0
@@ -74,20 +76,21 @@ class Walker:
         return self._nodes(nodes, outputs, scope)
 
     def _constant(self, tensor: Any) -> Value:
-        value = self.b.stored(self.reader.dense(tensor), text(tensor.name))
+        value = self.b.folding.admit(constant(self.reader.dense(tensor), name=text(tensor.name)))
         if tensor.data_type in FOUR_BIT:
             self.b.four_bit.add(value)
         return value
 
     def _nodes(self, nodes: Sequence[Any], outputs: Sequence[str], scope: Scope) -> list[Datum]:
         limits.NESTING.check(scope.depth - 1, "the model")
-        nodes = dynamic.fuse(nodes, outputs, scope.names)
+        nodes = patterns.fuse(nodes, outputs, scope.names)
         self._converted += len(nodes) + 1
         limits.NODES.check(self._converted, "the model")
         used = {*outputs, *(name for node in nodes for name in reads(node))} - {""}
         for node in nodes:
             name = scope.name or scope.prefix + source_name(node)
-            with located(printable(op_name(node)) + f" {quoted(name)}" * (not scope.name)), self.b.named(name):
+            kind = printable(op_name(node).removeprefix(f"{patterns.DOMAIN}."))
+            with located(kind + f" {quoted(name)}" * (not scope.name)), _with_way_out(), self.b.named(name):
                 wanted = tuple(output in used for output in node.output)
                 results = self._node(node, scope, wanted)
                 for index, output in enumerate(node.output):
@@ -116,7 +119,7 @@ class Walker:
                 result = converter(self.b, inputs, decoded)
             except (ArithmeticError, LookupError, ValueError, MemoryError) as error:
                 # The standard states many more rules for shapes and attributes than a converter spells out.
-                raise Error(f"its inputs and attributes do not fit together ({printable(str(error))})") from error
+                raise _misfit(inputs) from error
         if result is not None:
             return [result] if isinstance(result, Value | Items) else result
         require(op_name(node) in EXPANDED, "the op is not supported")
@@ -168,6 +171,22 @@ class Walker:
         raise Error(f"its attribute {quoted(text(attribute.name))} has a type that is not supported")
 
 
+@contextmanager
+def _with_way_out() -> Iterator[None]:
+    """A refusal gives its way out after a semicolon. One that has none of its own gets the one that always serves."""
+    try:
+        yield
+    except Error as error:
+        if "; " not in str(error):
+            error.args = (f"{error}; change this node in the source model, or cut the model before it",)
+        raise
+
+
+def _misfit(inputs: Sequence[Datum | None]) -> Error:
+    shapes = ", ".join(str(datum.shape) for datum in inputs if isinstance(datum, Value))
+    return Error(f"its attributes and its inputs, of shapes {shapes}, do not fit together; export the model again")
+
+
 def free_inputs(graph: Any) -> list[Any]:
     """An input that has an initializer is a weight, as old exporters list them all."""
     weights = {tensor.name for tensor in graph.initializer}
@@ -214,7 +233,7 @@ def _definition(
             types = [_type_proto(datum).SerializeToString() for datum in inputs]
             body = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
     except (RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError) as error:
-        raise Error(f"its inputs and attributes do not fit together ({printable(str(error))})") from error
+        raise _misfit(inputs) from error
     function = onnx.FunctionProto.FromString(body)
     require(function.node, "the standard does not define it for these inputs and attributes")
     return function, defaults

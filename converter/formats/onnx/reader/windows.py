@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Ints, choice
 from pocketgraph.schema import dims, limits, ops
 from pocketgraph.schema.dims import Dim, Shape
@@ -79,11 +79,11 @@ def fitted(x: Value, slides: Sequence[Slide], auto_pad: str, ceil_mode: int = 0)
     return result
 
 
-def channels_last(b: FoldingBuilder, x: Value) -> Value:
+def channels_last(b: OnnxBuilder, x: Value) -> Value:
     return b.transpose(b.unsqueeze(x, 2) if x.type.rank == 3 else x, (0, 2, 3, 1))
 
 
-def on_plane(b: FoldingBuilder, x: Value, slides: Sequence[Slide], apply: Callable[[Value, Plane], Value]) -> Value:
+def on_plane(b: OnnxBuilder, x: Value, slides: Sequence[Slide], apply: Callable[[Value, Plane], Value]) -> Value:
     """`apply` on an image with its channels last. The axes of `x` before those of the one or two slides are a batch."""
     plane, outer = Plane(*[Slide(), *slides][-2:]), x.shape[2 : -len(slides)]
     if outer:
@@ -94,7 +94,7 @@ def on_plane(b: FoldingBuilder, x: Value, slides: Sequence[Slide], apply: Callab
     return y if len(slides) == 2 else b.reshape(y, (*y.shape[:2], y.shape[3]))
 
 
-def taps(b: FoldingBuilder, x: Value, axis: int, slide: Slide, fill: float = 0.0) -> list[Value]:
+def taps(b: OnnxBuilder, x: Value, axis: int, slide: Slide, fill: float = 0.0) -> list[Value]:
     """For each position of the window along one axis, the elements that it meets, padded with `fill`."""
     limits.NODES.check(slide.window, "its window")
     before, after = (

@@ -21,5 +21,5 @@ def supported_ops() -> frozenset[str]:
     import_extra("onnx", "onnx", "writing ONNX")
     from pocketgraph.converter.formats.onnx.writer.writers import WRITERS
 
-    lacking = (op for op in ops.OPS.values() if op not in WRITERS and op.decompose is ops.Op.decompose)
-    return frozenset(ops.NAMES) - {op.key for op in lacking}
+    written = (op for op in ops.OPS.values() if op in WRITERS or op.decompose is not ops.Op.decompose)
+    return frozenset(name for op in written for name in op.names())

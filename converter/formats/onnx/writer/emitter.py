@@ -15,27 +15,26 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from pocketgraph.converter.formats.common import Unsupported
-from pocketgraph.converter.formats.onnx.reader.tensors import CODES
-from pocketgraph.schema.dims import Dim, Symbol
+from pocketgraph.converter.formats.onnx.tables import CODES, COMPARISONS
+from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType, pack_int4
 
 BASE_OPSET = 18
-_PREDICATES = "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"
 _INDEXING = "ArgMax", "ArgMin", "NonMaxSuppression", "Shape", "Size"
 _ACTIVATIONS = DType.INT8, DType.UINT8, DType.INT16, DType.UINT16
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorRef:
     """A tensor of the ONNX graph."""
 
     name: str
     dtype: DType
 
 
-Operand: TypeAlias = Tensor | Value | Array | float | Sequence[int] | None
+Operand: TypeAlias = TensorRef | Value | Array | float | Sequence[int] | None
 """A number takes the type of the node's other operands, a sequence is int64, and None leaves an input out."""
 
 
@@ -45,11 +44,11 @@ class Document:
 
     opset: int = BASE_OPSET
     initializers: list[Any] = field(default_factory=list)
-    constants: dict[object, Tensor] = field(default_factory=dict)
+    constants: dict[object, TensorRef] = field(default_factory=dict)
     """The initializers, by the value or the contents that each holds."""
     size_nodes: list[Any] = field(default_factory=list)
     """They read only the inputs' shapes, so they go before all others."""
-    sizes: dict[Dim | Symbol, Tensor] = field(default_factory=dict)
+    sizes: Callable[[Dim], TensorRef] = field(init=False)
     unsupported: Unsupported = field(default_factory=Unsupported)
     _names: set[str] = field(default_factory=set)
     _repeats: Counter[str] = field(default_factory=Counter)
@@ -72,25 +71,25 @@ class Emitter:
         self.name = name
         """The source layer that is being written."""
         self.nodes = [] if nodes is None else nodes
-        self.tensors: dict[Value, Tensor] = {}
+        self.tensors: dict[Value, TensorRef] = {}
         """Each value that is not a constant, as it is stored."""
 
-    def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> Tensor:
+    def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> TensorRef:
         return self.several(op_type, inputs, 1, **attributes)[0]
 
     def several(
         self, op_type: str, inputs: Sequence[Operand], outputs: int | Sequence[DType], **attributes: Any
-    ) -> list[Tensor]:
+    ) -> list[TensorRef]:
         """`outputs` is their types, or how many there are of the type that the op gives for its inputs."""
-        read = [self.real(x) if isinstance(x, Value) else x for x in inputs]
-        dtype = next((x.dtype for x in read[op_type == "Where" :] if isinstance(x, Tensor)), DType.INT64)
+        read = [self.widened(x) if isinstance(x, Value) else x for x in inputs]
+        dtype = next((x.dtype for x in read[op_type == "Where" :] if isinstance(x, TensorRef)), DType.INT64)
         names = ["" if x is None else self._tensor(x, dtype).name for x in read]
         while names and not names[-1]:
             names.pop()
         if isinstance(outputs, int):
-            given = DType.BOOL if op_type in _PREDICATES else DType.INT64 if op_type in _INDEXING else dtype
+            given = DType.BOOL if op_type in COMPARISONS else DType.INT64 if op_type in _INDEXING else dtype
             outputs = [given] * outputs
-        results = [Tensor(self.document.unique(f"{self.name}/{op_type}"), dtype) for dtype in outputs]
+        results = [TensorRef(self.document.unique(f"{self.name}/{op_type}"), dtype) for dtype in outputs]
         stated = {key: value for key, value in attributes.items() if value is not None}
         self.nodes.append(helper.make_node(op_type, names, [x.name for x in results], results[0].name, **stated))
         return results
@@ -99,25 +98,25 @@ class Emitter:
         """Every op that is written means the same from `BASE_OPSET` on, so the file's opset can rise at any time."""
         self.document.opset = max(self.document.opset, opset)
 
-    def cast(self, x: Tensor | Value, dtype: DType) -> Tensor:
-        x = self.real(x)
+    def cast(self, x: TensorRef | Value, dtype: DType) -> TensorRef:
+        x = self.widened(x)
         return x if x.dtype is dtype else self.several("Cast", [x], [dtype], to=CODES[dtype])[0]
 
     def subgraph(
         self,
         inputs: Iterable[TensorType],
-        build: Callable[[Emitter, list[Tensor]], Sequence[Tensor]],
+        build: Callable[[Emitter, list[TensorRef]], Sequence[TensorRef]],
         outputs: Iterable[TensorType],
     ) -> Any:
         inner, types = Emitter(self.document, self.name), list(inputs)
-        given = [Tensor(self.document.unique(f"{self.name}/input"), type.dtype) for type in types]
+        given = [TensorRef(self.document.unique(f"{self.name}/input"), type.dtype) for type in types]
         results = [inner("Identity", x) for x in build(inner, given)]  # A subgraph must make its own outputs.
         sides = [list(map(declared, side, types)) for side, types in ((given, types), (results, list(outputs)))]
         return helper.make_graph(inner.nodes, self.document.unique(f"{self.name}/graph"), *sides)
 
     # Constants.
 
-    def literal(self, array: Array, name: str = "") -> Tensor:
+    def literal(self, array: Array, name: str = "") -> TensorRef:
         """An initializer. Equal ones are stored once."""
         dtype = DType.of(array.dtype)
         key = dtype, array.shape, array.tobytes()
@@ -125,7 +124,7 @@ class Emitter:
             self.document.constants[key] = self._initializer(array, dtype, name or f"{self.name}/constant")
         return self.document.constants[key]
 
-    def _initializer(self, array: Array, dtype: DType, name: str) -> Tensor:
+    def _initializer(self, array: Array, dtype: DType, name: str) -> TensorRef:
         name = self.document.unique(name)
         if dtype is DType.INT4:
             packed = pack_int4(array).tobytes()
@@ -133,10 +132,10 @@ class Emitter:
         else:
             proto = numpy_helper.from_array(np.asarray(array, dtype.numpy), name)
         self.document.initializers.append(proto)
-        return Tensor(name, dtype)
+        return TensorRef(name, dtype)
 
-    def _tensor(self, x: Tensor | Array | float | Sequence[int], dtype: DType) -> Tensor:
-        if isinstance(x, Tensor):
+    def _tensor(self, x: TensorRef | Array | float | Sequence[int], dtype: DType) -> TensorRef:
+        if isinstance(x, TensorRef):
             return x
         if isinstance(x, np.ndarray):
             return self.literal(x)
@@ -145,7 +144,7 @@ class Emitter:
 
     # Between how a value is stored and the numbers that it stands for.
 
-    def stored(self, value: Value, dtype: DType | None = None) -> Tensor:
+    def stored(self, value: Value, dtype: DType | None = None) -> TensorRef:
         """`dtype` narrows a constant whose elements all fit."""
         if not value.is_constant:
             return self.tensors[value]
@@ -154,8 +153,8 @@ class Emitter:
             self.document.constants[key] = self._initializer(value.elements, key[1], value.name or self.name)
         return self.document.constants[key]
 
-    def real(self, x: Tensor | Value) -> Tensor:
-        if isinstance(x, Tensor):
+    def widened(self, x: TensorRef | Value) -> TensorRef:
+        if isinstance(x, TensorRef):
             return x
         if (found := x.quantization) is None:
             return self.cast(self.stored(x), x.type.real.dtype)
@@ -169,13 +168,13 @@ class Emitter:
             "Mul", self("Sub", self.cast(self.stored(x), DType.FLOAT32), zero_points.astype(np.float32)), scales
         )
 
-    def store(self, real: Tensor, type: TensorType) -> Tensor:
+    def store(self, real: TensorRef, type: TensorType) -> TensorRef:
         if type.quantization is None:
             return self.cast(real, type.dtype)
         require(type.dtype in _ACTIVATIONS, f"it quantizes to {type.dtype}, and ONNX only to 8 or 16 bits")
         return self._converted("QuantizeLinear", real, type.quantization, type.dtype)
 
-    def _converted(self, op_type: str, x: Tensor, found: Quantization, dtype: DType) -> Tensor:
+    def _converted(self, op_type: str, x: TensorRef, found: Quantization, dtype: DType) -> TensorRef:
         if found.dtype.bits in (4, 16) or found.block_size:
             self.needs(21)
         shape = () if found.per_tensor else found.scales.shape
@@ -186,7 +185,7 @@ class Emitter:
         return self.several(op_type, inputs, [dtype], axis=found.axis, block_size=found.block_size or None)[0]
 
 
-def declared(tensor: Tensor, type: TensorType) -> Any:
+def declared(tensor: TensorRef, type: TensorType) -> Any:
     """A graph's input or output."""
     shape = [size if isinstance(size, int) else str(size) for size in type.shape]
     return helper.make_tensor_value_info(tensor.name, CODES[type.dtype], shape)

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-import pocketgraph
 from pocketgraph.converter.formats.annotations import Annotations
-from pocketgraph.converter.formats.onnx.reader.nodes import reads, schedule, subgraphs
+from pocketgraph.converter.formats.onnx.nodes import reads, schedule, subgraphs
 from pocketgraph.converter.formats.onnx.states import States
 from pocketgraph.converter.formats.onnx.writer import sizes
-from pocketgraph.converter.formats.onnx.writer.emitter import Document, Emitter, Tensor, declared
+from pocketgraph.converter.formats.onnx.writer.emitter import Document, Emitter, TensorRef, declared
 from pocketgraph.converter.formats.onnx.writer.prepare import prepared
-from pocketgraph.converter.formats.onnx.writer.writers import inline
+from pocketgraph.converter.formats.onnx.writer.writers import has_writer, inline
 from pocketgraph.schema.errors import Notice, quoted, require
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import Entry, Model
 from pocketgraph.schema.verify import verify
+from pocketgraph.schema.version import __version__
 
 _MAX_BYTES = (1 << 31) - (1 << 24)
 """Protobuf's limit on a message, less room for the nodes."""
@@ -33,10 +33,10 @@ def write_model(model: Model) -> bytes:
     weights = sum(value.type.nbytes for value in entry.graph.constants())
     require(weights <= _MAX_BYTES, f"its weights take {weights:,} bytes, and one file holds 2 GiB; add --quantize")
     _warn_of_changes(model)
-    graph, w = prepared(entry.graph), Emitter(document, entry.name)
+    graph, w = prepared(entry.graph, has_writer), Emitter(document, entry.name)
     inputs = _reserved(document, [*entry.input_names, *entry.reads], graph.inputs)
     outputs = _reserved(document, [*entry.output_names, *(f"{name}_next" for name in entry.writes)], graph.outputs)
-    sizes.bind_symbols(document, [(x, value.shape) for x, value in zip(inputs, graph.inputs, strict=True)])
+    document.sizes = sizes.size_writer(document, zip(inputs, (value.shape for value in graph.inputs), strict=True))
     results = inline(w, graph, inputs)
     document.unsupported.check()
     nodes = schedule([*document.size_nodes, *_with_outputs(w.nodes, results, outputs)], [x.name for x in outputs])
@@ -50,7 +50,7 @@ def write_model(model: Model) -> bytes:
         ),
         opset_imports=[helper.make_opsetid("", document.opset)],
         producer_name="pocketgraph",
-        producer_version=pocketgraph.__version__,
+        producer_version=__version__,
     )
     proto.graph.initializer.extend(tensor for tensor in document.initializers if tensor.name in read)
     carriers = {name: x.name for name, x in zip(entry.reads, inputs[len(entry.input_names) :], strict=True)}
@@ -85,15 +85,15 @@ def _warn_of_changes(model: Model) -> None:
         )
 
 
-def _reserved(document: Document, names: Sequence[str], values: Sequence[Value]) -> list[Tensor]:
-    tensors = [Tensor(document.unique(name), value.dtype) for name, value in zip(names, values, strict=True)]
+def _reserved(document: Document, names: Sequence[str], values: Sequence[Value]) -> list[TensorRef]:
+    tensors = [TensorRef(document.unique(name), value.dtype) for name, value in zip(names, values, strict=True)]
     for name, tensor in zip(names, tensors, strict=True):
         if tensor.name != name:
             warnings.warn(f"ONNX cannot use the name {quoted(name)} there, so it is {quoted(tensor.name)}", Notice, 2)
     return tensors
 
 
-def _with_outputs(nodes: list[Any], results: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Any]:
+def _with_outputs(nodes: list[Any], results: Sequence[TensorRef], outputs: Sequence[TensorRef]) -> list[Any]:
     """The nodes with each result under its output's name. An input, a constant or a repeat needs an `Identity`."""
     made, names, copies = {name for node in nodes for name in node.output}, dict[str, str](), []
     for result, output in zip(results, outputs, strict=True):

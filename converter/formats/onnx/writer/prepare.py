@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
-from pocketgraph.converter.passes import decompose, storage
 from pocketgraph.converter.passes.chains import merge_chains
 from pocketgraph.converter.passes.layout import sink_transposes
-from pocketgraph.schema import dims, integer, ops
+from pocketgraph.schema import dims, integer, ops, storage
 from pocketgraph.schema.builder import Rewriter, rewrite
+from pocketgraph.schema.decomposition import decompose
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import TensorType
-
-_ON_IMAGES = ops.Conv, ops.ConvTranspose, ops.MaxPool, ops.AveragePool, ops.Resize, ops.BatchNorm
 
 
 @record
@@ -34,17 +33,8 @@ class ChannelsFirst(ops.Op, abstract=True):
         return ops.TO_NCHW.infer(result)
 
 
-def prepared(graph: Graph) -> Graph:
-    return decompose(graph.pruned(), _stays_whole).transformed(_in_onnx_layout)
-
-
-def _stays_whole(node: Node) -> bool:
-    match node.op:
-        case ops.BatchNorm():
-            return node.output.type.rank in (2, 4)
-        case ops.Lstm():
-            return node.op.cell_clip == math.inf  # ONNX's clip holds the gates, not the cell.
-    return not isinstance(node.op, ops.Attention | ops.RmsNorm)
+def prepared(graph: Graph, has_writer: Callable[[Node], bool]) -> Graph:
+    return decompose(graph.pruned(), has_writer).transformed(_in_onnx_layout)
 
 
 def _in_onnx_layout(graph: Graph) -> Graph:
@@ -55,7 +45,7 @@ def _in_onnx_layout(graph: Graph) -> Graph:
 
 
 def _with_channels_first(b: Rewriter, node: Node) -> Value | None:
-    if not isinstance(node.op, _ON_IMAGES) or node.output.type.rank != 4:
+    if not isinstance(node.op, ops.Spatial | ops.BatchNorm) or node.output.type.rank != 4:
         return None
     x, *others = node.inputs
     result = b(ChannelsFirst(node.op), b(ops.TO_NCHW, x), *others, quantization=node.output.quantization)

@@ -152,6 +152,25 @@ def test_other_ops():
     check(ops.Lstm(reverse=True, cell_clip=0.3), floats(1, 4, 3), floats(1, 2), floats(1, 2, seed=1), constants=weights)
 
 
+@pytest.mark.parametrize("size", [1, 5])
+def test_a_quotient_of_1_survives_the_optimizer(size):
+    """ONNX Runtime turns `1 / a * b` into `b / a`, which is wrong in integers."""
+    b, n = Builder(), dims.symbol("n")
+    x = b.input("x", (n,), DType.INT32)
+    product = b.times(b.binary("trunc_div", b.scalar(1, x), x), x)
+    results = run_exported(Model.of(b.graph(b(ops.Size(1 % n)), product)), np.full(size, size, np.int32))
+    assert [y.tolist() for y in results] == [1 % size, [1 // size * size] * size]
+
+
+@pytest.mark.parametrize(
+    "pool", [ops.MaxPool((3, 3)), ops.AveragePool((3, 3)), ops.AveragePool((3, 3), padding=(1,) * 4)]
+)
+def test_padding_before_a_pool_survives_the_optimizer(pool):
+    b, x = Builder(), floats(1, 4, 4, 2) - 5
+    model = Model.of(b.graph(b(pool, b(ops.Pad((0, 1, 1, 0), (0, 1, 1, 0)), b.input("x", x.shape)))))
+    assert_close(run_exported(model, x), run_reference(model, x))
+
+
 def test_a_branch_inside_a_loop():
     assert [run_exported(small_models.collatz(), np.int32(n))[0] for n in (1, 6, 27)] == [0, 8, 111]
 

@@ -2,7 +2,7 @@
 
 import os
 import random
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
@@ -47,6 +47,26 @@ def test_a_cache_that_links_the_model_and_its_data_to_one_folder(folder, tmp_pat
     (snapshot / "linked.onnx").symlink_to(write(folder, location="weights"))
     (snapshot / "weights").symlink_to(folder / "data.bin")
     assert weight_in(snapshot / "linked.onnx") == [1, 2, 3]
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_a_cache_that_spreads_its_files_over_the_folders_of_a_store(folder, tmp_path, inside):
+    for name in "snapshot", "blobs/aa", "blobs/bb":
+        (tmp_path / name).mkdir(parents=True)
+    (path := tmp_path / "snapshot/linked.onnx").symlink_to(write(tmp_path / "blobs/aa", location="weights"))
+    data = (folder / "data.bin").rename(tmp_path / "blobs/bb/data") if inside else folder / "data.bin"
+    (tmp_path / "snapshot/weights").symlink_to(data)
+    with nullcontext() if inside else pytest.raises(pg.Error, match="outside the model's folder"):
+        assert weight_in(path) == [1, 2, 3]
+
+
+def test_a_model_that_was_unpacked_inside_a_store_does_not_own_it(tmp_path):
+    (inner := tmp_path / "blobs/unpacked/inner").mkdir(parents=True)
+    (tmp_path / "blobs/data.bin").write_bytes(bytes(16))
+    (inner.parent / "linked.onnx").symlink_to(write(inner, location="weights"))
+    (inner.parent / "weights").symlink_to(tmp_path / "blobs/data.bin")
+    with pytest.raises(pg.Error, match="outside the model's folder"):
+        load(inner.parent / "linked.onnx")
 
 
 @pytest.mark.parametrize("location", ["../data.bin", "sub/../../data.bin", "ABSOLUTE", "link", "up/data.bin", "a\0b"])

@@ -7,19 +7,20 @@ import pytest
 
 import pocketgraph as pg
 from pocketgraph.converter.formats.onnx.reader import load, supported_ops
-from pocketgraph.schema import integer, ops
+from pocketgraph.schema import ops
 from pocketgraph.schema.types import DType
 from tests.converter.formats.onnx.support import (
+    assert_close,
     both_ways,
     floats,
     imported,
-    onnx,
+    integers,
+    one_node,
     op_names,
     parse,
-    run_exported,
     run_onnx,
 )
-from tests.support import need, run_reference, sqnr
+from tests.support import run_reference, sqnr
 
 
 @pytest.mark.parametrize(
@@ -83,37 +84,6 @@ def test_bidirectional_layers(layer, lengths):
     assert op_names(model).count("while" if lengths else layer.lower()) == 2
 
 
-CLASSIFIER = """(float[1,3,12,12] x) => (float[1,5] y) {
-    a = Conv <pads=[1,1,1,1]> (x, w1, b1) r = Relu(a) c = Conv <pads=[1,1,1,1]> (r, w2, b1) s = Add(r, c)
-    d = Conv <strides=[2,2]> (s, w2) p = MaxPool <kernel_shape=[2,2]> (d) g = GlobalAveragePool(p) f = Flatten(g)
-    y = Gemm <transB=1> (f, w3, b3) }"""
-
-
-@pytest.mark.parametrize(("form", "activations"), [("QDQ", "QUInt8"), ("QDQ", "QInt8"), ("QOperator", "QUInt8")])
-def test_a_model_that_onnx_runtime_quantized_stays_in_integers(tmp_path, form, activations):
-    quantization = need("onnxruntime.quantization")
-    samples = iter({"x": floats(1, 3, 12, 12, seed=seed)} for seed in range(4))
-
-    class Reader(quantization.CalibrationDataReader):
-        def get_next(self):
-            return next(samples, None)
-
-    weights = {"w1": floats(8, 3, 3, 3), "w2": floats(8, 8, 3, 3), "w3": floats(5, 8), "b1": floats(8), "b3": floats(5)}
-    source, path = tmp_path / "float.onnx", tmp_path / "int8.onnx"
-    proto = parse(CLASSIFIER, **weights)
-    del proto.opset_import[1:]
-    onnx.save(proto, source)
-    options = {"quant_format": quantization.QuantFormat[form], "activation_type": quantization.QuantType[activations]}
-    quantization.quantize_static(source, path, Reader(), per_channel=True, reduce_range=True, **options)
-    model, x = imported(onnx.load(path)), floats(1, 3, 12, 12)
-    layers = [node for node in model.graph.nodes if isinstance(node.op, ops.Conv | ops.Linear)]
-    assert [integer.is_integer_layer(node) for node in layers] == [True] * 4
-    assert [op_names(model).count(name) for name in ("quantize", "dequantize", "transpose")] == [1, 1, 1]
-    step = model.graph.nodes[-1].inputs[0].quantization.scale
-    for run in run_reference, run_exported:
-        np.testing.assert_allclose(run(model, x)[0], run_onnx(path, x)[0], atol=1.01 * step)
-
-
 def test_dynamic_quantization_becomes_one_layer():
     text = """(float[4,32] x) => (float[4,8] y) { q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z)
         f = Cast <to=1> (p) both = Mul(s, scale) y = Mul(f, both) }"""
@@ -137,6 +107,33 @@ def test_one_error_lists_every_unsupported_op():
         imported(parse(text))
     assert "Conv" in supported_ops()
     assert "Det" not in supported_ops()
+
+
+def test_a_refusal_names_the_source_s_op_and_a_way_out():
+    text = """(float[1,1,2,2] x) => (float[?,?,?,?] y) { q, s, z = DynamicQuantizeLinear(x)
+        [layer] p = ConvInteger(q, w, z) f = Cast <to=1> (p) both = Mul(s, scale) y = Mul(f, both) }"""
+    with pytest.raises(pg.Error, match=r'^ConvInteger "layer": an image .* too small .*; change this node'):
+        imported(parse(text, w=np.ones((1, 1, 3, 3), np.int8), scale=np.float32(1)))
+    with pytest.raises(
+        pg.Error, match=r"DepthToSpace .* of shapes \(4,\), do not fit together; export the model again$"
+    ):
+        imported(one_node("DepthToSpace", [floats(4)], blocksize=2)[0])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32])
+def test_a_linear_resize_of_integers(dtype):
+    x = integers(np.int8, 1, 2, 3, 4).astype(dtype)
+    proto, _ = one_node("Resize", [x, None, np.float32([1, 1, 2, 2])], mode="linear")
+    assert_close(run_reference(imported(proto), x), run_onnx(proto, x))
+    uneven, _ = one_node("Resize", [x, None, None, np.int64([1, 2, 7, 11])], mode="linear")
+    assert np.unique(run_reference(imported(uneven), np.full_like(x, 101))).tolist() == [101]
+
+
+def test_a_loop_without_a_trip_count_is_unrolled_if_constants_end_it():
+    text = """(float[1] x) => (float[?] y) { y, last = Loop("", yes, x, zero)
+        <body = body (int64 i, bool c, float[?] v, int64 k) => (bool again, float[?] w, int64 next) {
+            w = Concat <axis=0> (v, v) next = Add(k, one) again = Less(next, three) }> }"""
+    both_ways(parse(text, yes=True, zero=0, one=1, three=3), floats(1))
 
 
 def test_work_is_proportional_to_the_graph():

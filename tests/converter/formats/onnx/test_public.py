@@ -6,6 +6,7 @@ from PIL import Image
 
 from pocketgraph.converter import passes
 from pocketgraph.converter.formats.onnx.reader import load
+from pocketgraph.schema.errors import Notice
 from tests.converter.formats.onnx.support import floats, onnx, run_exported, run_onnx
 from tests.support import run_reference, sqnr
 
@@ -40,7 +41,9 @@ def test_a_detector_at_two_sizes(shared):
 @pytest.mark.parametrize("batch", [1, 3])
 def test_a_voice_detector_over_several_calls(shared, batch):
     path = shared / "models" / "silero_vad_if.onnx"
-    model, state = passes.optimize(load(path)), np.zeros((2, batch, 128), np.float32)
+    with pytest.warns(Notice, match="only sequence from 192 to 703"):
+        model = passes.optimize(load(path))
+    state = np.zeros((2, batch, 128), np.float32)
     for seed in range(2):
         inputs = floats(batch, 576, seed=seed) / 4, state, np.int64(16000)
         expected = _, state = run_onnx(path, *inputs)

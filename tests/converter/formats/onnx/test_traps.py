@@ -63,6 +63,13 @@ def test_outputs_keep_their_order_and_names():
     assert model.entry().output_names == (*names, "again")
 
 
+def test_a_tensor_that_is_listed_twice_gives_two_outputs():
+    text = "(float[2] x) => (float[2] y, float[2] y, float[2] y_1, float[2] y) { y = Relu(x) y_1 = Neg(x) }"
+    y = np.float32([0, 2])
+    model = both_ways(parse(text), np.float32([-1, 2]), expected=[y, y, np.float32([1, -2]), y])
+    assert model.entry().output_names == ("y", "y_2", "y_1", "y_3")
+
+
 @pytest.mark.parametrize("shape", [[1, 6], [1, -1]])
 def test_a_batch_size_baked_into_a_reshape_is_refused(shape):
     proto = parse("(float[1,2,3] x) => (float[1,6] y) { y = Reshape(x, shape) }", shape=shape)

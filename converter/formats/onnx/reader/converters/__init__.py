@@ -1,10 +1,13 @@
 """The converters, in tables by op family. `table.py` says how one is written."""
 
 from pocketgraph.converter.formats.onnx.reader.converters import (
+    attention,
+    blocks,
     control,
     convolution,
     dense,
     elementwise,
+    fused,
     indexing,
     integer,
     movement,
@@ -20,8 +23,8 @@ from pocketgraph.converter.formats.onnx.reader.converters import (
 from pocketgraph.converter.formats.onnx.reader.table import Converter
 
 _FAMILIES = (
-    *(control, convolution, dense, elementwise, indexing, integer, movement, normalization),
-    *(pooling, quantization, recurrent, reduction, resize, sequences, signal),
+    *(attention, blocks, control, convolution, dense, elementwise, fused, indexing, integer, movement),
+    *(normalization, pooling, quantization, recurrent, reduction, resize, sequences, signal),
 )
 
 CONVERTERS: dict[str, Converter] = {name: found for family in _FAMILIES for name, found in family.table.items()}

@@ -8,14 +8,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder, axis_of, captures, close
-from pocketgraph.converter.formats.onnx.reader.sizes import Equality
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Body, Datum, Ints, Items, Table
 from pocketgraph.schema import dims, ops
+from pocketgraph.schema.builder import axis_of, captures, close
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.ops.base import same_shape
+from pocketgraph.schema.sizes import Equality
 
 table = Table()
 
@@ -32,11 +33,12 @@ def tensors(data: Sequence[Datum]) -> list[Value]:
 
 
 @table("If")
-def if_(b: FoldingBuilder, condition: Value, *, then_branch: Body, else_branch: Body) -> Sequence[Datum]:
+def if_(b: OnnxBuilder, condition: Value, *, then_branch: Body, else_branch: Body) -> Sequence[Datum]:
     if condition.is_constant:
         return (then_branch if b.number(condition, "condition") else else_branch)()
     then, otherwise = (b.subgraph((), lambda body=body: tensors(body())) for body in (then_branch, else_branch))
-    if _squeezes_if_one(b, condition, then):
+    if (size := _squeezed_if_one(b, condition, then)) is not None:
+        b.squeezed.setdefault(size, b.name)
         return b.inline(then, ())
     for first, second in zip(then.outputs, otherwise.outputs, strict=True):
         require(
@@ -48,28 +50,25 @@ def if_(b: FoldingBuilder, condition: Value, *, then_branch: Body, else_branch: 
     return b.apply(ops.If(close(then, captured), close(otherwise, captured)), [condition, *captured])
 
 
-def _squeezes_if_one(b: FoldingBuilder, condition: Value, then: Graph) -> bool:
-    """Whether this is PyTorch's `squeeze` of a free size, which drops the axis only if that size is 1.
-
-    A rank cannot depend on a size, so the axis is dropped. The reshape that does so refuses any other size.
-    """
+def _squeezed_if_one(b: OnnxBuilder, condition: Value, then: Graph) -> Dim | None:
+    """The free size, if this is PyTorch's `squeeze` of one axis, which drops that axis only if its size is 1."""
     known = b.elements(condition)
     if known is None or known.size != 1 or not isinstance(test := known.item(), Equality) or test.second != 1:
-        return False
+        return None
     if len(then.nodes) != 1 or not isinstance((node := then.nodes[0]).op, ops.Reshape):
-        return False
+        return None
     dropped = dims.product(node.inputs[0].shape) == dims.product(node.output.shape) * test.first
-    return dropped and then.outputs == node.outputs
+    return test.first if dropped and then.outputs == node.outputs else None
 
 
 def iterate(
-    b: FoldingBuilder, length: Dim | None, state: Sequence[Value], step: Step, keep_going: Step | None = None
+    b: OnnxBuilder, length: Dim | None, state: Sequence[Value], step: Step, keep_going: Step | None = None
 ) -> list[Value]:
     """A `While` that gives the last state, and each step's other outputs stacked along a new first axis.
 
     It runs `length` times, or while `keep_going(index, *state)`. Only a loop of known length can stack outputs.
     """
-    first = [b.constant(np.int64(0)), *map(b.real, state)]
+    first = [b.constant(np.int64(0)), *map(b.widened, state)]
     once = b.subgraph([value.type for value in first], step)
     for old, new in zip(first[1:], once.outputs[: len(state)], strict=True):
         require(same_shape(old.shape, new.shape), f"a tensor that it carries grows from {old.shape} to {new.shape}")
@@ -81,7 +80,7 @@ def iterate(
     def advance(index: Value, *carried: Value) -> list[Value]:
         results, stacks = b.inline(once, (index, *carried[: len(state)])), []
         for stack, row in zip(carried[len(state) :], results[len(state) :], strict=True):
-            corner = b.concat([b.reshape(index, (1,)), *[b.sizes((0,))] * row.type.rank], 0)
+            corner = b.concat([b.reshape(index, (1,)), *[b.shape_tensor((0,))] * row.type.rank], 0)
             stacks.append(b(ops.UpdateSlice(), stack, b.unsqueeze(row, 0), corner))
         return [b.plus(index, 1), *results[: len(state)], *stacks]
 
@@ -99,21 +98,19 @@ def iterate(
 
 @table("Loop")
 def loop(
-    b: FoldingBuilder, trips: Value | None = None, condition: Value | None = None, *state: Datum, body: Body
+    b: OnnxBuilder, trips: Value | None = None, condition: Value | None = None, *state: Datum, body: Body
 ) -> Sequence[Datum]:
     trips = trips and b.reshape(trips, ())
     condition = b.reshape(condition or b.constant(True), ())
     try:
         return _rolled(b, trips, condition, tensors(state), body)
     except Error:
-        if trips is None or not trips.is_constant or b.number(trips, "trip count") > _MAX_UNROLLED:
-            raise
-        if (results := _unrolled(b, int(b.number(trips, "trip count")), condition, state, body)) is None:
+        if (trips and not trips.is_constant) or (results := _unrolled(b, trips, condition, state, body)) is None:
             raise
         return results
 
 
-def _rolled(b: FoldingBuilder, trips: Value | None, condition: Value, state: list[Value], body: Body) -> list[Value]:
+def _rolled(b: OnnxBuilder, trips: Value | None, condition: Value, state: list[Value], body: Body) -> list[Value]:
     def step(index: Value, running: Value, *carried: Value) -> list[Value]:
         # The body runs only while the condition holds, which lets one that merely passes it on be told.
         going, *results = tensors(body(index, b.constant(True), *carried))
@@ -125,20 +122,23 @@ def _rolled(b: FoldingBuilder, trips: Value | None, condition: Value, state: lis
 
     stops = [not (condition.is_constant and condition.real.all())]
     stacks = len(b.wanted) > len(state)
-    length = dims.maximum(b.dim(trips, "trip count"), 0) if stacks and trips is not None else None
+    length = dims.maximum(b.size_in(trips, "trip count"), 0) if stacks and trips is not None else None
     results = iterate(b, length, [condition, *state], step, keep_going)[1:]
     require(not any(b.wanted[len(state) :]) or not any(stops), "it stacks outputs, but may stop early on its data")
     return results
 
 
 def _unrolled(
-    b: FoldingBuilder, trips: int, condition: Value, state: Sequence[Datum], body: Body
+    b: OnnxBuilder, trips: Value | None, condition: Value, state: Sequence[Datum], body: Body
 ) -> list[Datum] | None:
+    """None unless constants end the loop in time."""
     rows: list[list[Value]] = []
     for index in count():
-        if index < trips and not condition.is_constant:
+        if trips is not None and index >= b.number(trips, "trip count"):
+            break
+        if not condition.is_constant or index > _MAX_UNROLLED:
             return None
-        if index >= trips or not b.number(condition, "condition"):
+        if not b.number(condition, "condition"):
             break
         going, *results = body(b.constant(np.int64(index)), b.constant(True), *state)
         (condition,), state = tensors([going]), results[: len(state)]
@@ -148,7 +148,7 @@ def _unrolled(
 
 @table("Scan")
 def scan(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     *inputs: Value | None,
     body: Body,
     num_scan_inputs: int,
@@ -178,7 +178,7 @@ def scan(
 
 
 @table("SequenceMap")
-def sequence_map(b: FoldingBuilder, first: Items, *others: Datum, body: Body) -> list[Items]:
+def sequence_map(b: OnnxBuilder, first: Items, *others: Datum, body: Body) -> list[Items]:
     rows = [
         tensors(body(*(x.values[i] if isinstance(x, Items) else x for x in (first, *others))))
         for i in range(len(first.values))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder
+import numpy as np
+
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
+from pocketgraph.converter.formats.onnx.reader.converters.movement import padded
 from pocketgraph.converter.formats.onnx.reader.table import Ints, Table, choice
 from pocketgraph.converter.formats.onnx.reader.windows import (
     AUTO_PAD,
@@ -18,7 +22,7 @@ from pocketgraph.converter.formats.onnx.reader.windows import (
     slides_of,
     taps,
 )
-from pocketgraph.schema import dims, ops
+from pocketgraph.schema import dims, limits, ops
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
 
@@ -26,35 +30,11 @@ table = Table()
 
 
 def convolve(
-    b: FoldingBuilder, x: Value, weight: Value, bias: Value | None, slides: Sequence[Slide], op: ops.Conv
-) -> Value:
-    """`op` gives the groups and whether it is dynamic. More than two axes are a sum over the outer window."""
-    if len(slides) > 2:
-        met = enumerate(taps(b, x, 2, slides[0]))
-        require(len(slides) == 3, "more than three spatial axes are not supported")
-        parts = (convolve(b, tap, b.pick(weight, 2, i), None if i else bias, slides[1:], op) for i, tap in met)
-        return reduce(b.plus, parts)
-
-    def apply(image: Value, plane: Plane) -> Value:
-        placed = replace(op, strides=plane.pair("stride"), padding=plane.padding, dilations=plane.pair("dilation"))
-        return b(placed, image, channels_last(b, weight), *filter(None, [bias]))
-
-    return on_plane(b, x, slides, apply)
-
-
-def conv_slides(
-    x: Value, weight: Value, auto_pad: str, dilations: Ints, kernel_shape: Ints, pads: Ints, strides: Ints
-) -> list[Slide]:
-    require(kernel_shape in ((), weight.shape[2:]), f"its kernel shape is not that of its weight, {weight.shape}")
-    return fitted(x, slides_of(weight.shape[2:], strides, dilations, pads), auto_pad)
-
-
-@table("Conv")
-def conv(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     weight: Value,
     bias: Value | None = None,
+    dynamic: bool = False,
     *,
     auto_pad: str = "NOTSET",
     dilations: Ints = (),
@@ -63,13 +43,44 @@ def conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    slides = conv_slides(x, weight, auto_pad, dilations, kernel_shape, pads, strides)
-    return convolve(b, x, weight, bias, slides, ops.Conv(groups=group))
+    slides = _slides(x, weight, auto_pad, dilations, kernel_shape, pads, strides)
+
+    def planar(x: Value, weight: Value, bias: Value | None) -> Value:
+        def apply(image: Value, plane: Plane) -> Value:
+            op = ops.Conv(plane.pair("stride"), plane.padding, plane.pair("dilation"), group, dynamic=dynamic)
+            return b(op, image, channels_last(b, weight), *filter(None, [bias]))
+
+        return on_plane(b, x, slides[-2:], apply)
+
+    return _over_depth(b, planar, x, weight, bias, slides)
+
+
+def _slides(
+    x: Value, weight: Value, auto_pad: str, dilations: Ints, kernel_shape: Ints, pads: Ints, strides: Ints
+) -> list[Slide]:
+    require(kernel_shape in ((), weight.shape[2:]), f"its kernel shape is not that of its weight, {weight.shape}")
+    require(weight.type.rank <= 5, "more than three spatial axes are not supported")
+    return fitted(x, slides_of(weight.shape[2:], strides, dilations, pads), auto_pad)
+
+
+def _over_depth(
+    b: OnnxBuilder, planar: Callable[..., Value], x: Value, weight: Value, bias: Value | None, slides: list[Slide]
+) -> Value:
+    """A convolution of volumes is a sum of planar ones, one for each position in the depth of its window."""
+    if len(slides) < 3:
+        return planar(x, weight, bias)
+    met = enumerate(taps(b, x, 2, slides[0]))
+    return reduce(b.plus, (planar(tap, b.pick(weight, 2, i), None if i else bias) for i, tap in met))
+
+
+@table("Conv", like=[convolve])
+def conv(b: OnnxBuilder, x: Value, weight: Value, bias: Value | None = None, **attributes: Any) -> Value:
+    return convolve(b, x, weight, bias, **attributes)
 
 
 @table("ConvTranspose")
 def conv_transpose(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     weight: Value,
     bias: Value | None = None,
@@ -83,8 +94,7 @@ def conv_transpose(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    slides = conv_slides(x, weight, "NOTSET", dilations, kernel_shape, pads, strides)
-    require(len(slides) <= 2, "more than two spatial axes are not supported")
+    slides = _slides(x, weight, "NOTSET", dilations, kernel_shape, pads, strides)
     mode = choice("auto_pad", auto_pad or "NOTSET", AUTO_PAD)
     for i, (size, slide) in enumerate(zip(x.shape[2:], slides, strict=True)):
         extra, before, after = output_padding[i] if output_padding else 0, slide.before, slide.after
@@ -103,8 +113,52 @@ def conv_transpose(
         grouped = b.move_axis(b.reshape(weight, (group, inputs // group, outputs, *window)), 2, 1)
         filters = b.reshape(grouped, (group * outputs, inputs // group, *window))
 
-    def apply(image: Value, plane: Plane) -> Value:
-        op = ops.ConvTranspose(plane.pair("stride"), plane.padding, plane.pair("dilation"), group)
-        return b(op, image, channels_last(b, filters), *filter(None, [bias]))
+    def planar(x: Value, weight: Value, bias: Value | None) -> Value:
+        def apply(image: Value, plane: Plane) -> Value:
+            op = ops.ConvTranspose(plane.pair("stride"), plane.padding, plane.pair("dilation"), group)
+            return b(op, image, channels_last(b, weight), *filter(None, [bias]))
 
-    return on_plane(b, x, slides, apply)
+        return on_plane(b, x, slides[-2:], apply)
+
+    if len(slides) == 3:  # Along the depth, this is an ordinary convolution, flipped, of frames spread apart.
+        x, slides[0] = _spread(b, x, slides[0]), Slide(slides[0].window, dilation=slides[0].dilation)
+        filters = b.flip(filters, 2)
+    return _over_depth(b, planar, x, filters, bias, slides)
+
+
+def _spread(b: OnnxBuilder, x: Value, slide: Slide) -> Value:
+    """A volume's frames a stride apart, and as many zeros around them as the cropped result reads."""
+    batch, channels, depth, *plane = x.shape
+    apart = b(ops.Pad((0,) * 6, (0, 0, 0, slide.stride - 1, 0, 0)), b.unsqueeze(x, 3))
+    frames = b.reshape(apart, (batch, channels, depth * slide.stride, *plane))
+    after = slide.reach - slide.stride - slide.after
+    return padded(b, frames, (0, 0, slide.reach - 1 - slide.before, 0, 0), (0, 0, after, 0, 0))
+
+
+@table("Col2Im")
+def column_to_image(
+    b: OnnxBuilder,
+    x: Value,
+    image: Value,
+    block: Value,
+    *,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """One axis at a time, a transposed convolution puts each element of a window in its place."""
+    sizes, slides = b.sizes_in(image, "image shape"), slides_of(b.ints(block, "block shape"), strides, dilations, pads)
+    counts = [(size + s.before + s.after - s.reach) // s.stride + 1 for size, s in zip(sizes, slides, strict=True)]
+    window = [slide.window for slide in slides]
+    channels = x.shape[1] // dims.product(window)
+    x = b.reshape(x, (x.shape[0] * channels, *window, *counts))
+    for size, count, slide in zip(sizes, counts, slides, strict=True):
+        # The axes are (images, windows that are left, counts that are left, sizes that are done).
+        x = b.move_axis(b.move_axis(x, x.type.rank - len(slides), x.type.rank - 1), 1, x.type.rank - 1)
+        limits.TENSOR_BYTES.check(slide.window**2 * 8, "its block")
+        identity = b.constant(np.eye(slide.window, dtype=x.type.real.dtype.numpy)[None, None])
+        after = (count - 1) * slide.stride + slide.reach - slide.before - size
+        op = ops.ConvTranspose((1, slide.stride), (0, 0, slide.before, after), (1, slide.dilation))
+        rows = b.reshape(x, (dims.product(x.shape[:-2]), 1, count, slide.window))
+        x = b.reshape(b(op, rows, identity), (*x.shape[:-2], size))
+    return b.reshape(x, (-1, channels, *sizes))

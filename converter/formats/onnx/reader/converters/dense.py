@@ -1,23 +1,21 @@
-"""Matrix products and attention."""
+"""Matrix products."""
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Sequence
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Table
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.errors import quoted, require
 from pocketgraph.schema.graph import Value
-from pocketgraph.schema.types import DType
 
 table = Table()
 
 
 @table("MatMul")
-def matmul(b: FoldingBuilder, x: Value, y: Value) -> Value:
+def matmul(b: OnnxBuilder, x: Value, y: Value) -> Value:
     if y.is_constant and y.type.rank == 2 and y.type.real.dtype.is_float:
         return b(ops.Linear(), x, b.transpose(y, (1, 0)))
     is_row, is_column = x.type.rank == 1, y.type.rank == 1
@@ -28,7 +26,7 @@ def matmul(b: FoldingBuilder, x: Value, y: Value) -> Value:
 
 @table("Gemm")
 def gemm(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     weight: Value,
     bias: Value | None = None,
@@ -52,7 +50,7 @@ def gemm(
 
 
 @table("Einsum")
-def einsum(b: FoldingBuilder, first: Value, *others: Value, equation: str) -> Value:
+def einsum(b: OnnxBuilder, first: Value, *others: Value, equation: str) -> Value:
     """Operands are multiplied from left to right, each pair as one matrix product."""
     terms, result = _subscripts(equation, [x.type.rank for x in (first, *others)])
     x, labels = _diagonal(b, first, terms[0])
@@ -81,21 +79,25 @@ def _subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     return terms, result
 
 
-def _diagonal(b: FoldingBuilder, x: Value, labels: str) -> tuple[Value, str]:
+def _diagonal(b: OnnxBuilder, x: Value, labels: str) -> tuple[Value, str]:
     while (label := next((label for label in labels if labels.count(label) > 1), None)) is not None:
         pair = labels.index(label), labels.rindex(label)
         rest, size = [i for i in range(len(labels)) if i not in pair], x.shape[pair[0]]
         flat = b.reshape(b.transpose(x, (*rest, *pair)), (*(x.shape[i] for i in rest), size * size))
-        x, labels = b.slice(flat, len(rest), 0, size, int(size) + 1), "".join(labels[i] for i in rest) + label
+        if isinstance(size, int):
+            x = b.slice(flat, len(rest), 0, size, size + 1)
+        else:
+            x = b(ops.Gather(len(rest)), flat, b.times(b(ops.Arange(size)), b(ops.Size(size + 1))))
+        labels = "".join(labels[i] for i in rest) + label
     return x, labels
 
 
-def _summed(b: FoldingBuilder, x: Value, labels: str, kept: str) -> tuple[Value, str]:
+def _summed(b: OnnxBuilder, x: Value, labels: str, kept: str) -> tuple[Value, str]:
     axes = [i for i, label in enumerate(labels) if label not in kept]
     return b.reduce("sum", x, axes, keep_dims=False), "".join(label for label in labels if label in kept)
 
 
-def _contract(b: FoldingBuilder, x: Value, left: str, y: Value, right: str, kept: str) -> tuple[Value, str]:
+def _contract(b: OnnxBuilder, x: Value, left: str, y: Value, right: str, kept: str) -> tuple[Value, str]:
     batch = [label for label in left if label in right and label in kept]
     depth = [label for label in left if label in right and label not in kept]
     rows, columns = [label for label in left if label not in right], [label for label in right if label not in left]
@@ -110,48 +112,3 @@ def _contract(b: FoldingBuilder, x: Value, left: str, y: Value, right: str, kept
 
     product = b(ops.Matmul(transpose_b=True), matrices(x, left, rows), matrices(y, right, columns))
     return b.reshape(product, (sizes[label] for label in batch + rows + columns)), "".join(batch + rows + columns)
-
-
-@table("Attention")
-def attention(
-    b: FoldingBuilder,
-    query: Value,
-    key: Value,
-    value: Value,
-    mask: Value | None = None,
-    *caches: Value | None,
-    scale: float | None = None,
-    is_causal: int = 0,
-    q_num_heads: int = 0,
-    kv_num_heads: int = 0,
-    softcap: float = 0.0,
-    qk_matmul_output_mode: int = 0,
-    softmax_precision: int = 0,
-    left_window_size: int = -1,
-    right_window_size: int = -1,
-) -> Value | None:
-    """The plain case stays one op. The standard's own definition serves caches, windows, caps and extra outputs."""
-    if any(caches) or any(b.wanted[1:]) or softcap or (left_window_size, right_window_size) != (-1, -1):
-        return None
-    packed = query.type.rank == 3
-    if mask is not None and mask.shape[-1:] != (key.shape[1 if packed else 2],):
-        return None
-    if packed:
-        require(min(q_num_heads, kv_num_heads) > 0, "it needs the numbers of heads")
-        query, key, value = (
-            b.move_axis(b.reshape(x, (*x.shape[:2], heads, -1)), 2, 1)
-            for x, heads in ((query, q_num_heads), (key, kv_num_heads), (value, kv_num_heads))
-        )
-    key, value = (_repeat_heads(b, x, query.shape[1]) for x in (key, value))
-    if mask is not None and mask.dtype is DType.BOOL:
-        mask = b.where(mask, b.scalar(0, query), -math.inf)
-    op = ops.Attention(1 / math.sqrt(int(query.shape[3])) if scale is None else scale, bool(is_causal))
-    mixed = b(op, query, key, value, *filter(None, [mask]))
-    return b.reshape(b.move_axis(mixed, 1, 2), (mixed.shape[0], mixed.shape[2], -1)) if packed else mixed
-
-
-def _repeat_heads(b: FoldingBuilder, x: Value, heads: dims.Dim) -> Value:
-    batch, shared, *rest = x.shape
-    if shared == heads:
-        return x
-    return b.reshape(b.broadcast(b.unsqueeze(x, 2), (batch, shared, heads // shared, *rest)), (batch, heads, *rest))

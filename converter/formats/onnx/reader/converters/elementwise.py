@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
+from onnx import TensorProto
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder, axis_of
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Table, choice
-from pocketgraph.converter.formats.onnx.reader.tensors import dtype_of
+from pocketgraph.converter.formats.onnx.tables import COMPARISONS, dtype_of
 from pocketgraph.schema import ops
+from pocketgraph.schema.builder import axis_of
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import DType
@@ -25,31 +28,29 @@ _UNARY = (
 _RENAMED = {"HardSwish": "hard_swish", "BitwiseNot": "not", "com.microsoft.Gelu": "gelu"}
 _BINARY = {"Add": "add", "Mul": "mul", "PRelu": "prelu", "And": "and", "Or": "or", "Xor": "xor"}
 _BITWISE = {"BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor"}
-_COMPARE = {"Equal": "equal", "Less": "less", "Greater": "greater"}
-_OR_EQUAL = {"LessOrEqual": "less_equal", "GreaterOrEqual": "greater_equal"}
 _VARIADIC = {"Sum": "add", "Max": "maximum", "Min": "minimum"}
 
 
-def _unary(kind: str, b: FoldingBuilder, x: Value) -> Value:
+def _unary(kind: str, b: OnnxBuilder, x: Value) -> Value:
     return b.unary(kind, x)
 
 
-def _binary(kind: str, b: FoldingBuilder, x: Value, y: Value) -> Value:
+def _binary(kind: str, b: OnnxBuilder, x: Value, y: Value) -> Value:
     return b.binary(kind, x, y)
 
 
-def _compare(kind: str, b: FoldingBuilder, x: Value, y: Value) -> Value:
+def _compare(kind: str, b: OnnxBuilder, x: Value, y: Value) -> Value:
     return b.compare(kind, x, y)
 
 
-def _variadic(kind: str, b: FoldingBuilder, first: Value, *others: Value) -> Value:
+def _variadic(kind: str, b: OnnxBuilder, first: Value, *others: Value) -> Value:
     return reduce(partial(b.binary, kind), others, first)
 
 
 for _function, _kinds in (
     (_unary, {name: name.lower() for name in _UNARY} | _RENAMED),
     (_binary, _BINARY | _BITWISE),
-    (_compare, _COMPARE | _OR_EQUAL),
+    (_compare, COMPARISONS),
     (_variadic, _VARIADIC),
 ):
     for _name, _kind in _kinds.items():
@@ -57,7 +58,7 @@ for _function, _kinds in (
 
 
 @table("Sub")
-def sub(b: FoldingBuilder, x: Value, y: Value) -> Value:
+def sub(b: OnnxBuilder, x: Value, y: Value) -> Value:
     """`x - log(sum(exp(x)))` along one axis becomes a log softmax, which keeps the digits of a result near zero."""
     match _makers(b, y, 3):
         case [
@@ -69,7 +70,7 @@ def sub(b: FoldingBuilder, x: Value, y: Value) -> Value:
     return b.binary("sub", x, y)
 
 
-def _makers(b: FoldingBuilder, x: Value, most: int) -> tuple[list[ops.Op], Value]:
+def _makers(b: OnnxBuilder, x: Value, most: int) -> tuple[list[ops.Op], Value]:
     """The ops of one input that lead to `x`, last first, and what the first of them reads."""
     found: list[ops.Op] = []
     while len(found) < most and (node := b.producers.get(x)) is not None and len(node.inputs) == 1:
@@ -79,29 +80,29 @@ def _makers(b: FoldingBuilder, x: Value, most: int) -> tuple[list[ops.Op], Value
 
 
 @table("Div")
-def div(b: FoldingBuilder, x: Value, y: Value) -> Value:
+def div(b: OnnxBuilder, x: Value, y: Value) -> Value:
     return b.binary("div" if x.type.real.dtype.is_float else "trunc_div", x, y)
 
 
 @table("Mod")
-def mod(b: FoldingBuilder, x: Value, y: Value, *, fmod: int = 0) -> Value:
+def mod(b: OnnxBuilder, x: Value, y: Value, *, fmod: int = 0) -> Value:
     return b.binary("fmod" if fmod else "mod", x, y)
 
 
 @table("Pow")
-def power(b: FoldingBuilder, x: Value, y: Value) -> Value:
+def power(b: OnnxBuilder, x: Value, y: Value) -> Value:
     dtype = x.type.real.dtype
     common = DType.FLOAT64 if dtype.is_integer and y.type.real.dtype.is_float else dtype
     return b.cast(b.binary("pow", b.cast(x, common), b.cast(y, common)), dtype)
 
 
 @table("Mean")
-def mean(b: FoldingBuilder, first: Value, *others: Value) -> Value:
+def mean(b: OnnxBuilder, first: Value, *others: Value) -> Value:
     return b.binary("div", _variadic("add", b, first, *others), 1 + len(others))
 
 
 @table("BitShift")
-def bit_shift(b: FoldingBuilder, x: Value, amount: Value, *, direction: str) -> Value:
+def bit_shift(b: OnnxBuilder, x: Value, amount: Value, *, direction: str) -> Value:
     """An amount that is negative or too large leaves only what the sign bit fills in."""
     require(x.dtype.is_integer, f"it takes integers, not {x.dtype}")
     is_left, bits = choice("direction", direction, {"LEFT": True, "RIGHT": False}), x.dtype.bits
@@ -116,42 +117,42 @@ def bit_shift(b: FoldingBuilder, x: Value, amount: Value, *, direction: str) -> 
 
 
 @table("Where")
-def where(b: FoldingBuilder, condition: Value, x: Value, y: Value) -> Value:
+def where(b: OnnxBuilder, condition: Value, x: Value, y: Value) -> Value:
     return b.where(condition, x, y)
 
 
 @table("IsNaN")
-def is_nan(b: FoldingBuilder, x: Value) -> Value:
+def is_nan(b: OnnxBuilder, x: Value) -> Value:
     return b.compare("not_equal", x, x)
 
 
 @table("IsInf")
-def is_inf(b: FoldingBuilder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+def is_inf(b: OnnxBuilder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
     if detect_negative and detect_positive:
         return b.compare("equal", b.unary("abs", x), math.inf)
     return b.compare("equal", x, math.inf if detect_positive else -math.inf if detect_negative else math.nan)
 
 
 @table("Cast")
-def cast(b: FoldingBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """A float16 model runs in float32, so only constants are rounded. The other attributes concern 8-bit floats."""
-    dtype = dtype_of(to)
+def cast(b: OnnxBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    """A model of 16-bit floats runs in float32, so only constants are rounded. The rest concerns 8-bit floats."""
+    dtype = DType.FLOAT32 if to == TensorProto.BFLOAT16 else dtype_of(to)
     return b.cast(x, DType.FLOAT32 if dtype is DType.FLOAT16 and not x.is_constant else dtype)
 
 
 @table("CastLike")
-def cast_like(b: FoldingBuilder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+def cast_like(b: OnnxBuilder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
     require(like not in b.four_bit, "casting to 4 bits is not supported")
     return b.cast(x, like.type.real.dtype)
 
 
 @table("Relu")
-def relu(b: FoldingBuilder, x: Value) -> Value:
+def relu(b: OnnxBuilder, x: Value) -> Value:
     return b(ops.RELU, x)
 
 
 @table("Clip")
-def clip(b: FoldingBuilder, x: Value, min: Value | None = None, max: Value | None = None) -> Value:
+def clip(b: OnnxBuilder, x: Value, min: Value | None = None, max: Value | None = None) -> Value:
     if all(bound is None or bound.is_constant for bound in (min, max)):
         low = -math.inf if min is None else b.number(min, "minimum")
         high = math.inf if max is None else b.number(max, "maximum")
@@ -166,77 +167,77 @@ def clip(b: FoldingBuilder, x: Value, min: Value | None = None, max: Value | Non
 
 
 @table("LeakyRelu")
-def leaky_relu(b: FoldingBuilder, x: Value, *, alpha: float = 0.01) -> Value:
+def leaky_relu(b: OnnxBuilder, x: Value, *, alpha: float = 0.01) -> Value:
     return b(ops.LeakyRelu(alpha), x)
 
 
 @table("ThresholdedRelu")
-def thresholded_relu(b: FoldingBuilder, x: Value, *, alpha: float = 1.0) -> Value:
+def thresholded_relu(b: OnnxBuilder, x: Value, *, alpha: float = 1.0) -> Value:
     return b.where(b.compare("greater", x, alpha), x, 0)
 
 
 @table("Elu")
-def elu(b: FoldingBuilder, x: Value, *, alpha: float = 1.0) -> Value:
+def elu(b: OnnxBuilder, x: Value, *, alpha: float = 1.0) -> Value:
     if alpha == 1:
         return b.unary("elu", x)
     return b.where(b.compare("greater", x, 0), x, b.times(b.unary("elu", x), alpha))
 
 
 @table("Selu")
-def selu(b: FoldingBuilder, x: Value, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Value:
+def selu(b: OnnxBuilder, x: Value, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Value:
     return b.times(elu(b, x, alpha=alpha), gamma)
 
 
 @table("Celu")
-def celu(b: FoldingBuilder, x: Value, *, alpha: float = 1.0) -> Value:
+def celu(b: OnnxBuilder, x: Value, *, alpha: float = 1.0) -> Value:
     below = b.times(b.unary("expm1", b.binary("div", x, alpha)), alpha)
     return b.where(b.compare("greater", x, 0), x, below)
 
 
 @table("HardSigmoid")
-def hard_sigmoid(b: FoldingBuilder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+def hard_sigmoid(b: OnnxBuilder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     if math.isclose(alpha, 1 / 6, rel_tol=1e-6) and beta == 0.5:
         return b.unary("hard_sigmoid", x)
     return b(ops.Clamp((0.0, 1.0)), b.plus(b.times(x, alpha), beta))
 
 
 @table("Softsign")
-def softsign(b: FoldingBuilder, x: Value) -> Value:
+def softsign(b: OnnxBuilder, x: Value) -> Value:
     return b.binary("div", x, b.plus(b.unary("abs", x), 1))
 
 
 @table("Mish")
-def mish(b: FoldingBuilder, x: Value) -> Value:
+def mish(b: OnnxBuilder, x: Value) -> Value:
     return b.times(x, b.unary("tanh", b.unary("softplus", x)))
 
 
 @table("Swish")
-def swish(b: FoldingBuilder, x: Value, *, alpha: float = 1.0) -> Value:
+def swish(b: OnnxBuilder, x: Value, *, alpha: float = 1.0) -> Value:
     return b.unary("silu", x) if alpha == 1 else b.times(x, b.unary("sigmoid", b.times(x, alpha)))
 
 
 @table("com.microsoft.QuickGelu")
-def quick_gelu(b: FoldingBuilder, x: Value, *, alpha: float = 1.702) -> Value:
+def quick_gelu(b: OnnxBuilder, x: Value, *, alpha: float = 1.702) -> Value:
     return swish(b, x, alpha=alpha)
 
 
 @table("Gelu")
-def gelu(b: FoldingBuilder, x: Value, *, approximate: str = "none") -> Value:
+def gelu(b: OnnxBuilder, x: Value, *, approximate: str = "none") -> Value:
     return b.unary(choice("approximation", approximate, {"none": "gelu", "tanh": "gelu_tanh"}), x)
 
 
 @table("com.microsoft.BiasGelu")
-def bias_gelu(b: FoldingBuilder, x: Value, bias: Value) -> Value:
+def bias_gelu(b: OnnxBuilder, x: Value, bias: Value) -> Value:
     return b.unary("gelu", b.plus(x, bias))
 
 
 @table("com.microsoft.FastGelu")
-def fast_gelu(b: FoldingBuilder, x: Value, bias: Value | None = None) -> Value:
+def fast_gelu(b: OnnxBuilder, x: Value, bias: Value | None = None) -> Value:
     return b.unary("gelu_tanh", b.plus(x, bias))
 
 
 @table("Shrink")
-def shrink(b: FoldingBuilder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+def shrink(b: OnnxBuilder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     real = x if x.type.real.dtype.is_float else b.cast(x, DType.FLOAT64)
     above = b.where(b.compare("greater", real, lambd), b.plus(real, -bias), 0)
     return b.cast(b.where(b.compare("less", real, -lambd), b.plus(real, bias), above), x.type.real.dtype)
@@ -244,7 +245,7 @@ def shrink(b: FoldingBuilder, x: Value, *, bias: float = 0.0, lambd: float = 0.5
 
 @table("Dropout")
 def dropout(
-    b: FoldingBuilder, x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int = 0
+    b: OnnxBuilder, x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int = 0
 ) -> tuple[Value, Value]:
     if training is not None and b.number(training, "training mode"):
         require(ratio is not None and b.number(ratio, "ratio") == 0, "it is random; export the model for inference")
@@ -252,10 +253,35 @@ def dropout(
 
 
 @table("OneHot")
-def one_hot(b: FoldingBuilder, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
-    rank, count = indices.type.rank + 1, b.dim(b.cast(depth, DType.INT64), "depth")
+def one_hot(b: OnnxBuilder, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    rank, count = indices.type.rank + 1, b.size_in(b.cast(depth, DType.INT64), "depth")
     axis, indices = axis_of(axis, rank), b.cast(indices, DType.INT64)
     if b.opset >= 11:
         indices = b.where(b.compare("less", indices, 0), b.plus(indices, b(ops.Size(count))), indices)
     hit = b.compare("equal", b.unsqueeze(indices, axis), b.along(b(ops.Arange(count)), axis, rank))
     return b.where(hit, b.pick(values, 0, 1), b.pick(values, 0, 0))
+
+
+def _affine(b: OnnxBuilder, x: Value, alpha: float = 1.0, beta: float = 0.0) -> Value:
+    return b.plus(b.times(x, alpha), beta)
+
+
+def _scaled_tanh(b: OnnxBuilder, x: Value, alpha: float = 1.0, beta: float = 1.0) -> Value:
+    return b.times(b.unary("tanh", b.times(x, beta)), alpha)
+
+
+ACTIVATIONS: dict[str, tuple[int, Callable[..., Value]]] = {
+    "sigmoid": (0, lambda b, x: b.unary("sigmoid", x)),
+    "tanh": (0, lambda b, x: b.unary("tanh", x)),
+    "softplus": (0, lambda b, x: b.unary("softplus", x)),
+    "relu": (0, relu),
+    "softsign": (0, softsign),
+    "leakyrelu": (1, leaky_relu),
+    "thresholdedrelu": (1, thresholded_relu),
+    "elu": (1, elu),
+    "hardsigmoid": (2, hard_sigmoid),
+    "selu": (2, selu),
+    "affine": (2, _affine),
+    "scaledtanh": (2, _scaled_tanh),
+}
+"""Those that a recurrent or fused layer can name, each with how many parameters it takes."""

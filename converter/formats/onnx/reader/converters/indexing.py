@@ -4,28 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder, axis_of
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Table, choice
+from pocketgraph.converter.formats.onnx.tables import REDUCTIONS
 from pocketgraph.schema import ops
+from pocketgraph.schema.builder import axis_of
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import DType
 
 table = Table()
 
-_COMBINE = {
-    "none": ops.Combine.REPLACE,
-    "add": ops.Combine.ADD,
-    "mul": ops.Combine.MULTIPLY,
-    "max": ops.Combine.MAXIMUM,
-    "min": ops.Combine.MINIMUM,
-}
-
 DATA_DEPENDENT = "the size of its output depends on the data, which no size here can; export the model up to this node"
 
 
 @table("Gather")
-def gather(b: FoldingBuilder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather(b: OnnxBuilder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = axis_of(axis, x.type.rank)
     if indices.is_constant and not indices.shape:
         (index,) = b.ints(indices, "index")
@@ -34,31 +28,46 @@ def gather(b: FoldingBuilder, x: Value, indices: Value, *, axis: int = 0) -> Val
 
 
 @table("GatherElements")
-def gather_elements(b: FoldingBuilder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather_elements(b: OnnxBuilder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     return b(ops.GatherElements(axis_of(axis, x.type.rank)), x, indices)
 
 
 @table("GatherND")
-def gather_nd(b: FoldingBuilder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+def gather_nd(b: OnnxBuilder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     return b(ops.GatherNd(batch_dims), x, indices)
 
 
 @table("ScatterElements", "Scatter")
 def scatter_elements(
-    b: FoldingBuilder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+    b: OnnxBuilder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    op = ops.ScatterElements(axis_of(axis, x.type.rank), choice("reduction", reduction, _COMBINE))
+    op = ops.ScatterElements(axis_of(axis, x.type.rank), choice("reduction", reduction, REDUCTIONS))
+    if x.type.rank == 1 and indices.is_constant and reduction == "none" and b.elements(x) is not None:
+        # PyTorch edits a shape so. As a gather, its sizes stay known.
+        sources = op.compute(np.arange(x.type.size), indices.real, x.type.size + np.arange(updates.type.size))
+        return b(ops.Gather(), b.concat([x, updates], 0), b.constant(sources))
     return b(op, x, indices, updates)
 
 
 @table("ScatterND")
-def scatter_nd(b: FoldingBuilder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
-    return b(ops.ScatterNd(choice("reduction", reduction, _COMBINE)), x, indices, updates)
+def scatter_nd(b: OnnxBuilder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    return b(ops.ScatterNd(choice("reduction", reduction, REDUCTIONS)), x, indices, updates)
+
+
+@table("pocketgraph.ScatterND")
+def masked_write(b: OnnxBuilder, x: Value, mask: Value, source: Value, *zeros: Value, reduction: str = "none") -> Value:
+    """The rows of `source` go, in order, where `mask` is set. `zeros` are the start and axis of the slice of them."""
+    require(reduction == "none" and all(b.ints(zero, "slice") == (0,) for zero in zeros), DATA_DEPENDENT)
+    mask = b.cast(mask, DType.BOOL)
+    if source.shape[:1] not in ((), (1,)):
+        counts = b(ops.Cumsum(0), b.cast(b.reshape(mask, (-1,)), DType.INT64))
+        source = b(ops.Gather(), source, b.reshape(b.plus(b.binary("maximum", counts, 1), -1), mask.shape))
+    return b.where(b.reshape(mask, mask.shape + (1,) * (x.type.rank - mask.type.rank)), source, x)
 
 
 @table("TensorScatter")
 def tensor_scatter(
-    b: FoldingBuilder, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+    b: OnnxBuilder, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Value:
     rank = cache.type.rank
     axis = axis_of(axis, rank)
@@ -69,14 +78,14 @@ def tensor_scatter(
 
 
 @table("Compress")
-def compress(b: FoldingBuilder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+def compress(b: OnnxBuilder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     require(condition.is_constant, DATA_DEPENDENT)
     x = b.reshape(x, (-1,)) if axis is None else x
     return b(ops.Gather(axis_of(axis or 0, x.type.rank)), x, b.constant(np.flatnonzero(condition.real)))
 
 
 @table("NonZero")
-def non_zero(b: FoldingBuilder, x: Value) -> Value:
+def non_zero(b: OnnxBuilder, x: Value) -> Value:
     if x.is_constant:
         return b.constant(np.argwhere(x.real).T.astype(np.int64))
     source = x

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 from itertools import accumulate
 
 import numpy as np
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder, axes_of, axis_of
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
+from pocketgraph.converter.formats.onnx.reader.squeezed import SETTLE
 from pocketgraph.converter.formats.onnx.reader.table import Datum, Floats, Ints, Table, choice
-from pocketgraph.converter.formats.onnx.reader.tensors import dtype_of
+from pocketgraph.converter.formats.onnx.tables import dtype_of
 from pocketgraph.schema import dims, ops
+from pocketgraph.schema.builder import axes_of, axis_of
 from pocketgraph.schema.dims import Dim, Shape
-from pocketgraph.schema.errors import require
+from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.ops.base import broadcast
 from pocketgraph.schema.types import DType
@@ -24,13 +27,13 @@ _OPEN_END = (1 << 31) - 1
 
 
 @table("Identity")
-def identity(b: FoldingBuilder, x: Datum) -> Datum:
+def identity(b: OnnxBuilder, x: Datum) -> Datum:
     return x
 
 
 @table("Constant")
 def constant(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     *,
     value: Value | None = None,
     sparse_value: Value | None = None,
@@ -47,57 +50,66 @@ def constant(
 
 
 @table("ConstantOfShape")
-def constant_of_shape(b: FoldingBuilder, shape: Value, *, value: Value | None = None) -> Value:
-    return b.broadcast(b.reshape(value or b.constant(np.float32(0)), ()), b.dims(shape, "shape"))
+def constant_of_shape(b: OnnxBuilder, shape: Value, *, value: Value | None = None) -> Value:
+    return b.broadcast(b.reshape(value or b.constant(np.float32(0)), ()), b.sizes_in(shape, "shape"))
 
 
 @table("Shape")
-def shape(b: FoldingBuilder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return b.sizes(x.shape[start:end])
+def shape(b: OnnxBuilder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return b.shape_tensor(x.shape[start:end])
 
 
 @table("Size")
-def size(b: FoldingBuilder, x: Value) -> Value:
+def size(b: OnnxBuilder, x: Value) -> Value:
     return b(ops.Size(dims.product(x.shape)))
 
 
 @table("Range")
-def arange(b: FoldingBuilder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    start, step = b.reshape(start, ()), b.number(delta, "step")
+def arange(b: OnnxBuilder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    start, dtype = b.reshape(start, ()), start.type.real.dtype
+    step = Fraction(b.number(delta, "step")) if delta.is_constant else b.size_in(delta, "step")
     require(step != 0, "its step cannot be 0")
     length: Dim
-    if start.is_constant and limit.is_constant and start.type.real.dtype.is_float:
-        length = math.ceil((b.number(limit, "limit") - b.number(start, "start")) / step)
+    if isinstance(step, Fraction) and start.is_constant and limit.is_constant and dtype.is_float:
+        length = math.ceil((b.number(limit, "limit") - b.number(start, "start")) / float(step))
     else:
-        require(step == int(step), "a fractional step needs constant ends; fix the sizes with --input-shape")
-        span = b.dim(b.binary("sub", limit, start), "limit")
-        length = dims.ceil_div(span if step > 0 else -span, abs(int(step)))
-    steps = b.times(b.cast(b(ops.Arange(dims.maximum(length, 0))), start.type.real.dtype), step)
-    return b.plus(steps, b.number(start, "start") if start.is_constant else start)
+        numerator, denominator = step.as_integer_ratio() if isinstance(step, Fraction) else (step, 1)
+        require(denominator <= 16, "this fractional step needs constant ends; fix the sizes with --input-shape")
+        span = b.size_in(b.binary("sub", limit, start), "limit") * denominator
+        length = dims.ceil_div(span, numerator) if numerator > 0 else dims.ceil_div(-span, -numerator)
+    steps = b.times(b.cast(b(ops.Arange(dims.maximum(length, 0))), dtype), _number_if_constant(b, delta))
+    return b.plus(steps, _number_if_constant(b, start))
+
+
+def _number_if_constant(b: OnnxBuilder, x: Value) -> Value | float:
+    return b.number(x, "bound") if x.is_constant else b.reshape(x, ())
 
 
 @table("EyeLike")
-def eye_like(b: FoldingBuilder, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+def eye_like(b: OnnxBuilder, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     require(x.type.rank == 2, "its input must be a matrix")
     return b.cast(b.compare("equal", _diagonals(b, x), k), x.type.real.dtype if dtype is None else dtype_of(dtype))
 
 
-@table("Trilu")
-def trilu(b: FoldingBuilder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+@table("Trilu", "com.microsoft.Trilu")
+def trilu(b: OnnxBuilder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     kept = b.compare("greater_equal" if upper else "less_equal", _diagonals(b, x), b.reshape(k, ()) if k else 0)
     return b.where(kept, x, 0)
 
 
-def _diagonals(b: FoldingBuilder, x: Value) -> Value:
+def _diagonals(b: OnnxBuilder, x: Value) -> Value:
     """Column less row, over the last two axes."""
     rows, columns = x.shape[-2:]
     return b.binary("sub", b(ops.Arange(columns)), b.unsqueeze(b(ops.Arange(rows)), 1))
 
 
 @table("Reshape")
-def reshape(b: FoldingBuilder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    sizes = b.dims(shape, "shape")
+def reshape(b: OnnxBuilder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    sizes = b.sizes_in(shape, "shape")
     sizes = tuple(x.shape[i] if size == 0 and not allowzero else size for i, size in enumerate(sizes))
+    for size, old in zip(sizes, x.shape, strict=False) if not allowzero else ():
+        if size != old and not dims.at_most(1, size) and any(free.low == 0 for free in dims.symbols([size])):
+            raise Error(f"a size of 0 means the input's to it, and {size} may be 0; exclude 0 with --input-shape")
     if b.resized and shape.is_constant and not x.is_constant:
         # With a -1, the old batch size would fit, and silently join the rows.
         keeps_batch = bool(sizes and x.shape) and (0, sizes[0], x.shape[0]) in b.resized
@@ -109,22 +121,26 @@ def reshape(b: FoldingBuilder, x: Value, shape: Value, *, allowzero: int = 0) ->
 
 
 @table("Flatten")
-def flatten(b: FoldingBuilder, x: Value, *, axis: int = 1) -> Value:
+def flatten(b: OnnxBuilder, x: Value, *, axis: int = 1) -> Value:
     axis = axis if axis == x.type.rank else axis_of(axis, x.type.rank)
     return b.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
 
 
 @table("Squeeze")
-def squeeze(b: FoldingBuilder, x: Value, axes: Value | None = None) -> Value:
-    """Without axes, a symbolic size stays even when it turns out to be 1: a rank cannot depend on sizes."""
+def squeeze(b: OnnxBuilder, x: Value, axes: Value | None = None) -> Value:
+    """Without axes, it drops each axis of size 1. A rank cannot depend on a size, so a free batch is then fixed."""
     dropped = axes_of(b.ints(axes, "axes"), x.type.rank) if axes else ()
-    dropped = dropped or tuple(i for i, size in enumerate(x.shape) if size == 1)
+    if not dropped:
+        dropped = tuple(i for i, size in enumerate(x.shape) if dims.may_equal(size, 1))
+        for size in (x.shape[i] for i in dropped if x.shape[i] != 1):
+            require(size in b.batches, f"the rank of its output depends on whether {size} is 1; {SETTLE}")
+            b.squeezed.setdefault(size, b.name)
     require(all(dims.may_equal(x.shape[i], 1) for i in dropped), f"axes {dropped} of {x.shape} are not of size 1")
     return b.reshape(x, (size for i, size in enumerate(x.shape) if i not in dropped))
 
 
 @table("Unsqueeze")
-def unsqueeze(b: FoldingBuilder, x: Value, axes: Value) -> Value:
+def unsqueeze(b: OnnxBuilder, x: Value, axes: Value) -> Value:
     given = b.ints(axes, "axes")
     rank, sizes = x.type.rank + len(given), iter(x.shape)
     added = set(axes_of(given, rank))
@@ -132,18 +148,18 @@ def unsqueeze(b: FoldingBuilder, x: Value, axes: Value) -> Value:
 
 
 @table("Transpose")
-def transpose(b: FoldingBuilder, x: Value, *, perm: Ints | None = None) -> Value:
+def transpose(b: OnnxBuilder, x: Value, *, perm: Ints | None = None) -> Value:
     return b.transpose(x, reversed(range(x.type.rank)) if perm is None else axes_of(perm, x.type.rank))
 
 
 @table("Expand")
-def expand(b: FoldingBuilder, x: Value, shape: Value) -> Value:
-    return b.broadcast(x, broadcast(b.dims(shape, "shape"), x.shape))
+def expand(b: OnnxBuilder, x: Value, shape: Value) -> Value:
+    return b.broadcast(x, broadcast(b.sizes_in(shape, "shape"), x.shape))
 
 
 @table("Tile")
-def tile(b: FoldingBuilder, x: Value, repeats: Value) -> Value:
-    counts = b.dims(repeats, "repeats")
+def tile(b: OnnxBuilder, x: Value, repeats: Value) -> Value:
+    counts = b.sizes_in(repeats, "repeats")
     require(len(counts) == x.type.rank, "it needs a number of repeats for each axis")
     for axis, count in enumerate(counts):
         if count != 1:
@@ -154,23 +170,23 @@ def tile(b: FoldingBuilder, x: Value, repeats: Value) -> Value:
 
 
 @table("Concat")
-def concat(b: FoldingBuilder, first: Value, *others: Value, axis: int) -> Value:
+def concat(b: OnnxBuilder, first: Value, *others: Value, axis: int) -> Value:
     axis = axis_of(axis, first.type.rank)
     return b.concat([x for x in (first, *others) if x.shape[axis] != 0] or [first], axis)
 
 
 @table("Split")
 def split(
-    b: FoldingBuilder, x: Value, split: Value | None = None, *, axis: int = 0, num_outputs: int | None = None
+    b: OnnxBuilder, x: Value, split: Value | None = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> list[Value]:
     axis, count = axis_of(axis, x.type.rank), len(b.wanted)
     require(num_outputs in (None, count), f"it has {count} outputs, not {num_outputs}")
     part = dims.ceil_div(x.shape[axis], count)
-    lengths = b.dims(split, "split") if split else ()
+    lengths = b.sizes_in(split, "split") if split else ()
     return cut(b, x, axis, lengths or (part,) * (count - 1) + (x.shape[axis] - part * (count - 1),))
 
 
-def cut(b: FoldingBuilder, x: Value, axis: int, lengths: Shape) -> list[Value]:
+def cut(b: OnnxBuilder, x: Value, axis: int, lengths: Shape) -> list[Value]:
     *starts, total = accumulate(lengths, initial=0)
     require(dims.may_equal(total, x.shape[axis]), f"its parts add up to {total}, but the axis has {x.shape[axis]}")
     return [b.slice(x, axis, start, length) for start, length in zip(starts, lengths, strict=True)]
@@ -178,13 +194,13 @@ def cut(b: FoldingBuilder, x: Value, axis: int, lengths: Shape) -> list[Value]:
 
 @table("Slice")
 def slice_(
-    b: FoldingBuilder, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+    b: OnnxBuilder, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Value:
-    firsts, rank = b.dims(starts, "start"), x.type.rank
+    firsts, rank = b.sizes_in(starts, "start"), x.type.rank
     chosen = axes_of(b.ints(axes, "axes") if axes else range(len(firsts)), rank)
     strides = b.ints(steps, "steps") if steps else (1,) * len(firsts)
     ranges: list[tuple[Dim, Dim, int]] = [(0, size, 1) for size in x.shape]
-    for axis, start, end, step in zip(chosen, firsts, b.dims(ends, "end"), strides, strict=True):
+    for axis, start, end, step in zip(chosen, firsts, b.sizes_in(ends, "end"), strides, strict=True):
         require(step != 0, "a step cannot be 0")
         size = x.shape[axis]
         first = _position(start, size, 0, size - (step < 0))
@@ -210,7 +226,7 @@ def _position(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
 
 @table("Pad")
 def pad(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     pads: Value,
     value: Value | None = None,
@@ -218,30 +234,40 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Value:
-    rank, amounts = x.type.rank, b.dims(pads, "padding")
+    rank, amounts = x.type.rank, b.sizes_in(pads, "padding")
     chosen = axes_of(b.ints(axes, "axes") if axes else range(rank), rank)
     require(len(amounts) == 2 * len(chosen), f"it has {len(amounts)} amounts for {len(chosen)} axes")
     before, after = (
         tuple(amounts[side + chosen.index(axis)] if axis in chosen else 0 for axis in range(rank))
         for side in (0, len(chosen))
     )
-    for axis in chosen:  # A negative amount crops, before the rest pads.
-        head, tail = dims.maximum(-before[axis], 0), dims.maximum(-after[axis], 0)
-        x = b.slice(x, axis, head, x.shape[axis] - head - tail)
-    before, after = (tuple(dims.maximum(amount, 0) for amount in side) for side in (before, after))
-    if all(amount == 0 for amount in before + after):
-        return x
     kind = choice("mode", mode, {name: ops.PadMode(name) for name in ("constant", "reflect", "edge", "wrap")})
     if value is None or value.shape == (0,) or kind is not ops.PadMode.CONSTANT:
-        return b(ops.Pad(before, after, kind), x)
+        return padded(b, x, before, after, kind)
     if value.is_constant and float(fill := b.number(value, "value")) == fill:
-        return b(ops.Pad(before, after, kind, float(fill)), x)
-    inside = b(ops.Pad(before, after), b.broadcast(b.constant(True), x.shape))
-    return b.where(inside, b(ops.Pad(before, after), x), b.cast(b.reshape(value, ()), x.type.real.dtype))
+        return padded(b, x, before, after, kind, float(fill))
+    inside = padded(b, b.broadcast(b.constant(True), x.shape), before, after)
+    return b.where(inside, padded(b, x, before, after), b.cast(b.reshape(value, ()), x.type.real.dtype))
+
+
+def padded(
+    b: OnnxBuilder,
+    x: Value,
+    before: Shape,
+    after: Shape,
+    mode: ops.PadMode = ops.PadMode.CONSTANT,
+    fill: float = 0.0,
+) -> Value:
+    """A negative amount crops, before the rest pads."""
+    for axis, size in enumerate(x.shape):
+        head, tail = dims.maximum(-before[axis], 0), dims.maximum(-after[axis], 0)
+        x = b.slice(x, axis, head, size - head - tail)
+    before, after = (tuple(dims.maximum(amount, 0) for amount in side) for side in (before, after))
+    return x if all(amount == 0 for amount in before + after) else b(ops.Pad(before, after, mode, fill), x)
 
 
 @table("DepthToSpace")
-def depth_to_space(b: FoldingBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def depth_to_space(b: OnnxBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, channels, height, width = x.shape
     require(blocksize >= 1, "its block size must be positive")
     block, depth = (blocksize, blocksize), channels // blocksize**2
@@ -253,7 +279,7 @@ def depth_to_space(b: FoldingBuilder, x: Value, *, blocksize: int, mode: str = "
 
 
 @table("SpaceToDepth")
-def space_to_depth(b: FoldingBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def space_to_depth(b: OnnxBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, channels, height, width = x.shape
     require(blocksize >= 1, "its block size must be positive")
     rows, columns = height // blocksize, width // blocksize
@@ -263,7 +289,7 @@ def space_to_depth(b: FoldingBuilder, x: Value, *, blocksize: int, mode: str = "
 
 
 @table("ReverseSequence")
-def reverse_sequence(b: FoldingBuilder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+def reverse_sequence(b: OnnxBuilder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     require({batch_axis, time_axis} == {0, 1}, "its batch and time axes must be the first two")
     rank = x.type.rank
     times = b.along(b(ops.Arange(x.shape[time_axis])), time_axis, rank)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder, axis_of
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Table
 from pocketgraph.schema import dims, ops
+from pocketgraph.schema.builder import axis_of
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
 
@@ -13,7 +14,7 @@ table = Table()
 
 @table("BatchNormalization")
 def batch_norm(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     scale: Value,
     bias: Value,
@@ -25,7 +26,13 @@ def batch_norm(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Value:
-    require(not training_mode and not any(b.wanted[1:]), "it is in training mode; export the model for inference")
+    """Training mode is also how PyTorch exports a layer that keeps no statistics, and so takes those of the batch."""
+    require(not any(b.wanted[1:]), "it updates its statistics; export the model for inference")
+    if training_mode:
+        axes = [axis for axis in range(x.type.rank) if axis != 1]
+        centred = b.binary("sub", x, b.reduce("mean", x, axes))
+        factor = b.unary("rsqrt", b.plus(b.reduce("mean", b.times(centred, centred), axes), epsilon))
+        return _scaled(b, b.times(centred, factor), scale, bias)
     parameters = [b.reshape(b.cast(p, x.type.real.dtype), (-1,)) for p in (scale, bias, mean, variance)]
     op, last = ops.BatchNorm(epsilon), x.type.rank - 1
     if not spatial or last < 1:
@@ -33,7 +40,7 @@ def batch_norm(
     return b.move_axis(b(op, b.move_axis(x, 1, last), *parameters), last, 1)
 
 
-def _normalized(b: FoldingBuilder, op: ops.Op, x: Value, axis: int, scale: Value, bias: Value | None) -> Value:
+def _normalized(b: OnnxBuilder, op: ops.Op, x: Value, axis: int, scale: Value, bias: Value | None) -> Value:
     """`op` over all the axes from `axis` on. Parameters that vary along other axes are applied after it."""
     inner = x.shape[axis:]
     size = dims.product(inner)
@@ -47,7 +54,7 @@ def _normalized(b: FoldingBuilder, op: ops.Op, x: Value, axis: int, scale: Value
 
 @table("LayerNormalization")
 def layer_norm(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     scale: Value,
     bias: Value | None = None,
@@ -63,14 +70,14 @@ def layer_norm(
 
 @table("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm(
-    b: FoldingBuilder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    b: OnnxBuilder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
     return _normalized(b, ops.RmsNorm(epsilon), x, axis_of(axis, x.type.rank), scale, None)
 
 
 @table("com.microsoft.SkipLayerNormalization")
 def skip_layer_norm(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     skip: Value,
     scale: Value,
@@ -83,25 +90,33 @@ def skip_layer_norm(
     return _normalized(b, ops.LayerNorm(epsilon), total, x.type.rank - 1, scale, shift), None, None, total
 
 
-def _standardized(b: FoldingBuilder, x: Value, groups: dims.Dim, epsilon: float) -> Value:
+@table("com.microsoft.SkipSimplifiedLayerNormalization")
+def skip_rms_norm(
+    b: OnnxBuilder, x: Value, skip: Value, scale: Value, bias: Value | None = None, *, epsilon: float = 1e-12
+) -> tuple[Value, None, None, Value]:
+    total = b.plus(b.plus(x, bias), skip)
+    return rms_norm(b, total, scale, epsilon=epsilon), None, None, total
+
+
+def _standardized(b: OnnxBuilder, x: Value, groups: dims.Dim, epsilon: float) -> Value:
     """As (batch, groups, rest), with each group of mean 0 and variance 1."""
     require(x.type.rank >= 2 and dims.may_equal(x.shape[1] % groups, 0), f"{x.shape} has no {groups} equal groups")
     rows = b.reshape(x, (x.shape[0], groups, dims.product(x.shape[2:]) * (x.shape[1] // groups)))
     return b(ops.LayerNorm(epsilon), rows, b.full(rows.shape[2:], 1, x), b.full(rows.shape[2:], 0, x))
 
 
-def _scaled(b: FoldingBuilder, x: Value, scale: Value, bias: Value) -> Value:
+def _scaled(b: OnnxBuilder, x: Value, scale: Value, bias: Value) -> Value:
     return b.plus(b.times(x, b.along(scale, 1, x.type.rank)), b.along(bias, 1, x.type.rank))
 
 
 @table("InstanceNormalization")
-def instance_norm(b: FoldingBuilder, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+def instance_norm(b: OnnxBuilder, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
     return _scaled(b, b.reshape(_standardized(b, x, x.shape[1], epsilon), x.shape), scale, bias)
 
 
 @table("GroupNormalization")
 def group_norm(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     scale: Value,
     bias: Value,
@@ -118,7 +133,7 @@ def group_norm(
 
 
 @table("LpNormalization")
-def lp_norm(b: FoldingBuilder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+def lp_norm(b: OnnxBuilder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
     require(p in (1, 2), f"its p is {p}; use 1 or 2")
     total = b.reduce("sum", b.unary("abs", x) if p == 1 else b.times(x, x), [axis_of(axis, x.type.rank)])
     norm = total if p == 1 else b.unary("sqrt", total)
@@ -127,7 +142,7 @@ def lp_norm(b: FoldingBuilder, x: Value, *, axis: int = -1, p: int = 2) -> Value
 
 @table("LRN")
 def local_response_norm(
-    b: FoldingBuilder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    b: OnnxBuilder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     padding = ((size - 1) // 2, size // 2, 0, 0)
     squares = b.reshape(b.times(x, x), (*x.shape[:2], 1, dims.product(x.shape[2:])))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Ints, Table
 from pocketgraph.converter.formats.onnx.reader.windows import (
     Plane,
@@ -24,7 +24,7 @@ from pocketgraph.schema.types import DType
 table = Table()
 
 
-def _pool(b: FoldingBuilder, x: Value, slides: Sequence[Slide], apply: Callable[[Value, Plane], Value]) -> Value:
+def _pool(b: OnnxBuilder, x: Value, slides: Sequence[Slide], apply: Callable[[Value, Plane], Value]) -> Value:
     """Pooling is separable, so the axes before the last two are pooled one at a time."""
     x, last = on_plane(b, x, slides[-2:], apply), x.type.rank - 1
     for axis, slide in enumerate(slides[:-2], 2):
@@ -34,7 +34,7 @@ def _pool(b: FoldingBuilder, x: Value, slides: Sequence[Slide], apply: Callable[
 
 @table("MaxPool")
 def max_pool(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     *,
     kernel_shape: Ints,
@@ -52,7 +52,7 @@ def max_pool(
     return _pool(b, x, slides, apply), _peak_positions(b, x, slides, storage_order) if any(b.wanted[1:]) else None
 
 
-def _peak_positions(b: FoldingBuilder, x: Value, slides: Sequence[Slide], column_major: int) -> Value:
+def _peak_positions(b: OnnxBuilder, x: Value, slides: Sequence[Slide], column_major: int) -> Value:
     """Where in all of `x` the first maximum of each window lies, found one axis at a time from the last."""
     rank = x.type.rank
     order = (0, 1, *range(rank - 1, 1, -1)) if column_major else tuple(range(rank))
@@ -70,7 +70,7 @@ def _peak_positions(b: FoldingBuilder, x: Value, slides: Sequence[Slide], column
 
 @table("AveragePool")
 def average_pool(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     *,
     kernel_shape: Ints,
@@ -102,7 +102,7 @@ def average_pool(
     return _pool(b, x, slides, apply)
 
 
-def _window_sums(b: FoldingBuilder, x: Value, slides: Sequence[Slide]) -> Value:
+def _window_sums(b: OnnxBuilder, x: Value, slides: Sequence[Slide]) -> Value:
     def apply(image: Value, plane: Plane) -> Value:
         channels = int(image.shape[3])
         op = ops.Conv(plane.pair("stride"), plane.padding, plane.pair("dilation"), channels)
@@ -113,7 +113,7 @@ def _window_sums(b: FoldingBuilder, x: Value, slides: Sequence[Slide]) -> Value:
 
 @table("LpPool")
 def lp_pool(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     *,
     kernel_shape: Ints,
@@ -129,23 +129,23 @@ def lp_pool(
 
 
 @table("GlobalAveragePool")
-def global_average_pool(b: FoldingBuilder, x: Value) -> Value:
+def global_average_pool(b: OnnxBuilder, x: Value) -> Value:
     return b.reduce("mean", x, range(2, x.type.rank))
 
 
 @table("GlobalMaxPool")
-def global_max_pool(b: FoldingBuilder, x: Value) -> Value:
+def global_max_pool(b: OnnxBuilder, x: Value) -> Value:
     return b.reduce("max", x, range(2, x.type.rank))
 
 
 @table("GlobalLpPool")
-def global_lp_pool(b: FoldingBuilder, x: Value, *, p: int = 2) -> Value:
+def global_lp_pool(b: OnnxBuilder, x: Value, *, p: int = 2) -> Value:
     return b.binary("pow", b.reduce("sum", b.binary("pow", b.unary("abs", x), p), range(2, x.type.rank)), 1 / p)
 
 
 @table("MaxUnpool")
 def max_unpool(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     indices: Value,
     output_shape: Value | None = None,
@@ -158,6 +158,6 @@ def max_unpool(
     sizes = ((n - 1) * s.stride + s.window - s.before - s.after for n, s in zip(x.shape[2:], slides, strict=True))
     shape = (*x.shape[:2], *sizes)
     # Runtimes differ on whether the indices then count in this shape or in the given one.
-    require(output_shape is None or b.dims(output_shape, "shape") == shape, "another output shape is not supported")
+    require(output_shape is None or b.sizes_in(output_shape, "shape") == shape, "another output shape is not supported")
     zeros = b.full((dims.product(shape),), 0, x)
     return b.reshape(b(ops.ScatterElements(0), zeros, b.reshape(indices, (-1,)), b.reshape(x, (-1,))), shape)

@@ -12,10 +12,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder, axis_of
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Table
-from pocketgraph.converter.formats.onnx.reader.tensors import DTYPES, FOUR_BIT, dtype_of
+from pocketgraph.converter.formats.onnx.tables import DTYPES, FOUR_BIT, dtype_of
 from pocketgraph.schema import dims, ops
+from pocketgraph.schema.builder import axis_of
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value, constant
 from pocketgraph.schema.types import Array, DType, Quantization
@@ -24,7 +25,6 @@ table = Table()
 
 _SIGNED = {DType.UINT8: DType.INT8, DType.UINT16: DType.INT16}
 _STORAGE = DType.INT8, DType.UINT8, DType.INT16, DType.UINT16
-_ON_INTEGERS = ops.Reshape, ops.Transpose, ops.Slice, ops.Concat, ops.Gather, ops.MaxPool, ops.Pad, ops.Resize
 _MAX_LOOK_BACK = 32
 
 
@@ -54,7 +54,7 @@ def _stated(
     return Quantization(dtype, scales, zero_points, axis, max(block_size, 0)) if x.is_constant else None
 
 
-def _spread(b: FoldingBuilder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+def _spread(b: OnnxBuilder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
     """Scales or zero points as floats that broadcast against `x`."""
     parameter = b.cast(parameter, DType.FLOAT32)
     if dims.product(parameter.shape) == 1:
@@ -67,7 +67,7 @@ def _spread(b: FoldingBuilder, parameter: Value, x: Value, axis: int, block_size
 
 @table("QuantizeLinear", "com.microsoft.QuantizeLinear")
 def quantize(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     scale: Value,
     zero: Value | None = None,
@@ -97,7 +97,7 @@ def quantize(
 
 @table("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def dequantize(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     scale: Value,
     zero: Value | None = None,
@@ -123,7 +123,7 @@ def weight(elements: Array, stated: Quantization, four_bit: bool, name: str) -> 
     return constant((elements.astype(np.int32) + shift) if shift else elements, signed, name)
 
 
-def _typed(b: FoldingBuilder, x: Value, stated: Quantization, done: dict[Value, Value], depth: int = 0) -> Value:
+def _typed(b: OnnxBuilder, x: Value, stated: Quantization, done: dict[Value, Value], depth: int = 0) -> Value:
     """Plain integers as a quantized value. Ops that only moved them are done again on quantized values."""
     if x.is_constant:
         if (x, stated) not in b.weights:
@@ -134,7 +134,10 @@ def _typed(b: FoldingBuilder, x: Value, stated: Quantization, done: dict[Value, 
     signed, maker = _signed(stated)[0], b.producers.get(x)
     if maker is not None and isinstance(maker.op, ops.Reinterpret) and maker.inputs[0].quantization == stated:
         result = b.producers[maker.inputs[0]].inputs[0] if stated != signed else maker.inputs[0]
-    elif maker is not None and isinstance(op := maker.op, _ON_INTEGERS) and depth < _MAX_LOOK_BACK:
+    elif x in b.blends and depth < _MAX_LOOK_BACK:
+        source, blend = b.blends[x]
+        result = b(ops.Quantize(), blend(_typed(b, source, stated, done, depth + 1)), quantization=signed)
+    elif maker is not None and (op := maker.op).moved_inputs != slice(0) and depth < _MAX_LOOK_BACK:
         inputs = list(maker.inputs)
         inputs[op.moved_inputs] = [_typed(b, value, stated, done, depth + 1) for value in inputs[op.moved_inputs]]
         if isinstance(op, ops.Pad):
@@ -149,11 +152,13 @@ def _typed(b: FoldingBuilder, x: Value, stated: Quantization, done: dict[Value, 
 
 
 @table("DynamicQuantizeLinear")
-def dynamic_quantize(b: FoldingBuilder, x: Value) -> tuple[Value, Value, Value]:
-    """On its own. Before an integer product, `dynamic.py` has made it part of that."""
+def dynamic_quantize(b: OnnxBuilder, x: Value) -> tuple[Value, Value, Value]:
+    """On its own. Before an integer product, `patterns.py` has made it part of that."""
     axes = range(x.type.rank)
     low = b.binary("minimum", b.reduce("min", x, axes, keep_dims=False), 0)
     span = b.binary("sub", b(ops.RELU, b.reduce("max", x, axes, keep_dims=False)), low)
     scale = b.where(b.compare("greater", span, 0), b.binary("div", span, 255), 1)
     zero = quantize(b, b.unary("neg", low), scale)
-    return quantize(b, x, scale, zero), scale, zero
+    outputs = quantize(b, x, scale, zero), scale, zero
+    b.dynamic[outputs] = x
+    return outputs

@@ -5,53 +5,35 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder
+import numpy as np
+
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.converters import elementwise
 from pocketgraph.converter.formats.onnx.reader.converters.control import iterate
 from pocketgraph.converter.formats.onnx.reader.converters.movement import cut
+from pocketgraph.converter.formats.onnx.reader.converters.quantization import dequantize
 from pocketgraph.converter.formats.onnx.reader.table import Floats, Strings, Table, choice
+from pocketgraph.converter.formats.onnx.tables import GRU_GATES, LSTM_GATES, gate_rows
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import require
-from pocketgraph.schema.graph import Value
-from pocketgraph.schema.types import DType
+from pocketgraph.schema.graph import Value, constant
+from pocketgraph.schema.types import DType, Quantization
 
 table = Table()
 
 Activation: TypeAlias = Callable[[Value], Value]
 
 
-def _affine(b: FoldingBuilder, x: Value, alpha: float = 1.0, beta: float = 0.0) -> Value:
-    return b.plus(b.times(x, alpha), beta)
-
-
-def _scaled_tanh(b: FoldingBuilder, x: Value, alpha: float = 1.0, beta: float = 1.0) -> Value:
-    return b.times(b.unary("tanh", b.times(x, beta)), alpha)
-
-
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
-_ACTIVATIONS: dict[str, tuple[int, Callable[..., Value]]] = {
-    "sigmoid": (0, lambda b, x: b.unary("sigmoid", x)),
-    "tanh": (0, lambda b, x: b.unary("tanh", x)),
-    "softplus": (0, lambda b, x: b.unary("softplus", x)),
-    "relu": (0, elementwise.relu),
-    "softsign": (0, elementwise.softsign),
-    "leakyrelu": (1, elementwise.leaky_relu),
-    "thresholdedrelu": (1, elementwise.thresholded_relu),
-    "elu": (1, elementwise.elu),
-    "hardsigmoid": (2, elementwise.hard_sigmoid),
-    "affine": (2, _affine),
-    "scaledtanh": (2, _scaled_tanh),
-}
-"""Each with how many of alpha and beta it takes."""
 
 
 @dataclass(frozen=True)
 class Direction:
     """One direction of a layer, with the batch first and the gates in ONNX's order."""
 
-    b: FoldingBuilder
+    b: OnnxBuilder
     index: int
     reverse: bool
     x: Value
@@ -68,9 +50,13 @@ class Direction:
     def gates(self, x: Value, count: int, axis: int = 1) -> list[Value]:
         return cut(self.b, x, axis, (x.shape[axis] // count,) * count)
 
-    def reordered(self, x: Value, order: Sequence[int]) -> Value:
-        gates = self.gates(x, len(order), axis=0)
-        return self.b.concat([gates[i] for i in order], 0)
+    def reordered(self, x: Value, gates: Sequence[int]) -> Value:
+        """A weight or bias with its gates in our order."""
+        rows = np.argsort(gate_rows(int(x.shape[0]), gates))
+        if x.is_constant and (found := x.quantization) is not None and found.axis == 0 and not found.block_size:
+            moved = Quantization(found.dtype, found.scales[rows], found.zero_points[rows], 0)
+            return constant(x.elements[rows], moved, x.name)
+        return self.b(ops.Gather(), x, constant(rows))
 
     def recurrent(self, hidden: Value) -> Value:
         return self.b(ops.Linear(), hidden, self.weight_hh, self.bias_hh)
@@ -92,34 +78,43 @@ class Direction:
         return b.move_axis(b.flip(states, 0) if self.reverse else states, 0, 1), *last
 
 
-def _activations(b: FoldingBuilder, names: Strings, alphas: Floats, betas: Floats) -> list[Activation]:
+def _activations(b: OnnxBuilder, names: Strings, alphas: Floats, betas: Floats) -> list[Activation]:
     waiting, functions = {"alpha": list(alphas), "beta": list(betas)}, []
     for name in names:
-        count, function = choice("activation", name, _ACTIVATIONS)
+        count, function = choice("activation", name, elementwise.ACTIVATIONS)
         given = {key: values.pop(0) for key, values in list(waiting.items())[:count] if values}
         functions.append(partial(function, b, **given))
     return list(functions)
 
 
 def _layer(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     run: Callable[[Direction], Sequence[Value]],
     defaults: Strings,
-    inputs: tuple[Value, Value, Value, Value | None, Value | None],
+    x: Value,
+    weights: Sequence[tuple[Value, Value]],
+    bias: Value | None,
+    lengths: Value | None,
     state: Sequence[Value | None],
-    attributes: tuple[Floats, Floats, Strings, float | None, str, int | None, int],
+    *,
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
+    activations: Strings = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
 ) -> list[Value]:
     """What the three layers share: directions, layouts, and the defaults of absent inputs."""
-    x, weight_ih, weight_hh, bias, lengths = inputs
-    alphas, betas, activations, clip, direction, hidden_size, layout = attributes
     reversals = choice("direction", direction, _DIRECTIONS)
-    require(x.type.rank == weight_ih.type.rank == weight_hh.type.rank == 3, "its input and weights need 3 axes")
-    require(weight_ih.shape[0] == len(reversals), f"its weights are not those of a {direction} layer")
-    require(hidden_size in (None, size := weight_hh.shape[2]), f"its weights are not of hidden size {hidden_size}")
-    x, width = x if layout else b.move_axis(x, 0, 1), weight_hh.shape[1]
+    require(x.type.rank == 3, "its input needs 3 axes")
+    require(len(weights) == len(reversals), f"its weights are not those of a {direction} layer")
+    width, size = weights[0][1].shape
+    require(hidden_size in (None, size), f"its weights are not of hidden size {hidden_size}")
+    x = x if layout else b.move_axis(x, 0, 1)
     names = tuple(name.lower() for name in activations or defaults * len(reversals))
     require(len(names) >= len(defaults) * len(reversals), "it has too few activations")
-    functions = _activations(b, names, alphas, betas)
+    functions = _activations(b, names, activation_alpha, activation_beta)
     if clip is not None:  # It holds the gates, and not the cell on its way out.
         clamp = ops.Clamp((-clip, clip))
         functions = [f if i % len(defaults) == 2 else partial(_after, b, clamp, f) for i, f in enumerate(functions)]
@@ -133,8 +128,8 @@ def _layer(
         first = [b.pick(s, int(bool(layout)), i) if s else b.full((x.shape[0], size), 0, x) for s in state]
         own = slice(i * len(defaults), (i + 1) * len(defaults))
         plain = names[own] == defaults and clip is None and lengths is None
-        weights = b.pick(weight_ih, 0, i), b.pick(weight_hh, 0, i), biases[0], biases[1]
-        results.append(run(Direction(b, i, reverse, x, *weights, first, lengths, functions[own], plain)))
+        parameters = *weights[i], biases[0], biases[1]
+        results.append(run(Direction(b, i, reverse, x, *parameters, first, lengths, functions[own], plain)))
     states, *last = zip(*results, strict=True)
     every = b.concat(
         [b.unsqueeze(y, 2) if layout else b.unsqueeze(b.move_axis(y, 1, 0), 1) for y in states], 2 if layout else 1
@@ -143,30 +138,52 @@ def _layer(
     return [every, *(b.concat([b.unsqueeze(y, axis) for y in directions], axis) for directions in last)]
 
 
-def _after(b: FoldingBuilder, op: ops.Op, function: Activation, x: Value) -> Value:
+def _after(b: OnnxBuilder, op: ops.Op, function: Activation, x: Value) -> Value:
     return function(b(op, x))
 
 
-@table("LSTM")
+def _by_direction(b: OnnxBuilder, weight_ih: Value, weight_hh: Value) -> list[tuple[Value, Value]]:
+    require(weight_ih.type.rank == weight_hh.type.rank == 3 and weight_ih.shape[0] in (1, 2), "its weights do not fit")
+    return [(b.pick(weight_ih, 0, i), b.pick(weight_hh, 0, i)) for i in range(int(weight_ih.shape[0]))]
+
+
+@table("LSTM", like=[_layer])
 def lstm(
-    b: FoldingBuilder,
+    b: OnnxBuilder, x: Value, w: Value, r: Value, *others: Value | None, input_forget: int = 0, **attributes: Any
+) -> list[Value]:
+    require(len(others) <= 5, f"it cannot take {3 + len(others)} inputs")
+    return _lstm(b, x, _by_direction(b, w, r), *others, input_forget=input_forget, **attributes)
+
+
+@table("com.microsoft.DynamicQuantizeLSTM", like=[_layer])
+def dynamic_lstm(
+    b: OnnxBuilder, x: Value, w: Value, r: Value, *others: Value | None, input_forget: int = 0, **attributes: Any
+) -> list[Value]:
+    """The weights are transposed integers, whose scales and zero points come last. Activations stay float here."""
+    parameters = list(filter(None, others[5:]))
+    require(len(parameters) == 4, "each weight needs a scale and a zero point")
+
+    def dequantized(i: int, weight: Value, scale: Value, zero: Value) -> Value:
+        scale, zero = (b.pick(p, 0, i) if p.shape else p for p in (scale, zero))
+        return dequantize(b, b.transpose(weight, (1, 0)), scale, zero, axis=0)
+
+    pairs = enumerate(_by_direction(b, w, r))
+    weights = [(dequantized(i, ih, *parameters[:2]), dequantized(i, hh, *parameters[2:])) for i, (ih, hh) in pairs]
+    return _lstm(b, x, weights, *others[:5], input_forget=input_forget, **attributes)
+
+
+def _lstm(
+    b: OnnxBuilder,
     x: Value,
-    weight_ih: Value,
-    weight_hh: Value,
+    weights: Sequence[tuple[Value, Value]],
     bias: Value | None = None,
     lengths: Value | None = None,
     hidden: Value | None = None,
     cell: Value | None = None,
     peepholes: Value | None = None,
     *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    activations: Strings = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    input_forget: int = 0,
-    layout: int = 0,
+    input_forget: int,
+    **attributes: Any,
 ) -> list[Value]:
     """ONNX's gates are input, output, forget, cell."""
     peeps = None if peepholes is None or (peepholes.is_constant and not peepholes.real.any()) else peepholes
@@ -174,7 +191,7 @@ def lstm(
     def run(d: Direction) -> Sequence[Value]:
         if d.is_plain and peeps is None and not input_forget:
             weights = d.weight_ih, d.weight_hh, b.plus(d.bias_ih, d.bias_hh)
-            return b.apply(ops.Lstm(d.reverse), [d.x, *d.state, *(d.reordered(w, (0, 2, 3, 1)) for w in weights)])
+            return b.apply(ops.Lstm(d.reverse), [d.x, *d.state, *(d.reordered(w, LSTM_GATES) for w in weights)])
         gate, squash_in, squash_out = d.activations
         looks = d.gates(b.pick(peeps, 0, d.index), 3, axis=0) if peeps else []
 
@@ -190,14 +207,12 @@ def lstm(
 
         return d.loop(advance)
 
-    attributes = activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout
-    inputs = x, weight_ih, weight_hh, bias, lengths
-    return _layer(b, run, ("sigmoid", "tanh", "tanh"), inputs, [hidden, cell], attributes)
+    return _layer(b, run, ("sigmoid", "tanh", "tanh"), x, weights, bias, lengths, [hidden, cell], **attributes)
 
 
-@table("GRU")
+@table("GRU", like=[_layer])
 def gru(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     weight_ih: Value,
     weight_hh: Value,
@@ -205,20 +220,14 @@ def gru(
     lengths: Value | None = None,
     hidden: Value | None = None,
     *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    activations: Strings = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
     linear_before_reset: int = 0,
+    **attributes: Any,
 ) -> list[Value]:
     """ONNX's gates are update, reset, new."""
 
     def run(d: Direction) -> Sequence[Value]:
         if d.is_plain:
-            weights = (d.reordered(w, (1, 0, 2)) for w in (d.weight_ih, d.weight_hh, d.bias_ih, d.bias_hh))
+            weights = (d.reordered(w, GRU_GATES) for w in (d.weight_ih, d.weight_hh, d.bias_ih, d.bias_hh))
             return b.apply(ops.Gru(d.reverse, bool(linear_before_reset)), [d.x, *d.state, *weights])
         gate, squash = d.activations
 
@@ -233,30 +242,23 @@ def gru(
 
         return d.loop(advance)
 
-    attributes = activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout
-    return _layer(b, run, ("sigmoid", "tanh"), (x, weight_ih, weight_hh, bias, lengths), [hidden], attributes)
+    weights = _by_direction(b, weight_ih, weight_hh)
+    return _layer(b, run, ("sigmoid", "tanh"), x, weights, bias, lengths, [hidden], **attributes)
 
 
-@table("RNN")
+@table("RNN", like=[_layer])
 def rnn(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     weight_ih: Value,
     weight_hh: Value,
     bias: Value | None = None,
     lengths: Value | None = None,
     hidden: Value | None = None,
-    *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    activations: Strings = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
+    **attributes: Any,
 ) -> list[Value]:
     def run(d: Direction) -> Sequence[Value]:
         return d.loop(lambda projected, hidden: [d.activations[0](b.plus(projected, d.recurrent(hidden)))])
 
-    attributes = activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout
-    return _layer(b, run, ("tanh",), (x, weight_ih, weight_hh, bias, lengths), [hidden], attributes)
+    weights = _by_direction(b, weight_ih, weight_hh)
+    return _layer(b, run, ("tanh",), x, weights, bias, lengths, [hidden], **attributes)

@@ -7,19 +7,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder, axes_of, axis_of
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.converters.movement import flatten
 from pocketgraph.converter.formats.onnx.reader.table import Ints, Table
 from pocketgraph.schema import dims, ops
+from pocketgraph.schema.builder import axes_of, axis_of
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import DType
 
 table = Table()
 
-Reduction: TypeAlias = Callable[[FoldingBuilder, Value, Ints, bool], Value]
+Reduction: TypeAlias = Callable[[OnnxBuilder, Value, Ints, bool], Value]
 
 
-def _log_sum_exp(b: FoldingBuilder, x: Value, axes: Ints, keep: bool) -> Value:
+def _log_sum_exp(b: OnnxBuilder, x: Value, axes: Ints, keep: bool) -> Value:
     peak = b.reduce("max", x, axes)
     peak = b.where(b.compare("less", b.unary("abs", peak), math.inf), peak, 0)
     total = b.unary("log", b.reduce("sum", b.unary("exp", b.binary("sub", x, peak)), axes, keep))
@@ -44,7 +45,7 @@ _IN_FLOATS: dict[str, Reduction] = {
 
 def _reduce(
     name: str,
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     axes: Value | None = None,
     *,
@@ -60,20 +61,20 @@ def _reduce(
 
 
 def _arg_reduce(
-    kind: ops.ArgKind, b: FoldingBuilder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    kind: ops.ArgKind, b: OnnxBuilder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
     axis = axis_of(axis, x.type.rank)
     op = ops.ArgReduce(kind, axis, bool(keepdims))
     return b.binary("sub", b(ops.Size(x.shape[axis] - 1)), b(op, b.flip(x, axis))) if select_last_index else b(op, x)
 
 
-def _hardmax(b: FoldingBuilder, x: Value, axis: int) -> Value:
+def _hardmax(b: OnnxBuilder, x: Value, axis: int) -> Value:
     positions = b.along(b(ops.Arange(x.shape[axis])), axis, x.type.rank)
     return b.cast(b.compare("equal", b(ops.ArgReduce(ops.ArgKind.ARGMAX, axis, True), x), positions), x.type.real.dtype)
 
 
 def _normalize(
-    rule: Callable[[FoldingBuilder, Value, int], Value], b: FoldingBuilder, x: Value, *, axis: int | None = None
+    rule: Callable[[OnnxBuilder, Value, int], Value], b: OnnxBuilder, x: Value, *, axis: int | None = None
 ) -> Value:
     """Before opset 13, these ops work on all the axes from `axis` on, as if they were one."""
     if b.opset >= 13:
@@ -94,14 +95,14 @@ table("Hardmax")(partial(_normalize, _hardmax))
 
 
 @table("CumSum")
-def cumsum(b: FoldingBuilder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+def cumsum(b: OnnxBuilder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     (along,) = axes_of(b.ints(axis, "axis"), x.type.rank)
     sums = b(ops.Cumsum(along), _shifted(b, b.flip(x, along) if reverse else x, along, int(bool(exclusive)), 0.0))
     return b.flip(sums, along) if reverse else sums
 
 
 @table("CumProd")
-def cumprod(b: FoldingBuilder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+def cumprod(b: OnnxBuilder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     """Each round multiplies by the products so far, shifted twice as far as in the round before."""
     (along,) = axes_of(b.ints(axis, "axis"), x.type.rank)
     x = _shifted(b, b.flip(x, along) if reverse else x, along, int(bool(exclusive)), 1.0)
@@ -110,7 +111,7 @@ def cumprod(b: FoldingBuilder, x: Value, axis: Value, *, exclusive: int = 0, rev
     return b.flip(x, along) if reverse else x
 
 
-def _shifted(b: FoldingBuilder, x: Value, axis: int, distance: int, fill: float) -> Value:
+def _shifted(b: OnnxBuilder, x: Value, axis: int, distance: int, fill: float) -> Value:
     if not distance:
         return x
     before = tuple(dims.minimum(distance, size) if i == axis else 0 for i, size in enumerate(x.shape))
@@ -119,7 +120,7 @@ def _shifted(b: FoldingBuilder, x: Value, axis: int, distance: int, fill: float)
 
 @table("TopK")
 def top_k(
-    b: FoldingBuilder, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
+    b: OnnxBuilder, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Value, ...]:
     """Where any order will do, the sorted one does."""
-    return b.apply(ops.TopK(b.dim(k, "k"), axis_of(axis, x.type.rank), bool(largest)), [x])
+    return b.apply(ops.TopK(b.size_in(k, "k"), axis_of(axis, x.type.rank), bool(largest)), [x])

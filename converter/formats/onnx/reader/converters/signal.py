@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from pocketgraph.converter.formats.onnx.reader.builder import FoldingBuilder, axis_of
+from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Table
 from pocketgraph.schema import dims, ops
+from pocketgraph.schema.builder import axis_of
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
@@ -14,17 +15,17 @@ from pocketgraph.schema.graph import Value
 table = Table()
 
 
-def _conjugate(b: FoldingBuilder, x: Value) -> Value:
+def _conjugate(b: OnnxBuilder, x: Value) -> Value:
     return b.times(x, b.constant(np.array([1, -1], x.type.real.dtype.numpy)))
 
 
-def _mirrored(b: FoldingBuilder, half: Value, length: Dim) -> Value:
+def _mirrored(b: OnnxBuilder, half: Value, length: Dim) -> Value:
     """The whole spectrum of a real signal of `length`, from its first half."""
     axis, missing = half.type.rank - 2, (length - 1) // 2
     return half if missing == 0 else b.concat([half, _conjugate(b, b.slice(half, axis, missing, missing, -1))], axis)
 
 
-def _fitted(b: FoldingBuilder, x: Value, length: Dim) -> Value:
+def _fitted(b: OnnxBuilder, x: Value, length: Dim) -> Value:
     """Cut or filled with zeros to `length`, along the axis before the last."""
     axis = x.type.rank - 2
     x = b.slice(x, axis, 0, dims.minimum(length, x.shape[axis]))
@@ -32,7 +33,7 @@ def _fitted(b: FoldingBuilder, x: Value, length: Dim) -> Value:
     return x if length == x.shape[axis] else b(ops.Pad((0,) * x.type.rank, after), x)
 
 
-def _forward(b: FoldingBuilder, x: Value, onesided: bool) -> Value:
+def _forward(b: OnnxBuilder, x: Value, onesided: bool) -> Value:
     last, length = x.type.rank - 1, x.shape[-2]
     require(x.shape[last] == 1 or (x.shape[last] == 2 and not onesided), f"it cannot take a signal of shape {x.shape}")
     halves = [b(ops.Rfft(), b.pick(x, last, i)) for i in range(int(x.shape[last]))]
@@ -42,7 +43,7 @@ def _forward(b: FoldingBuilder, x: Value, onesided: bool) -> Value:
 
 @table("DFT")
 def dft(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     length: Value | None = None,
     axis: Value | None = None,
@@ -54,7 +55,9 @@ def dft(
     along = axis_of(b.ints(axis, "axis")[0] if axis else -2 if b.opset >= 20 else 1, x.type.rank)
     require(along <= inner, "its axis cannot be the last")
     x = b.move_axis(x, along, inner)
-    size = b.dim(length, "length") if length else 2 * (x.shape[inner] - 1) if inverse and onesided else x.shape[inner]
+    size = (
+        b.size_in(length, "length") if length else 2 * (x.shape[inner] - 1) if inverse and onesided else x.shape[inner]
+    )
     if not inverse:
         return b.move_axis(_forward(b, _fitted(b, x, size), bool(onesided)), inner, along)
     require(x.shape[-1] == 2 or not onesided, "its input must be complex")
@@ -66,7 +69,7 @@ def dft(
 
 @table("STFT")
 def stft(
-    b: FoldingBuilder,
+    b: OnnxBuilder,
     x: Value,
     step: Value,
     window: Value | None = None,
@@ -74,8 +77,8 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Value:
-    x, hop = b.unsqueeze(x, 2) if x.type.rank == 2 else x, b.dim(step, "step")
-    size = b.dim(length, "frame length") if length else window.shape[0] if window else x.shape[1]
+    x, hop = b.unsqueeze(x, 2) if x.type.rank == 2 else x, b.size_in(step, "step")
+    size = b.size_in(length, "frame length") if length else window.shape[0] if window else x.shape[1]
     require(dims.at_most(1, hop), "its step must be positive")
     starts = b.times(b(ops.Arange((x.shape[1] - size) // hop + 1)), b(ops.Size(hop)))
     frames = b(ops.Gather(1), x, b.plus(b.unsqueeze(starts, 1), b(ops.Arange(size))))

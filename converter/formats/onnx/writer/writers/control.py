@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pocketgraph.converter.formats.onnx.writer.emitter import Emitter, Tensor
+from pocketgraph.converter.formats.onnx.writer.emitter import Emitter, TensorRef
 from pocketgraph.converter.formats.onnx.writer.table import inline, writes
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Value
@@ -15,7 +15,7 @@ _TRIP, _FLAG = TensorType(DType.INT64, ()), TensorType(DType.BOOL, ())
 
 
 @writes(ops.If)
-def if_(w: Emitter, op: ops.If, predicate: Value, *operands: Value) -> list[Tensor]:
+def if_(w: Emitter, op: ops.If, predicate: Value, *operands: Value) -> list[TensorRef]:
     """ONNX's branches take no inputs, and read the tensors of the graph around them."""
     given, types = [w.stored(value) for value in operands], [value.type for value in op.then.outputs]
 
@@ -27,13 +27,13 @@ def if_(w: Emitter, op: ops.If, predicate: Value, *operands: Value) -> list[Tens
 
 
 @writes(ops.While)
-def while_(w: Emitter, op: ops.While, *carried: Value) -> list[Tensor]:
+def while_(w: Emitter, op: ops.While, *carried: Value) -> list[TensorRef]:
     """`Loop` tests at the end of its body, so the condition is written twice."""
 
-    def holds(w: Emitter, state: Sequence[Tensor]) -> Tensor:
+    def holds(w: Emitter, state: Sequence[TensorRef]) -> TensorRef:
         return w("Reshape", inline(w, op.condition, state)[0], [])
 
-    def body(inner: Emitter, inputs: list[Tensor]) -> list[Tensor]:
+    def body(inner: Emitter, inputs: list[TensorRef]) -> list[TensorRef]:
         state = inline(inner, op.body, inputs[2:])
         return [holds(inner, state), *state]
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from pocketgraph.converter.formats.onnx.tables import REDUCTIONS
 from pocketgraph.converter.formats.onnx.writer import sizes
-from pocketgraph.converter.formats.onnx.writer.emitter import Emitter, Tensor
+from pocketgraph.converter.formats.onnx.writer.emitter import Emitter, TensorRef
 from pocketgraph.converter.formats.onnx.writer.table import writes
 from pocketgraph.converter.formats.onnx.writer.writers.movement import reshaped
 from pocketgraph.schema import ops
@@ -11,17 +12,11 @@ from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import DType
 
-_REDUCTIONS = {
-    ops.Combine.REPLACE: None,
-    ops.Combine.ADD: "add",
-    ops.Combine.MULTIPLY: "mul",
-    ops.Combine.MAXIMUM: "max",
-    ops.Combine.MINIMUM: "min",
-}
+_REDUCTIONS = {combine: name for name, combine in REDUCTIONS.items() if name != "none"}
 
 
 @writes(ops.Gather)
-def gather(w: Emitter, op: ops.Gather, x: Value, indices: Value) -> Tensor:
+def gather(w: Emitter, op: ops.Gather, x: Value, indices: Value) -> TensorRef:
     """An int8 embedding table is widened after its rows are taken, as a runtime would else widen it all on each run."""
     found = x.quantization
     by_row = found is not None and found.axis == op.axis == 0 and found.symmetric and not found.block_size
@@ -32,26 +27,26 @@ def gather(w: Emitter, op: ops.Gather, x: Value, indices: Value) -> Tensor:
 
 
 @writes(ops.GatherElements)
-def gather_elements(w: Emitter, op: ops.GatherElements, x: Value, indices: Value) -> Tensor:
+def gather_elements(w: Emitter, op: ops.GatherElements, x: Value, indices: Value) -> TensorRef:
     return w("GatherElements", x, indices, axis=op.axis)
 
 
 @writes(ops.GatherNd)
-def gather_nd(w: Emitter, op: ops.GatherNd, x: Value, indices: Value) -> Tensor:
+def gather_nd(w: Emitter, op: ops.GatherNd, x: Value, indices: Value) -> TensorRef:
     return w("GatherND", x, w.cast(indices, DType.INT64), batch_dims=op.batch_axes)
 
 
 @writes(ops.ScatterElements)
-def scatter_elements(w: Emitter, op: ops.ScatterElements, x: Value, indices: Value, updates: Value) -> Tensor:
-    return w("ScatterElements", x, indices, updates, axis=op.axis, reduction=_REDUCTIONS[op.combine])
+def scatter_elements(w: Emitter, op: ops.ScatterElements, x: Value, indices: Value, updates: Value) -> TensorRef:
+    return w("ScatterElements", x, indices, updates, axis=op.axis, reduction=_REDUCTIONS.get(op.combine))
 
 
 @writes(ops.ScatterNd)
-def scatter_nd(w: Emitter, op: ops.ScatterNd, x: Value, indices: Value, updates: Value) -> Tensor:
-    return w("ScatterND", x, w.cast(indices, DType.INT64), updates, reduction=_REDUCTIONS[op.combine])
+def scatter_nd(w: Emitter, op: ops.ScatterNd, x: Value, indices: Value, updates: Value) -> TensorRef:
+    return w("ScatterND", x, w.cast(indices, DType.INT64), updates, reduction=_REDUCTIONS.get(op.combine))
 
 
-def _window(w: Emitter, x: Value, starts: Value, shape: Shape, axis: int) -> Tensor:
+def _window(w: Emitter, x: Value, starts: Value, shape: Shape, axis: int) -> TensorRef:
     """The positions that a window covers along one axis."""
     start = w("Gather", w.cast(starts, DType.INT64), axis)
     first = w("Min", w("Max", start, 0), sizes.scalar(w, x.shape[axis] - shape[axis]))
@@ -59,9 +54,9 @@ def _window(w: Emitter, x: Value, starts: Value, shape: Shape, axis: int) -> Ten
 
 
 @writes(ops.DynamicSlice)
-def dynamic_slice(w: Emitter, op: ops.DynamicSlice, x: Value, starts: Value) -> Tensor:
+def dynamic_slice(w: Emitter, op: ops.DynamicSlice, x: Value, starts: Value) -> TensorRef:
     """Gathers keep the output's shape known, which a `Slice` between computed ends would not."""
-    result = w.real(x)
+    result = w.widened(x)
     for axis, size in enumerate(x.shape):
         if size != op.shape[axis]:
             result = w("Gather", result, _window(w, x, starts, op.shape, axis), axis=axis)
@@ -69,11 +64,11 @@ def dynamic_slice(w: Emitter, op: ops.DynamicSlice, x: Value, starts: Value) -> 
 
 
 @writes(ops.UpdateSlice)
-def update_slice(w: Emitter, op: ops.UpdateSlice, x: Value, update: Value, starts: Value) -> Tensor:
+def update_slice(w: Emitter, op: ops.UpdateSlice, x: Value, update: Value, starts: Value) -> TensorRef:
     """The axes after the last one that the window does not fill are copied whole."""
     depth = max((axis + 1 for axis, size in enumerate(x.shape) if size != update.shape[axis]), default=0)
     if not depth:
-        return w.real(update)
+        return w.widened(update)
     grid, coordinates = sizes.vector(w, (*update.shape[:depth], 1)), []
     for axis in range(depth):
         along = reshaped(w, _window(w, x, starts, update.shape, axis), (update.shape[axis],) + (1,) * (depth - axis))

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from pocketgraph.converter.formats.onnx.writer import sizes
-from pocketgraph.converter.formats.onnx.writer.emitter import Emitter, Tensor
+from pocketgraph.converter.formats.onnx.writer.emitter import Emitter, TensorRef
 from pocketgraph.converter.formats.onnx.writer.table import writes
 from pocketgraph.converter.formats.onnx.writer.writers.elementwise import ordered
 from pocketgraph.converter.formats.onnx.writer.writers.movement import reshaped
@@ -17,9 +17,9 @@ from pocketgraph.schema.types import DType
 
 
 @writes(ops.Reduce)
-def reduce(w: Emitter, op: ops.Reduce, x: Value) -> Tensor:
+def reduce(w: Emitter, op: ops.Reduce, x: Value) -> TensorRef:
     if not op.axes:
-        return w.real(x)
+        return w.widened(x)
     if op.kind is ops.ReduceKind.MEAN and op.axes == (2, 3) and op.keep_dims and x.type.rank == 4:
         return w("GlobalAveragePool", x)
     result = w(f"Reduce{op.kind.title()}", ordered(w, x), op.axes, keepdims=int(op.keep_dims))
@@ -27,38 +27,38 @@ def reduce(w: Emitter, op: ops.Reduce, x: Value) -> Tensor:
 
 
 @writes(ops.ArgReduce)
-def arg_reduce(w: Emitter, op: ops.ArgReduce, x: Value) -> Tensor:
+def arg_reduce(w: Emitter, op: ops.ArgReduce, x: Value) -> TensorRef:
     op_type = "ArgMax" if op.kind is ops.ArgKind.ARGMAX else "ArgMin"
     return w(op_type, ordered(w, x), axis=op.axis, keepdims=int(op.keep_dims))
 
 
 @writes(ops.Cumsum)
-def cumsum(w: Emitter, op: ops.Cumsum, x: Value) -> Tensor:
+def cumsum(w: Emitter, op: ops.Cumsum, x: Value) -> TensorRef:
     return w("CumSum", ordered(w, x), sizes.scalar(w, op.axis))
 
 
 @writes(ops.TopK)
-def top_k(w: Emitter, op: ops.TopK, x: Value) -> list[Tensor]:
+def top_k(w: Emitter, op: ops.TopK, x: Value) -> list[TensorRef]:
     ranked = ordered(w, x)
     inputs = ranked, sizes.vector(w, [op.k])
     return w.several("TopK", inputs, [ranked.dtype, DType.INT64], axis=op.axis, largest=int(op.largest))
 
 
 @writes(ops.Softmax, ops.LogSoftmax)
-def softmax(w: Emitter, op: ops.Softmax | ops.LogSoftmax, x: Value) -> Tensor:
+def softmax(w: Emitter, op: ops.Softmax | ops.LogSoftmax, x: Value) -> TensorRef:
     return w(type(op).__name__, x, axis=op.axis)
 
 
 @writes(ops.Rfft)
-def rfft(w: Emitter, op: ops.Rfft, x: Value) -> Tensor:
+def rfft(w: Emitter, op: ops.Rfft, x: Value) -> TensorRef:
     """With three axes, the default axis of `DFT` is the same in every opset."""
     *batch, length = x.shape
     spectrum = w("DFT", reshaped(w, x, (dims.product(batch), length, 1)), onesided=1)
-    return w.real(reshaped(w, spectrum, (*batch, length // 2 + 1, 2)))
+    return w.widened(reshaped(w, spectrum, (*batch, length // 2 + 1, 2)))
 
 
 @writes(ops.NonMaxSuppression)
-def non_max_suppression(w: Emitter, op: ops.NonMaxSuppression, boxes: Value, scores: Value) -> list[Tensor]:
+def non_max_suppression(w: Emitter, op: ops.NonMaxSuppression, boxes: Value, scores: Value) -> list[TensorRef]:
     """ONNX's op gives a row of (batch, class, box) for each box that it keeps."""
     (count,), limit = scores.shape, sizes.vector(w, [op.limit])
     rows = w(

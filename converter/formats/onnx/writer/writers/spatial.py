@@ -9,7 +9,7 @@ import numpy as np
 
 from pocketgraph.converter.formats.onnx.sampling import NEAREST_MODES, Sampler, Stretch
 from pocketgraph.converter.formats.onnx.writer import sizes
-from pocketgraph.converter.formats.onnx.writer.emitter import Emitter, Tensor
+from pocketgraph.converter.formats.onnx.writer.emitter import Emitter, TensorRef
 from pocketgraph.converter.formats.onnx.writer.table import writes
 from pocketgraph.converter.formats.onnx.writer.writers.movement import padded, reshaped, transposed
 from pocketgraph.schema import dims, ops
@@ -25,13 +25,13 @@ def _pads(padding: Shape) -> tuple[int, ...]:
     return top, left, bottom, right
 
 
-def _padded(w: Emitter, x: Value | Tensor, padding: Shape, value: float = 0) -> Tensor:
+def _padded(w: Emitter, x: Value | TensorRef, padding: Shape, value: float = 0) -> TensorRef:
     top, bottom, left, right = padding
     return padded(w, x, (0, 0, top, left), (0, 0, bottom, right), value)
 
 
 @writes(ops.Conv)
-def conv(w: Emitter, op: ops.Conv, x: Value, weight: Value, bias: Value | None = None) -> Tensor:
+def conv(w: Emitter, op: ops.Conv, x: Value, weight: Value, bias: Value | None = None) -> TensorRef:
     fixed = dims.is_static(op.padding)
     return w(
         "Conv",
@@ -47,7 +47,7 @@ def conv(w: Emitter, op: ops.Conv, x: Value, weight: Value, bias: Value | None =
 
 
 @writes(ops.ConvTranspose)
-def conv_transpose(w: Emitter, op: ops.ConvTranspose, x: Value, weight: Value, bias: Value | None = None) -> Tensor:
+def conv_transpose(w: Emitter, op: ops.ConvTranspose, x: Value, weight: Value, bias: Value | None = None) -> TensorRef:
     """ONNX's weight is (input channels, output channels / groups, height, width)."""
     outputs, height, width, depth = weight.type.static_shape
     filters = reshaped(w, weight, (op.groups, outputs // op.groups, height, width, depth))
@@ -69,7 +69,7 @@ def _fits(padding: Shape, window: Pair) -> bool:
 
 
 @writes(ops.MaxPool)
-def max_pool(w: Emitter, op: ops.MaxPool, x: Value) -> Tensor:
+def max_pool(w: Emitter, op: ops.MaxPool, x: Value) -> TensorRef:
     dtype, fits = x.type.real.dtype, _fits(op.padding, op.window)
     image = x if fits else _padded(w, x, op.padding, -math.inf if dtype.is_float else dtype.range[0])
     pads = _pads(op.padding) if fits else None
@@ -77,7 +77,7 @@ def max_pool(w: Emitter, op: ops.MaxPool, x: Value) -> Tensor:
 
 
 @writes(ops.AveragePool)
-def average_pool(w: Emitter, op: ops.AveragePool, x: Value) -> Tensor:
+def average_pool(w: Emitter, op: ops.AveragePool, x: Value) -> TensorRef:
     common = {"kernel_shape": op.window, "strides": op.strides}
     if _fits(op.padding, op.window) and op.counted in (ops.NO_PADDING, op.padding):
         counts_padding = int(op.counted != ops.NO_PADDING)
@@ -92,7 +92,7 @@ def average_pool(w: Emitter, op: ops.AveragePool, x: Value) -> Tensor:
 
 
 @writes(ops.Resize)
-def resize(w: Emitter, op: ops.Resize, x: Value) -> Tensor:
+def resize(w: Emitter, op: ops.Resize, x: Value) -> TensorRef:
     steps = (0.0, 0.0) if op.coordinates is ops.Coordinates.ALIGN_CORNERS else op.steps
     stretches = [
         Stretch(source, target, float(np.float32(1 / step)) if step else 0.0)
@@ -105,10 +105,14 @@ def resize(w: Emitter, op: ops.Resize, x: Value) -> Tensor:
         "nearest_mode": _NEAREST_NAMES[op.nearest] if op.interpolation is ops.Interpolation.NEAREST else None,
     }
     if sampler.native(*stretches) is not None:
+        image = w.widened(x)
+        if op.interpolation is ops.Interpolation.CUBIC and not all(dims.at_most(s.source, s.target) for s in stretches):
+            # ONNX Runtime's optimizer would pull a transpose through, and then lack the kernel. This stops it.
+            image = w("Reshape", w("Flatten", image, axis=3), sizes.vector(w, x.shape))
         if not any(steps):
-            return w("Resize", x, None, None, sizes.vector(w, (*x.shape[:2], *op.size)), **modes)
+            return w("Resize", image, None, None, sizes.vector(w, (*x.shape[:2], *op.size)), **modes)
         if all(map(_scale_gives_size, stretches)):
-            return w("Resize", x, None, np.array([1, 1, *(s.scale or 1 for s in stretches)], np.float32), **modes)
+            return w("Resize", image, None, np.array([1, 1, *(s.scale or 1 for s in stretches)], np.float32), **modes)
     return _blended(w, op, x)
 
 
@@ -120,9 +124,9 @@ def _scale_gives_size(s: Stretch) -> bool:
     return s.source * ratio.numerator // ratio.denominator == s.target
 
 
-def _blended(w: Emitter, op: ops.Resize, x: Value) -> Tensor:
+def _blended(w: Emitter, op: ops.Resize, x: Value) -> TensorRef:
     """The op's own pixels and weights, where `Resize` would read others."""
-    result = w.real(x)
+    result = w.widened(x)
     for axis in 2, 3:
         pixels, weights = op.taps(axis - 2, int(x.shape[axis]))
         if op.interpolation is ops.Interpolation.NEAREST:

@@ -1,12 +1,16 @@
-"""Source nodes, before conversion: their names, which of them matter, and their order."""
+"""ONNX's nodes: their names, which of them matter, and their order."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pocketgraph.converter.formats.onnx.reader.tensors import text
 from pocketgraph.schema.errors import Error, quoted
+
+
+def text(field: str | bytes) -> str:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
 
 
 def domain_of(proto: Any) -> str:
