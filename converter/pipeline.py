@@ -1,32 +1,43 @@
-"""The conversion, stage by stage: open, simplify and fuse, quantize, place, check."""
+"""The conversion, as a list of stages. Each takes the conversion so far and gives the next."""
 
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from numbers import Real
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pocketgraph.converter import naming, passes, settings
+from pocketgraph.converter import naming, passes
 from pocketgraph.converter import quantize as quantizer
-from pocketgraph.converter.check import Check, Precision, check_capture, check_conversion, warn_of_damage
+from pocketgraph.converter.check.conversion import Check, Versions, check_conversion
+from pocketgraph.converter.check.findings import Mismatch
+from pocketgraph.converter.check.trials import Trial, main_trial
 from pocketgraph.converter.formats.annotations import Annotations
 from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme, silent
-from pocketgraph.converter.result import Converted, Report
+from pocketgraph.converter.result import Conversion, Converted
+from pocketgraph.converter.settings import (
+    Settings,
+    check_labels,
+    choose,
+    pairs,
+    parse_shapes,
+    read_labels,
+    several,
+    shape_texts,
+    with_preprocessing,
+)
 from pocketgraph.converter.sources import Location, Source, locate, open_source
-from pocketgraph.converter.targets import Format, check_target, with_fixed_sizes
-from pocketgraph.devices import Profile, load_profile
-from pocketgraph.runtime.data.samples import Sample, Samples, load_samples, random_samples
-from pocketgraph.schema import ops
-from pocketgraph.schema.errors import BudgetError, Error, Notice, require
+from pocketgraph.converter.targets import Format, with_fixed_sizes
+from pocketgraph.devices import load_profile
+from pocketgraph.runtime.data.metrics import Precision
+from pocketgraph.runtime.data.samples import Sample, Samples, load_samples
+from pocketgraph.schema.errors import BudgetError, Error, Notice, quoted, require
 from pocketgraph.schema.files import PathLike
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType, Rounding
 from pocketgraph.schema.verify import verify
 
-_CHECKED_SAMPLES = 16
 _STATIC_SCHEMES = Scheme.INT8, Scheme.INT16X8
 
 
@@ -59,85 +70,35 @@ def convert(
     `calibration` is a path, "synthetic", arrays stacked on their first axis, or an iterable of arrays, tuples or dicts.
     `progress(items, description, total)` wraps each long loop, as `tqdm` does.
     """
-    format = settings.choose("--to", to, Format)
-    options = QuantizeOptions(
-        scheme=settings.choose("--quantize", quantize or "none", Scheme),
-        effort=settings.choose("--effort", effort, Effort),
-        min_sqnr=min_sqnr,
-        io_type=settings.choose("--io-type", io_type, (DType.FLOAT32, DType.INT8, DType.UINT8)),
-    )
-    require(min_sqnr is None or isinstance(min_sqnr, Real), f"--min-sqnr is {min_sqnr!r}; give a number of dB")
     require(isinstance(device, str | os.PathLike), f"--device is {device!r}; give a name or a profile's path")
-    profile, pins = load_profile(device), settings.pairs("--place", "'layer1.*=gpu'", place)
-    disabled = settings.several("--disable-pass", disable_pass)
-    check_target(format, target)
-    require(not pins or format is Format.FLATBUF, f"--to {format} stores no placement; leave out --place")
-
+    settings = Settings(
+        format=choose("--to", to, Format),
+        instruction_set=target,
+        quantization=QuantizeOptions(
+            scheme=choose("--quantize", quantize or "none", Scheme),
+            effort=choose("--effort", effort, Effort),
+            min_sqnr=min_sqnr,
+            keep_float=several("--keep-float", keep_float),
+            io_type=choose("--io-type", io_type, (DType.FLOAT32, DType.INT8, DType.UINT8)),
+        ),
+        calibration=calibration,
+        rounding=None if rounding is None else choose("--rounding", rounding, Rounding),
+        profile=load_profile(device),
+        pins=pairs("--place", "'layer1.*=gpu'", place),
+        shapes=shape_texts(input_shape),
+        channels_last=channels_last,
+        preprocessing={"mean": mean, "std": std, "resize": resize},
+        labels=None if labels is None else read_labels(labels),
+        disabled_passes=several("--disable-pass", disable_pass),
+        progress=progress,
+    )
     source = locate(source) if isinstance(source, str | os.PathLike) else source
-    read = files_read(source, calibration, labels, device)
-    shapes = settings.shape_texts(input_shape)
-    opened = open_source(source, example_inputs, settings.parse_shapes(shapes))
-    original = _annotated(Annotations(source_shapes=shapes).on(opened.model), rounding, mean, std, resize, labels)
-    planned = format is Format.FLATBUF and bool(profile.accelerators or pins)
-    integers = options.scheme in _STATIC_SCHEMES or Precision.of(original) is Precision.QUANTIZED
-    if format is Format.C or (planned and profile.npu and integers):
-        original = with_fixed_sizes(original, "--to c" if format is Format.C else f"the NPU of {profile.name}")
-
-    calibration = opened.calibration if calibration is None else calibration
-    options = replace(options, synthetic=isinstance(calibration, str) and calibration == "synthetic")
-    samples = _calibration(calibration, original, options, disabled, progress)
-    options = _settled(options, samples, profile, format, original)
-
-    floats = naming.with_unique_names(passes.optimize(original, disabled))
-    moved = passes.channels_first_inputs(floats.entry()) if channels_last else frozenset()
-    if channels_last:
-        floats = passes.channels_last(floats)
-
-    def as_floats(sample: Sample) -> Sample:
-        return {n: x.transpose(0, 2, 3, 1).copy() if n in moved else x for n, x in sample.items()}
-
-    model, notes, result = floats, tuple[str, ...](), None
-    if options.scheme is not Scheme.NONE:
-        globs = settings.several("--keep-float", keep_float)
-        kept = tuple(part for glob in globs for part in naming.covering(glob, floats))
-        result = quantizer.quantize(
-            floats, replace(options, keep_float=kept), samples and samples.map(as_floats), progress
-        )
-        if not result.budget_met:
-            raise BudgetError(f"--min-sqnr {min_sqnr:g} cannot be met ({'; '.join(result.notes)}); lower it")
-        model, notes = result.model, result.notes
-        if model.preprocessing != floats.preprocessing:
-            model = Annotations(source_preprocessing=floats.preprocessing).on(model)
-    model = naming.with_unique_names(model)
-
-    check: Check | None = None
-    try:
-        trial, inputs = _trial_samples(opened, original, samples, result.held_out if result else (), options.synthetic)
-        check_capture(opened, trial[0])
-        check = check_conversion(
-            original, model, trial, lambda x: quantizer.as_inputs(floats, model, as_floats(x)), inputs, progress
-        )
-    except Error as error:
-        if samples is not None:
-            raise
-        warnings.warn(f"the result was not checked, for want of --calibration samples: {error}", Notice, stacklevel=2)
-    if check is not None and min_sqnr is None:
-        flags = ["--min-sqnr 25", "--keep-float"] if samples else ["--calibration with real samples", "--keep-float"]
-        warn_of_damage(check, model, result, trial.map(as_floats), flags)
-
-    if check is not None and check.outputs and result is not None:
-        model = replace(model, metadata={**model.metadata, "sqnr_db": f"{check.sqnr:.1f}", "checked_on": check.inputs})
-        if format is Format.FLATBUF and (shares := result.noise_shares(trial.map(as_floats))):
-            model = replace(model, metadata={**model.metadata, "noise_by_layer": json.dumps(shares)})
-
-    if planned:
-        from pocketgraph.converter import partition
-
-        model = partition.place(
-            model, profile, [(part, to) for glob, to in pins for part in naming.covering(glob, model)]
-        )
-    verify(model)
-    return Converted(model, Report(format, target, read, options.scheme, original.node_count, check, notes))
+    opened = open_source(source, example_inputs, parse_shapes(settings.shapes))
+    work = _Work(settings, opened, opened.model, opened.model, opened.model)
+    for stage in _STAGES:
+        work = stage(work)
+    read, notes = files_read(source, calibration, labels, device), work.quantized.notes if work.quantized else ()
+    return Converted(Conversion(work.model, work.settings, read, work.original.node_count, work.checks, notes))
 
 
 def files_read(source: Any, *others: Any) -> tuple[Path, ...]:
@@ -146,79 +107,207 @@ def files_read(source: Any, *others: Any) -> tuple[Path, ...]:
     return tuple(Path(name) for name in given if isinstance(name, str | os.PathLike))
 
 
-def _annotated(model: Model, rounding: str | None, mean: Any, std: Any, resize: Any, labels: Any) -> Model:
-    model = settings.with_preprocessing(model, mean, std, resize)
+@dataclass(frozen=True)
+class _Work:
+    settings: Settings
+    source: Source
+    model: Model
+    """As far as it has come."""
+    original: Model
+    """As it was before the passes."""
+    floats: Model
+    """As it was before quantization."""
+    samples: Samples | None = None
+    """For `original`."""
+    transposed: Mapping[str, frozenset[str]] | None = None
+    """With --channels-last, the inputs of each entry that it has changed."""
+    quantized: quantizer.Result | None = None
+    checks: Sequence[Check] = ()
+
+    def as_floats(self, sample: Sample, entry: str | None = None) -> Sample:
+        moved = self.transposed[self.floats.entry(entry).name] if self.transposed else frozenset()
+        return {name: x.transpose(0, 2, 3, 1).copy() if name in moved else x for name, x in sample.items()}
+
+    def as_result(self, entry: str, sample: Sample) -> Sample:
+        return quantizer.as_inputs(self.floats, self.model, self.as_floats(sample, entry))
+
+
+def _annotate(work: _Work) -> _Work:
+    """Store what the user has said of the model, and drop any plan that it came with."""
+    settings = work.settings
+    model = with_preprocessing(Annotations(source_shapes=settings.shapes).on(work.model), **settings.preprocessing)
     model = replace(
         model,
         entries=tuple(replace(entry, plan=None) for entry in model.entries),
         profile="",
-        rounding=model.rounding if rounding is None else settings.choose("--rounding", rounding, Rounding),
-        labels=model.labels if labels is None else settings.read_labels(labels),
+        rounding=settings.rounding or model.rounding,
+        labels=model.labels if settings.labels is None else settings.labels,
     )
-    settings.check_labels(model)
+    check_labels(model)
     verify(model)
-    return model
+    return replace(work, model=model)
 
 
-def _calibration(
-    data: Any, model: Model, options: QuantizeOptions, disabled: Sequence[str], progress: Progress
-) -> Samples | None:
+def _fix_sizes(work: _Work) -> _Work:
+    settings, model = work.settings, work.model
+    integers = settings.quantization.scheme in _STATIC_SCHEMES or Precision.of(model) is Precision.QUANTIZED
+    if settings.format is Format.C:
+        model = with_fixed_sizes(model, "--to c")
+    elif settings.planned and settings.profile.npu and integers:
+        model = with_fixed_sizes(model, f"the NPU of {settings.profile.name}")
+    return replace(work, model=model)
+
+
+def _read_samples(work: _Work) -> _Work:
+    settings, model = work.settings, work.model
+    data = work.source.calibration if settings.calibration is None else settings.calibration
     if data is None:
-        return None
+        return work
 
     def with_batch_norms() -> Model:
-        return passes.optimize(model, {*disabled, "fold_batch_norm"})
+        return passes.optimize(model, {*settings.disabled_passes, "fold_batch_norm"})
 
-    if options.synthetic:
-        return quantizer.synthesize(with_batch_norms(), progress)
+    if isinstance(data, str) and data == "synthetic":
+        samples = quantizer.synthesize(with_batch_norms(), settings.progress)
+        return replace(work, samples=samples, settings=settings.quantizing(synthetic=True))
     samples = load_samples(data() if callable(data) else data, model.entry(), model.preprocessing, real=True)
-    for _ in progress(samples, "Reading the samples", len(samples)):  # A bad one should stop the work before it starts.
+    for _ in settings.progress(samples, "Reading the samples", len(samples)):  # A bad one should stop the work now.
         pass
-    if options.scheme in _STATIC_SCHEMES:
+    if settings.quantization.scheme in _STATIC_SCHEMES:
         quantizer.check_samples(with_batch_norms(), samples)
-    return samples
+    return replace(work, samples=samples)
 
 
-def _settled(
-    options: QuantizeOptions, samples: Samples | None, profile: Profile, format: Format, model: Model
-) -> QuantizeOptions:
-    """The options once it is known whether there are samples."""
+def _bound_sizes(work: _Work) -> _Work:
+    """A Core ML package needs a bound for each free size, which should hold the inputs that the user has shown."""
+    if work.settings.format is not Format.COREML:
+        return work
+    from pocketgraph.converter.formats import coreml
+
+    examples = dict(zip(work.model.entry().input_names, work.source.example_inputs or (), strict=False))
+    given = (sample for samples in ([examples], work.samples or ()) for sample in samples)
+    shapes = ({name: tuple(x.shape) for name, x in sample.items()} for sample in given)
+    return replace(work, model=coreml.with_bounded_sizes(work.model, shapes))
+
+
+def _optimize(work: _Work) -> _Work:
+    floats, transposed = naming.with_unique_names(passes.optimize(work.model, work.settings.disabled_passes)), None
+    if work.settings.channels_last:
+        transposed = {entry.name: passes.channels_first_inputs(entry) for entry in floats.entries}
+        floats = passes.channels_last(floats)
+    return replace(work, original=work.model, floats=floats, model=floats, transposed=transposed)
+
+
+def _choose_scheme(work: _Work) -> _Work:
+    """The scheme that can be had, now that the model and the samples are known."""
+    settings, model, options = work.settings, work.original, work.settings.quantization
+    scheme, io_type, npu = options.scheme, options.io_type, settings.profile.npu
     edges = {value.dtype for value in (*model.entry().inputs.values(), *model.entry().outputs.values())}
-    if edges == {options.io_type} and quantizer.is_quantized(model):  # It is as asked, so nothing is to be done.
-        options = replace(options, io_type=DType.FLOAT32)
-    if options.scheme is Scheme.NONE:
-        require(options.io_type is DType.FLOAT32, f"--io-type {options.io_type} needs --quantize int8")
+    if edges == {io_type} and quantizer.is_quantized(model):  # It is as asked, so nothing is to be done.
+        io_type = DType.FLOAT32
+    if scheme is Scheme.NONE:
+        require(io_type is DType.FLOAT32, f"--io-type {io_type} needs --quantize int8")
         require(options.min_sqnr is None, "--min-sqnr is a budget for quantization; add --quantize")
-    plain = options.io_type is DType.FLOAT32 and options.min_sqnr is None
-    if options.scheme is not Scheme.NONE and quantizer.is_quantized(model):
+    elif quantizer.is_quantized(model):
+        plain = io_type is DType.FLOAT32 and options.min_sqnr is None
         require(plain, "the model is already quantized; --io-type and --min-sqnr need its float source")
         warnings.warn("the model is already quantized, and keeps its scales", Notice, stacklevel=3)
-        return replace(options, scheme=Scheme.NONE)
-    if options.scheme is Scheme.INT8 and samples is None:
+        scheme = Scheme.NONE
+    elif scheme is Scheme.INT8 and work.samples is None:
         advice = "give --calibration a folder of real samples, or 'synthetic'"
-        require(profile.npu is None, f"the NPU of {profile.name} needs integer activations; {advice}")
-        require(options.io_type is DType.FLOAT32, f"--io-type {options.io_type} needs integer activations; {advice}")
+        require(npu is None, f"the NPU of {settings.profile.name} needs integer activations; {advice}")
+        require(io_type is DType.FLOAT32, f"--io-type {io_type} needs integer activations; {advice}")
         warnings.warn(f"with no samples, int8 is int8-dynamic; for full-integer, {advice}", Notice, stacklevel=3)
-        options = replace(options, scheme=Scheme.INT8_DYNAMIC)
-    integer_only = format is Format.TFLITE or model.rounding is Rounding.FIXED or profile.npu is not None
-    return replace(options, float_accumulators=not integer_only)
+        scheme = Scheme.INT8_DYNAMIC
+    integer_only = settings.format is Format.TFLITE or model.rounding is Rounding.FIXED or npu is not None
+    chosen = settings.quantizing(scheme=scheme, io_type=io_type, float_accumulators=not integer_only)
+    return replace(work, settings=chosen)
 
 
-def _trial_samples(
-    source: Source, model: Model, samples: Samples | None, held_out: Sequence[int], synthetic: bool
-) -> tuple[Samples, str]:
-    """The most real inputs that there are to check the result on, and what to call them."""
-    if samples is not None and held_out and not synthetic:
-        return samples.select(held_out), f"{len(held_out)} samples kept out of calibration"
-    if samples is not None:
-        chosen = samples.spread(_CHECKED_SAMPLES)
-        return chosen, f"{len(chosen)} of the {len(samples)} {'synthetic' if synthetic else 'calibration'} samples"
-    if source.example_inputs is not None:
-        try:
-            examples = load_samples(source.example_inputs, model.entry(), whole=True)
-            loops = any(isinstance(node.op, ops.While) for node in model.graph.walk())  # Noise might never end one.
-            if loops or any(array.size > 1 and array.min() < array.max() for array in examples[0].values()):
-                return examples, "the example inputs"
-        except Error:  # --input-shape has asked for other sizes.
-            pass
-    return random_samples(model.entry(), 2), "random inputs"
+def _quantize(work: _Work) -> _Work:
+    options, floats = work.settings.quantization, work.floats
+    if options.scheme is Scheme.NONE:
+        return replace(work, model=naming.with_unique_names(floats))
+    kept = tuple(part for glob in options.keep_float for part in naming.covering(glob, floats))
+    samples = work.samples and work.samples.map(work.as_floats)
+    result = quantizer.quantize(floats, replace(options, keep_float=kept), samples, work.settings.progress)
+    model = result.model
+    if model.preprocessing != floats.preprocessing:
+        model = Annotations(source_preprocessing=floats.preprocessing).on(model)
+    return replace(work, model=naming.with_unique_names(model), quantized=result)
+
+
+def _place(work: _Work) -> _Work:
+    if not work.settings.planned:
+        return work
+    from pocketgraph.converter import partition
+
+    pins = [(part, delegate) for glob, delegate in work.settings.pins for part in naming.covering(glob, work.model)]
+    return replace(work, model=partition.place(work.model, work.settings.profile, pins))
+
+
+def _check(work: _Work) -> _Work:
+    options, quantized = work.settings.quantization, work.quantized
+    verify(work.model)
+
+    def explain_loss(trial: Trial) -> str | None:
+        if trial is not first:
+            return "calibrate on samples like those too, narrow --input-shape, or try --keep-float"
+        return None if options.min_sqnr is not None else _advice(work, trial)
+
+    versions = Versions(work.source, work.original, work.model, work.as_result, quantized and explain_loss)
+    try:
+        held_out = quantized.held_out if quantized else ()
+        first = main_trial(work.original, work.source.example_inputs, work.samples, held_out, options.synthetic)
+        checks = check_conversion(versions, first, work.settings.progress)
+    except Error as error:
+        if work.samples is not None or isinstance(error, Mismatch):
+            raise
+        warnings.warn(f"the result was not checked, for want of --calibration samples: {error}", Notice, stacklevel=3)
+        return work
+    if quantized and not quantized.budget_met:  # Only now is it known whether quantization is to blame.
+        reason = "the fault above" if checks[0].found_fault else "; ".join(quantized.notes)
+        raise BudgetError(f"--min-sqnr {options.min_sqnr:g} cannot be met ({reason}); lower it")
+    return replace(work, checks=checks)
+
+
+def _advice(work: _Work, trial: Trial) -> str:
+    assert work.quantized is not None
+    advice = f"try {'--min-sqnr 25' if work.samples else '--calibration with real samples'} or --keep-float"
+    try:
+        worst = work.quantized.worst_layers(trial.samples.map(work.as_floats))[:3]
+    except Error:
+        worst = []
+    return f"most noise enters at {', '.join(quoted(layer.name) for layer in worst)}; {advice}" if worst else advice
+
+
+def _store_figures(work: _Work) -> _Work:
+    """What quantization has cost, for `inspect`. It changes nothing but the metadata."""
+    if work.quantized is None or not work.checks:
+        return work
+    trial, sqnr = work.checks[0].trial, work.checks[0].accuracy.sqnr
+    shares = work.settings.format is Format.FLATBUF and work.quantized.noise_shares(trial.samples.map(work.as_floats))
+    figures = {
+        "sqnr_db": "" if sqnr is None else f"{sqnr:.1f}",
+        "checked_on": trial.description,
+        "caveat": trial.caveat,
+        "noise_by_layer": json.dumps(shares) if shares else "",
+    }
+    metadata = {key: text for key, text in work.model.metadata.items() if key not in figures}
+    metadata |= {key: text for key, text in figures.items() if text}
+    return replace(work, model=replace(work.model, metadata=metadata))
+
+
+_STAGES: Sequence[Callable[[_Work], _Work]] = (
+    _annotate,
+    _fix_sizes,
+    _read_samples,
+    _bound_sizes,
+    _optimize,
+    _choose_scheme,
+    _quantize,
+    _place,
+    # A stage that changes what runs goes above this line, so that the checks see its work.
+    _check,
+    _store_figures,
+)

@@ -1,13 +1,16 @@
-"""What `convert` returns."""
+"""What a conversion gives: `Conversion` for the commands, and `Converted`, its public face."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pocketgraph.converter import targets
-from pocketgraph.converter.check import Check
+from pocketgraph.converter.check.conversion import Check
+from pocketgraph.converter.check.export import ExportCheck, check_export
+from pocketgraph.converter.options import Scheme
+from pocketgraph.converter.settings import Settings
 from pocketgraph.converter.targets import Format
 from pocketgraph.schema import files
 from pocketgraph.schema.errors import Error, quoted, require
@@ -16,41 +19,55 @@ from pocketgraph.schema.model import Model
 
 
 @dataclass(frozen=True)
-class Report:
-    format: Format
-    instruction_set: str
-    sources: tuple[Path, ...]
-    """The files that were read: the model, and any samples, labels or device profile."""
-    scheme: str
+class Conversion:
+    model: Model
+    settings: Settings
+    """With the scheme that was really used."""
+    files_read: tuple[Path, ...]
+    """The model, and any samples, labels or device profile."""
     ops_before: int
-    check: Check | None
+    checks: Sequence[Check]
+    """The first is on the most real inputs that there were. Empty if the model could be run on none."""
     notes: tuple[str, ...]
+
+    @staticmethod
+    def of(converted: Converted) -> Conversion:
+        return converted._report
+
+    def write(self, path: Path) -> tuple[dict[str, object], ExportCheck | None]:
+        """Gives what only the format's writer knows, and the check of a file that another runtime runs."""
+        format, float16 = self.settings.format, self.settings.quantization.scheme is Scheme.FP16
+        check_destination(path, self.files_read, format)
+        facts = targets.write(self.model, format, path, self.settings.instruction_set, float16)
+        return facts, None if format.is_ours else check_export(self.model, format, path, self.checks)
 
 
 class Converted:
     """A converted model. Save it, or give it to `Interpreter` as it is."""
 
-    def __init__(self, model: Model, report: Report) -> None:
-        self._model, self._report = model, report
+    def __init__(self, conversion: Conversion) -> None:
+        self._report = conversion
+        self._model = conversion.model  # `Interpreter`, which may not import the converter, looks for this name.
 
     @property
     def sqnr(self) -> float | None:
-        """The signal to noise of its worst output against the source's, in dB; None if it could not be measured."""
-        check = self._report.check
-        return check.sqnr if check and check.outputs else None
+        """The signal to noise of its worst output against the source's, in dB; None if it could not be measured.
+
+        Print the model to see on which inputs. Integer outputs that differ, such as class numbers, have no such figure.
+        """
+        return self._report.checks[0].accuracy.sqnr if self._report.checks else None
 
     def save(self, path: PathLike) -> None:
-        """Write it in the format that `convert` was asked for: whole or not at all, and over no file that it read."""
-        self._write(Path(path))
+        """Write it in the format that `convert` was asked for: whole or not at all, and over no file that it read.
 
-    def _write(self, path: Path) -> dict[str, object]:
-        check_destination(path, self._report.sources, self._report.format)
-        return targets.write(self._model, self._report.format, path, self._report.instruction_set)
+        A file for another runtime is then tried in that runtime, with a warning if it gives other results.
+        """
+        self._report.write(Path(path))
 
     def __repr__(self) -> str:
-        report, nodes = self._report, self._model.node_count
-        noise = f", {self.sqnr:.1f} dB on {report.check.inputs}" if report.check and self.sqnr is not None else ""
-        return f"<converted model: {report.format}, {report.scheme}, {nodes} ops{noise}>"
+        settings, checks = self._report.settings, self._report.checks
+        what = f"{settings.format}, {settings.quantization.scheme}, {self._model.node_count} ops"
+        return f"<converted model: {what}, {checks[0] if checks else 'not checked'}>"
 
 
 def check_destination(path: Path, sources: Iterable[Path], format: Format) -> None:

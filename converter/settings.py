@@ -4,19 +4,60 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 
+from pocketgraph.converter.options import Progress, QuantizeOptions
+from pocketgraph.converter.targets import Format, check_target
+from pocketgraph.devices import Profile
 from pocketgraph.schema import dims, files
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.model import Model, Preprocessing
+from pocketgraph.schema.types import Rounding
 from pocketgraph.schema.verify import check_preprocessing
 
 E = TypeVar("E", bound=StrEnum)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user has asked of one conversion."""
+
+    format: Format
+    instruction_set: str
+    quantization: QuantizeOptions
+    calibration: Any
+    rounding: Rounding | None
+    """None keeps the source's, as with `labels` and each item of `preprocessing`."""
+    profile: Profile
+    pins: Sequence[tuple[str, str]]
+    """Globs over layers, each with its delegate."""
+    shapes: Mapping[str, str]
+    channels_last: bool
+    preprocessing: Mapping[str, Any]
+    labels: tuple[str, ...] | None
+    disabled_passes: Sequence[str]
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        budget = self.quantization.min_sqnr
+        require(budget is None or isinstance(budget, Real), f"--min-sqnr is {budget!r}; give a number of dB")
+        check_target(self.format, self.instruction_set)
+        stores_plan = self.format is Format.FLATBUF
+        require(stores_plan or not self.pins, f"--to {self.format} stores no placement; leave out --place")
+
+    @property
+    def planned(self) -> bool:
+        """Whether the file is to say where each node runs."""
+        return self.format is Format.FLATBUF and bool(self.profile.accelerators or self.pins)
+
+    def quantizing(self, **changes: Any) -> "Settings":
+        return replace(self, quantization=replace(self.quantization, **changes))
 
 
 def choose(flag: str, value: object, choices: Iterable[E]) -> E:
@@ -114,9 +155,14 @@ def read_labels(given: files.PathLike | Sequence[str]) -> tuple[str, ...]:
 
 
 def check_labels(model: Model) -> None:
-    """Labels that are off by one would name every picture wrongly."""
-    outputs, count = list(model.entry().outputs.values()), len(model.labels)
-    if count and len(outputs) == 1 and outputs[0].type.real.dtype.is_float:
-        shape = outputs[0].shape
-        fits = any(dims.may_equal(size, count) for size in shape)
-        require(fits, f"there are {count} labels, but the output has shape {shape}; give one for each class")
+    """Labels that are off by one would name every picture wrongly. A batch or a free length does not count classes."""
+    entry, count = model.entry(), len(model.labels)
+    outputs = list(entry.outputs.values())
+    if not count or len(outputs) != 1 or not outputs[0].type.real.dtype.is_float:
+        return
+    sizes = shape = outputs[0].shape
+    if len(shape) > 1 and any(value.shape[:1] == shape[:1] for value in entry.inputs.values()):
+        sizes = shape[1:]
+    fixed = [size for size in sizes if isinstance(size, int) and size > 1]
+    fits = any(dims.may_equal(size, count) for size in fixed or sizes) or (count == 1 and 1 in sizes)
+    require(fits, f"there are {count} labels, but the output has shape {shape}; give one for each class")

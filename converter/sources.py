@@ -1,28 +1,25 @@
 """From whatever the user calls a model, a file or a live object, to a `Model`."""
 
 import os
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from pocketgraph.converter import live
 from pocketgraph.converter.formats.common import check_input_names, input_shapes
+from pocketgraph.converter.formats.runner import Runner
+from pocketgraph.converter.runners import open_file
 from pocketgraph.converter.settings import read_labels, with_preprocessing
+from pocketgraph.converter.targets import Format
 from pocketgraph.converter.user_code import run_file, user_code
 from pocketgraph.schema import dims, reader
 from pocketgraph.schema.errors import Error, located, quoted, require
-from pocketgraph.schema.extras import import_extra
-from pocketgraph.schema.model import InputShapes, Model
+from pocketgraph.schema.model import Entry, InputShapes, Model
 from pocketgraph.schema.specialize import specialize
-from pocketgraph.schema.types import Array
 
-_IMPORTERS = {".pt2": "pytorch", ".onnx": "onnx.reader", ".tflite": "tflite.reader"}
-_GUESSED = ".py", *_IMPORTERS
+_GUESSED = ".py", ".pt2", ".onnx", ".tflite"
 SUFFIXES = *_GUESSED, ".pocket"
 
 
@@ -42,10 +39,10 @@ class Source:
     model: Model
     example_inputs: Any = None
     calibration: Any = None
-    call: Callable[[Sequence[Array]], list[Array]] | None = None
-    """Runs the user's own module or function, if the source is one."""
-    framework: str = ""
-    """What `call` runs on."""
+    runner: Callable[[Entry], Runner] | None = None
+    """Opens an entry in the source's own runtime, or raises `Error` with the reason. None if the runtime is ours."""
+    is_code: bool = False
+    """Whether it is Python, which can do what no graph does."""
 
 
 def locate(name: str | os.PathLike[str], suffixes: Sequence[str] = SUFFIXES) -> Location:
@@ -83,8 +80,31 @@ def _opened(source: Any, example_inputs: Any, shapes: InputShapes) -> Source:
     with located(quoted(source.path)):
         if source.suffix == ".py":
             return _from_script(source, example_inputs, shapes)
-        importer = import_module(f"pocketgraph.converter.formats.{_IMPORTERS[source.suffix]}")
-        return Source(importer.load(source.path, shapes), example_inputs)
+        if source.suffix == ".pt2":
+            from pocketgraph.converter.formats import pytorch
+
+            return _from_program(pytorch.read_program(source.path), example_inputs, shapes)
+        format = Format(source.suffix[1:])
+        model = import_module(f"pocketgraph.converter.formats.{format}.reader").load(source.path, shapes)
+
+    def runner(entry: Entry) -> Runner:
+        return open_file(format, source.path, entry=entry.name if len(model.entries) > 1 else None)
+
+    return Source(model, example_inputs, runner=runner)
+
+
+def _from_program(program: Any, example_inputs: Any, shapes: InputShapes) -> Source:
+    """A `.pt2` file's own examples are what its module takes, and the samples to check it on unless there are others."""
+    from pocketgraph.converter.formats import pytorch
+
+    model, own = pytorch.from_program(program, shapes), program.example_inputs
+
+    def runner(entry: Entry) -> Runner:
+        require(own is not None, "the file holds no example inputs, which show how to call it")
+        return live.runner(program.module(), live.Arguments(*own), model, entry)
+
+    examples = example_inputs if example_inputs is not None or own is None else tuple(live.leaves(own))
+    return Source(model, examples, runner=runner)
 
 
 def _from_script(location: Location, example_inputs: Any, shapes: InputShapes) -> Source:
@@ -103,115 +123,26 @@ def _from_script(location: Location, example_inputs: Any, shapes: InputShapes) -
 
 
 def _from_object(source: Any, examples: Any, shapes: InputShapes, script: Path | None = None) -> Source:
-    if isinstance(found := getattr(source, "_model", source), Model):
+    if isinstance(found := getattr(source, "_model", source), Model):  # What `convert` returns is a source too.
         return Source(_reshaped(found, shapes), examples)
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(source, torch.export.ExportedProgram):
+    if live.is_torch(source, "export", "ExportedProgram"):
         source, examples = source.module(), source.example_inputs[0] if examples is None else examples
-    if isinstance(source, Mapping):  # Define-by-run functions, one for each entry point.
-        from pocketgraph.converter.eager.capture.model import capture
-
-        model = capture(source, examples, shapes)
-        return Source(model, tuple(leaves(examples[model.entry().name])))
-    require(callable(source), f"a {type(source).__name__} is not a model; give a module, a function or a path")
-    require(not isinstance(source, type), "the model is a class; give an instance of it")
-    require(examples is not None, "a module or function needs `example_inputs`, a tuple of arrays to run it on")
-    examples = (
-        examples
-        if isinstance(examples, Mapping)
-        else (*examples,)
-        if isinstance(examples, tuple | list)
-        else (examples,)
-    )
-    require(
-        not examples or not _is_plain(examples),
-        "`example_inputs` holds no tensor; give arrays or tensors themselves, not their shapes, lists or a function",
-    )
-    if torch is not None and isinstance(source, torch.nn.Module):
-        from pocketgraph.converter.formats import pytorch
-
-        model, wrap, no_grad = pytorch.from_module(source, examples, shapes), torch.tensor, torch.no_grad
-        framework = "PyTorch"
+    if isinstance(source, Mapping):
+        keyed = isinstance(examples, Mapping) and source and set(examples) == set(source)
+        require(keyed, f"give example_inputs as a dict with the keys of the entry points, {list(source)}")
+        examples = {name: live.arguments(source[name], examples[name]) for name in source}
+        model = live.capture(source, examples, shapes)
     else:
-        from pocketgraph.converter import eager
-        from pocketgraph.converter.eager.capture.model import as_deployed, capture
+        examples = live.arguments(source, examples)
+        model = live.capture(source, examples, shapes)
+        source, examples = {model.entry().name: source}, {model.entry().name: examples}
 
-        with _refusing_torch_functions(torch, examples):
-            model, wrap, no_grad = capture(source, examples, shapes), eager.tensor, as_deployed
-        framework = "define-by-run"
+    def runner(entry: Entry) -> Runner:
+        given = examples[entry.name]
+        arguments = live.Arguments((), given) if isinstance(given, Mapping) else live.Arguments(given, {})
+        return live.runner(source[entry.name], arguments, model, entry, script)
 
-    def call(inputs: Sequence[Array]) -> list[Array]:
-        tensors = iter(wrap(array) for array in inputs)
-        arguments = _rebuilt(examples, tensors)
-        with user_code(script) if script else nullcontext(), no_grad(), _evaluating(source):
-            result = source(**arguments) if isinstance(arguments, Mapping) else source(*arguments)
-        return [np.asarray(leaf) for leaf in leaves(result)]
-
-    # A module with state would change it by being called.
-    plain = not model.states and len(model.entries) == 1 and len(list(leaves(examples))) == len(model.graph.inputs)
-    return Source(model, tuple(leaves(examples)), call=call if plain else None, framework=framework)
-
-
-@contextmanager
-def _refusing_torch_functions(torch: Any, examples: Any) -> Iterator[None]:
-    """A function is taken to be define-by-run code. One written in PyTorch fails on the first tensor that it gets."""
-    try:
-        yield
-    except (AttributeError, TypeError) as error:
-        if torch is None or not any(isinstance(leaf, torch.Tensor) for leaf in leaves(examples)):
-            raise
-        reason = str(error).partition("\n")[0]
-        raise Error(f"a function is run on pocketgraph's tensors ({reason}); put PyTorch code in a Module") from error
-
-
-@contextmanager
-def _evaluating(source: Any) -> Iterator[None]:
-    modes = {module: module.training for module in source.modules()} if hasattr(source, "modules") else {}
-    try:
-        for module in modes:
-            module.training = False
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
-
-
-def leaves(tree: Any) -> Iterator[Any]:
-    """The tensors in nested tuples, lists and dicts, in order."""
-    if hasattr(tree, "shape"):
-        yield tree
-    elif isinstance(tree, Mapping | tuple | list):
-        for item in tree.values() if isinstance(tree, Mapping) else tree:
-            yield from leaves(item)
-
-
-def _is_plain(tree: Any) -> bool:
-    """Whether it is all Python's numbers and functions, which a capture would fix rather than make inputs of."""
-    if isinstance(tree, Mapping | tuple | list):
-        return all(map(_is_plain, tree.values() if isinstance(tree, Mapping) else tree))
-    return callable(tree) or (isinstance(tree, int | float) and not hasattr(tree, "shape"))
-
-
-def _rebuilt(tree: Any, tensors: Iterator[Any]) -> Any:
-    if hasattr(tree, "shape"):
-        return next(tensors)
-    if isinstance(tree, Mapping):
-        return {key: _rebuilt(item, tensors) for key, item in tree.items()}
-    return tuple(_rebuilt(item, tensors) for item in tree) if isinstance(tree, tuple | list) else tree
-
-
-def exported_program(path: Path) -> Source:
-    """A `.pt2` file as the module that it holds, so that PyTorch itself can run it."""
-    model = open_source(Location(path)).model
-    program = import_extra("torch", "torch", "running a .pt2 file").export.load(path)
-    torch, module = sys.modules["torch"], program.module()
-
-    def call(inputs: Sequence[Array]) -> list[Array]:
-        arguments, keywords = _rebuilt(program.example_inputs, iter(map(torch.tensor, inputs)))
-        with torch.no_grad():
-            return [np.array(leaf.numpy()) for leaf in leaves(module(*arguments, **keywords))]
-
-    return Source(model, tuple(leaves(program.example_inputs)), call=call, framework="PyTorch")
+    return Source(model, tuple(live.leaves(examples[model.entry().name])), runner=runner, is_code=True)
 
 
 def _reshaped(model: Model, shapes: InputShapes) -> Model:

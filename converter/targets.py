@@ -21,8 +21,15 @@ class Format(StrEnum):
     def suffix(self) -> str:
         return {Format.FLATBUF: ".pocket", Format.COREML: ".mlpackage"}.get(self, f".{self}")
 
+    @property
+    def is_ours(self) -> bool:
+        """Whether it runs on our own kernels."""
+        return self in (Format.FLATBUF, Format.C)
 
-def write(model: Model, format: Format, path: Path, instruction_set: str = "portable") -> dict[str, object]:
+
+def write(
+    model: Model, format: Format, path: Path, instruction_set: str = "portable", float16: bool = False
+) -> dict[str, object]:
     """Gives what only the exporter knows, for the summary. Each is imported on use, as some need optional packages."""
     match format:
         case Format.FLATBUF:
@@ -38,7 +45,7 @@ def write(model: Model, format: Format, path: Path, instruction_set: str = "port
         case Format.COREML:
             from pocketgraph.converter.formats import coreml
 
-            coreml.save(model, path)
+            coreml.save(model, path, float16)
         case Format.C:
             from pocketgraph.converter.formats import c
 

@@ -4,9 +4,11 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from pocketgraph.converter.check.trials import NOISE, ONE_SAMPLE
 from pocketgraph.runtime import registry
 from pocketgraph.runtime.delegate import Options
 from pocketgraph.runtime.executable import Executable
+from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.runtime.loader import Loader
 from pocketgraph.schema.errors import Notice
 from pocketgraph.schema.graph import Graph, Node, Value
@@ -18,6 +20,8 @@ from pocketgraph.tools import npu, terminal
 _REASONS_SHOWN = 6
 _LONGEST_NAME = 48  # TFLite joins the names of every layer that it fused.
 _UNPLANNED = "no other processor was planned for"
+_OLDER_CAVEATS = {"random inputs": NOISE, "the example inputs": ONE_SAMPLE}
+"""For files that store a figure without its caveat."""
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -44,10 +48,15 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
+def stored_accuracy(model: Model) -> dict[str, str | None]:
+    """What `convert` measured when it quantized the model. Metadata may hold any text."""
+    stored = {key: model.metadata.get(key) for key in ("sqnr_db", "checked_on", "caveat")}
+    return stored | {"caveat": stored["caveat"] or _OLDER_CAVEATS.get(stored["checked_on"] or "")}
+
+
 def load_on_cpu(model: Model, sizes: Mapping[str, int]) -> Executable:
     """The default entry as one thread runs it with no accelerator, which is what the arena's figures are for."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Notice)
+    with warnings.catch_warnings(action="ignore", category=Notice):
         return Loader(model, ["cpu"], threads=1).load(model.entry(), sizes)
 
 
@@ -68,22 +77,33 @@ def _type(value: Value) -> dict[str, Any]:
 
 
 def _nodes(model: Model, entry: Entry, graph: Graph) -> Iterator[dict[str, Any]]:
+    """Where a node runs is what the interpreter says, but for the processors of a plan, which may not be here."""
     planned = dict(zip(graph.nodes, entry.plan.placements, strict=True)) if entry.plan else {}
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        running = Interpreter(model, ["cpu"], threads=1).placement
     cpu = registry.find("cpu")(Options(rounding=model.rounding))
+    known: set[Value] = set()
 
     def placement(node: Node) -> Placement:
+        delegate, plan = running.get(node.name, "reference"), planned.get(node)
+        if not node.op.subgraphs and all(value.is_constant or value in known for value in node.inputs):
+            known.update(node.outputs)
+            if delegate == "reference":
+                return Placement(delegate, "it reads no input, so it is worked out at load, once for each size")
+        if plan is not None and (plan.delegate == delegate or plan.delegate not in ("cpu", "reference")):
+            return plan
         if node.op.subgraphs:
-            return Placement("cpu", "the interpreter runs control flow")
-        if (refusal := cpu.supports(node)) is not None:
-            return Placement("reference", refusal)
-        return Placement("cpu", "a plan does not reach inside control flow" if planned else _UNPLANNED)
+            return Placement(delegate, "the interpreter runs control flow")
+        if delegate == "reference":
+            return Placement(delegate, cpu.supports(node) or "the CPU's kernels could not be loaded for it")
+        return Placement(delegate, "a plan does not reach inside control flow" if planned else _UNPLANNED)
 
     for node in graph.walk():
         yield {
             "name": node.name,
             "op": node.op.name,
             **_type(node.output),
-            **vars(planned.get(node) or placement(node)),
+            **vars(placement(node)),
             "macs": multiply_accumulates(node),
             "weight_bytes": sum(value.type.nbytes for value in node.inputs if value.is_constant),
         }

@@ -1,12 +1,12 @@
 """Comparing two versions of a model layer by layer. Each layer gets the reference's inputs, so errors do not add up."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from pocketgraph.converter.check import Precision
-from pocketgraph.runtime.data.metrics import sqnr
+from pocketgraph.converter.runners import as_model
+from pocketgraph.runtime.data.metrics import Precision, sqnr
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.evaluate import evaluate, trace
@@ -88,10 +88,8 @@ def _run(node: Node, live: dict[Value, Array], subject: Subject, model: Model) -
     """In the subject's own runtime if that can take the layer alone; else by the op's definition."""
     inputs = tuple(dict.fromkeys(value for value in node.inputs if not value.is_constant))
     if subject.runner_for is not None and inputs:
-        part = Model.of(Graph(inputs, (node,), node.outputs))
-        entry = replace(part.entry(), input_names=tuple(f"input_{i}" for i in range(len(inputs))))
         try:
-            runner = subject.runner_for(replace(part, entries=(entry,), rounding=model.rounding))
+            runner = subject.runner_for(as_model(Graph(inputs, (node,), node.outputs), model.rounding))
             return runner.run([np.asarray(live[value], order="C") for value in inputs])
         except Error:
             pass

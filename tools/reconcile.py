@@ -6,30 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from pocketgraph.converter import passes
-from pocketgraph.converter.formats.runner import Port
+from pocketgraph.converter.formats.runner import Port, pairing
 from pocketgraph.schema.errors import Error, located, quoted
 from pocketgraph.schema.model import Layout, Preprocessing
-from pocketgraph.schema.types import Array, DType, Quantization
+from pocketgraph.schema.types import Array
 from pocketgraph.tools.subjects import Subject
 
 
-def pairing(kind: str, ours: Sequence[Port], theirs: Sequence[Port]) -> list[int]:
-    """For each of `theirs`, the position of its counterpart in `ours`: by name if the names agree, else by position."""
-    names = [port.name for port in ours]
-    if sorted(names) == sorted(port.name for port in theirs):
-        return [names.index(port.name) for port in theirs]
+def _paired(kind: str, ours: Sequence[Port], theirs: Sequence[Port]) -> list[int]:
     if len(ours) != len(theirs):
         raise Error(f"one model has {len(ours)} {kind}(s) and the other {len(theirs)}; compare versions of one model")
-    return list(range(len(ours)))
-
-
-def to_real(port: Port, stored: Array) -> Array:
-    found = _quantization(port)
-    return stored if found is None else found.dequantize(stored)
-
-
-def _quantization(port: Port) -> Quantization | None:
-    return None if port.scale is None else Quantization(DType.of(port.dtype), port.scale, port.zero_point)
+    return pairing([port.name for port in ours], [port.name for port in theirs])
 
 
 def fitted(array: Array, shape: Sequence[int | None], subject: str) -> Array:
@@ -54,33 +41,31 @@ def share_preprocessing(versions: Sequence[Subject]) -> None:
 def inputs_for(other: Subject, reference: Subject, inputs: Sequence[Array]) -> list[Array]:
     """The reference's `inputs`, as `other` takes the same data."""
     results = []
-    order = pairing("input", reference.runner.inputs, other.runner.inputs)
+    order = _paired("input", reference.runner.inputs, other.runner.inputs)
     for port, index in zip(other.runner.inputs, order, strict=True):
         source, subject = reference.runner.inputs[index], f"input {quoted(port.name)}"
-        real = to_real(source, inputs[index])
+        real = source.to_real(inputs[index])
         if real.ndim in (3, 4) and real.dtype.kind == "f" and reference.preprocessing and other.preprocessing:
             real = _renormalized(real, reference.preprocessing, other.preprocessing)
         if real.ndim == 4 and len(set(real.shape[1:])) == 1:  # Sizes cannot tell the layouts apart, but graphs can.
             axes = _channel_axis(reference, source), _channel_axis(other, port)
             real = np.moveaxis(real, axes[0], axes[1]) if axes[0] and axes[1] else real
         real = fitted(real, port.shape, subject)
-        if (found := _quantization(port)) is not None:
-            real = found.quantize(real)
-        elif real.dtype.kind == "f" and port.dtype.kind != "f":
+        if port.quantization is None and real.dtype.kind == "f" and port.dtype.kind != "f":
             raise Error(f"{subject} is {port.dtype} with no scale in one model, and float in the other")
-        results.append(np.asarray(real, port.dtype, order="C"))
+        results.append(port.to_stored(real))
     return results
 
 
 def real_outputs(subject: Subject, inputs: Sequence[Array]) -> list[Array]:
-    return [to_real(*pair) for pair in zip(subject.runner.outputs, subject.runner.run(inputs), strict=True)]
+    return [port.to_real(x) for port, x in zip(subject.runner.outputs, subject.runner.run(inputs), strict=True)]
 
 
 def outputs_like(expected: Sequence[Array], other: Subject, reference: Subject, inputs: Sequence[Array]) -> list[Array]:
     """What `other` gives for the reference's `inputs`, in the order and shapes of the `expected` outputs."""
     with located(quoted(other.name)):
         actual, ports = real_outputs(other, inputs_for(other, reference, inputs)), reference.runner.outputs
-        matches = zip(ports, expected, pairing("output", other.runner.outputs, ports), strict=True)
+        matches = zip(ports, expected, _paired("output", other.runner.outputs, ports), strict=True)
         return [fitted(actual[index], wanted.shape, f"output {quoted(port.name)}") for port, wanted, index in matches]
 
 

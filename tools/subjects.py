@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import tempfile
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,16 +12,16 @@ from functools import cached_property
 from pathlib import Path
 
 from pocketgraph.converter import naming, passes, settings, sources, targets
-from pocketgraph.converter.check import Precision
-from pocketgraph.converter.formats.runner import Runner
-from pocketgraph.converter.runners import PocketRunner, PythonRunner
+from pocketgraph.converter.formats.runner import Port, Runner
+from pocketgraph.converter.runners import PocketRunner, open_file
 from pocketgraph.converter.sources import Location
 from pocketgraph.converter.targets import Format
+from pocketgraph.runtime.data.metrics import Precision
 from pocketgraph.schema import dims
-from pocketgraph.schema.builder import Builder
-from pocketgraph.schema.errors import Error, located, quoted
+from pocketgraph.schema.errors import Error, located
+from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.model import Entry, InputShapes, Model
-from pocketgraph.schema.types import DType, Quantization
+from pocketgraph.schema.types import DType, TensorType
 
 SUFFIXES = *sources.SUFFIXES, Format.COREML.suffix
 
@@ -48,25 +49,26 @@ class Subject:
     def precision(self) -> Precision:
         if self.model is not None:
             return Precision.of(self.model)
-        quantized = any(port.scale is not None for port in (*self.runner.inputs, *self.runner.outputs))
+        quantized = any(port.quantization is not None for port in (*self.runner.inputs, *self.runner.outputs))
         return Precision.QUANTIZED if quantized else self.runner.precision
 
     @property
+    def runs_our_kernels(self) -> bool:
+        return isinstance(self.runner, PocketRunner) and self.runner.delegates != "reference"
+
+    @property
     def entry(self) -> Entry:
-        """Something to shape samples by."""
+        """Its signature, to shape samples by and to name the outputs."""
         if self.model is not None:
             return self.model.entry()
-        b = Builder()
-        for i, port in enumerate(self.runner.inputs):
-            shape = [dims.symbol(f"size{i}_{axis}") if size is None else size for axis, size in enumerate(port.shape)]
-            dtype = DType.of(port.dtype)
-            b.input(
-                port.name,
-                shape,
-                dtype,
-                None if port.scale is None else Quantization(dtype, port.scale, port.zero_point),
-            )
-        return Model.of(b.graph()).entry()
+
+        def value(port: Port) -> Value:
+            shape = (dims.symbol(f"size{next(free)}") if size is None else size for size in port.shape)
+            return Value(port.name, TensorType(DType.of(port.dtype), tuple(shape), port.quantization))
+
+        free = itertools.count()
+        inputs, outputs = tuple(map(value, self.runner.inputs)), tuple(map(value, self.runner.outputs))
+        return Model.of(Graph(inputs, (), outputs), tuple(value.name for value in outputs)).entry()
 
 
 def open_versions(locations: Sequence[Location]) -> list[Subject]:
@@ -88,12 +90,8 @@ def open_subject(location: Location, threads: int | None = None, shapes: InputSh
     if suffix == ".pocket":
         return of_model(name, sources.open_source(location).model, threads)
     if suffix in (".py", ".pt2"):
-        source = (
-            sources.exported_program(location.path) if suffix == ".pt2" else sources.open_source(location, None, shapes)
-        )
-        model = source.model
-        runner = PocketRunner(model) if source.call is None else PythonRunner(source.framework, model, source.call)
-        return Subject(name, runner, lambda: _optimized(model))
+        source = sources.open_source(location, None, shapes)
+        return Subject(name, _own_runner(source), lambda: _optimized(source.model))
     format = next(format for format in Format if format.suffix == suffix)
 
     def read_graph() -> Model:
@@ -101,7 +99,7 @@ def open_subject(location: Location, threads: int | None = None, shapes: InputSh
             raise Error("Core ML packages cannot be imported")
         return _optimized(sources.open_source(location).model)
 
-    return Subject(name, _file_runner(format, location.path, threads), read_graph, _LAYER_RUNNERS.get(format))
+    return Subject(name, open_file(format, location.path, threads), read_graph, _LAYER_RUNNERS.get(format))
 
 
 def of_model(name: str, model: Model, threads: int | None = None, delegates: str | None = None) -> Subject:
@@ -118,6 +116,14 @@ def exported(model: Model, format: Format) -> Subject:
     return Subject(f"export to {format}", runner, lambda: model, _LAYER_RUNNERS.get(format))
 
 
+def _own_runner(source: sources.Source) -> Runner:
+    """Code that cannot be called as it is runs as its graph, and the table says so."""
+    if source.runner is not None:
+        with suppress(Error):
+            return source.runner(source.model.entry())
+    return PocketRunner(source.model)
+
+
 def _optimized(model: Model) -> Model:
     return naming.with_unique_names(passes.optimize(model))
 
@@ -125,26 +131,10 @@ def _optimized(model: Model) -> Model:
 def _export_runner(model: Model, format: Format) -> Runner:
     folder = tempfile.TemporaryDirectory(prefix="pocketgraph-")
     path = Path(folder.name) / f"model{format.suffix}"
-    targets.write(model, format, path)
-    runner = _file_runner(format, path, None)
+    targets.write(model, format, path, float16=Precision.of(model) is Precision.FLOAT16)
+    runner = open_file(format, path)
     weakref.finalize(runner, folder.cleanup)  # Some runtimes read the file as they go.
     return runner
-
-
-def _file_runner(format: Format, path: Path, threads: int | None) -> Runner:
-    """`threads` is given only for timing, which takes the runtime's fastest kernels."""
-    if format is Format.TFLITE:
-        from pocketgraph.converter.formats.tflite.runner import TfliteRunner
-
-        return TfliteRunner(path, threads or 1)
-    if format is Format.ONNX:
-        from pocketgraph.converter.formats.onnx.runner import OnnxRunner
-
-        return OnnxRunner(path, threads or 1, exact=threads is None)
-    from pocketgraph.converter.formats.coreml.runner import CoremlRunner
-
-    with located(quoted(path)):
-        return CoremlRunner(path)
 
 
 _LAYER_RUNNERS: dict[Format, Callable[[Model], Runner]] = {

@@ -109,9 +109,3 @@ def size(count: float) -> str:
         if count >= scale:
             return f"{count / scale:.{3 if count < 999.5 * scale else 4}g} {unit}"
     return f"{count:.0f} bytes"
-
-
-def decibels(ratio: float) -> str:
-    from pocketgraph.runtime.data.metrics import EXACT_DB
-
-    return "exact" if ratio >= EXACT_DB else f"{ratio:.1f} dB"

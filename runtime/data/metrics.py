@@ -14,6 +14,7 @@ EXACT_DB = 200.0
 """What an exact match counts as, so that it can be averaged and printed. float32 rounding alone gives about 140."""
 _MEAN_OVER_POOLED_DB = 10.0
 """How far the mean of the samples' figures may lie above the figure of all samples taken as one."""
+_DB_PER_NINE = 30
 
 
 class Precision(IntEnum):
@@ -47,10 +48,10 @@ def sqnr(expected: ArrayLike, actual: ArrayLike) -> float:
     """Signal to noise in dB, within plus and minus `EXACT_DB`. An infinity or NaN on one side only is the worst."""
     a, b = _comparable(expected, actual)
     with np.errstate(all="ignore"):
-        return _decibels(float(a @ a), float(np.square(a - b).sum()))
+        return _ratio(float(a @ a), float(np.square(a - b).sum()))
 
 
-def _decibels(signal: float, noise: float) -> float:
+def _ratio(signal: float, noise: float) -> float:
     if noise == 0:
         return EXACT_DB
     if not (signal > 0 and math.isfinite(noise)):
@@ -58,10 +59,28 @@ def _decibels(signal: float, noise: float) -> float:
     return min(max(10 * (math.log10(signal) - math.log10(noise)), -EXACT_DB), EXACT_DB)
 
 
+def decibels(ratio: float) -> str:
+    return "exact" if ratio >= EXACT_DB else f"{ratio:.1f} dB"
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{math.floor(share * 1000 + 1e-9) / 10:g}%"
+
+
+def least_share(ratio: float) -> float:
+    """The share of equal elements that counts as much as `ratio` dB: 99% for 60, 90% for 30 and 68% for 15."""
+    return float(1 - 10 ** (-ratio / _DB_PER_NINE))
+
+
 @dataclass
 class Agreement:
     """One output's agreement with its reference, gathered sample by sample."""
 
+    discrete: bool = False
+    """Whether an element is right or wrong, as a class number is, so that signal to noise means nothing."""
+    has_classes: bool = False
+    """Whether it is shaped like a classifier's scores, so that `top1` means something."""
     samples: int = 0
     max_error: float = 0.0
     worst_sqnr: float = EXACT_DB
@@ -71,11 +90,15 @@ class Agreement:
     _cosine: float = 0.0
     _rows: int = 0
     _agreeing: int = 0
+    _elements: int = 0
+    _unequal: int = 0
 
     def add(self, expected: Array, actual: Array) -> None:
         a, b = _comparable(expected, actual)
         ratio = sqnr(a, b)
         self.samples += 1
+        self._elements += expected.size
+        self._unequal += int(np.count_nonzero(expected != actual))
         self.worst_sqnr = min(self.worst_sqnr, ratio)
         self._sqnr += ratio
         with np.errstate(all="ignore"):
@@ -83,6 +106,7 @@ class Agreement:
             error, lengths = float(np.abs(a - b).max(initial=0)), float(np.linalg.norm(a) * np.linalg.norm(b))
         self.max_error = max(self.max_error, math.inf if math.isnan(error) else error)
         self._cosine += float(a @ b) / lengths if 0 < lengths < math.inf else float(error == 0)
+        self.has_classes = expected.ndim in (1, 2) or (expected.ndim > 2 and expected.size == expected.shape[-1])
         if expected.ndim >= 1 and expected.shape[-1] > 1 and expected.size:
             same = np.asarray(expected.argmax(-1) == actual.argmax(-1))
             self._rows, self._agreeing = self._rows + same.size, self._agreeing + int(same.sum())
@@ -90,11 +114,35 @@ class Agreement:
     @property
     def sqnr(self) -> float:
         """The mean over the samples, in dB, held down where many exact ones would hide a few wrong ones."""
-        return min(self._sqnr / self.samples, _decibels(self._signal, self._noise) + _MEAN_OVER_POOLED_DB)
+        return min(self._sqnr / self.samples, _ratio(self._signal, self._noise) + _MEAN_OVER_POOLED_DB)
+
+    @property
+    def reported_sqnr(self) -> float | None:
+        """None for a discrete output, unless it is exact."""
+        return None if self.discrete and self._unequal else self.sqnr
+
+    @property
+    def share(self) -> float | None:
+        """That of the elements that are equal, if the output is discrete."""
+        return 1 - self._unequal / max(self._elements, 1) if self.discrete else None
+
+    @property
+    def score(self) -> float:
+        """What to hold against a bar in dB: the signal to noise, or the inverse of `least_share`."""
+        if not self.discrete:
+            return self.sqnr
+        return _DB_PER_NINE * math.log10(self._elements / self._unequal) if self._unequal else EXACT_DB
+
+    def __str__(self) -> str:
+        return decibels(self.sqnr) if self.share is None else f"{percent(self.share)} agreement"
 
     @property
     def cosine(self) -> float:
         return self._cosine / self.samples
+
+    @property
+    def other_top1(self) -> int:
+        return self._rows - self._agreeing
 
     @property
     def top1(self) -> float | None:

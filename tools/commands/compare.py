@@ -3,43 +3,48 @@ from collections.abc import Sequence
 from typing import Any
 
 from pocketgraph.converter import settings
-from pocketgraph.converter.check import Precision
+from pocketgraph.converter.check.findings import Finding, Tally, Verdict
+from pocketgraph.converter.check.kernels import CALLS_WITH_STATE, check_kernels, kernel_fault
+from pocketgraph.converter.check.trials import NOISE, ONE_SAMPLE
 from pocketgraph.converter.sources import Location, open_source
 from pocketgraph.converter.targets import Format
-from pocketgraph.runtime.data.metrics import Agreement
+from pocketgraph.runtime.data.metrics import Agreement, Precision, decibels, percent
 from pocketgraph.runtime.data.samples import Samples, load_samples, random_samples
 from pocketgraph.schema.errors import quoted
 from pocketgraph.tools import reconcile, subjects, terminal
 from pocketgraph.tools.cli import FAILED
+from pocketgraph.tools.expectations import Expectation
 from pocketgraph.tools.layers import compare_layers
 from pocketgraph.tools.models import find_model
 from pocketgraph.tools.subjects import Subject
 
 _RANDOM_SAMPLES = 4
+_OUR_BUG = "a bug in pocketgraph's CPU kernels"
 
 
 def run(arguments: Namespace) -> int:
     locations = [find_model(name, subjects.SUFFIXES) for name in (arguments.model, *arguments.others)]
     reference, others = _subjects(locations, arguments.formats or "")
     reconcile.share_preprocessing([reference, *others])
-    samples = _samples(arguments.inputs, reference)
-    agreements = [{port.name: Agreement() for port in reference.runner.outputs} for _ in others]
+    samples, on_noise = _samples(arguments.inputs, reference), arguments.inputs is None
+    tallies = [Tally(reference.entry) for _ in others]
     for sample in terminal.progress(samples, "Comparing", len(samples)):
         inputs = list(sample.values())
         expected = reconcile.real_outputs(reference, inputs)
-        for other, by_output in zip(others, agreements, strict=True):
-            actual = reconcile.outputs_like(expected, other, reference, inputs)
-            for agreement, *pair in zip(by_output.values(), expected, actual, strict=True):
-                agreement.add(*pair)
+        for other, tally in zip(others, tallies, strict=True):
+            tally.add(expected, reconcile.outputs_like(expected, other, reference, inputs))
 
-    rows = []
-    for other, by_output in zip(others, agreements, strict=True):
-        bar = float(min(reference.precision, other.precision)) if arguments.min_sqnr is None else arguments.min_sqnr
+    rows, reference_is_wrong = [], _has_wrong_kernels(reference, reference, samples)
+    for other, tally in zip(others, tallies, strict=True):
+        wrong = _has_wrong_kernels(other, reference, samples) or reference_is_wrong
+        fault = Finding(Verdict.DIFFERS, _OUR_BUG) if wrong else None
+        expectation = Expectation.of(reference, other, arguments.min_sqnr, on_noise)
         row: dict[str, Any] = {
             "model": other.name,
             "runtime": other.runner.runtime,
-            "min_sqnr_db": bar,
-            "outputs": [_figures(name, agreement, bar) for name, agreement in by_output.items()],
+            "min_sqnr_db": expectation.least,
+            "expected_sqnr_db": expectation.usual,
+            "outputs": [_figures(name, each, fault or expectation.judge(each)) for name, each in tally.outputs.items()],
         }
         if arguments.per_layer:
             layers = compare_layers(reference, other, list(samples[0].values()))
@@ -52,13 +57,34 @@ def run(arguments: Namespace) -> int:
         "runtime": reference.runner.runtime,
         "inputs": samples.description,
         "samples": len(samples),
+        "caveat": NOISE if on_noise else ONE_SAMPLE if len(samples) == 1 else None,
         "comparisons": rows,
         "passed": all(row["passed"] for row in rows),
     }
     terminal.print_json(result) if arguments.json else _print(result)
-    if not result["passed"]:
-        _suggest_causes(locations, [reference, *others], on_noise=arguments.inputs is None)
+    unexplained = [
+        output
+        for row in rows
+        for output in row["outputs"]
+        if output["verdict"] is not Verdict.AGREES and output["reason"] != _OUR_BUG
+    ]
+    if unexplained:
+        _suggest_causes(locations, [reference, *others], on_noise)
+        if not arguments.per_layer:
+            terminal.say("note", "--per-layer shows where two models part")
     return 0 if result["passed"] else FAILED
+
+
+def _has_wrong_kernels(subject: Subject, reference: Subject, samples: Samples) -> bool:
+    """A bar for two different models cannot see a small fault of ours, so the kernels have a check of their own."""
+    if subject.model is None or not subject.runs_our_kernels:
+        return False
+    entry = subject.model.entry()
+    given = (reconcile.inputs_for(subject, reference, list(sample.values())) for sample in samples[:CALLS_WITH_STATE])
+    found = check_kernels(subject.model, entry, [dict(zip(entry.input_names, each, strict=True)) for each in given])
+    if found.verdict is Verdict.DIFFERS:
+        terminal.say("WARNING", f"{quoted(subject.name)}: {kernel_fault(found)}")
+    return found.verdict is Verdict.DIFFERS
 
 
 def _suggest_causes(locations: Sequence[Location], versions: Sequence[Subject], on_noise: bool) -> None:
@@ -94,38 +120,39 @@ def _samples(data: str | None, reference: Subject) -> Samples:
     return load_samples(data, reference.entry, reference.preprocessing, real=True)
 
 
-def _figures(name: str, agreement: Agreement, bar: float) -> dict[str, Any]:
+def _figures(name: str, agreement: Agreement, found: Finding) -> dict[str, Any]:
+    sqnr = agreement.reported_sqnr
     return {
         "name": name,
         "max_error": agreement.max_error,
-        "sqnr_db": agreement.sqnr,
-        "worst_sqnr_db": agreement.worst_sqnr,
+        "sqnr_db": sqnr,
+        "worst_sqnr_db": None if sqnr is None else agreement.worst_sqnr,
         "cosine": agreement.cosine,
         "top1_agreement": agreement.top1,
-        "passed": agreement.sqnr >= bar,
+        "agreement": agreement.share,
+        "verdict": found.verdict,
+        "reason": found.detail,
+        "passed": found.verdict is not Verdict.DIFFERS,
     }
 
 
+def _cells(output: dict[str, Any]) -> list[str]:
+    verdict = output["verdict"].upper() if output["verdict"] is Verdict.DIFFERS else output["verdict"]
+    verdict += f": {output['reason']}" if output["reason"] else ""
+    if output["agreement"] is not None:
+        return ["", "", "", percent(output["agreement"]), verdict]
+    top1 = "" if output["top1_agreement"] is None else f"{output['top1_agreement']:.1%}"
+    return [f"{output['max_error']:.3g}", decibels(output["sqnr_db"]), f"{output['cosine']:.6f}", top1, verdict]
+
+
 def _print(result: dict[str, Any]) -> None:
-    terminal.line(
-        f"Against {result['reference']} on {result['runtime']}: {result['samples']} sample(s), {result['inputs']}"
-    )
+    inputs = f"{result['samples']} sample(s), {result['inputs']}" + f" ({result['caveat']})" * bool(result["caveat"])
+    terminal.line(f"Against {result['reference']} on {result['runtime']}: {inputs}")
+    pairs = [(row, output) for row in result["comparisons"] for output in row["outputs"]]
+    same = ">top-1 or agreement" if any(output["agreement"] is not None for _, output in pairs) else ">top-1"
     terminal.table(
-        ["model", "runtime", "output", ">max error", ">signal to noise", ">cosine", ">top-1", "verdict"],
-        (
-            [
-                row["model"],
-                row["runtime"],
-                output["name"],
-                f"{output['max_error']:.3g}",
-                terminal.decibels(output["sqnr_db"]),
-                f"{output['cosine']:.6f}",
-                "" if output["top1_agreement"] is None else f"{output['top1_agreement']:.1%}",
-                "agrees" if output["passed"] else f"DIFFERS: under {row['min_sqnr_db']:g} dB",
-            ]
-            for row in result["comparisons"]
-            for output in row["outputs"]
-        ),
+        ["model", "runtime", "output", ">max error", ">signal to noise", ">cosine", same, "verdict"],
+        ([row["model"], row["runtime"], output["name"], *_cells(output)] for row, output in pairs),
     )
     for row in (row for row in result["comparisons"] if "layers" in row):
         terminal.line()
@@ -138,7 +165,7 @@ def _print(result: dict[str, Any]) -> None:
                     layer["op"],
                     f"{layer['max_error']:.3g}",
                     "" if layer["max_steps"] is None else layer["max_steps"],
-                    terminal.decibels(layer["sqnr_db"]),
+                    decibels(layer["sqnr_db"]),
                     "departs" * layer["departs"],
                 ]
                 for layer in row["layers"]

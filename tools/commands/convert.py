@@ -1,22 +1,18 @@
-import warnings
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pocketgraph.converter import settings
-from pocketgraph.converter.check import Damage
+from pocketgraph.converter.check.conversion import Check
+from pocketgraph.converter.check.findings import Finding, Verdict
 from pocketgraph.converter.pipeline import convert, files_read
-from pocketgraph.converter.result import Converted, check_destination
-from pocketgraph.converter.sources import Location
+from pocketgraph.converter.result import Conversion, check_destination
 from pocketgraph.converter.targets import Format
-from pocketgraph.runtime.data.metrics import EXACT_DB, sqnr
-from pocketgraph.schema.errors import Error, Notice
-from pocketgraph.tools import reconcile, subjects, terminal
+from pocketgraph.runtime.data.metrics import decibels, percent
+from pocketgraph.tools import terminal
 from pocketgraph.tools.describe import describe, npu_fields, placement_fields
 from pocketgraph.tools.models import find_model
-
-_OURS = Format.FLATBUF, Format.C
-"""The formats that run on our own kernels."""
 
 
 def run(arguments: Namespace) -> int:
@@ -29,61 +25,73 @@ def run(arguments: Namespace) -> int:
         output = output.with_suffix(f".converted{format.suffix}")
     check_destination(output, files_read(location, arguments.calibration, arguments.labels, arguments.device), format)
 
-    converted = convert(location, **keywords, progress=terminal.progress)
-    summary = _summary(converted)
-    summary |= converted._write(output)
-    if format not in _OURS:
-        summary["export"] = _check_export(converted, output)
+    conversion = Conversion.of(convert(location, **keywords, progress=terminal.progress))
+    summary = _summary(conversion)
+    facts, export = conversion.write(output)
+    if export is not None:
+        tried = {"runtime": export.runtime, "sqnr_db": export.sqnr} if export.runtime else None
+        facts |= {"export": tried, "export_check": vars(export.finding)}
     written = output.rglob("*") if output.is_dir() else [output]
-    summary = {"output": str(output), "size_bytes": sum(p.stat().st_size for p in written if p.is_file()), **summary}
-    terminal.print_json(summary) if arguments.json else _print(summary)
+    size = sum(path.stat().st_size for path in written if path.is_file())
+    summary = {"output": str(output), "size_bytes": size, **summary, **facts}
+    terminal.print_json(summary) if arguments.json else _print(summary, conversion, export and export.finding)
     return 0
 
 
-def _summary(converted: Converted) -> dict[str, Any]:
-    report, described = converted._report, describe(converted._model)
+def _summary(conversion: Conversion) -> dict[str, Any]:
+    checks = list(map(_figures, conversion.checks))
     return {
-        "format": report.format,
-        "quantize": report.scheme,
-        "ops_before": report.ops_before,
-        "ops_after": converted._model.node_count,
-        "sqnr_db": converted.sqnr,
-        "checked_on": report.check and report.check.inputs,
-        "notes": report.notes,
-        **described,
+        "format": conversion.settings.format,
+        "quantize": conversion.settings.quantization.scheme,
+        "ops_before": conversion.ops_before,
+        "ops_after": conversion.model.node_count,
+        **{key: checks[0][key] if checks else None for key in ("sqnr_db", "checked_on", "caveat", "checked_against")},
+        "checks": checks,
+        "notes": conversion.notes,
+        **describe(conversion.model),
     }
 
 
-def _check_export(converted: Converted, path: Path) -> dict[str, Any] | None:
-    """Run the written file once in its own runtime, beside the model that it was made from."""
-    if (check := converted._report.check) is None:
-        return None
-    try:
-        ours, theirs = subjects.of_model("the model", converted._model), subjects.open_subject(Location(path))
-        expected = reconcile.real_outputs(ours, inputs := list(check.example.values()))
-        actual = reconcile.outputs_like(expected, theirs, ours, inputs)
-    except Error as error:
-        warnings.warn(f"the written file was not tried in its own runtime: {error}", Notice, stacklevel=1)
-        return None
-    ratio, runtime = min(map(sqnr, expected, actual), default=EXACT_DB), theirs.runner.runtime
-    if ratio < ours.precision:
-        advice = "find where with `pocketgraph compare --per-layer`"
-        warnings.warn(f"{runtime} agrees with our run to only {ratio:.1f} dB; {advice}", Damage, stacklevel=1)
-    return {"runtime": runtime, "sqnr_db": ratio}
+def _figures(check: Check) -> dict[str, Any]:
+    return {
+        "entry": check.trial.entry,
+        "sqnr_db": check.accuracy.sqnr,
+        "agreement": {name: each.share for name, each in check.accuracy.outputs.items() if each.discrete},
+        "checked_on": check.trial.description,
+        "caveat": check.trial.caveat or None,
+        "checked_against": check.against,
+        "reading": check.reading and vars(check.reading),
+        "kernels": vars(check.kernels),
+    }
 
 
-def _print(summary: dict[str, Any]) -> None:
+def _check_fields(check: Check, *others: Check) -> Iterator[tuple[str, str]]:
+    outputs = check.accuracy.outputs
+    if ratios := [each.sqnr for each in outputs.values() if not each.discrete]:
+        yield "signal to noise", f"{decibels(min(ratios))} {check.circumstances}"
+    for name, each in outputs.items():
+        if each.share is not None:
+            yield "agreement", f"{percent(each.share)} of the elements of {name} are equal {check.circumstances}"
+    if check.reading is not None:
+        yield "source as read", str(check.reading)
+    yield "CPU kernels", str(check.kernels)
+    for other in others:
+        yield "also checked", str(other)
+        for subject, found in ("source as read", other.reading), ("CPU kernels", other.kernels):
+            if found is not None and found.verdict is Verdict.DIFFERS:
+                yield "", f"  {subject} {found}"
+
+
+def _print(summary: dict[str, Any], conversion: Conversion, export: Finding | None) -> None:
     scheme = "" if summary["quantize"] == "none" else f", {summary['quantize']}"
     header = f" and {summary['header']}" if "header" in summary else ""
     terminal.line(f"Wrote {summary['output']} ({terminal.size(summary['size_bytes'])}{scheme}){header}")
     rows = [("ops", f"{summary['ops_before']} before, {summary['ops_after']} after")]
-    if summary["sqnr_db"] is not None:
-        ratio = terminal.decibels(summary["sqnr_db"])
-        rows.append(("signal to noise", f"{ratio} against the source, on {summary['checked_on']}"))
-    if summary["format"] in _OURS:
+    rows += _check_fields(*conversion.checks) if conversion.checks else [("result", "not checked")]
+    if export is not None:
+        rows.append(("export", str(export)))
+    else:
         rows.append(("arena", terminal.size(summary["arena_bytes"])))
     if summary["format"] is Format.FLATBUF:
         rows += [*placement_fields(summary), *npu_fields(summary)]
-    if export := summary.get("export"):
-        rows.append(("export", f"{terminal.decibels(export['sqnr_db'])} against our run, in {export['runtime']}"))
     terminal.fields([*rows, *(("note", note) for note in summary["notes"])])

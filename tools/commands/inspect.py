@@ -7,7 +7,7 @@ from pocketgraph.schema.errors import quoted
 from pocketgraph.schema.files import check_destination
 from pocketgraph.schema.text import format_graph
 from pocketgraph.tools import npu, terminal
-from pocketgraph.tools.describe import describe, npu_fields, placement_fields
+from pocketgraph.tools.describe import describe, npu_fields, placement_fields, stored_accuracy
 from pocketgraph.tools.models import find_model
 
 
@@ -17,6 +17,7 @@ def run(arguments: Namespace) -> int:
     if location.suffix != ".pocket":
         model = naming.with_unique_names(passes.optimize(model))
     described = {"model": str(location.path), "size_bytes": location.path.stat().st_size, **describe(model)}
+    described["accuracy"] = stored_accuracy(model)
     texts = {}
     if arguments.graph:
         texts["graph"] = "\n".join(
@@ -53,6 +54,9 @@ def _print(described: dict[str, Any]) -> None:
         resize = f"shorter side to {steps['resize']}, " if steps["resize"] else ""
         rows.append(("pictures", f"{resize}centre crop, mean {steps['mean']}, std {steps['std']}"))
     rows += [("labels", str(described["labels"]))] * bool(described["labels"])
+    if (accuracy := described["accuracy"])["sqnr_db"]:
+        caveat = f" ({accuracy['caveat']})" if accuracy["caveat"] else ""
+        rows.append(("signal to noise", f"{accuracy['sqnr_db']} dB on {accuracy['checked_on']}{caveat}"))
     at = ", ".join(f"{name} = {size}" for name, size in described["sizes"].items())
     rows += [
         ("weights", terminal.size(described["weight_bytes"])),

@@ -52,8 +52,6 @@ def gather(model: Model, described: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **described,
         "device": profile and profile.name,
-        "sqnr_db": model.metadata.get("sqnr_db"),
-        "checked_on": model.metadata.get("checked_on"),
         "nodes": [layer(*pair) for pair in zip(rows, described["nodes"], strict=True)],
         "arena": _arena(model, described["sizes"]),
         "timeline": npu.timeline(model),

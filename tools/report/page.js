@@ -13,11 +13,12 @@ function showHeader() {
     (facts.device ? `; planned for ${facts.device}` : "") +
     (sizes.length ? `; figures are for ${sizes.join(", ")}` : "");
 
+  const caveat = facts.accuracy.caveat ? ` (${facts.accuracy.caveat})` : "";
   const figures = [
     ["File", bytes(facts.size_bytes), `${bytes(facts.weight_bytes)} of weights`],
     ["Work", `${count(facts.macs)} MACs`, `in ${nodes.length} nodes`],
     ["Arena", bytes(facts.arena_bytes), "on the CPU alone"],
-    facts.sqnr_db && ["Signal to noise", `${facts.sqnr_db} dB`, `on ${facts.checked_on}`],
+    facts.accuracy.sqnr_db && ["Signal to noise", `${facts.accuracy.sqnr_db} dB`, `on ${facts.accuracy.checked_on}${caveat}`],
     npu && ["NPU cycles, simulated", count(npu.cycles), `the bound is ${count(npu.cycles_bound)}`],
     npu && ["NPU off-chip traffic", bytes(npu.dram_bytes), `the bound is ${bytes(npu.dram_bound_bytes)}`],
     npu && ["NPU SRAM at its peak", bytes(npu.sram_peak_bytes), `of ${bytes(timeline.sram_bytes)}`],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -36,9 +36,9 @@ def _port(argument: Any) -> Port:
     return Port(argument.name, shape, _DTYPES[argument.type].numpy)
 
 
-def _with_scale(port: Port, value: Value) -> Port:
-    found = value.quantization
-    return port if found is None else replace(port, scale=float(found.scale), zero_point=found.zero_point)
+def _with_scales(ports: Sequence[Port], values: Mapping[str, Value]) -> list[Port]:
+    grids = {name: value.quantization for name, value in values.items()}
+    return [replace(port, quantization=grids.get(port.name)) for port in ports]
 
 
 class OnnxRunner(Runner):
@@ -73,8 +73,8 @@ class OnnxRunner(Runner):
         if any(port.dtype.kind in "iu" and port.dtype.itemsize <= 2 for port in (*self.inputs, *self.outputs)):
             with suppress(Error):  # Scales are in the graph, where only the importer finds them.
                 entry = load(model).entry()
-                self.inputs = [_with_scale(port, entry.inputs[port.name]) for port in self.inputs]
-                self.outputs = [_with_scale(port, entry.outputs[port.name]) for port in self.outputs]
+                self.inputs = _with_scales(self.inputs, entry.inputs)
+                self.outputs = _with_scales(self.outputs, entry.outputs)
 
     @contextmanager
     def _complaints(self) -> Iterator[None]:

@@ -20,7 +20,7 @@ from pocketgraph.converter.formats.tflite.reader.entries import signatures_of
 from pocketgraph.schema.errors import Error, located, printable, quoted, require
 from pocketgraph.schema.extras import import_extra
 from pocketgraph.schema.files import read_bytes
-from pocketgraph.schema.types import Array
+from pocketgraph.schema.types import Array, DType, Quantization
 
 _STANDARD_ERROR = 2
 
@@ -52,7 +52,7 @@ def _port(name: str, details: Mapping[str, Any]) -> Port:
     dtype, (scale, zero_point) = np.dtype(details["dtype"]), details["quantization"]
     shape = tuple(None if size < 0 else int(size) for size in details["shape_signature"])
     if scale and dtype.kind in "iu" and dtype.itemsize <= 2:
-        return Port(name, shape, dtype, float(scale), int(zero_point))
+        return Port(name, shape, dtype, Quantization(DType.of(dtype), float(scale), int(zero_point)))
     return Port(name, shape, dtype)
 
 

@@ -4,6 +4,7 @@ import pytest
 import pocketgraph as pg
 from pocketgraph.converter.formats.onnx.runner import OnnxRunner
 from pocketgraph.converter.formats.runner import Port
+from pocketgraph.schema.types import DType, Quantization
 from tests.converter.formats.onnx.support import floats, parse
 
 
@@ -11,7 +12,7 @@ def test_ports_and_a_strided_input():
     text = "(float[n,3] x) => (int8[n,3] y) { y = QuantizeLinear(x, s, z) }"
     runner = OnnxRunner(parse(text, s=np.float32(0.5), z=np.int8(1)).SerializeToString())
     assert runner.inputs == [Port("x", (None, 3), np.dtype("float32"))]
-    assert runner.outputs == [Port("y", (None, 3), np.dtype("int8"), 0.5, 1)]
+    assert runner.outputs == [Port("y", (None, 3), np.dtype("int8"), Quantization(DType.INT8, 0.5, 1))]
     assert runner.run([np.arange(6, dtype=np.float32).reshape(3, 2).T])[0].tolist() == [[1, 5, 9], [3, 7, 11]]
 
 
