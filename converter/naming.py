@@ -9,9 +9,6 @@ from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node
 from pocketgraph.schema.model import Entry, Model
 
-_MAIN = ops.Conv, ops.ConvTranspose, ops.Linear, ops.Attention, ops.Lstm, ops.Gru, ops.ControlFlow
-_PLUMBING = ops.Transpose, ops.Reshape, ops.Quantize, ops.Dequantize, ops.Cast, ops.Pad
-
 
 def with_unique_names(model: Model) -> Model:
     """The layer's main op keeps the plain name, as does any node whose name is its own already."""
@@ -20,7 +17,10 @@ def with_unique_names(model: Model) -> Model:
 
 def _renamed(entry: Entry) -> Entry:
     def rank(node: Node) -> int:
-        return 0 if isinstance(node.op, _MAIN) else 2 if isinstance(node.op, _PLUMBING) else 1
+        if isinstance(node.op, ops.Weighted | ops.Attention | ops.Recurrent | ops.ControlFlow):
+            return 0
+        plumbing = ops.Transpose | ops.Reshape | ops.Quantize | ops.Dequantize | ops.Cast | ops.Pad
+        return 2 if isinstance(node.op, plumbing) else 1
 
     # Subgraphs are rebuilt before the nodes that hold them, so a node is known by its outputs.
     keepers = {node.name: node.outputs for node in sorted(entry.graph.walk(), key=rank)[::-1]}

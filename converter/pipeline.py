@@ -11,7 +11,7 @@ from typing import Any
 from pocketgraph.converter import naming, passes
 from pocketgraph.converter import quantize as quantizer
 from pocketgraph.converter.check.conversion import Check, Versions, check_conversion
-from pocketgraph.converter.check.findings import Mismatch
+from pocketgraph.converter.check.findings import Mismatch, Verdict
 from pocketgraph.converter.check.trials import Trial, main_trial
 from pocketgraph.converter.formats.annotations import Annotations
 from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme, silent
@@ -266,8 +266,10 @@ def _check(work: _Work) -> _Work:
         warnings.warn(f"the result was not checked, for want of --calibration samples: {error}", Notice, stacklevel=3)
         return work
     if quantized and not quantized.budget_met:  # Only now is it known whether quantization is to blame.
-        reason = "the fault above" if checks[0].found_fault else "; ".join(quantized.notes)
-        raise BudgetError(f"--min-sqnr {options.min_sqnr:g} cannot be met ({reason}); lower it")
+        reason = f"({'; '.join(quantized.notes)}); lower it"
+        if checks[0].kernels.verdict is Verdict.DIFFERS:
+            reason = "because of a bug in pocketgraph's CPU kernels; please report it"
+        raise BudgetError(f"--min-sqnr {options.min_sqnr:g} cannot be met {reason}")
     return replace(work, checks=checks)
 
 

@@ -94,7 +94,7 @@ def _opened(source: Any, example_inputs: Any, shapes: InputShapes) -> Source:
 
 
 def _from_program(program: Any, example_inputs: Any, shapes: InputShapes) -> Source:
-    """A `.pt2` file's own examples are what its module takes, and the samples to check it on unless there are others."""
+    """A `.pt2` file's own examples show how to call it, and are the samples to check on unless there are others."""
     from pocketgraph.converter.formats import pytorch
 
     model, own = pytorch.from_program(program, shapes), program.example_inputs

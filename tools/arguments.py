@@ -4,8 +4,8 @@ import argparse
 import math
 from typing import NoReturn
 
-from pocketgraph import __version__
 from pocketgraph.schema.errors import Error
+from pocketgraph.schema.version import __version__
 
 _MODEL = "a .py, .pt2, .onnx, .tflite or .pocket file; without a suffix, the first of those that exists"
 _DATA = "a picture, a .npy, a .npz keyed by input name, or a folder of them"

@@ -21,7 +21,7 @@ class _Terminated(KeyboardInterrupt):
 
 @contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
-    """By default that signal ends Python at once, which would leave scratch folders behind."""
+    """As Ctrl-C does, so that Python exits in order, and removes other packages' scratch folders as well as ours."""
 
     def unwind(number: int, frame: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second one must not cut the cleaning short.

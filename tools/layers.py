@@ -17,7 +17,6 @@ from pocketgraph.schema.types import Array
 from pocketgraph.tools import reconcile
 from pocketgraph.tools.subjects import Subject
 
-_WEIGHTED = ops.Conv, ops.ConvTranspose, ops.Linear
 _LIKENESS_DB = 6.0
 """Two tensors of one op and shape that agree this well are taken to be the same layer's."""
 
@@ -81,7 +80,7 @@ def _ready(model: Model, inputs: Sequence[Array]) -> tuple[Graph, list[Array]]:
 
 
 def _kind(node: Node) -> tuple[object, ...]:
-    return node.op.name, node.output.shape, node.inputs[1].shape if isinstance(node.op, _WEIGHTED) else None
+    return node.op.name, node.output.shape, node.inputs[1].shape if isinstance(node.op, ops.Weighted) else None
 
 
 def _run(node: Node, live: dict[Value, Array], subject: Subject, model: Model) -> Sequence[Array]:
@@ -107,7 +106,7 @@ def _counterpart(node: Node, actual: Array, candidates: dict[Node, Array]) -> No
         yield from (c for c in candidates if c.name == node.name and node.name.partition(":")[0] != node.op.name)
         if candidates and likeness(best := max(candidates, key=likeness)) > _LIKENESS_DB:
             yield best
-        if isinstance(node.op, _WEIGHTED):
+        if isinstance(node.op, ops.Weighted):
             yield from candidates
 
     return next(ranked(), None)

@@ -11,7 +11,17 @@ from dataclasses import dataclass
 from itertools import islice
 
 from pocketgraph.converter.check import trials
-from pocketgraph.converter.check.findings import Damage, Finding, Mismatch, Tally, Verdict, finding, judge, our_run
+from pocketgraph.converter.check.findings import (
+    Damage,
+    Finding,
+    Mismatch,
+    Tally,
+    Verdict,
+    finding,
+    judge,
+    our_run,
+    warn_of_doubt,
+)
 from pocketgraph.converter.check.kernels import check_kernels, kernel_fault
 from pocketgraph.converter.check.trials import Trial
 from pocketgraph.converter.formats.runner import Run
@@ -111,6 +121,7 @@ def _check(versions: Versions, trial: Trial, progress: Progress) -> Check:
             loss, imported, accuracy = _measure(versions, trial, runner.adapted(entry), progress)
             verdict = judge(imported, original, entry, trial.samples, Precision.of(original))
             reading, runtime = finding(verdict, imported, runner.runtime), runner.runtime
+            warn_of_doubt("the graph as read", reading, imported, Precision.of(original))
         except Mismatch as mismatch:
             reading = Finding(Verdict.DIFFERS, f"{mismatch} by {runner.runtime}")
         except Error as error:
@@ -155,7 +166,7 @@ def _explain_reading(versions: Versions, trial: Trial, entry: Entry, reading: Fi
     causes = "Unless its code depends on a size or on Python state that a graph cannot follow, this"
     return (
         f"{subject}. {causes if versions.source.is_code else 'This'} is most likely a bug in how pocketgraph reads "
-        "it; do not use the result, and please report it"
+        "it; please report it"
     )
 
 
@@ -167,6 +178,8 @@ def _explain_loss(versions: Versions, trial: Trial, entry: Entry, loss: Tally) -
     if versions.explain_loss is not None:
         advice = versions.explain_loss(trial)
         return advice and f"{message}; {advice}"
-    if judge(loss, versions.original, entry, trial.samples, precision) is not Verdict.DIFFERS:
+    verdict = judge(loss, versions.original, entry, trial.samples, precision)
+    warn_of_doubt("the result", finding(verdict, loss, "the graph as read"), loss, precision)
+    if verdict is not Verdict.DIFFERS:
         return None
     return f"{message}. This is a bug in one of pocketgraph's passes; find it with --disable-pass, and please report it"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pocketgraph.converter.check.conversion import Check
-from pocketgraph.converter.check.findings import Damage, Finding, Tally, Verdict, finding, judge, our_run
+from pocketgraph.converter.check.findings import Damage, Finding, Tally, Verdict, finding, judge, our_run, warn_of_doubt
 from pocketgraph.converter.runners import open_file
 from pocketgraph.converter.targets import Format
 from pocketgraph.runtime.data.metrics import Precision
@@ -36,13 +36,13 @@ def check_export(model: Model, format: Format, path: Path, checks: Sequence[Chec
             for sample in check.examples:
                 tally.add(ours(sample), theirs(sample))
             verdict = judge(tally, model, entry, check.examples, Precision.of(model), delegate)
+            this = finding(verdict, tally, f"our run, in {runner.runtime}")
+            warn_of_doubt("the written file", this, tally, Precision.of(model))
             if verdict is Verdict.DIFFERS or check is checks[0]:
-                found = ExportCheck(
-                    finding(verdict, tally, f"our run, in {runner.runtime}"), runner.runtime, tally.sqnr
-                )
+                found = ExportCheck(this, runner.runtime, tally.sqnr)
             if verdict is Verdict.DIFFERS:
                 advice = "find where with `pocketgraph compare --per-layer`, and please report it"
-                message = f"{runner.runtime} runs {quoted(path)} to only {tally} of our run{place}; {advice}"
+                message = f"{runner.runtime} agrees with our run of {quoted(path)} to only {tally}{place}; {advice}"
                 warnings.warn(message, Damage, stacklevel=1)
                 break
     except Error as error:

@@ -1,5 +1,6 @@
 """Holding two runs of one entry point against each other, and telling a fault from rounding."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -22,6 +23,8 @@ SAME_WEIGHTS_DB = 30
 _NUDGE = {Precision.FLOAT32: 2**-20, Precision.FLOAT16: 2**-10, Precision.QUANTIZED: 2**-6}
 """A relative change of the inputs that is about as large as the rounding at each precision."""
 _NUDGED_RUNS, _MARGIN_DB = 8, 10
+_APPROXIMATED = 2**-21
+"""Runtimes approximate a sigmoid to about this absolute error, which is all of a score near 0."""
 
 
 class Damage(Notice):
@@ -58,7 +61,7 @@ class Tally:
         self.outputs = {name: Agreement(is_discrete(entry.graph, value)) for name, value in entry.outputs.items()}
 
     def add(self, expected: Sequence[Array], actual: Sequence[Array]) -> None:
-        if len(expected) != len(actual):
+        if not len(expected) == len(actual) == len(self.outputs):
             raise Mismatch(f"there are {len(actual)} output(s) where {len(expected)} are expected")
         for (name, agreement), wanted, found in zip(self.outputs.items(), expected, actual, strict=True):
             if wanted.shape != found.shape:
@@ -112,7 +115,7 @@ def judge(
         name: agreement.score
         for name, agreement in tally.outputs.items()
         if agreement.score < max(precision, SAME_WEIGHTS_DB)
-        and agreement.max_error > 1.5 * _step(entry.graph, entry.outputs[name])
+        and agreement.max_error > 1.5 * _resolution(entry.graph, entry.outputs[name])
     }
     if not short:
         return Verdict.AGREES
@@ -126,11 +129,21 @@ def finding(verdict: Verdict, tally: Tally, against: str) -> Finding:
     return Finding(verdict, f"{tally} against {against}{excuse}")
 
 
-def _step(graph: Graph, value: Value) -> float:
-    """The distance between the numbers that an output can hold, or 0 if it was never quantized."""
-    node = graph.producers.get(value)
-    grid = node.inputs[0].quantization if node and isinstance(node.op, ops.Dequantize) else value.quantization
-    return 0 if grid is None else float(grid.scales.min())
+def warn_of_doubt(subject: str, found: Finding, tally: Tally, precision: Precision) -> None:
+    """Rounding may explain a figure under the bar, but then the check has shown little."""
+    if found.verdict is Verdict.DOUBTFUL and tally.score < precision:
+        warnings.warn(f"{subject} is {found}; try real samples with `pocketgraph compare --inputs`", Notice, 2)
+
+
+def _resolution(graph: Graph, value: Value) -> float:
+    """The least difference that means something in an output, however small the output is."""
+    while value.quantization is None and (node := graph.producers.get(value)) is not None:
+        if isinstance(node.op, ops.Unary) and node.op.kind in (ops.UnaryKind.SIGMOID, ops.UnaryKind.TANH):
+            return _APPROXIMATED
+        if not (node.op.rearranges or isinstance(node.op, ops.Dequantize)):
+            break
+        value = node.inputs[0]
+    return 0 if value.quantization is None else float(value.quantization.scales.min())
 
 
 def _nudged_scores(

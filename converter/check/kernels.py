@@ -67,7 +67,7 @@ def _stretches(graph: Graph) -> Iterator[list[Node]]:
     """A node that rounds floats gets them from the reference, and control flow, which may round inside, runs alone."""
     nodes: list[Node] = []
     for node in graph.nodes:
-        rounds = getattr(node.op, "dynamic", False) or not all(value.dtype.is_float for value in node.outputs)
+        rounds = node.op.dynamic or node.op.discontinuous or not all(value.dtype.is_float for value in node.outputs)
         reads_floats = any(value.dtype.is_float and graph.producers.get(value) in nodes for value in node.inputs)
         apart = (rounds and reads_floats) or node.op.subgraphs or any(last.op.subgraphs for last in nodes[-1:])
         if nodes and (apart or len(nodes) == _LONGEST_STRETCH):

@@ -1,4 +1,6 @@
+import os
 import runpy
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -278,3 +280,11 @@ def test_damaged_metadata_of_an_onnx_export_is_an_error_only_if_it_is_the_state(
         onnx.helper.set_model_props(proto, {f"pocketgraph.{key}": text})
         onnx.save(proto, "damaged.onnx")
         assert message in cli("convert damaged.onnx", status=status).err
+
+
+def test_sigterm_while_writing_leaves_nothing(cli, monkeypatch):
+    before = set(Path().iterdir())
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGTERM))
+    cli("convert small.pocket -o new.pocket", status=143)
+    assert set(Path().iterdir()) == before
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL

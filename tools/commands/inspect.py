@@ -5,7 +5,6 @@ from pocketgraph.converter import naming, passes
 from pocketgraph.converter.sources import open_source
 from pocketgraph.schema.errors import quoted
 from pocketgraph.schema.files import check_destination
-from pocketgraph.schema.text import format_graph
 from pocketgraph.tools import npu, terminal
 from pocketgraph.tools.describe import describe, npu_fields, placement_fields, stored_accuracy
 from pocketgraph.tools.models import find_model
@@ -21,7 +20,7 @@ def run(arguments: Namespace) -> int:
     texts = {}
     if arguments.graph:
         texts["graph"] = "\n".join(
-            f"entry {quoted(entry.name)}\n{format_graph(entry.graph, source_names=True)}" for entry in model.entries
+            f"entry {quoted(entry.name)}\n{entry.graph.text(source_names=True)}" for entry in model.entries
         )
     if arguments.npu_listing:
         texts["npu_listing"] = npu.listing(model)

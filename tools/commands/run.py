@@ -8,7 +8,8 @@ import numpy as np
 
 from pocketgraph.runtime.data.array_files import write_arrays
 from pocketgraph.runtime.data.classes import top_classes
-from pocketgraph.runtime.data.samples import IMAGE_SUFFIXES, Samples, load_samples, random_samples
+from pocketgraph.runtime.data.folders import IMAGE_SUFFIXES
+from pocketgraph.runtime.data.samples import Samples, load_samples, random_samples
 from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.schema import reader
 from pocketgraph.schema.errors import Error, located, quoted, require

@@ -18,7 +18,6 @@ from pocketgraph.schema.errors import Error
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.specialize import specialize
-from pocketgraph.schema.text import format_attributes
 from pocketgraph.tools import npu
 from pocketgraph.tools.describe import load_on_cpu
 
@@ -42,7 +41,7 @@ def gather(model: Model, described: Mapping[str, Any]) -> dict[str, Any]:
         return {
             **facts,
             "sources": [rows[source] for source in sources[node]],
-            "attributes": format_attributes(node.op),
+            "attributes": node.op.stated_attributes,
             "operands": [f"{value.type}{', constant' * value.is_constant}" for value in node.inputs],
             "seconds": runner.cost(node) if runner and runs else 0,
             "noise": noise.get(node.name, 0),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -88,9 +89,9 @@ class TfliteRunner(Runner):
         try:
             yield
         except (RuntimeError, ValueError) as error:
-            raise Error(
-                f"{self.runtime} cannot run {self._subject}: {printable(' '.join(str(error).split()))}"
-            ) from error
+            # It joins its complaints, which may be one for each tensor, with nothing between them.
+            first = re.split(r"(?<=\d\.)(?=[A-Z])", " ".join(str(error).split()))[0]
+            raise Error(f"{self.runtime} cannot run {self._subject}: {printable(first)}") from error
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
         interpreter, signature = self._interpreter, self._signature
