@@ -12,6 +12,7 @@ from pocketgraph.converter import naming, passes
 from pocketgraph.converter import quantize as quantizer
 from pocketgraph.converter.check.conversion import Check, Versions, check_conversion
 from pocketgraph.converter.check.findings import Mismatch, Verdict
+from pocketgraph.converter.check.kernels import check_kernels, kernel_fault
 from pocketgraph.converter.check.trials import Trial, main_trial
 from pocketgraph.converter.formats.annotations import Annotations
 from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme, silent
@@ -230,7 +231,13 @@ def _quantize(work: _Work) -> _Work:
         return replace(work, model=naming.with_unique_names(floats))
     kept = tuple(part for glob in options.keep_float for part in naming.covering(glob, floats))
     samples = work.samples and work.samples.map(work.as_floats)
-    result = quantizer.quantize(floats, replace(options, keep_float=kept), samples, work.settings.progress)
+    options = replace(options, keep_float=kept)
+    result = quantizer.quantize(floats, options, samples, work.settings.progress)
+    if samples and not result.budget_met:  # The budget is measured on our kernels, so they may be to blame.
+        plain = quantizer.quantize(floats, replace(options, min_sqnr=None, effort=Effort.FAST), samples).model
+        kernels = check_kernels(plain, plain.entry(), samples.map(lambda x: quantizer.as_inputs(floats, plain, x)))
+        reason = kernel_fault(kernels) if kernels.verdict is Verdict.DIFFERS else f"{'; '.join(result.notes)}; lower it"
+        raise BudgetError(f"--min-sqnr {options.min_sqnr:g} cannot be met: {reason}")
     model = result.model
     if model.preprocessing != floats.preprocessing:
         model = Annotations(source_preprocessing=floats.preprocessing).on(model)
@@ -265,11 +272,6 @@ def _check(work: _Work) -> _Work:
             raise
         warnings.warn(f"the result was not checked, for want of --calibration samples: {error}", Notice, stacklevel=3)
         return work
-    if quantized and not quantized.budget_met:  # Only now is it known whether quantization is to blame.
-        reason = f"({'; '.join(quantized.notes)}); lower it"
-        if checks[0].kernels.verdict is Verdict.DIFFERS:
-            reason = "because of a bug in pocketgraph's CPU kernels; please report it"
-        raise BudgetError(f"--min-sqnr {options.min_sqnr:g} cannot be met {reason}")
     return replace(work, checks=checks)
 
 
