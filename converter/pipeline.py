@@ -262,7 +262,7 @@ def _check(work: _Work) -> _Work:
             return "calibrate on samples like those too, narrow --input-shape, or try --keep-float"
         return None if options.min_sqnr is not None else _advice(work, trial)
 
-    versions = Versions(work.source, work.original, work.model, work.as_result, quantized and explain_loss)
+    versions = Versions(work.source, work.original, work.model, work.as_result, explain_loss if quantized else None)
     try:
         held_out = quantized.held_out if quantized else ()
         first = main_trial(work.original, work.source.example_inputs, work.samples, held_out, options.synthetic)

@@ -5,7 +5,8 @@ from typing import Any
 
 from pocketgraph.converter import settings
 from pocketgraph.converter.check.conversion import Check
-from pocketgraph.converter.check.findings import Finding, Verdict
+from pocketgraph.converter.check.export import ExportCheck
+from pocketgraph.converter.check.findings import Verdict
 from pocketgraph.converter.pipeline import convert, files_read
 from pocketgraph.converter.result import Conversion, check_destination
 from pocketgraph.converter.targets import Format
@@ -34,7 +35,7 @@ def run(arguments: Namespace) -> int:
     written = output.rglob("*") if output.is_dir() else [output]
     size = sum(path.stat().st_size for path in written if path.is_file())
     summary = {"output": str(output), "size_bytes": size, **summary, **facts}
-    terminal.print_json(summary) if arguments.json else _print(summary, conversion, export and export.finding)
+    terminal.print_json(summary) if arguments.json else _print(summary, conversion, export)
     return 0
 
 
@@ -82,14 +83,14 @@ def _check_fields(check: Check, *others: Check) -> Iterator[tuple[str, str]]:
                 yield "", f"  {subject} {found}"
 
 
-def _print(summary: dict[str, Any], conversion: Conversion, export: Finding | None) -> None:
+def _print(summary: dict[str, Any], conversion: Conversion, export: ExportCheck | None) -> None:
     scheme = "" if summary["quantize"] == "none" else f", {summary['quantize']}"
     header = f" and {summary['header']}" if "header" in summary else ""
     terminal.line(f"Wrote {summary['output']} ({terminal.size(summary['size_bytes'])}{scheme}){header}")
     rows = [("ops", f"{summary['ops_before']} before, {summary['ops_after']} after")]
     rows += _check_fields(*conversion.checks) if conversion.checks else [("result", "not checked")]
     if export is not None:
-        rows.append(("export", str(export)))
+        rows.append(("export", str(export.finding)))
     else:
         rows.append(("arena", terminal.size(summary["arena_bytes"])))
     if summary["format"] is Format.FLATBUF:
