@@ -165,3 +165,4 @@ def install() -> None:
     methods |= {f"new_{name}": _maker(getattr(creation, name)) for name in ("zeros", "ones", "empty", "full", "tensor")}
     for name, method in methods.items():
         setattr(Tensor, name, method)
+    SymbolicSize.as_tensor = creation.as_tensor

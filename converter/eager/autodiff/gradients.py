@@ -23,7 +23,7 @@ from pocketgraph.converter.eager.functions.movement import broadcast, reshaped
 from pocketgraph.converter.eager.functions.pointwise import where
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Shape
-from pocketgraph.schema.ops import BinaryKind, Combine, ReduceKind, UnaryKind
+from pocketgraph.schema.ops import BinaryKind, ReduceKind, UnaryKind
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ def _gelu_tanh(x: Tensor) -> Tensor:
 _SLOPE_FROM_INPUT: dict[UnaryKind, Callable[[Tensor], Tensor]] = {
     UnaryKind.ABS: lambda x: x.sign(),
     UnaryKind.LOG: lambda x: 1 / x,
+    UnaryKind.LOG2: lambda x: 1 / (x * math.log(2)),
+    UnaryKind.LOG10: lambda x: 1 / (x * math.log(10)),
     UnaryKind.LOG1P: lambda x: 1 / (1 + x),
     UnaryKind.SIN: lambda x: x.cos(),
     UnaryKind.COS: lambda x: -x.sin(),
@@ -210,27 +212,6 @@ RULES: dict[type[ops.Op], Rule] = {
     ops.Resize: spatial.resize,
 }
 
-ELEMENTWISE = ops.Unary, ops.Clamp, ops.LeakyRelu, ops.Binary, ops.Where
-"""Their Jacobians are diagonal, so the same rule carries a tangent forward."""
-BILINEAR = ops.Linear, ops.Matmul, ops.Conv, ops.ConvTranspose
-"""Linear in each of their first two inputs. The third is a bias."""
-_LINEAR = (
-    *(ops.Cast, ops.Reshape, ops.Transpose, ops.Broadcast, ops.Concat, ops.Slice, ops.Gather, ops.GatherElements),
-    *(ops.GatherNd, ops.DynamicSlice, ops.UpdateSlice, ops.Cumsum, ops.Rfft, ops.AveragePool, ops.Resize),
-)
-
-
-def is_linear(op: ops.Op) -> bool:
-    """Whether the op, applied to the tangents of its float inputs, gives the tangent of its output."""
-    match op:
-        case ops.Reduce(kind):
-            return kind in (ReduceKind.SUM, ReduceKind.MEAN)
-        case ops.Pad():
-            return op.value == 0
-        case ops.ScatterElements() | ops.ScatterNd():
-            return op.combine in (Combine.REPLACE, Combine.ADD)
-    return isinstance(op, _LINEAR)
-
 
 def unbroadcast(g: Tensor, shape: Shape) -> Tensor:
     """The gradient of a tensor of `shape` that was broadcast to the shape of `g`."""
@@ -244,11 +225,11 @@ def unbroadcast(g: Tensor, shape: Shape) -> Tensor:
 
 def summed(parts: list[Tensor | Patch]) -> Tensor:
     """The total of the gradients that reach one tensor."""
-    whole = [part for part in parts if isinstance(part, Tensor)]
+    dense = [part for part in parts if isinstance(part, Tensor)]
     if patches := [part for part in parts if isinstance(part, Patch)]:
         joined = _joined(patches)
-        whole += [joined] if joined is not None else [spatial.unslice(p.values, p.place, p.shape) for p in patches]
-    return sum(whole[1:], whole[0])
+        dense += [joined] if joined is not None else [spatial.unslice(p.values, p.place, p.shape) for p in patches]
+    return sum(dense[1:], dense[0])
 
 
 def _joined(patches: list[Patch]) -> Tensor | None:

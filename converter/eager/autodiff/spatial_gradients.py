@@ -111,9 +111,8 @@ def conv_transpose(op: ops.ConvTranspose, step: Step, g: Tensor, i: int) -> Tens
 
 def _taps(op: ops.MaxPool | ops.AveragePool, output: Shape) -> list[ops.Slice]:
     """For each place in the window, the pixels of the padded image that fall there."""
-    dilations = op.dilations if isinstance(op, ops.MaxPool) else (1, 1)
     return [
-        ops.Slice((0, row * dilations[0], column * dilations[1], 0), output, (1, *op.strides, 1))
+        ops.Slice((0, row * op.dilations[0], column * op.dilations[1], 0), output, (1, *op.strides, 1))
         for row, column in np.ndindex(op.window)
     ]
 
@@ -122,14 +121,14 @@ def _spread(op: ops.MaxPool | ops.AveragePool, shares: list[Tensor], shape: Shap
     """The image of `shape` in which each pixel has the sum of the shares of the taps that read it."""
     (batch, rows, columns, channels), (height, width) = shares[0]._shape, op.window
     top, bottom, left, right = op.padding
-    if op.strides == op.window and getattr(op, "dilations", (1, 1)) == (1, 1):
+    if op.strides == op.window and op.dilations == (1, 1):
         lines = [apply(ops.Concat(3), *shares[i : i + width]) for i in range(0, len(shares), width)]
-        whole = reshaped(apply(ops.Concat(2), *lines), (batch, rows * height, columns * width, channels))
+        image = reshaped(apply(ops.Concat(2), *lines), (batch, rows * height, columns * width, channels))
     else:
         framed = batch, top + shape[1] + bottom, left + shape[2] + right, channels
         parts = (unslice(share, tap, framed) for share, tap in zip(shares, _taps(op, shares[0]._shape), strict=True))
-        whole = sum(parts, next(parts))
-    return _padded_image(whole, (-top, top + shape[1] - whole._shape[1], -left, left + shape[2] - whole._shape[2]))
+        image = sum(parts, next(parts))
+    return _padded_image(image, (-top, top + shape[1] - image._shape[1], -left, left + shape[2] - image._shape[2]))
 
 
 def max_pool(op: ops.MaxPool, step: Step, g: Tensor, i: int) -> Tensor:

@@ -7,7 +7,7 @@ adds the gradient's nodes to the graph.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -103,7 +103,7 @@ def _backward(step: Step, grads: Gradients, needed: Sequence[bool]) -> Sequence[
     if (rule := gradients.RULES.get(type(op))) is None:
         return _through_decomposition(op, step, grads, needed)
     assert g is not None
-    g = gradients.through_clamp(getattr(op, "clamp", ops.UNBOUNDED), step, g)
+    g = gradients.through_clamp(op.clamp, step, g)
     parts = (rule(op, step, g, i) if is_needed else None for i, is_needed in enumerate(needed))
     return [gradients.unbroadcast(x, step.input_shape(i)) if isinstance(x, Tensor) else x for i, x in enumerate(parts)]
 
@@ -152,19 +152,19 @@ def _forward(step: Step, tangents: Gradients) -> Gradients:
     op, moving = step.op, [(i, tangent) for i, tangent in enumerate(tangents) if tangent is not None]
     if op is None or step.pullback is not None:
         return _transposed(step, tangents)
-    if gradients.is_linear(op):
+    if op.linear:
         types = [type_of(payload) for payload, _, _ in step.inputs]
         still = [zeros(t.shape, dtype=t.dtype) if t.dtype.is_float else step.input(i) for i, t in enumerate(types)]
         return [apply(op, *(x if tangent is None else tangent for x, tangent in zip(still, tangents, strict=True)))]
-    if isinstance(op, gradients.ELEMENTWISE):
+    if op.elementwise and type(op) in gradients.RULES:  # A diagonal Jacobian is its own transpose.
         parts = [gradients.RULES[type(op)](op, step, tangent, i) for i, tangent in moving]
-    elif isinstance(op, gradients.BILINEAR):
-        plain = op if isinstance(op, ops.Matmul) else replace(op, clamp=ops.UNBOUNDED)
+    elif isinstance(op, ops.Weighted | ops.Matmul):  # Linear in each of its first two inputs. The third is a bias.
+        plain = op if isinstance(op, ops.Matmul) else op.changed(clamp=ops.UNBOUNDED)
         parts = [t if i == 2 else apply(plain, *(t if j == i else step.input(j) for j in range(2))) for i, t in moving]
     else:
         return _transposed(step, tangents)
     total = broadcast(gradients.summed(parts), step.outputs[0][0].shape)
-    return [gradients.through_clamp(getattr(op, "clamp", ops.UNBOUNDED), step, total)]
+    return [gradients.through_clamp(op.clamp, step, total)]
 
 
 def _transposed(step: Step, tangents: Gradients) -> Gradients:

@@ -11,9 +11,8 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from pocketgraph.converter.eager.autodiff.sweeps import history, pull, sources
-from pocketgraph.converter.eager.capture.trace import Trace
 from pocketgraph.converter.eager.core import trees
-from pocketgraph.converter.eager.core.context import Storage, context, enable_grad, tick, user_line, watching
+from pocketgraph.converter.eager.core.context import Storage, context, enable_grad, tick, watching
 from pocketgraph.converter.eager.core.tensor import (
     Edge,
     Gradients,
@@ -26,7 +25,9 @@ from pocketgraph.converter.eager.core.tensor import (
     type_of,
     wrap,
 )
+from pocketgraph.converter.eager.core.user_code import user_error
 from pocketgraph.converter.eager.functions.creation import as_tensor, cast, zeros
+from pocketgraph.converter.eager.nn.module import ModuleTrace, current_trace
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.errors import Error
@@ -49,7 +50,7 @@ class _Branch:
     read: dict[Storage, int]
 
     @staticmethod
-    def of(trace: Trace, call: Callable[[], Any], inputs: Sequence[Value] = ()) -> _Branch:
+    def of(trace: ModuleTrace, call: Callable[[], Any], inputs: Sequence[Value] = ()) -> _Branch:
         with trace.branch(inputs) as nodes, watching() as watch:
             try:
                 result = _tensors(call())
@@ -60,7 +61,9 @@ class _Branch:
             finally:
                 watch.undo()
         if watch.written or any(getattr(*place) is not held for place, held in attributes.items()):
-            raise _error("a function given to pg.cond or pg.while_loop changes a tensor outside it; return a new one")
+            raise user_error(
+                "a function given to pg.cond or pg.while_loop changes a tensor outside it; return a new one"
+            )
         types = {y._edge: type_of(y._payload) for y in outputs}
         for step in history(outputs, watch.start):
             types |= {edge: type_of(saved[0]) for edge, saved in zip(step.edges, step.inputs, strict=False)}
@@ -79,21 +82,19 @@ class _Branch:
         return b.graph(*b.inline(Graph(tuple(inputs), self.graph.nodes, (*self.graph.outputs, *passed_on)), fresh))
 
 
-def _error(message: str) -> Error:
-    return Error(f"{user_line()}: {message}")
-
-
 def _tensors(tree: Any) -> Any:
     leaves, rebuild = trees.flatten(tree)
     if any(leaf is None for leaf in leaves):
-        raise _error("pg.cond and pg.while_loop pass only tensors and numbers, not None")
+        raise user_error("pg.cond and pg.while_loop pass only tensors and numbers, not None")
     return rebuild(map(as_tensor, leaves))
 
 
 def _predicate(truth: Any) -> Tensor:
     tensor = as_tensor(truth)
     if not set(tensor._shape) <= {1}:
-        raise _error(f"a condition has shape {tensor.shape}, but must be one element; use .any(), .all() or pg.where")
+        raise user_error(
+            f"a condition has shape {tensor.shape}, but must be one element; use .any(), .all() or pg.where"
+        )
     return cast(tensor, DType.BOOL)
 
 
@@ -101,10 +102,10 @@ def _check_same(what: str, first: Sequence[Tensor], second: Sequence[Tensor]) ->
     types = [[type_of(x._payload) for x in tensors] for tensors in (first, second)]
     if types[0] != types[1]:
         one, other = (", ".join(map(str, each)) for each in types)
-        raise _error(f"{what} ({one}) and ({other}); make their types and shapes the same")
+        raise user_error(f"{what} ({one}) and ({other}); make their types and shapes the same")
 
 
-def _values(trace: Trace, tensors: Sequence[Tensor]) -> list[Value]:
+def _values(trace: ModuleTrace, tensors: Sequence[Tensor]) -> list[Value]:
     return [trace.value(x._payload, x._storage) for x in tensors]
 
 
@@ -140,13 +141,13 @@ def _or_zeros(grads: Gradients, types: Iterable[TensorType]) -> list[Tensor]:
 def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Any = ()) -> Any:
     """`true_fn(*operands) if pred else false_fn(*operands)`. The two return tensors of the same types and shapes."""
     operands = tuple(operands) if isinstance(operands, tuple | list) else (operands,)
-    predicate, trace = _predicate(pred), context.trace
+    predicate, trace = _predicate(pred), current_trace()
     if trace is None or not is_traced(predicate):
         return _tensors((true_fn if predicate else false_fn)(*operands))
     then, otherwise = (_Branch.of(trace, partial(f, *operands)) for f in (true_fn, false_fn))
     _check_same("the branches of pg.cond return", then.outputs, otherwise.outputs)
     if then.paths != otherwise.paths:
-        raise _error("the branches of pg.cond arrange their results differently; return the same tuple or dict")
+        raise user_error("the branches of pg.cond arrange their results differently; return the same tuple or dict")
     free = list(dict.fromkeys(then.free_values() + otherwise.free_values()))
     op = ops.If(then.closed(free), otherwise.closed(free))
     results = list(map(wrap, trace.emit(op, [*_values(trace, [predicate]), *free])))
@@ -180,15 +181,15 @@ def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried
         _check_same("the body of pg.while_loop takes and returns", first, following)
         return following
 
-    if context.trace is not None:
-        return tuple(rebuild(_captured_loop(context.trace, goes_on, advance, list(map(snapshot, first)))))
+    if (trace := current_trace()) is not None:
+        return tuple(rebuild(_captured_loop(trace, goes_on, advance, list(map(snapshot, first)))))
     state = first
     while goes_on(state):
         state = advance(state)
     return tuple(rebuild(state))
 
 
-def _captured_loop(trace: Trace, goes_on: _OfState, advance: _OfState, first: list[Tensor]) -> list[Tensor]:
+def _captured_loop(trace: ModuleTrace, goes_on: _OfState, advance: _OfState, first: list[Tensor]) -> list[Tensor]:
     inputs = [Value("carried", type_of(x._payload)) for x in first]
     condition, body = (_Branch.of(trace, partial(f, list(map(wrap, inputs))), inputs) for f in (goes_on, advance))
     free = list(dict.fromkeys(condition.free_values() + body.free_values()))

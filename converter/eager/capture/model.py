@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from pocketgraph.converter.eager.capture.recording import Recording, record, record_with_state
-from pocketgraph.converter.eager.capture.trace import Constants, Trace
 from pocketgraph.converter.eager.core import trees
 from pocketgraph.converter.eager.core.context import Storage, setting, watching
 from pocketgraph.converter.eager.core.tensor import Tensor, type_of
+from pocketgraph.converter.eager.core.trace import Constants
 from pocketgraph.converter.eager.functions.creation import as_tensor
-from pocketgraph.converter.eager.nn.module import Module
+from pocketgraph.converter.eager.nn.module import Module, ModuleTrace
 from pocketgraph.schema.errors import Error, Notice, located, quoted, require
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import MAIN, Entry, InputShapes, Model
@@ -156,7 +156,7 @@ def capture(
     constants = Constants()
 
     def run_entry(name: str, states: Sequence[Storage]) -> Recording:
-        return record(calls[name].run, calls[name].shaped(shapes), states, Trace(constants, deploying=True))
+        return record(calls[name].run, calls[name].shaped(shapes), states, ModuleTrace(constants, deploying=True))
 
     def run(states: Sequence[Storage]) -> list[Recording]:
         if not isinstance(source, Mapping):

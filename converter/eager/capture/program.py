@@ -9,12 +9,12 @@ from typing import Any
 from pocketgraph.converter.eager.autodiff.recompute import Rerun
 from pocketgraph.converter.eager.autodiff.sweeps import sources
 from pocketgraph.converter.eager.capture.recording import Recording, record, record_with_state
-from pocketgraph.converter.eager.capture.trace import Constants, Trace
 from pocketgraph.converter.eager.core import trees
 from pocketgraph.converter.eager.core.context import Storage, context, no_grad, note_read
 from pocketgraph.converter.eager.core.tensor import Edge, Tensor, type_of, wrap
+from pocketgraph.converter.eager.core.trace import Constants
 from pocketgraph.converter.eager.functions.randomness import generator
-from pocketgraph.converter.eager.nn.module import Module
+from pocketgraph.converter.eager.nn.module import Module, ModuleTrace, current_trace
 from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.runtime.loader import DelegateChoice
 from pocketgraph.schema.errors import Error, Notice, require
@@ -39,19 +39,19 @@ class Program:
         def traced(arguments: list[Tensor]) -> Any:
             pairs = zip(arguments, inputs, strict=True)
             self._input_edges = {x.requires_grad_()._edge: i for i, (x, y) in enumerate(pairs) if y.requires_grad}
-            result, trace = call(arguments), context.trace
+            result, trace = call(arguments), current_trace()
             assert trace is not None
             held = {place: getattr(*place) for place in (*trace.rebound, *trace.carried)}
             attributes = {place: x for place, x in held.items() if trees.tensors(x)}
             self._places = list(attributes)
             trace.stores_gradient |= any(x.grad_fn is not None for x in arguments)
-            outputs = trees.tensors(whole := (result, list(attributes.values())))
+            outputs = trees.tensors(returned := (result, list(attributes.values())))
             self._edges, self._tracked = sources(outputs, trace.start), [y.requires_grad for y in outputs]
-            return whole
+            return returned
 
         def run(states: Sequence[Storage]) -> list[Recording]:
             types = [(f"input_{i}", type_of(x._payload)) for i, x in enumerate(inputs)]
-            return [record(traced, types, states, Trace(Constants(), deploying=False))]
+            return [record(traced, types, states, ModuleTrace(Constants(), deploying=False))]
 
         self._adopt(*record_with_state(run, free))
 

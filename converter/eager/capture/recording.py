@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pocketgraph.converter.eager.capture.trace import Trace
 from pocketgraph.converter.eager.core import trees
 from pocketgraph.converter.eager.core.context import Storage, Watch, context, setting, undoable_set, watching
 from pocketgraph.converter.eager.core.symbolic import SymbolicSize
 from pocketgraph.converter.eager.core.tensor import Leaf, Tensor, type_of, wrap
 from pocketgraph.converter.eager.functions.creation import as_tensor
+from pocketgraph.converter.eager.nn.module import ModuleTrace
 from pocketgraph.schema.errors import Error, located, quoted, require
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.types import TensorType
@@ -27,7 +27,7 @@ from pocketgraph.schema.types import TensorType
 class Recording:
     """One run of a function under capture. Everything that the run changed has been put back."""
 
-    trace: Trace
+    trace: ModuleTrace
     watch: Watch
     inputs: list[Value]
     result: Any
@@ -52,7 +52,7 @@ def record(
     call: Callable[[list[Tensor]], Any],
     inputs: Sequence[tuple[str, TensorType]],
     states: Sequence[Storage],
-    trace: Trace,
+    trace: ModuleTrace,
 ) -> Recording:
     values = [trace.input(Value(name, type)) for name, type in inputs]
     reads = {storage: trace.input(Value("state", type_of(storage.payload))) for storage in states}

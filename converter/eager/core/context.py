@@ -4,21 +4,15 @@ from __future__ import annotations
 
 import inspect
 import itertools
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, wraps
-from pathlib import Path
-from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
-from pocketgraph.schema.errors import printable
+from pocketgraph.converter.eager.core.trace import Trace
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import Array
-
-if TYPE_CHECKING:
-    from pocketgraph.converter.eager.capture.trace import Trace
 
 Payload: TypeAlias = Array | Value
 """A tensor's elements, or under capture the value that will hold them. An array is never written to."""
@@ -63,7 +57,7 @@ class Watch:
             self.restorers.pop()()
 
 
-class Context(threading.local):
+class _ThreadState(threading.local):
     grad_enabled = True
     evaluating = False
     """Whether every module counts as in eval mode."""
@@ -71,7 +65,7 @@ class Context(threading.local):
     watches: tuple[Watch, ...] = ()
 
 
-context = Context()
+context = _ThreadState()
 
 
 @contextmanager
@@ -166,13 +160,3 @@ class Handle:
 
 def is_grad_enabled() -> bool:
     return context.grad_enabled
-
-
-def user_line() -> str:
-    """The innermost line that is running outside pocketgraph and NumPy, as `file.py:12`."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("pocketgraph", "numpy", "contextlib"):
-            return printable(f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
-        frame = frame.f_back
-    return "the model"

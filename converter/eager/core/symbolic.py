@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, ClassVar, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
-from pocketgraph.converter.eager.core.context import user_line
+from pocketgraph.converter.eager.core.user_code import user_error
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Expr, Shape
 from pocketgraph.schema.errors import Error
@@ -27,11 +27,9 @@ def _arithmetic(function: Callable[[Any, Any], Any], keeps_integers: bool = True
     """An operator and its reflection. Whatever is no longer a size becomes a tensor."""
 
     def operate(*operands: Any) -> Any:
-        from pocketgraph.converter.eager.functions.creation import as_tensor
-
         if keeps_integers and all(isinstance(x, int | np.integer | SymbolicSize) for x in operands):
             return shown(function(*map(as_dim, operands)))
-        return function(*(as_tensor(x) if isinstance(x, SymbolicSize) else x for x in operands))
+        return function(*(x.as_tensor() if isinstance(x, SymbolicSize) else x for x in operands))
 
     return operate, lambda self, other: operate(other, self)
 
@@ -54,6 +52,8 @@ class SymbolicSize:
     """Does arithmetic like an `int`. A question that the size's bounds do not settle is an error, never a guess."""
 
     __array_ufunc__ = None
+    as_tensor: ClassVar[Callable[[SymbolicSize], Any]]
+    """Set by `methods.py`, as a tensor's own methods are."""
 
     def __init__(self, expression: Expr) -> None:
         self.expression = expression
@@ -85,8 +85,8 @@ class SymbolicSize:
         self.refuse("looking it up")
 
     def refuse(self, use: str) -> NoReturn:
-        raise Error(
-            f"{user_line()}: the size {self} is known only at run time, so {use} has no single answer; "
+        raise user_error(
+            f"the size {self} is known only at run time, so {use} has no single answer; "
             "fix the size or narrow its bounds with --input-shape, or branch with pg.cond on pg.tensor(size)"
         )
 

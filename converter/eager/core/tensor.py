@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from pocketgraph.converter.eager.capture.trace import escaped
 from pocketgraph.converter.eager.core.context import (
     Payload,
     Storage,
@@ -24,9 +23,9 @@ from pocketgraph.converter.eager.core.context import (
     note_read,
     tick,
     undoable_set,
-    user_line,
 )
 from pocketgraph.converter.eager.core.symbolic import as_axis, shown
+from pocketgraph.converter.eager.core.user_code import escaped, user_error
 from pocketgraph.schema import ops
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.errors import Error, located, require
@@ -205,8 +204,8 @@ class Tensor:
             return payload
         if context.trace is None:
             raise escaped()
-        raise Error(
-            f"{user_line()}: a tensor's value is not known while the model is captured, so {use} cannot be converted; "
+        raise user_error(
+            f"a tensor's value is not known while the model is captured, so {use} cannot be converted; "
             "use pg.cond, pg.while_loop or pg.where"
         )
 

@@ -125,9 +125,9 @@ def arange(start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None, **o
         counted = counted if step == 1 else counted * step
         return _finished(counted if as_dim(start) == 0 else counted + start, dtype, **options)
     start, end, step = (x.item() if isinstance(x, Tensor) else x for x in (start, end, step))
-    whole = all(isinstance(x, int | np.integer) for x in (start, end, step))
+    integral = all(isinstance(x, int | np.integer) for x in (start, end, step))
     values = start + step * np.arange(max(math.ceil((end - start) / step), 0), dtype=np.int64)
-    return tensor(values, dtype or (DType.INT64 if whole else DType.FLOAT32), **options)
+    return tensor(values, dtype or (DType.INT64 if integral else DType.FLOAT32), **options)
 
 
 def linspace(start: float, end: float, steps: int, *, dtype: Any = None, **options: Any) -> Tensor:

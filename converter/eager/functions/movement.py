@@ -30,8 +30,7 @@ def is_contiguous(input: Tensor) -> bool:
         elif isinstance(op, ops.Slice):
             first = next((axis for axis, size in enumerate(op.shape) if size != 1), len(shape))
             in_order, shape = op.shape[first + 1 :] == shape[first + 1 :] and set(op.steps[first:]) <= {1}, op.shape
-        else:
-            assert isinstance(op, ops.Reshape | ops.Broadcast)
+        elif isinstance(op, ops.Reshape | ops.Broadcast):
             in_order, shape = product(op.shape) == product(shape), op.shape
         if not in_order:
             return False

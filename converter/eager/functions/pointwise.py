@@ -95,6 +95,7 @@ round, trunc = unary(UnaryKind.ROUND, clone), unary(UnaryKind.TRUNC, clone)
 reciprocal, sqrt, rsqrt = unary(UnaryKind.RECIPROCAL), unary(UnaryKind.SQRT), unary(UnaryKind.RSQRT)
 exp, expm1 = unary(UnaryKind.EXP), unary(UnaryKind.EXPM1)
 log, log1p = unary(UnaryKind.LOG), unary(UnaryKind.LOG1P)
+log2, log10 = unary(UnaryKind.LOG2), unary(UnaryKind.LOG10)
 sin, cos, tan = unary(UnaryKind.SIN), unary(UnaryKind.COS), unary(UnaryKind.TAN)
 asin, acos, atan = unary(UnaryKind.ASIN), unary(UnaryKind.ACOS), unary(UnaryKind.ATAN)
 sinh, cosh, tanh = unary(UnaryKind.SINH), unary(UnaryKind.COSH), unary(UnaryKind.TANH)
@@ -181,14 +182,6 @@ def pow(input: Any, exponent: Any) -> Tensor:
 
 def square(input: Tensor) -> Tensor:
     return mul(input, input)
-
-
-def log2(input: Tensor) -> Tensor:
-    return log(input) * (1 / math.log(2))
-
-
-def log10(input: Tensor) -> Tensor:
-    return log(input) * (1 / math.log(10))
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:

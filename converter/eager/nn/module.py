@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from pocketgraph.converter.eager.core.context import Handle, context, no_grad, tick, undoable_set
 from pocketgraph.converter.eager.core.tensor import Tensor
+from pocketgraph.converter.eager.core.trace import Constants, Trace
 from pocketgraph.converter.eager.functions.creation import as_tensor, cast, zeros
 from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.types import DType
@@ -68,7 +69,7 @@ class Module:
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         arguments = tuple(as_tensor(x) if isinstance(x, np.ndarray) else x for x in arguments)
-        with nullcontext() if context.trace is None else context.trace.inside(self):
+        with nullcontext() if (trace := current_trace()) is None else trace.inside(self):
             for hook in self._hooks_before:
                 if (changed := hook(self, arguments)) is not None:
                     arguments = changed if isinstance(changed, tuple) else (changed,)
@@ -79,7 +80,7 @@ class Module:
             return result
 
     def __setattr__(self, name: str, value: Any) -> None:
-        old, trace = vars(self).get(name), context.trace
+        old, trace = vars(self).get(name), current_trace()
         if isinstance(old, Parameter) and isinstance(value, Tensor) and not isinstance(value, Parameter):
             raise Error(f"{quoted(name)} is a parameter; assign an nn.Parameter, or use .copy_() under pg.no_grad()")
         if name == "training" or (value is old and name in vars(self)):
@@ -110,15 +111,15 @@ class Module:
 
     @property
     def training(self) -> bool:
-        if (trace := context.trace) is None or self in trace.modes_set:
+        if (trace := current_trace()) is None or self in trace.modes_set:
             return self._training and not context.evaluating
         trace.modes_read[self] = self._training
         return self._training and not trace.deploying
 
     @training.setter
     def training(self, mode: bool) -> None:
-        if context.trace is not None:
-            context.trace.modes_set[self] = mode
+        if (trace := current_trace()) is not None:
+            trace.modes_set[self] = mode
         undoable_set(self, "_training", mode, self._born)
 
     def train(self, mode: bool = True) -> Self:
@@ -238,6 +239,34 @@ class Module:
             return "\n  ".join([f"{type(self).__name__}(", *children]) + "\n)"
         settings = (f"{name}={x}" for name, x in vars(self).items() if name[0] != "_" and not isinstance(x, Tensor))
         return f"{type(self).__name__}({', '.join(settings)})"
+
+
+class ModuleTrace(Trace):
+    """A trace that names nodes after modules, and notes what the captured code reads of them and sets on them."""
+
+    def __init__(self, constants: Constants, deploying: bool) -> None:
+        super().__init__(constants, deploying, tick())
+        self.paths: dict[Module, str] = {}
+        self.modes_read: dict[Module, bool] = {}
+        self.modes_set: dict[Module, bool] = {}
+        self.rebound: dict[tuple[Module, str], Tensor] = {}
+        """The tensor that each attribute held before the captured code put another there."""
+        self.carried: dict[tuple[Module, str], object] = {}
+        """What the captured code left in attributes that held no tensor before."""
+
+    def inside(self, module: Module) -> AbstractContextManager[None]:
+        """Name new nodes by the module's path. The first module met names all those within it."""
+        if module not in self.paths:
+            taken = self.builder.name or ("" if not self.paths else type(module).__name__.lower())
+            for path, inner in module.named_modules(prefix=taken):
+                self.paths.setdefault(inner, path)
+            for name, tensor in [*module.named_parameters(taken), *module.named_buffers(taken)]:
+                self.constants.names.setdefault(tensor._storage, name)
+        return self.builder.named(self.paths[module])
+
+
+def current_trace() -> ModuleTrace | None:
+    return context.trace if isinstance(context.trace, ModuleTrace) else None
 
 
 def members(module: Module, kind: type[Any]) -> dict[str, Any]:

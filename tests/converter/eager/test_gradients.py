@@ -8,6 +8,7 @@ from pocketgraph.converter import passes
 from pocketgraph.converter.eager.capture.model import capture
 from pocketgraph.converter.eager.core.tensor import apply_many
 from pocketgraph.schema import ops
+from pocketgraph.schema.decomposition import with_compounds
 from pocketgraph.schema.types import DType
 from tests.support import run_reference
 
@@ -24,7 +25,8 @@ def between(low, high, *shape):
 
 def unary(kind):
     low, high = {"asin": (-0.9, 0.9), "acos": (-0.9, 0.9), "atanh": (-0.9, 0.9), "tan": (-1, 1)}.get(kind, (-4, 4))
-    return ops.Unary(kind), between(1.1 if kind in ("log", "log1p", "sqrt", "rsqrt", "acosh") else low, high, 9)
+    above_one = kind in ("log", "log2", "log10", "log1p", "sqrt", "rsqrt", "acosh")
+    return ops.Unary(kind), between(1.1 if above_one else low, high, 9)
 
 
 def recurrent(gates):
@@ -86,7 +88,8 @@ CASES = [
 
 
 def test_no_op_is_forgotten():
-    assert {op.name for op, *_ in CASES} == set(ops.NAMES) - NO_GRADIENT
+    """A compound op is differentiated through its parts, so it needs no case."""
+    assert set(ops.NAMES) - {op.name for op, *_ in CASES} - with_compounds(()) == NO_GRADIENT
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0].name)
