@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from pocketgraph.converter import eager
-from pocketgraph.converter.eager import Tensor
+from pocketgraph.converter.eager.core.tensor import Tensor
 from pocketgraph.converter.options import Progress
 from pocketgraph.converter.quantize.boundary import as_inputs
 from pocketgraph.converter.quantize.layers import channel_count, is_layer, is_real, weight_positions, with_graph
@@ -111,9 +111,8 @@ def _importances(
     for arrays, grads in gradients(model, values, progress(samples, "Weighing the errors", len(samples))):
         found.append({})
         for value, total in channels.items():
-            squares = np.square(np.broadcast_to(np.nan_to_num(grads[value]), arrays[value].shape)).reshape(
-                -1, len(total)
-            )
+            grad = np.broadcast_to(np.nan_to_num(grads[value]), arrays[value].shape)
+            squares = np.square(grad).reshape(-1, len(total))
             total += squares.mean(axis=0)
             found[-1][value] = squares.mean(axis=1, keepdims=True), total
     return found

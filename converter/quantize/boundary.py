@@ -12,7 +12,7 @@ from pocketgraph.converter.quantize.layers import groups, is_float, is_layer, wi
 from pocketgraph.converter.quantize.probe import Sample
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import Builder
-from pocketgraph.schema.graph import Graph, Node, Value, constant
+from pocketgraph.schema.graph import Graph, Node, Value, constant, has_op
 from pocketgraph.schema.model import Layout, Model, Preprocessing
 from pocketgraph.schema.ops.spatial import Padding
 from pocketgraph.schema.types import Array, DType, Quantization
@@ -113,11 +113,10 @@ def _folded(
     """The graph in which the `layers` apply `x * gain + shift` themselves. Their inputs are added to `pixels`."""
     b, colour = Builder(), grid.dequantize(grid.quantize(-shift / gain))
     for node in graph.nodes:
-        if node not in layers:
+        if not (has_op(node, ops.Conv) and node in layers):
             b.add(node)
             continue
         op, (x, weight, *bias) = node.op, node.inputs
-        assert isinstance(op, ops.Conv)
         pixels.append(x)
         if colour.any():
             with b.named(f"{node.name}/frame"):

@@ -23,12 +23,9 @@ class Channels:
         fold = max(n for n in (1, 2, 4, 7, 8, 16, 32, 64, 256) if n == 1 or (rows % n == 0 and n * count <= _ROW))
         wide = x.reshape(-1, fold * count)
         with np.errstate(all="ignore"):
-            self._lows[part] = np.minimum(
-                self._lows[part], wide.min(axis=0, initial=0).reshape(fold, count).min(axis=0)
-            )
-            self._highs[part] = np.maximum(
-                self._highs[part], wide.max(axis=0, initial=0).reshape(fold, count).max(axis=0)
-            )
+            lows, highs = wide.min(axis=0, initial=0), wide.max(axis=0, initial=0)
+            self._lows[part] = np.minimum(self._lows[part], lows.reshape(fold, count).min(axis=0))
+            self._highs[part] = np.maximum(self._highs[part], highs.reshape(fold, count).max(axis=0))
             self._sums += wide.sum(axis=0).reshape(fold, count).sum(axis=0)
             self._squares += np.einsum("ij,ij->j", wide, wide).reshape(fold, count).sum(axis=0)
         self.rows += rows

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pocketgraph.converter.quantize.channels import Channels
-from pocketgraph.converter.quantize.layers import activations, clamp_of, groups, is_float, is_layer, rearranges
+from pocketgraph.converter.quantize.layers import activations, groups, is_float, is_layer, rearranges
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value, constant
 from pocketgraph.schema.ops import BinaryKind, ReduceKind
@@ -79,9 +79,9 @@ def equalize(
     made: dict[Node, Array] = {}
     read: dict[Node, Array] = {}
     for chain in _chains(graph, floats, shared):
-        if (through_clamps or not chain.clamped) and (
-            factors := _factors(chain, seen, steps, _WORTH_FOLDING)
-        ) is not None:
+        if chain.clamped and not through_clamps:
+            continue
+        if (factors := _factors(chain, seen, steps, _WORTH_FOLDING)) is not None:
             made.update(dict.fromkeys(chain.makers, factors))
             read.update(dict.fromkeys(chain.readers, factors))
     nodes: list[Node] = []
@@ -123,7 +123,7 @@ def _takes_factors(node: Node, shared: Collection[Value]) -> bool:
 
 
 def _makes_factors(node: Node, shared: Collection[Value]) -> bool:
-    is_norm = isinstance(node.op, ops.LayerNorm | ops.RmsNorm)
+    is_norm = isinstance(node.op, ops.Norm)
     return _takes_factors(node, shared) or (is_norm and all(value.is_constant for value in node.inputs[1:]))
 
 
@@ -145,7 +145,7 @@ def _passes_factors(node: Node) -> bool:
             return value == 0
         case ops.Concat(axis=axis):
             return axis != last
-    return isinstance(node.op, ops.MaxPool | ops.AveragePool | ops.Resize | ops.Reshape | ops.Clamp | ops.LeakyRelu)
+    return isinstance(node.op, ops.Pool | ops.Resize | ops.Reshape | ops.Clamp | ops.LeakyRelu)
 
 
 def _chains(graph: Graph, floats: Collection[Node], shared: Collection[Value]) -> Iterator[_Chain]:
@@ -173,8 +173,8 @@ def _chains(graph: Graph, floats: Collection[Node], shared: Collection[Value]) -
                     pending.append(reader.output)
                 else:
                     closed = False
-            if maker is not None and any(bound not in (0, -math.inf, math.inf) for bound in clamp_of(maker)):
-                chain.clamped[value] = low, high = clamp_of(maker)
+            if maker is not None and any(bound not in (0, -math.inf, math.inf) for bound in maker.op.output_bounds):
+                chain.clamped[value] = low, high = maker.op.output_bounds
                 closed &= low <= 0 <= high and maker not in floats
         if closed and chain.readers:
             yield chain

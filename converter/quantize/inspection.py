@@ -16,6 +16,7 @@ from pocketgraph.converter.quantize.probe import sizes_of, watch
 from pocketgraph.runtime.data.samples import Samples
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Notice, quoted
+from pocketgraph.schema.graph import has_op
 from pocketgraph.schema.model import Model, Preprocessing
 from pocketgraph.schema.types import Array
 
@@ -106,11 +107,10 @@ def _unlike_pixels(steps: Preprocessing, low: float, high: float, count: int) ->
 def _first_response(model: Model, samples: Samples) -> float:
     """The root mean square of what the first layer gives before its clamp. 0 if batch norms can judge instead."""
     graph = model.graph
-    layer = next((node for node in graph.nodes if is_layer(node) and isinstance(node.op, ops.Conv)), None)
+    layer = next((node for node in graph.nodes if has_op(node, ops.Conv) and is_layer(node)), None)
     if layer is None or any(map(has_statistics, graph.nodes)):
         return 0
     op, weight = layer.op, layer.inputs[1].real
-    assert isinstance(op, ops.Conv)
     bias = layer.inputs[2].real if len(layer.inputs) > 2 else 0
     powers = []
     for x, *inputs in watch(model, [layer.inputs[0], *graph.inputs], samples.spread(4)):

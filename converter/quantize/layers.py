@@ -31,7 +31,7 @@ def all_activations(graph: Graph) -> list[Value]:
 def is_layer(node: Node) -> bool:
     """Whether it is a convolution or a linear layer whose weight and bias are known ahead of time."""
     return (
-        isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear)
+        isinstance(node.op, ops.Weighted)
         and is_real(node.inputs[0])
         and not node.inputs[0].is_constant
         and all(value.is_constant and value.type.size > 0 for value in node.inputs[1:])
@@ -48,7 +48,7 @@ def is_depthwise(node: Node) -> bool:
 
 
 def groups(node: Node) -> int:
-    return node.op.groups if isinstance(node.op, ops.Conv | ops.ConvTranspose) else 1
+    return node.op.groups if isinstance(node.op, ops.Weighted) else 1
 
 
 def is_embedding(node: Node) -> bool:
@@ -68,16 +68,7 @@ def has_statistics(node: Node) -> bool:
 
 def weight_positions(node: Node) -> tuple[int, ...]:
     """Which of the node's inputs are constant matrices or filters, with one output channel to each row."""
-    candidates: tuple[int, ...] = ()
-    match node.op:
-        case ops.Conv() | ops.ConvTranspose() | ops.Linear():
-            candidates = (1,)
-        case ops.Lstm():
-            candidates = (3, 4)
-        case ops.Gru():
-            candidates = (2, 3)
-        case ops.Gather() if is_embedding(node):
-            candidates = (0,)
+    candidates = (0,) if is_embedding(node) else node.op.weight_inputs
     return tuple(i for i in candidates if node.inputs[i].is_constant and is_real(node.inputs[i]))
 
 
@@ -90,11 +81,6 @@ def channel_count(value: Value) -> int:
     """The size of the last axis, or 1 where that is not a fixed, modest number."""
     size = value.shape[-1] if value.shape else 1
     return size if isinstance(size, int) and 0 < size <= 1 << 16 else 1
-
-
-def clamp_of(node: Node) -> ops.Bounds:
-    """The bounds that a clamp, fused or not, holds the node's output to."""
-    return node.op.bounds if isinstance(node.op, ops.Clamp) else getattr(node.op, "clamp", ops.UNBOUNDED)
 
 
 def rearranges(node: Node) -> bool:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pocketgraph.converter import eager
-from pocketgraph.converter.eager import Tensor
+from pocketgraph.converter.eager.core.tensor import Tensor
 from pocketgraph.converter.options import Progress
 from pocketgraph.converter.quantize.blocks import Block, blocks
 from pocketgraph.converter.quantize.layers import is_layer, shared_constants

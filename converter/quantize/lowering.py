@@ -109,12 +109,11 @@ class Lowering:
         if precision is not Precision.FLOAT:
             for i in weight_positions(node):
                 inputs[i] = self.recipe.weight(node.inputs[i], self.recipe.weight_type(node))
-            if (node, self.recipe.weight_type(node)) in self.recipe.bias_shifts and (
-                bias := self._bias(node)
-            ) is not None:
+            is_shifted = (node, self.recipe.weight_type(node)) in self.recipe.bias_shifts
+            if is_shifted and (bias := self._bias(node)) is not None:
                 inputs[2:] = [constant(bias, name=f"{node.name}.bias")]
         if precision is Precision.DYNAMIC and isinstance(op, ops.Conv | ops.Linear):
-            op = replace(op, dynamic=weights.suits_integer_kernels(inputs[1]))
+            op = op.changed(dynamic=weights.suits_integer_kernels(inputs[1]))
         if op.subgraphs:
             op = op.map_subgraphs(lambda subgraph: Lowering(subgraph, self.recipe).graph)
         return self._builder.apply(op, inputs, [value.quantization for value in node.outputs])
@@ -151,8 +150,7 @@ class Lowering:
         if bias is not None:
             grid = weights.accumulator_grid(x, integer.quantization(weight))
             inputs.append(constant(grid.quantize(bias), grid, f"{node.name}.bias"))
-        assert isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear)
-        op = node.op if isinstance(node.op, ops.ConvTranspose) else replace(node.op, dynamic=False)
+        op = node.op.changed(dynamic=False) if node.op.dynamic else node.op
         return self._builder.apply(op, inputs, [output])
 
     def _bias(self, node: Node) -> Array | None:

@@ -118,12 +118,12 @@ def has_integer_form(node: Node) -> bool:
     if any(value.quantization is not None for value in node.inputs if not value.is_constant):
         return False
     match node.op:
-        case ops.Conv() | ops.ConvTranspose() | ops.Linear():
+        case ops.Weighted():
             return is_layer(node)
         case ops.Binary(kind=BinaryKind.MUL) if node.inputs[0] is node.inputs[1]:
             return False  # A square needs twice the bits.
         case ops.Binary(kind=kind):
-            return kind in {BinaryKind(name) for name in ("add", "sub", "mul", "maximum", "minimum", "prelu")}
+            return node.op.selects or kind in (BinaryKind.ADD, BinaryKind.SUB, BinaryKind.MUL, BinaryKind.PRELU)
         case ops.Unary(kind=kind):
             return kind in _TABULATED
         case ops.Reduce(kind=kind):
@@ -133,13 +133,6 @@ def has_integer_form(node: Node) -> bool:
         case ops.Matmul() | ops.AveragePool() | ops.Softmax() | ops.Clamp() | ops.LeakyRelu():
             return True
     return bool(activations(moved(node)))
-
-
-def selects(node: Node) -> bool:
-    """Whether each element of its output is one of an input's, or lies between two, so that one scale serves all."""
-    kind = getattr(node.op, "kind", None)
-    extremes = BinaryKind.MAXIMUM, BinaryKind.MINIMUM, ReduceKind.MAX, ReduceKind.MIN
-    return bool(moved(node)) or kind in extremes
 
 
 def range_ratio(node: Node, bounds: Mapping[Value, Range]) -> float:
@@ -183,7 +176,7 @@ def _after_norms(graph: Graph) -> set[Node]:
     distances: dict[Value, float] = {}
     for node in graph.nodes:
         nearest = min((distances.get(value, math.inf) for value in node.inputs), default=math.inf)
-        is_start = isinstance(node.op, ops.LayerNorm | ops.RmsNorm | ops.Attention) or node.op in _ROOTS
+        is_start = isinstance(node.op, ops.Norm | ops.Attention) or node.op in _ROOTS
         distances.update(dict.fromkeys(node.outputs, 0 if is_start else nearest + is_layer(node)))
     return {node for node in graph.nodes if not is_layer(node) and distances[node.output] <= 2}
 

@@ -1,12 +1,14 @@
 """From a float model and its samples to a recipe: the steps of `--effort fast`, in order."""
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme
 from pocketgraph.converter.quantize import calibration
 from pocketgraph.converter.quantize.equalization import Steps, equalize, is_smoothing
+from pocketgraph.converter.quantize.growth import size_dependent
 from pocketgraph.converter.quantize.histogram import Range
 from pocketgraph.converter.quantize.layers import (
     activations,
@@ -22,7 +24,9 @@ from pocketgraph.converter.quantize.probe import Sample
 from pocketgraph.converter.quantize.ranges import Ranges
 from pocketgraph.converter.quantize.rounding import Moments, has_patches, round_with_feedback
 from pocketgraph.converter.quantize.techniques import Technique
-from pocketgraph.schema.errors import require
+from pocketgraph.schema import ops
+from pocketgraph.schema.decomposition import decompose
+from pocketgraph.schema.errors import Notice, quoted, require
 from pocketgraph.schema.graph import Node, Value, constant
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType, Quantization
@@ -72,14 +76,17 @@ class Job:
         return is_smoothing(node) or any(fnmatchcase(node.name, glob) for glob in self.options.keep_float)
 
     def float_nodes(self, model: Model, bounds: Mapping[Value, Range], raised: Collection[Node] = ()) -> set[Node]:
-        kept = {*filter(self.keeps, model.graph.nodes), *raised}
-        return float_nodes(model.entry(), bounds, kept, self.float_accumulators and self.has_float_io)
+        nodes, varying = model.graph.nodes, size_dependent(model.graph)
+        kept = {node for node in nodes if self.keeps(node) or not varying.isdisjoint(node.inputs + node.outputs)}
+        return float_nodes(model.entry(), bounds, kept.union(raised), self.float_accumulators and self.has_float_io)
 
 
 def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:
     """A float model that computes what `model` does but suits integers better, and how to quantize that one."""
     wanted = job.wanted
     require(job.samples or not wanted.is_integer, f"{job.options.scheme} needs samples; give them with --calibration")
+    entries = (entry.with_graph(decompose(entry.graph, keep=_is_not_compound)) for entry in model.entries)
+    model = replace(model, entries=tuple(entries))
     if wanted.is_integer and job.uses(Technique.EQUALIZATION):
         model = _equalized(model, job)
     # What calibration does not reach, such as the body of a loop, finds its ranges as it runs.
@@ -108,6 +115,11 @@ def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:
     return model, recipe
 
 
+def _is_not_compound(node: Node) -> bool:
+    """A compound op is taken apart, so that the layers inside it are quantized like any others."""
+    return not isinstance(node.op, ops.Compound)
+
+
 def _equalized(model: Model, job: Job) -> Model:
     seen = calibration.survey(model, job.samples, job.depth, job.progress)
     floats = job.float_nodes(model, {value: channels.bounds for value, channels in seen.items()})
@@ -125,8 +137,15 @@ def _settle_boundary(model: Model, recipe: Recipe, job: Job) -> None:
     ends = [value for value in ends if value not in states and not is_mask(ranges.histograms[value].bounds)]
     for name, value in entry.inputs.items():
         if value in ends and job.uses(Technique.RANGES):
-            ranges.fit_input(value, calibration.some_numbers(job.samples, name), whole=not job.has_float_io)
-    recipe.boundary = {} if job.has_float_io else dict.fromkeys(ends, job.options.io_type)
+            ranges.fit_input(value, calibration.some_numbers(job.samples, name), may_clip=job.has_float_io)
+    if job.has_float_io:
+        return
+    varying = size_dependent(entry.graph)
+    recipe.boundary = {value: job.options.io_type for value in ends if value not in varying}
+    for name, value in entry.outputs.items():
+        if value in varying:
+            message = f"output {quoted(name)} stays float32, as its range follows a free size"
+            warnings.warn(f"{message}; fix the size with --input-shape", Notice, stacklevel=2)
 
 
 def _round_weights(recipe: Recipe, moments: Mapping[Node, Moments], shared: Collection[Value], job: Job) -> None:

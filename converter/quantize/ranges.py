@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pocketgraph.converter.quantize.histogram import Histogram, Range
-from pocketgraph.converter.quantize.layers import channel_count, clamp_of, is_float, moved
-from pocketgraph.converter.quantize.precision import selects
+from pocketgraph.converter.quantize.layers import channel_count, is_float, moved
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.types import Array, DType, Quantization
@@ -72,7 +71,7 @@ def fixed_quantization(node: Node, dtype: DType) -> Quantization | None:
 
 def selected(node: Node) -> tuple[Value, ...]:
     """The inputs that must have the output's quantization."""
-    return moved(node) or (node.inputs if selects(node) else ())
+    return moved(node) or (node.inputs if node.op.selects else ())
 
 
 @dataclass
@@ -107,13 +106,13 @@ class Ranges:
             factor *= min(_SYNTHETIC_HEADROOM + _SYNTHETIC_PEAKS / math.sqrt(positions), _MOST_HEADROOM)
         elif self.by_error:
             factor *= self.histograms[value].growth
-        low, high = clamp_of(self.graph.producers[value]) if value in self.graph.producers else ops.UNBOUNDED
+        low, high = self.graph.producers[value].op.output_bounds if value in self.graph.producers else ops.UNBOUNDED
         return max(bounds[0] * factor, low), min(bounds[1] * factor, high)
 
-    def fit_input(self, value: Value, numbers: Array, whole: bool) -> None:
-        """Choose an input's grid by `numbers` that it takes. With `whole`, none that was seen is clipped."""
+    def fit_input(self, value: Value, numbers: Array, may_clip: bool) -> None:
+        """Choose an input's grid by `numbers` that it takes. Unless it `may_clip`, it holds all that were seen."""
         if value not in self.pinned:
-            self.pinned[value] = fitted(numbers, self.histograms[value].bounds if whole else self._range(value))
+            self.pinned[value] = fitted(numbers, self._range(value) if may_clip else self.histograms[value].bounds)
 
     def _range(self, value: Value) -> Range:
         if value.is_constant:
@@ -135,16 +134,16 @@ class Ranges:
 
     def _by_error(self, value: Value) -> Range:
         seen = self.histograms[value]
-        if not self.by_error or self._is_seen_whole(value):
+        if not self.by_error or self._peaks_matter(value):
             return seen.low, seen.high
         reader = self.graph.sole_consumer(value)
-        if reader is not None and isinstance(reader.op, ops.Unary | ops.Clamp | ops.LeakyRelu):
+        if reader is not None and isinstance(reader.op, ops.Activation):
             with np.errstate(all="ignore"):
                 if np.isfinite(reader.op.compute(np.array([seen.low - 1, 0, seen.high + 1]))).all():
                     return seen.best_range(255, _CLIPPING_WEIGHT, reader.op.compute)
         return seen.best_range(255, _CLIPPING_WEIGHT)
 
-    def _is_seen_whole(self, value: Value) -> bool:
+    def _peaks_matter(self, value: Value) -> bool:
         """Whether it is returned or ranked, so that its rare peaks are the very numbers that matter."""
         pending = [value]
         while pending:

@@ -12,6 +12,7 @@ from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Sch
 from pocketgraph.converter.quantize import sensitivity
 from pocketgraph.converter.quantize.boundary import PixelModel, as_inputs, with_pixel_inputs
 from pocketgraph.converter.quantize.budget import meet_budget
+from pocketgraph.converter.quantize.growth import size_dependent
 from pocketgraph.converter.quantize.judging import Judge
 from pocketgraph.converter.quantize.layers import activations, all_nodes, is_layer, moved, weight_positions, with_graph
 from pocketgraph.converter.quantize.learning import learn
@@ -158,11 +159,8 @@ def _within_budget(model: Model, recipe: Recipe, job: Job, judge: Judge) -> tupl
         layers = [node for node in all_nodes(model) if weight_positions(node)]
         if layers and all(final.precision(node) is Precision.FLOAT for node in layers):
             if plain.mean < budget:
-                return (
-                    final,
-                    f"{job.options.scheme} keeps {plain.mean:.1f} dB, and no mix of precisions is enough",
-                    False,
-                )
+                note = f"{job.options.scheme} keeps {plain.mean:.1f} dB, and no mix of precisions is enough"
+                return final, note, False
             final, score = recipe, plain  # Only the margin was out of reach.
     raised = [node for node in graph.nodes if final.precision(node) is not recipe.precision(node)]
     named = [node for node in raised if weight_positions(node)] or raised
@@ -187,6 +185,9 @@ def _coverage(model: Model, recipe: Recipe, job: Job) -> Iterator[str]:
     own = set(model.graph.nodes)
     if unseen := [node.name for node in weighted if is_layer(node) and node not in own and not job.keeps(node)]:
         yield f"not calibrated, being in a branch, loop or second entry point: {_some(unseen, 3)}"
+    varying = size_dependent(model.graph)
+    if ranged := [node.name for node in weighted if is_layer(node) and node.inputs[0] in varying]:
+        yield f"not calibrated, as their inputs' ranges follow a free size (see --input-shape): {_some(ranged, 3)}"
     if floats := _float_work(model.graph.nodes, recipe):
         yield f"on float activations: {', '.join(floats)}"
 

@@ -94,16 +94,13 @@ def _layer_errors(
     made, op = lowering.nodes[node], node.op.substituted(sizes)
     if all(made.inputs[i] is node.inputs[i] for i in weight_positions(node)):
         return
-    if is_layer(node):
-        assert isinstance(op, ops.Conv | ops.ConvTranspose | ops.Linear)
+    if isinstance(op, ops.Weighted) and is_layer(node):
         x, weight = arrays[node.inputs[0]], node.inputs[1].real
         shift = sum(bias.real for bias in made.inputs[2:]) - sum(bias.real for bias in node.inputs[2:])
         passed = (op.clamp[0] < arrays[node.output]) & (arrays[node.output] < op.clamp[1])
         yield Source(node.output, Cause.WEIGHT), (op.products(x, made.inputs[1].real - weight) + shift) * passed
-        if getattr(made.op, "dynamic", False):
-            steps, scales, zeros = integer.quantize_dynamically(
-                x, (1, 2, 3) if isinstance(node.op, ops.Conv) else (-1,)
-            )
+        if made.op.dynamic:
+            steps, scales, zeros = integer.quantize_dynamically(x, (1, 2, 3) if isinstance(op, ops.Conv) else (-1,))
             yield Source(node.output, Cause.DYNAMIC), op.products((steps - zeros) * scales - x, weight) * passed
         return
     inputs = [new.real if old.is_constant else arrays[old] for old, new in zip(node.inputs, made.inputs, strict=True)]

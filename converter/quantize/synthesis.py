@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pocketgraph.converter import eager
-from pocketgraph.converter.eager import Tensor
 from pocketgraph.converter.eager.capture.graphs import run_graph
+from pocketgraph.converter.eager.core.tensor import Tensor
 from pocketgraph.converter.options import Progress, silent
 from pocketgraph.converter.quantize.boundary import pictures, pixel_bounds
 from pocketgraph.converter.quantize.layers import has_statistics, is_float

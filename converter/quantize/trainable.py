@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from pocketgraph.converter import eager
-from pocketgraph.converter.eager import Tensor
 from pocketgraph.converter.eager.capture.graphs import run_graph
+from pocketgraph.converter.eager.core.tensor import Tensor
 from pocketgraph.converter.quantize.layers import is_integer_layer, is_layer, is_real, weight_positions
 from pocketgraph.converter.quantize.lowering import Lowering
 from pocketgraph.converter.quantize.ranges import fixed_quantization, selected
@@ -35,9 +35,8 @@ class Trainable:
         for source, node in lowering.nodes.items():
             for i in _learned_positions(source, node):
                 exact = source.inputs[i].real if i in weight_positions(source) else node.inputs[i].real
-                self.constants.setdefault(
-                    node.inputs[i], eager.nn.Parameter(_within_half_a_step(node.inputs[i], exact))
-                )
+                start = _within_half_a_step(node.inputs[i], exact)
+                self.constants.setdefault(node.inputs[i], eager.nn.Parameter(start))
         self._layers = {node.inputs[2]: node for node in graph.nodes if is_integer_layer(node) and len(node.inputs) > 2}
         for value in self.constants:
             if integer.is_weight(value) and value not in self._layers:
@@ -115,7 +114,7 @@ def _steps(real: Array, grid: Quantization, is_weight: bool) -> Array:
 
 
 def _learned_positions(source: Node, node: Node) -> Iterable[int]:
-    if is_layer(source) or isinstance(source.op, ops.LayerNorm | ops.RmsNorm):
+    if is_layer(source) or isinstance(source.op, ops.Norm):
         return [i for i, value in enumerate(node.inputs) if i and value.is_constant]
     return weight_positions(source)
 
