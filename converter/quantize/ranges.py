@@ -137,7 +137,7 @@ class Ranges:
         if not self.by_error or self._peaks_matter(value):
             return seen.low, seen.high
         reader = self.graph.sole_consumer(value)
-        if reader is not None and isinstance(reader.op, ops.Activation):
+        if reader is not None and isinstance(reader.op, ops.Unary | ops.Clamp | ops.LeakyRelu):
             with np.errstate(all="ignore"):
                 if np.isfinite(reader.op.compute(np.array([seen.low - 1, 0, seen.high + 1]))).all():
                     return seen.best_range(255, _CLIPPING_WEIGHT, reader.op.compute)

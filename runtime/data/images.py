@@ -9,7 +9,7 @@ from numbers import Real
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim
@@ -98,7 +98,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
                 yield file
         except Image.DecompressionBombError as error:
             raise Error(f"it has over {_PIXELS.value:,} pixels; scale it down, or raise {_PIXELS.variable}") from error
-        except Image.UnidentifiedImageError as error:
+        except UnidentifiedImageError as error:
             raise Error("it cannot be read as a picture; save it as JPEG or PNG") from error
         except (OSError, ValueError, SyntaxError, RuntimeError, EOFError, TypeError, struct.error) as error:
             raise Error(f"it cannot be read as a picture ({getattr(error, 'strerror', None) or error})") from error

@@ -34,6 +34,13 @@ def _arithmetic(function: Callable[[Any, Any], Any], keeps_integers: bool = True
     return operate, lambda self, other: operate(other, self)
 
 
+def _power(base: Any, exponent: Any) -> Any:
+    """An integer to a negative power is a float in Python, but would be 0 in a tensor of integers."""
+    is_fraction = isinstance(exponent, int | np.integer | SymbolicSize) and dims.bounds(as_dim(exponent))[0] < 0
+    base, exponent = (x.as_tensor() if isinstance(x, SymbolicSize) else x for x in (base, exponent))
+    return base ** (exponent * 1.0 if is_fraction else exponent)
+
+
 def _ordering(function: Callable[[Any, Any], Any]) -> Any:
     def compare(self: SymbolicSize, other: Any) -> Any:
         if not isinstance(other, int | float | np.number | SymbolicSize):
@@ -64,10 +71,15 @@ class SymbolicSize:
     __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
     __mod__, __rmod__ = _arithmetic(operator.mod)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv, keeps_integers=False)
-    __pow__, __rpow__ = _arithmetic(operator.pow, keeps_integers=False)
     __eq__, __ne__ = _ordering(operator.eq), _ordering(operator.ne)
     __lt__, __le__ = _ordering(operator.lt), _ordering(operator.le)
     __gt__, __ge__ = _ordering(operator.gt), _ordering(operator.ge)
+
+    def __pow__(self, exponent: Any) -> Any:
+        return _power(self, exponent)
+
+    def __rpow__(self, base: Any) -> Any:
+        return _power(base, self)
 
     def __neg__(self) -> Any:
         return shown(-self.expression)

@@ -34,6 +34,7 @@ x[:, :, -1], x[..., 1:], x[..., ::2], x[..., : x.shape[2] // 2], x.flip(2), x.ro
 x + torch.arange(x.shape[2]), torch.cat([x, x.new_zeros(x.shape)], 2), (x.mT @ x).tril(), x.sort().values
 z = x.clone(); z[..., 1:] += x[..., :-1]; z[:, 0] = 1; z[z > 1] = 0; z
 F.interpolate(F.max_pool1d(F.conv1d(x, torch.ones(2, 4, 3), padding=1), 2, ceil_mode=True), scale_factor=2)
+x * x.shape[2] ** -1, x * 2 ** -x.shape[2], x * x.shape[2] ** 2, F.max_pool1d(x, 3, 2, 1), F.avg_pool1d(x, 2), x, x
 F.adaptive_avg_pool1d(x, 2), F.group_norm(x, 2), F.pad(x, (1, 1), "reflect")
 lstm(x.mT), block(x.mT, torch.ones(x.shape[2], x.shape[2]).triu(1).bool())
 torch.grad(lambda x: F.cross_entropy(block(x.mT), x.mT.softmax(1)))(x)
@@ -58,6 +59,20 @@ def test_free_sizes_stay_free(program):
 def test_a_free_size_is_never_frozen_in(use):
     with pytest.raises(pg.Error, match=r"test_capture\.py:\d+: the size batch .*--input-shape"):
         capture(use, (pg.ones(1, 2),), {"x": (dims.symbol("batch"), 2)})
+
+
+def test_a_factor_that_only_small_sizes_disregard_is_warned_of():
+    with pytest.warns(pg.Notice, match="factor 1.2.*--input-shape"):
+        capture(nn.Upsample(None, 1.2, "linear").eval(), (pg.ones(1, 1, 9),), {"input": (1, 1, dims.symbol("n"))})
+
+
+def test_logarithms_of_powers_are_whole_numbers():
+    def floors(x, y):
+        return x.log2().floor(), y.log10().floor()
+
+    inputs = np.float32(2.0 ** np.arange(-20, 21)), np.float32(10.0 ** np.arange(10))
+    for found in floors(*map(pg.tensor, inputs)), run_reference(capture(floors, inputs), *inputs):
+        assert [x.tolist() for x in found] == [list(range(-20, 21)), list(range(10))]
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda model: lambda x: model(x)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
@@ -14,7 +15,7 @@ from pocketgraph.converter.eager.functions.movement import cat, narrow, permute,
 from pocketgraph.converter.eager.functions.reductions import amax, mean
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim
-from pocketgraph.schema.errors import Error, quoted, require
+from pocketgraph.schema.errors import Error, Notice, quoted, require
 from pocketgraph.schema.ops.spatial import Padding, Pair
 
 Sizes: TypeAlias = int | Sequence[int]
@@ -210,6 +211,21 @@ def _scaled(size: Dim, factor: float) -> Dim:
     return size * ratio.numerator // ratio.denominator
 
 
+def _step(size: Dim, factor: float, mode: str, rank: int) -> float:
+    """Between output pixels, in input pixels. 0 leaves it to the ratio of the sizes.
+
+    PyTorch disregards the factor where the size stays in linear modes, and where it stays or doubles in 2-D "nearest".
+    """
+    least = size if isinstance(size, int) else max(dims.bounds(size)[0], 2)  # One pixel gives the same either way.
+    ratios = (1,) if mode.endswith("linear") else (1, 2) if (mode, rank) == ("nearest", 2) else ()
+    if any(_scaled(least, factor) == least * ratio for ratio in ratios):
+        if isinstance(size, int):
+            return 0.0
+        message = f"interpolate disregards the factor {factor} for a size as small as {least}, but a free size uses it"
+        warnings.warn(f"{message}; give {size} a higher lower bound with --input-shape", Notice, stacklevel=3)
+    return 1 / factor
+
+
 def interpolate(
     input: Tensor,
     size: Any = None,
@@ -227,10 +243,8 @@ def interpolate(
         factors = ((1, *per_axis(scale_factor, rank)))[-2:]
         sizes = [_scaled(image._shape[1 + i], factors[i]) for i in range(2)]
         for i, factor in enumerate(factors):
-            # PyTorch disregards the factor where the size stays, and for "nearest" also where it just doubles.
-            plain = sizes[i] in (image._shape[1 + i], image._shape[1 + i] * (2 if mode == "nearest" else 1))
-            if not (recompute_scale_factor or float(factor).is_integer() or plain):
-                steps[i] = 1 / factor
+            if not (recompute_scale_factor or float(factor).is_integer()):
+                steps[i] = _step(image._shape[1 + i], factor, mode, rank)
     else:
         sizes = [as_dim(each) for each in ((1, *per_axis(size, rank)))[-2:]]
     if mode == "area":
