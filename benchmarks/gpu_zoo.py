@@ -13,7 +13,6 @@ import numpy as np
 
 import pocketgraph as pg
 from pocketgraph.delegates.gpu import GpuDelegate, drivers
-from pocketgraph.delegates.gpu.layers import is_dynamic
 from pocketgraph.runtime.data.metrics import sqnr
 from pocketgraph.schema.evaluate import trace
 from pocketgraph.schema.graph import Graph
@@ -26,7 +25,7 @@ MODELS = "mobilenetv2", "mobilenetv3", "efficientnet", "resnet18", "minilm"
 def exact_nodes(graph: Graph, inputs: list[Array]) -> list[bool]:
     delegate, verdicts = GpuDelegate(), []
     for node, arrays, results in trace(graph, inputs):
-        if is_dynamic(node) or node.output.quantization:
+        if node.op.dynamic or node.output.quantization:
             part, given = graph.extract([node]), dict(zip(node.inputs, arrays, strict=True))
             found = np.empty(results[0].shape, results[0].dtype)
             delegate.load(part).run([np.ascontiguousarray(given[value]) for value in part.inputs], [found], np.empty(0))

@@ -53,13 +53,13 @@ def check_machine(kernel_sets: tuple[str, ...], absent: Mapping[str, str]) -> It
 
 
 def _in_child(subject: str, delegate: str, variables: dict[str, str]) -> Outcome:
-    reports, ending = child.run(__name__, [delegate], _SECONDS, **variables)
+    reports, failure = child.run(__name__, [delegate], _SECONDS, **variables)
     verdicts = [report.get("verdict") for report in reports]
     failures = [
         f"{report['case']}: {report['detail']}" for report in reports if report.get("verdict") == Verdict.FAILED
     ]
-    if ending:
-        failures.append(f"{reports[-1]['case'] if reports else 'starting'}: it {ending}")
+    if failure:
+        failures.append(f"{reports[-1]['case'] if reports else 'starting'}: it {failure}")
     return Outcome(subject, verdicts.count(Verdict.PASSED), verdicts.count(Verdict.DECLINED), failures)
 
 

@@ -9,6 +9,8 @@ from typing import TypeAlias
 
 from pocketgraph.devices import Accelerator, Profile
 from pocketgraph.runtime.delegate import Delegate
+from pocketgraph.schema import ops
+from pocketgraph.schema.decomposition import parts
 from pocketgraph.schema.graph import Node
 
 Pin: TypeAlias = tuple[str, str]
@@ -90,6 +92,10 @@ def choice_for(
 
 
 def _outside_profile(node: Node, accelerator: Accelerator, quantized: bool) -> str | None:
+    """A compound op runs as its parts, so it is those that the accelerator must have."""
+    excluded = any(fnmatchcase(node.op.name, glob) for glob in accelerator.exclude_ops)
+    if isinstance(node.op, ops.Compound) and not excluded and (found := parts(node)) is not None:
+        return next(filter(None, (_outside_profile(part, accelerator, quantized) for part in found.nodes)), None)
     if not accelerator.has_op(node.op.name):
         return f"the device profile gives it no {node.op.name}"
     for value in node.inputs + node.outputs:

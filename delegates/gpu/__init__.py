@@ -15,9 +15,10 @@ __all__ = ["GpuDelegate", "supported_ops"]
 
 
 def supported_ops() -> frozenset[str]:
-    from pocketgraph.delegates.gpu.rules import RULES
+    from pocketgraph.delegates.gpu.rules import BY_PARTS, RULES
+    from pocketgraph.schema.decomposition import with_compounds
 
-    return frozenset(RULES)
+    return with_compounds([*RULES, *BY_PARTS])
 
 
 def __getattr__(name: str) -> Any:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from functools import cached_property
 
 from pocketgraph import devices
-from pocketgraph.delegates.gpu import drivers, layers, rules
+from pocketgraph.delegates.gpu import drivers, rules
 from pocketgraph.delegates.gpu.executor import GpuProgram, Memory
 from pocketgraph.delegates.gpu.opencl import OpenClError
 from pocketgraph.runtime.delegate import Delegate, Program
 from pocketgraph.schema import ops
+from pocketgraph.schema.decomposition import runnable_parts
 from pocketgraph.schema.graph import Graph, Node
 from pocketgraph.schema.work import bytes_moved, multiply_accumulates
 
@@ -20,6 +21,19 @@ class GpuDelegate(Delegate):
     _trial: drivers.Trial | None = None
 
     def supports(self, node: Node) -> str | None:
+        reason = self._objection(node)
+        return None if reason is None or self._parts(node) is not None else reason
+
+    def _parts(self, node: Node) -> Graph | None:
+        """They compute in float, so they would not give the very bits of a quantized output.
+
+        A recurrent layer is not unrolled: thousands of small launches are slower than the CPU.
+        """
+        if isinstance(node.op, ops.Recurrent) or any(value.quantization for value in node.outputs):
+            return None
+        return runnable_parts(node, keep=lambda part: self._objection(part) is None)
+
+    def _objection(self, node: Node) -> str | None:
         if reason := rules.objection(node, self.options.rounding):
             return reason
         gpu = self.options.profile and self.options.profile.gpu
@@ -32,7 +46,9 @@ class GpuDelegate(Delegate):
         """The slower of the arithmetic and the memory traffic, after the kernel is queued."""
         if isinstance(node.op, ops.Reshape | ops.Reinterpret):
             return 0.0
-        gpu, in_integers = self._figures, node.inputs[0].quantization is not None or layers.is_dynamic(node)
+        if self._objection(node) and (parts := self._parts(node)) is not None:
+            return sum(map(self.cost, parts.nodes))
+        gpu, in_integers = self._figures, node.inputs[0].quantization is not None or node.op.dynamic
         arithmetic = multiply_accumulates(node) / (gpu.int8_gmacs if in_integers else gpu.float_gmacs)
         return gpu.op_us * 1e-6 + max(arithmetic, bytes_moved(node) / gpu.memory_gb_per_s) * 1e-9
 

@@ -86,15 +86,15 @@ def open_context(trial: Trial) -> Context:
 def _try_library(library: str, allow_cpu: bool) -> tuple[Trial, ...]:
     trials: list[Trial] = []
     while True:
-        reports, ending = child.run(probe.__name__, [library, str(len(trials)), str(allow_cpu)], _TRIAL_SECONDS)
-        ending = ending or "ended the process"
+        reports, failure = child.run(probe.__name__, [library, str(len(trials)), str(allow_cpu)], _TRIAL_SECONDS)
+        failure = failure or "ended the process"
         for report in reports:
             if (problem := report["problem"]) is not None:
                 named = "device" in report or library in problem
                 trials.append(replace(Trial(library, **report), problem=problem if named else f"{library} {problem}"))
         if not reports:
-            return tuple(trials) or (Trial(library, f"{library} {ending}"),)
+            return tuple(trials) or (Trial(library, f"{library} {failure}"),)
         if reports[-1]["problem"] is not None:
             return tuple(trials)
         # The child died in a trial. Another starts at the next device.
-        trials.append(replace(Trial(library, **reports[-1]), problem=f"{reports[-1]['device']} {ending}"))
+        trials.append(replace(Trial(library, **reports[-1]), problem=f"{reports[-1]['device']} {failure}"))

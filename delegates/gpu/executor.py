@@ -54,7 +54,7 @@ class GpuProgram(Program):
         """Without `share_arena` each tensor has a buffer to itself, so that a checker sees any access outside it."""
         self._memory, self._queue = memory, Queue(memory.context)
         inputs, outputs = (
-            [lowering.tensors[v].memory for v in vs] for vs in (lowering.graph.inputs, lowering.graph.outputs)
+            [lowering.read(v).memory for v in vs] for vs in (lowering.graph.inputs, lowering.graph.outputs)
         )
         launches = [launch for step in lowering.steps for launch in step.launches]
         lifetimes = _lifetimes([inputs, *(launch.arguments for launch in launches), outputs])

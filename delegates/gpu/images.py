@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from pocketgraph.delegates.gpu.arguments import Slide, reading, writing
-from pocketgraph.delegates.gpu.lowering import KernelName, Lowering, Tensor, ceil_div, table
+from pocketgraph.delegates.gpu.lowering import DeviceTensor, KernelName, Lowering, ceil_div, table
 from pocketgraph.delegates.gpu.moves import moved_input, taken
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Node
@@ -16,23 +15,25 @@ from pocketgraph.schema.graph import Node
 _POOL, _RESIZE = KernelName("pool", ("images.cl",)), KernelName("resize", ("images.cl",))
 
 
-def slides(node: Node, window: Sequence[int]) -> list[Slide]:
-    """How the window of a convolution or a pool moves down and across."""
+def slides(node: Node) -> list[Slide]:
+    """How the op's window moves down and across. An op without one stays on a single pixel."""
     op, inputs, outputs = node.op, node.inputs[0].type.static_shape[1:], node.output.type.static_shape[1:]
     if isinstance(op, ops.ConvTranspose):
+        taps = node.inputs[1].type.static_shape[1:3]
         return [
-            Slide(inputs[i], outputs[i], window[i], 1, -op.dilations[i], -int(op.crop[2 * i]), op.strides[i])
+            Slide(inputs[i], outputs[i], taps[i], 1, -op.dilations[i], -int(op.crop[2 * i]), op.strides[i])
             for i in range(2)
         ]
-    assert isinstance(op, ops.Conv | ops.MaxPool | ops.AveragePool)
-    dilations = (1, 1) if isinstance(op, ops.AveragePool) else op.dilations
-    return [
-        Slide(inputs[i], outputs[i], window[i], op.strides[i], dilations[i], int(op.padding[2 * i])) for i in range(2)
-    ]
+    if isinstance(op, ops.Windowed):
+        taps = op.window_size([value.type for value in node.inputs])
+        return [
+            Slide(inputs[i], outputs[i], taps[i], op.strides[i], op.dilations[i], int(op.padding[2 * i]))
+            for i in range(2)
+        ]
+    return [Slide(), Slide()]
 
 
 def pool(lowering: Lowering, node: Node) -> None:
-    assert isinstance(node.op, ops.MaxPool | ops.AveragePool)
     x, y = lowering.read(node.inputs[0]), lowering.write(node.output)
     factors, formats = None, (reading(x.type), writing(y.type))
     if isinstance(node.op, ops.AveragePool):
@@ -42,12 +43,11 @@ def pool(lowering: Lowering, node: Node) -> None:
             factors = table(integer.average_multipliers(node, counts), np.float32)
             formats = reading(x.type, centred=True), writing(y.type, factor=1)
     sizes = _quads(y), y.shape[3]
-    lowering.launch(_POOL, _quads(y), x.memory, factors, y.memory, *formats, *sizes, *slides(node, node.op.window))
+    lowering.launch(_POOL, _quads(y), x.memory, factors, y.memory, *formats, *sizes, *slides(node))
 
 
-def resize(lowering: Lowering, node: Node) -> None:
+def resize(lowering: Lowering, node: Node[ops.Resize]) -> None:
     op = node.op
-    assert isinstance(op, ops.Resize)
     if op.interpolation is ops.Interpolation.NEAREST:
         x = moved_input(lowering, node)
         for axis in (2, 1):
@@ -67,5 +67,5 @@ def resize(lowering: Lowering, node: Node) -> None:
     )
 
 
-def _quads(image: Tensor) -> int:
+def _quads(image: DeviceTensor) -> int:
     return math.prod(image.shape[:3]) * ceil_div(image.shape[3], 4)

@@ -23,9 +23,9 @@ from pocketgraph.delegates.gpu.arguments import (
 from pocketgraph.delegates.gpu.lowering import (
     Argument,
     Constant,
+    DeviceTensor,
     KernelName,
     Lowering,
-    Tensor,
     ceil_div,
     scratch,
     table,
@@ -53,7 +53,7 @@ _HALF_MAX = 65504.0
 class _Operands:
     """What a layer's kernel multiplies, and what it does to the sums. Arrays for each channel are padded already."""
 
-    x: Tensor
+    x: DeviceTensor
     weights: Argument
     weight_type: DType
     sum_type: DType = DType.FLOAT32
@@ -73,8 +73,10 @@ class _Operands:
 
 
 @dataclass(frozen=True)
-class _Ending:
-    y: Tensor
+class _Output:
+    """Where a layer's kernel writes, its epilogue, and the residual or table that the epilogue reads."""
+
+    y: DeviceTensor
     epilogue: Epilogue
     other: Argument = None
 
@@ -83,22 +85,17 @@ class _Ending:
         return operands.scales, operands.offsets, operands.image_scales, self.other, self.y.memory, epilogue
 
 
-def is_dynamic(node: Node) -> bool:
-    return isinstance(node.op, ops.Conv | ops.Linear) and node.op.dynamic
-
-
-def layer(lowering: Lowering, node: Node) -> None:
+def layer(lowering: Lowering, node: Node[ops.Weighted]) -> None:
     op = node.op
-    assert isinstance(op, ops.Conv | ops.ConvTranspose | ops.Linear)
-    outputs, *window, depth = node.inputs[1].type.static_shape
-    groups, pixels = 1 if isinstance(op, ops.Linear) else op.groups, node.output.type.size // outputs
-    slides = [Slide(), Slide()] if isinstance(op, ops.Linear) else images.slides(node, window)
+    outputs, *_, depth = node.inputs[1].type.static_shape
+    groups, pixels = op.groups, node.output.type.size // outputs
+    slides = images.slides(node)
     if depth == 1 and outputs == groups > 1:
         operands = _operands(lowering, node, "depthwise", lambda array: np.moveaxis(_padded(array, 0, _QUAD), 0, -1))
         items = ceil_div(pixels, _TILE_PIXELS) * ceil_div(outputs, _QUAD)
         buffers = operands.x.memory, operands.weights, operands.biases
-        ending = _ending(lowering, node, op.clamp).arguments(operands)
-        lowering.launch(operands.kernel("depthwise"), items, *buffers, pixels, outputs, operands.zero, *slides, *ending)
+        output = _output(lowering, node).arguments(operands)
+        lowering.launch(operands.kernel("depthwise"), items, *buffers, pixels, outputs, operands.zero, *slides, *output)
         return
 
     def in_blocks(array: Array) -> Array:
@@ -107,32 +104,35 @@ def layer(lowering: Lowering, node: Node) -> None:
 
     operands = _operands(lowering, node, f"{groups} groups", in_blocks)
     sizes = pixels, groups, depth, outputs // groups, depth * groups, depth, outputs, outputs // groups
-    _multiply(lowering, operands, sizes, slides, _ending(lowering, node, op.clamp))
+    _multiply(lowering, operands, sizes, slides, _output(lowering, node))
 
 
-def matmul(lowering: Lowering, node: Node) -> None:
-    assert isinstance(node.op, ops.Matmul)
+def matmul(lowering: Lowering, node: Node[ops.Matmul]) -> None:
     a, b = map(lowering.read, node.inputs)
     multiplier = integer.product_multipliers(node)[0] if all(map(integer.is_activation, node.inputs)) else None
-    _matrices(lowering, a, b, node.op.transpose_b, _ending(lowering, node, ops.UNBOUNDED), multiplier)
+    _matrices(lowering, a, b, node.op.transpose_b, _output(lowering, node), multiplier)
 
 
-def attention(lowering: Lowering, node: Node) -> None:
-    assert isinstance(node.op, ops.Attention)
+def attention(lowering: Lowering, node: Node[ops.Attention]) -> None:
     query, key, value, *mask = map(lowering.read, node.inputs)
     scores = scratch(TensorType(DType.FLOAT32, (*query.shape[:3], key.shape[2])))
-    _matrices(lowering, query, key, True, _Ending(scores, Epilogue(writing(scores.type, factor=node.op.scale))))
+    _matrices(lowering, query, key, True, _Output(scores, Epilogue(writing(scores.type, factor=node.op.scale))))
     if mask:
         scores = pointwise.apply(lowering, "add", [scores, *mask], scratch(scores.type))
     weights, y = rows.attention_weights(lowering, scores, node.op.causal), lowering.write(node.output)
-    _matrices(lowering, weights, value, False, _Ending(y, Epilogue(writing(y.type))))
+    _matrices(lowering, weights, value, False, _Output(y, Epilogue(writing(y.type))))
 
 
 def _matrices(
-    lowering: Lowering, a: Tensor, b: Tensor, transpose_b: bool, ending: _Ending, multiplier: float | None = None
+    lowering: Lowering,
+    a: DeviceTensor,
+    b: DeviceTensor,
+    transpose_b: bool,
+    output: _Output,
+    multiplier: float | None = None,
 ) -> None:
     """A product of floats; or, given the `multiplier` that scales their sums, of integers."""
-    *batch, height, width = ending.y.shape
+    *batch, height, width = output.y.shape
     depth, groups = a.shape[-1], math.prod(batch)
     if multiplier is None:
         a = pointwise.converted(lowering, a, a.type.real)
@@ -151,11 +151,11 @@ def _matrices(
         scales, offsets = table(np.full(padded, multiplier), np.float32), table(np.zeros(padded), np.float32)
         operands = replace(operands, sum_type=_sum_type(a, depth * 255), scales=scales, offsets=offsets)
     sizes = height, groups, depth, width, depth, height * depth, width, height * width
-    _multiply(lowering, operands, sizes, [Slide(), Slide()], ending)
+    _multiply(lowering, operands, sizes, [Slide(), Slide()], output)
 
 
 def _multiply(
-    lowering: Lowering, operands: _Operands, sizes: tuple[int, ...], slides: list[Slide], ending: _Ending
+    lowering: Lowering, operands: _Operands, sizes: tuple[int, ...], slides: list[Slide], output: _Output
 ) -> None:
     """`sizes` are the fields of `Product` up to its zero point."""
     pixels, groups, depth, outputs, x_pixel, x_group, y_pixel, y_group = sizes
@@ -164,7 +164,7 @@ def _multiply(
     product = Product(pixels, groups, depth, outputs, x_pixel, x_group, y_pixel, y_group, operands.zero, band)
     items = ceil_div(tiles, band) * band * groups * ceil_div(outputs, _BLOCK)
     buffers = operands.x.memory, operands.weights, operands.biases
-    lowering.launch(operands.kernel("convolution"), items, *buffers, product, *slides, *ending.arguments(operands))
+    lowering.launch(operands.kernel("convolution"), items, *buffers, product, *slides, *output.arguments(operands))
 
 
 def _operands(lowering: Lowering, node: Node, layout: str, arrange: Callable[[Array], Array]) -> _Operands:
@@ -178,7 +178,7 @@ def _operands(lowering: Lowering, node: Node, layout: str, arrange: Callable[[Ar
     def channels(numbers: Array | float, dtype: DType = DType.FLOAT32) -> Constant:
         return table(arrange(np.broadcast_to(numbers, outputs)), dtype.numpy.type)
 
-    if not is_dynamic(node) and not integer.is_integer_layer(node):
+    if not node.op.dynamic and not integer.is_integer_layer(node):
         x = x if x.type.dtype.is_float else pointwise.converted(lowering, x, x.type.real)
         dtype = DType.FLOAT16 if weight.dtype is DType.FLOAT16 else DType.FLOAT32
         return _Operands(x, weights(dtype, lambda: weight.real), dtype, biases=channels(bias.real if bias else 0))
@@ -187,7 +187,7 @@ def _operands(lowering: Lowering, node: Node, layout: str, arrange: Callable[[Ar
     dtype = DType.INT8 if found.symmetric and weight.dtype is not DType.UINT8 else DType.INT16
     packed = weights(dtype, lambda: integer.centred(weight, weight.elements, np.int16))
     reach = weight.type.size // outputs * (128 if dtype is DType.INT8 else 255)
-    if is_dynamic(node):
+    if node.op.dynamic:
         length = x.shape[-1] if isinstance(node.op, ops.Linear) else math.prod(x.shape[1:])
         x, image_scales = rows.quantized_rows(lowering, x, length)
         sum_type = DType.INT32 if 255 * reach < 1 << 31 else DType.INT64
@@ -199,13 +199,14 @@ def _operands(lowering: Lowering, node: Node, layout: str, arrange: Callable[[Ar
     return _Operands(x, packed, dtype, sum_type, channels(biases, sum_type), *factors)
 
 
-def _sum_type(x: Tensor, reach: int, bias: int = 0) -> DType:
+def _sum_type(x: DeviceTensor, reach: int, bias: int = 0) -> DType:
     """32 bits where they cannot overflow. `reach` bounds the summed sizes of the weights of one output."""
     return DType.INT32 if (reach << x.type.dtype.bits) + bias < 1 << 31 else DType.INT64
 
 
-def _ending(lowering: Lowering, node: Node, clamp: ops.Bounds) -> _Ending:
+def _output(lowering: Lowering, node: Node) -> _Output:
     """Where the layer's output goes, through the next node if the epilogue can do that one's work."""
+    clamp = node.op.clamp
     own = writing(node.output.type, clamp, factor=1)
     follower = lowering.graph.sole_consumer(node.output)
     if follower is not None and (fusion := _fusion(lowering, node.output, follower)) is not None:
@@ -214,20 +215,20 @@ def _ending(lowering: Lowering, node: Node, clamp: ops.Bounds) -> _Ending:
     type = node.output.type
     if node.inputs[1].dtype is DType.FLOAT16 and _fits_half(lowering, node.output, clamp):
         type = TensorType(DType.FLOAT16, type.shape)
-    return _Ending(lowering.write(node.output, type), Epilogue(writing(type, clamp, factor=1)))
+    return _Output(lowering.write(node.output, type), Epilogue(writing(type, clamp, factor=1)))
 
 
-def _fusion(lowering: Lowering, value: Value, node: Node) -> _Ending | None:
+def _fusion(lowering: Lowering, value: Value, node: Node) -> _Output | None:
     floats = all(each.type.real == each.type for each in node.inputs + node.outputs)
     if floats and node.op.name in _FUSED_ACTIVATIONS:
-        return _Ending(lowering.write(node.output), Epilogue(writing(node.output.type), OP[node.op.name]))
+        return _Output(lowering.write(node.output), Epilogue(writing(node.output.type), OP[node.op.name]))
     if pointwise.uses_table(node):
         outputs, positions = pointwise.table_of(lowering, node)
         epilogue = Epilogue(writing(node.output.type, factor=1), OP["look_up"], other=positions)
-        return _Ending(lowering.write(node.output), epilogue, outputs)
+        return _Output(lowering.write(node.output), epilogue, outputs)
 
     bytewise = integer.all_activations(node) and all(each.dtype.bits == 8 for each in node.inputs)
-    if not isinstance(node.op, ops.Binary) or node.op.name != "add" or not (floats or bytewise):
+    if node.op.name != "add" or not (floats or bytewise):
         return None
     first = node.inputs[0] is value
     other = node.inputs[first]
@@ -239,7 +240,7 @@ def _fusion(lowering: Lowering, value: Value, node: Node) -> _Ending | None:
         scaling = scaling if first else replace(scaling, first=scaling.second, second=scaling.first)
     y_format = writing(node.output.type, node.op.clamp, factor=1)
     epilogue = Epilogue(y_format, OP["add"], other=reading(residual.type, centred=True), sum=scaling)
-    return _Ending(lowering.write(node.output), epilogue, residual.memory)
+    return _Output(lowering.write(node.output), epilogue, residual.memory)
 
 
 def _fits_half(lowering: Lowering, value: Value, clamp: ops.Bounds) -> bool:

@@ -45,7 +45,7 @@ Argument: TypeAlias = Scratch | Constant | Fault | Struct | int | bytes | None
 
 
 @dataclass(frozen=True)
-class Tensor:
+class DeviceTensor:
     memory: Scratch | Constant
     type: TensorType
 
@@ -53,8 +53,8 @@ class Tensor:
     def shape(self) -> tuple[int, ...]:
         return self.type.static_shape
 
-    def reshaped(self, shape: Shape) -> Tensor:
-        return Tensor(self.memory, self.type.with_shape(shape))
+    def reshaped(self, shape: Shape) -> DeviceTensor:
+        return DeviceTensor(self.memory, self.type.with_shape(shape))
 
 
 @dataclass(frozen=True)
@@ -85,16 +85,16 @@ class Lowering:
         self.tensors = {value: scratch(value.type) for value in graph.inputs}
         self.steps: list[Step] = []
 
-    def read(self, value: Value) -> Tensor:
+    def read(self, value: Value) -> DeviceTensor:
         """Where a value is. A constant that kernels cannot decode, such as one with many scales, becomes float32."""
         if not value.is_constant:
             return self.tensors[value]
         found = value.quantization
         if found is None or (found.per_tensor and value.dtype in (DType.INT8, DType.UINT8, DType.INT16)):
-            return Tensor(Constant(lambda: value.elements, value, "stored"), value.type)
-        return Tensor(Constant(lambda: value.real, value, "real"), value.type.real)
+            return DeviceTensor(Constant(lambda: value.elements, value, "stored"), value.type)
+        return DeviceTensor(Constant(lambda: value.real, value, "real"), value.type.real)
 
-    def write(self, value: Value, type: TensorType | None = None) -> Tensor:
+    def write(self, value: Value, type: TensorType | None = None) -> DeviceTensor:
         self.tensors[value] = scratch(type or value.type)
         return self.tensors[value]
 
@@ -102,8 +102,8 @@ class Lowering:
         self.steps[-1].launches.append(Launch(kernel, items, arguments))
 
 
-def scratch(type: TensorType) -> Tensor:
-    return Tensor(Scratch(type.nbytes), type)
+def scratch(type: TensorType) -> DeviceTensor:
+    return DeviceTensor(Scratch(type.nbytes), type)
 
 
 def table(array: Array, dtype: type[np.generic]) -> Constant:

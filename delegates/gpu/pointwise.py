@@ -22,10 +22,10 @@ from pocketgraph.delegates.gpu.arguments import (
 from pocketgraph.delegates.gpu.lowering import (
     UNCHECKED,
     Constant,
+    DeviceTensor,
     Fault,
     KernelName,
     Lowering,
-    Tensor,
     ceil_div,
     scratch,
     table,
@@ -50,13 +50,13 @@ def is_plain(type: TensorType) -> bool:
 def apply(
     lowering: Lowering,
     op: str,
-    inputs: Sequence[Tensor],
-    y: Tensor,
+    inputs: Sequence[DeviceTensor],
+    y: DeviceTensor,
     y_format: Format | None = None,
     centred: bool = False,
     scaling: AddScaling | None = None,
     fault: Fault = UNCHECKED,
-) -> Tensor:
+) -> DeviceTensor:
     """Launches `op` on real numbers, or on centred integers."""
     sizes, *views = collapsed(y.shape, *(strides(x.shape, y.shape) for x in inputs))
     absent = 3 - len(inputs)
@@ -72,19 +72,19 @@ def apply(
     return y
 
 
-def converted(lowering: Lowering, x: Tensor, like: TensorType) -> Tensor:
+def converted(lowering: Lowering, x: DeviceTensor, like: TensorType) -> DeviceTensor:
     """The numbers of `x`, stored as `like` stores them."""
     type = like.with_shape(x.shape)
     return x if type == x.type else apply(lowering, "none", [x], scratch(type))
 
 
-def number(value: float, dtype: DType = DType.FLOAT32) -> Tensor:
-    return Tensor(table(np.asarray(value), dtype.numpy.type), TensorType(dtype, ()))
+def number(value: float, dtype: DType = DType.FLOAT32) -> DeviceTensor:
+    return DeviceTensor(table(np.asarray(value), dtype.numpy.type), TensorType(dtype, ()))
 
 
 def uses_table(node: Node) -> bool:
     """Whether the node is a function of one quantized tensor, and so a lookup."""
-    return isinstance(node.op, ops.Unary | ops.Clamp | ops.LeakyRelu) and integer.is_activation(node.inputs[0])
+    return isinstance(node.op, ops.Activation) and integer.is_activation(node.inputs[0])
 
 
 def table_of(lowering: Lowering, node: Node) -> tuple[Constant, Format]:
@@ -111,7 +111,6 @@ def unary(lowering: Lowering, node: Node) -> None:
 
 
 def binary(lowering: Lowering, node: Node) -> None:
-    assert isinstance(node.op, ops.Binary)
     inputs, y, clamp = [lowering.read(value) for value in node.inputs], lowering.write(node.output), node.op.clamp
     if integer.all_activations(node) and node.op.name in ("add", "sub"):
         scaling = AddScaling(*astuple(integer.add_scaling(node)))
@@ -140,15 +139,3 @@ def convert(lowering: Lowering, node: Node) -> None:
         apply(lowering, "not_equal", [x, number(0)], y)
     else:
         apply(lowering, "none", [x], y)
-
-
-def batch_norm(lowering: Lowering, node: Node) -> None:
-    """Only those that the converter could not fold into a layer get here."""
-    assert isinstance(node.op, ops.BatchNorm)
-    x, weight, bias, mean, variance = map(lowering.read, node.inputs)
-
-    def step(op: str, *inputs: Tensor) -> Tensor:
-        return apply(lowering, op, inputs, scratch(inputs[0].type.real))
-
-    factor = step("div", weight, step("sqrt", step("add", variance, number(node.op.epsilon))))
-    apply(lowering, "add", [step("mul", step("sub", x, mean), factor), bias], lowering.write(node.output))

@@ -8,7 +8,7 @@ import struct
 import numpy as np
 
 from pocketgraph.delegates.gpu.arguments import OP, Rows, float32, reading, writing
-from pocketgraph.delegates.gpu.lowering import Argument, KernelName, Lowering, Tensor, ceil_div, scratch, table
+from pocketgraph.delegates.gpu.lowering import Argument, DeviceTensor, KernelName, Lowering, ceil_div, scratch, table
 from pocketgraph.delegates.gpu.moves import transposed
 from pocketgraph.delegates.gpu.pointwise import converted
 from pocketgraph.schema import integer, ops
@@ -26,8 +26,7 @@ _REDUCTIONS = {
 }
 
 
-def reduce(lowering: Lowering, node: Node) -> None:
-    assert isinstance(node.op, ops.Reduce)
+def reduce(lowering: Lowering, node: Node[ops.Reduce]) -> None:
     x, y, axes = lowering.read(node.inputs[0]), lowering.write(node.output), sorted(node.op.axes)
     length, inner = math.prod(x.shape[axis] for axis in axes), 1
     if axes and axes[-1] - axes[0] == len(axes) - 1:
@@ -44,8 +43,7 @@ def reduce(lowering: Lowering, node: Node) -> None:
     _launch(lowering, "reduce", rows, OP[op], x.memory, y.memory, *formats, rows, float32(neutral))
 
 
-def softmax(lowering: Lowering, node: Node) -> None:
-    assert isinstance(node.op, ops.Softmax | ops.LogSoftmax)
+def softmax(lowering: Lowering, node: Node[ops.AlongAxis]) -> None:
     x, y = lowering.read(node.inputs[0]), lowering.write(node.output)
     rows = _along(x, node.op.axis)
     if integer.all_activations(node):
@@ -59,22 +57,21 @@ def softmax(lowering: Lowering, node: Node) -> None:
         )
 
 
-def attention_weights(lowering: Lowering, scores: Tensor, causal: bool) -> Tensor:
+def attention_weights(lowering: Lowering, scores: DeviceTensor, causal: bool) -> DeviceTensor:
     rows, y = _along(scores, 3), scratch(scores.type)
     formats, queries = (reading(scores.type), writing(y.type)), scores.shape[2] if causal else 0
     _launch(lowering, "softmax", rows, OP["attend"], scores.memory, y.memory, *formats, rows, queries)
     return y
 
 
-def norm(lowering: Lowering, node: Node) -> None:
-    assert isinstance(node.op, ops.LayerNorm | ops.RmsNorm)
+def norm(lowering: Lowering, node: Node[ops.Norm]) -> None:
     x, y = lowering.read(node.inputs[0]), lowering.write(node.output)
     weight, *bias = (converted(lowering, lowering.read(value), value.type.real).memory for value in node.inputs[1:])
     rows, buffers = _along(x, len(x.shape) - 1), (x.memory, weight, bias[0] if bias else None, y.memory)
     _launch(lowering, "norm", rows, *buffers, reading(x.type), writing(y.type), rows, float32(node.op.epsilon))
 
 
-def quantized_rows(lowering: Lowering, x: Tensor, length: int) -> tuple[Tensor, Tensor]:
+def quantized_rows(lowering: Lowering, x: DeviceTensor, length: int) -> tuple[DeviceTensor, DeviceTensor]:
     """The input of a dynamic layer as centred int8 steps, and the scale of each run of `length` elements."""
     rows = Rows(x.type.size // length, length)
     steps, scales = scratch(TensorType(DType.INT16, x.shape)), scratch(TensorType(DType.FLOAT32, (rows.rows,)))
@@ -82,7 +79,7 @@ def quantized_rows(lowering: Lowering, x: Tensor, length: int) -> tuple[Tensor, 
     return steps, scales
 
 
-def _along(x: Tensor, axis: int) -> Rows:
+def _along(x: DeviceTensor, axis: int) -> Rows:
     return Rows(x.type.size // x.shape[axis], x.shape[axis], math.prod(x.shape[axis + 1 :]))
 
 

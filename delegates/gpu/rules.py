@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from pocketgraph.delegates.gpu import images, layers, moves, pointwise, rows
 from pocketgraph.delegates.gpu.arguments import BINARY_OPS, BITWISE_OPS, COMPARISONS, MAX_RANK, TYPES, UNARY_OPS
 from pocketgraph.delegates.gpu.lowering import Lowering, Step
 from pocketgraph.schema import fixed_point, integer, ops
+from pocketgraph.schema.decomposition import decompose
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.types import DType, Rounding
 
-RULES: dict[str, Callable[[Lowering, Node], None]] = {
+RULES: dict[str, Callable[[Lowering, Node[Any]], None]] = {
     **dict.fromkeys(("conv", "conv_transpose", "linear"), layers.layer),
     "matmul": layers.matmul,
     "attention": layers.attention,
@@ -22,7 +24,6 @@ RULES: dict[str, Callable[[Lowering, Node], None]] = {
     **dict.fromkeys((*BINARY_OPS, "and", "or", "xor"), pointwise.binary),
     **dict.fromkeys((*COMPARISONS, "where"), pointwise.compare_or_choose),
     **dict.fromkeys(("quantize", "dequantize", "cast"), pointwise.convert),
-    "batch_norm": pointwise.batch_norm,
     **dict.fromkeys(map(str, ops.ReduceKind), rows.reduce),
     **dict.fromkeys(("softmax", "log_softmax"), rows.softmax),
     **dict.fromkeys(("layer_norm", "rms_norm"), rows.norm),
@@ -36,17 +37,32 @@ RULES: dict[str, Callable[[Lowering, Node], None]] = {
     "gather": moves.gather,
     "gather_nd": moves.gather_nd,
 }
+BY_PARTS = "batch_norm", "log2", "log10"
+"""Like every compound op, these run as their decompositions."""
 
-_MOVES = ("reshape", "reinterpret", "transpose", "broadcast", "slice", "concat", "pad", "gather", "gather_nd")
-_PLAIN_OPS = (*_MOVES, *COMPARISONS, *BITWISE_OPS, "add", "sub", "mul", "maximum", "minimum", "where", "cast")
+# Beside the ops that only rearrange, these run on plain integers.
+_PLAIN_OPS = (
+    "reinterpret",
+    "pad",
+    *COMPARISONS,
+    *BITWISE_OPS,
+    "add",
+    "sub",
+    "mul",
+    "maximum",
+    "minimum",
+    "where",
+    "cast",
+)
 # On quantized tensors these round at most once between dequantizing and quantizing, so every device agrees.
-_EXACT_IN_FLOAT = (*_MOVES, "where", "max_pool", "max", "min", "add", "sub", "mul", "maximum", "minimum", "prelu")
+_EXACT_IN_FLOAT = ("pad", "where", "max_pool", "max", "min", "add", "sub", "mul", "maximum", "minimum", "prelu")
 _QUANTIZED_TYPES = (DType.INT8, DType.UINT8, DType.INT16)
 _MOST_ELEMENTS = 1 << 27  # Kernels index in 32 bits, and a packed tensor is up to 8 times its size.
 _LONGEST_REACH = 1 << 15
 
 
 def lower(graph: Graph, rounding: Rounding) -> Lowering:
+    graph = decompose(graph, keep=lambda node: objection(node, rounding) is None)
     lowering = Lowering(graph, rounding)
     for node in graph.nodes:
         if node.output not in lowering.tensors:  # Otherwise it was fused into a layer.
@@ -91,7 +107,7 @@ def _plain_objection(node: Node) -> str | None:
         return f"the GPU has no cast from {x.dtype} to {y.dtype}"
     if not pointwise.is_plain(x) or isinstance(op, ops.Where):
         return None
-    if op.name not in _PLAIN_OPS or (isinstance(op, ops.Binary) and op.clamp != ops.UNBOUNDED):
+    if not (op.rearranges or op.name in _PLAIN_OPS) or op.clamp != ops.UNBOUNDED:
         return f"the GPU has no {op.name} of plain {x.dtype}"
     return None
 
@@ -109,20 +125,15 @@ def _layer_objection(node: Node) -> str | None:
         and node.inputs[1].dtype.bits > 8
     ):
         return "the GPU's integer matmul needs a second input of 8 bits"
-    if isinstance(node.op, integer.Weighted) and not all(value.is_constant for value in node.inputs[1:]):
+    if isinstance(node.op, ops.Weighted) and not all(value.is_constant for value in node.inputs[1:]):
         return "its weights are computed, and the GPU packs weights once"
-    if layers.is_dynamic(node) and not (integer.is_weight(node.inputs[1]) and node.output.quantization is None):
+    if node.op.dynamic and not (integer.is_weight(node.inputs[1]) and node.output.quantization is None):
         return "a dynamic layer on the GPU needs 8-bit weights and a float output"
     return None
 
 
 def _window_objection(node: Node) -> str | None:
-    if not isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.MaxPool | ops.AveragePool):
-        return None
-    window = (
-        node.op.window if isinstance(node.op, ops.MaxPool | ops.AveragePool) else node.inputs[1].type.static_shape[1:3]
-    )
-    for slide in images.slides(node, window):
+    for slide in images.slides(node):
         if max(slide.stride, slide.spread, abs(slide.before), abs(slide.dilation) * slide.taps) > _LONGEST_REACH:
             return f"its window, stride or padding is over the GPU's limit of {_LONGEST_REACH}"
     return None
@@ -133,11 +144,15 @@ def _quantized_objection(node: Node) -> str | None:
     op, x = node.op, node.inputs[0]
     if node.output.quantization is None or isinstance(op, ops.Quantize | ops.Reinterpret) or pointwise.uses_table(node):
         return None
-    if isinstance(op, integer.Weighted):
+    if isinstance(op, ops.Weighted):
         exact = integer.is_integer_layer(node)
     elif any(value.type.dtype.is_float and not value.is_constant for value in node.inputs):
         exact = False  # Only the quantize kernel looks for NaN.
-    elif op.name in _EXACT_IN_FLOAT or (isinstance(op, ops.Resize) and op.interpolation is ops.Interpolation.NEAREST):
+    elif (
+        op.rearranges
+        or op.name in _EXACT_IN_FLOAT
+        or (isinstance(op, ops.Resize) and op.interpolation is ops.Interpolation.NEAREST)
+    ):
         exact = True
     elif not integer.all_activations(node):
         exact = False

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.delegates.npu.compiler.network import Layer, Network, Tensor
+from pocketgraph.delegates.npu.compiler.network import Layer, Network, Storage
 from pocketgraph.delegates.npu.executable import Claim, Contents, Executable, Segment
 from pocketgraph.delegates.npu.isa import Operation, Store, Transfer
 from pocketgraph.delegates.npu.machine import ALIGNMENT, aligned
@@ -111,7 +111,7 @@ class _Follower:
                 right = np.array_equal(names, np.arange(segment.size) + self._bases[self._tensor(segment)])
                 require(right, f"output {segment.index} is not what the graph computes")
 
-    def _tensor(self, segment: Segment) -> Tensor:
+    def _tensor(self, segment: Segment) -> Storage:
         return self._network.in_dram(segment.contents)[segment.index]
 
     def _transfer(self, transfer: Transfer) -> None:

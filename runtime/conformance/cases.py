@@ -148,15 +148,15 @@ def _down_a_column(m: Maker) -> Value:
     return m.layer(ops.Conv(), mixed, 7, 1, 1, 19)
 
 
-def _two_branches(m: Maker) -> Sequence[Value]:
+def _two_branches(m: Maker, shape: tuple[int, ...] = _IMAGE) -> Sequence[Value]:
     """The first branch is an output too, so it cannot vanish into a fusion."""
-    x = m.input(*_IMAGE)
+    x = m.input(*shape)
     left, right = m.layer(ops.Conv(padding=_SAME), x, 9, 3, 3, 5), m.layer(ops.Conv(), x, 9, 1, 1, 5)
     return left, m(ops.Binary(ops.BinaryKind.ADD, _RELU), right, left)
 
 
-def _squeeze_and_excite(m: Maker) -> Value:
-    x = m(ops.Unary(ops.UnaryKind.HARD_SWISH), m.layer(ops.Conv(padding=_SAME, groups=5), m.input(*_IMAGE), 5, 3, 3, 1))
+def _squeeze_and_excite(m: Maker, shape: tuple[int, ...] = _IMAGE) -> Value:
+    x = m(ops.Unary(ops.UnaryKind.HARD_SWISH), m.layer(ops.Conv(padding=_SAME, groups=5), m.input(*shape), 5, 3, 3, 1))
     gate = m.layer(ops.Conv(), m(ops.Reduce(ops.ReduceKind.MEAN, (1, 2), True), x), 5, 1, 1, 5)
     return m(ops.MUL, x, m(ops.Unary(ops.UnaryKind.SIGMOID), gate))
 
@@ -170,6 +170,12 @@ def _embedding(m: Maker, dtype: type[np.integer], wrong: int) -> Value:
     indices = m.given(np.array([[0, 10, -11], [3, -1, 3]], dtype))
     m.bad[indices] = np.array([[0, 1, 2], [3, wrong, 4]], dtype)
     return m(ops.Gather(), m.constant(11, 6), indices)
+
+
+def _gather_nd(m: Maker) -> Value:
+    indices = m.given(_COORDINATES)
+    m.bad[indices] = np.where(_COORDINATES == 3, 6, _COORDINATES)  # It is in range for the other axis.
+    return m(ops.GatherNd(1), m.input(*_IMAGE), indices)
 
 
 def _attention(m: Maker, causal: bool, masked: bool) -> Value:
@@ -208,7 +214,10 @@ def _with_nan(m: Maker, op: ops.Op) -> Value:
 def _plain(m: Maker, op: ops.Op, dtype: DType) -> Value:
     large = 0 if dtype is DType.BOOL else dtype.range[1] // 3  # Too many digits for a float.
     arrays = [m.random.integers(0, 2 if dtype is DType.BOOL else 5, shape) + large for shape in ((3, 7), (7,))]
-    return m(op, *(m.given(array.astype(dtype.numpy)) for array in arrays[: op.arity[0]]))
+    inputs = [m.given(array.astype(dtype.numpy)) for array in arrays[: op.arity[0]]]
+    if op.name in ("floor_div", "trunc_div", "mod", "fmod"):
+        m.bad[inputs[1]] = np.where(np.arange(7) == 5, 0, 3).astype(dtype.numpy)
+    return m(op, *inputs)
 
 
 def _where(m: Maker) -> Value:
@@ -249,7 +258,7 @@ _LAYERS: dict[str, _Recipe] = {
     "gather by int64": partial(_embedding, dtype=np.int64, wrong=1 << 32),
 }
 
-_DOMAINS = dict.fromkeys(("log", "log1p", "sqrt", "rsqrt", "reciprocal", "acosh"), (1.1, 9.0))
+_DOMAINS = dict.fromkeys(("log", "log2", "log10", "log1p", "sqrt", "rsqrt", "reciprocal", "acosh"), (1.1, 9.0))
 _DOMAINS |= dict.fromkeys(("asin", "acos", "atanh", "tan"), (-0.9, 0.9))
 _BITWISE = ops.BinaryKind.AND, ops.BinaryKind.OR, ops.BinaryKind.XOR
 _COORDINATES = np.array([[[6, 0], [-2, 3]], [[1, -6], [1, 5]]], np.int32)
@@ -303,9 +312,26 @@ _OPS: dict[str, _Recipe] = {
     "broadcast": _one(ops.Broadcast((2, 3, 4, 6)), (3, 1, 6)),
     "slice": _one(ops.Slice((1, 6, 0, 1), (1, 3, 2, 4), (1, -2, 3, 1)), _IMAGE),
     "gather_nd": lambda m: m(ops.GatherNd(1), m.input(*_IMAGE), m.builder.constant(_COORDINATES)),
+    "gather_nd by an input": _gather_nd,
     "concat channels": _one(ops.Concat(3), (1, 3, 4, 8), (1, 3, 4, 1), (1, 3, 4, 7)),
     "concat rows": _one(ops.Concat(1), (2, 1, 3, 4), (2, 3, 3, 4)),
     **{f"pad {mode}": _one(ops.Pad((0, 2, 1, 0), (0, 1, 3, 2), mode, 0.5), _IMAGE) for mode in ops.PadMode},
+}
+
+_PICTURE = 1, *_IMAGE[1:]
+_BLENDS = ops.Interpolation.NEAREST, ops.Interpolation.LINEAR
+_BORDERS = ops.PadMode.CONSTANT, ops.PadMode.REFLECT
+
+# Many accelerators take integers only, one image at a time, and would decline most of the cases above.
+_OF_ONE_IMAGE: dict[str, _Recipe] = {
+    "conv grouped": _layer(ops.Conv((2, 2), (0, 1, 0, 1), groups=3, clamp=_RELU6), (1, 8, 6, 15), 30, 3, 3, 5),
+    "conv depthwise twice": _layer(ops.Conv(padding=_SAME, groups=5), _PICTURE, 10, 3, 3, 1),
+    "chain with two branches": partial(_two_branches, shape=_PICTURE),
+    "chain with a gate": partial(_squeeze_and_excite, shape=_PICTURE),
+    **{op.name: _one(op, _PICTURE, (1, 7, 1, 5)) for op in (ops.ADD, ops.SUB, ops.MUL)},
+    "average_pool": _one(ops.AveragePool((3, 2), (2, 1), _SAME), _PICTURE),
+    **{f"resize {mode}": _one(ops.Resize((12, 5), mode, ops.Coordinates.HALF_PIXEL), _PICTURE) for mode in _BLENDS},
+    **{f"pad {mode}": _one(ops.Pad((0, 2, 1, 0), (0, 1, 3, 0), mode, 0.5), _PICTURE) for mode in _BORDERS},
 }
 
 _FLOAT_OPS: dict[str, _Recipe] = {
@@ -365,12 +391,13 @@ CASES: dict[str, Callable[[], Case]] = {
             ((Storage.FLOAT32, Storage.FLOAT16), _FLOAT_OPS),
             ((Storage.FLOAT32,), _TRAPS),
             (tuple(_ACTIVATIONS), _CONVERSIONS),
+            (tuple(_ACTIVATIONS), {f"{name} of one image": recipe for name, recipe in _OF_ONE_IMAGE.items()}),
         ]
         for storage in storages
         for name, recipe in recipes.items()
     },
     **{
-        f"{dtype}/{op.name}" + f" to {getattr(op, 'dtype', '')}" * isinstance(op, ops.Cast): partial(
+        f"{dtype}/cast to {op.dtype}" if isinstance(op, ops.Cast) else f"{dtype}/{op.name}": partial(
             make_case, Storage.FLOAT32, partial(_plain, op=op, dtype=dtype)
         )
         for dtype, chosen in [(DType.INT32, _ON_INTEGERS), (DType.INT64, _ON_INTEGERS), (DType.BOOL, _ON_BOOLS)]

@@ -36,7 +36,9 @@ def test_the_check_passes_every_kernel_set_and_skips_a_missing_gpu(cli):
     outcomes = {each["subject"]: each for each in cli("devices --check --json").json["check"]}
     assert outcomes.pop("gpu")["skipped"] == "no OpenCL device works"
     assert outcomes.keys() >= {"npu", *(f"cpu {name}" for name in usable_kernel_sets())}
-    assert all(each["passed"] > 10 and not each["failures"] for each in outcomes.values())
+    assert [failure for each in outcomes.values() for failure in each["failures"]] == []
+    assert {each["declined"] for name, each in outcomes.items() if name.startswith("cpu")} == {0}
+    assert len({each["passed"] + each["declined"] for each in outcomes.values()}) == 1
 
 
 def test_the_check_reports_wrong_answers_crashes_and_broken_plugins(cli, install_delegates, monkeypatch):

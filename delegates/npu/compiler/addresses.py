@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pocketgraph.delegates.npu.compiler.emit import Buffer, Draft
-from pocketgraph.delegates.npu.compiler.network import Network, Tensor
+from pocketgraph.delegates.npu.compiler.network import Network, Storage
 from pocketgraph.delegates.npu.compiler.settings import Settings
 from pocketgraph.delegates.npu.executable import Contents, Role, Segment
 from pocketgraph.delegates.npu.machine import ALIGNMENT, Machine, aligned
@@ -107,7 +107,7 @@ def _moved_to_load_early(
     return [int(bottom) for bottom in bottoms]
 
 
-def place_in_dram(draft: Draft, network: Network) -> tuple[dict[Tensor, int], list[Segment]]:
+def place_in_dram(draft: Draft, network: Network) -> tuple[dict[Storage, int], list[Segment]]:
     """The address of each tensor that is transferred, and the segments."""
     own = {tensor: (kind, index) for kind in Contents for index, tensor in enumerate(network.in_dram(kind))}
     segments: list[Segment] = []

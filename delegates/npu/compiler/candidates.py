@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Set
 
-from pocketgraph.delegates.npu.compiler.network import Network, Tensor
+from pocketgraph.delegates.npu.compiler.network import Network, Storage
 from pocketgraph.delegates.npu.compiler.settings import Settings
 
 LONGEST_CASCADE = 32
@@ -18,7 +18,7 @@ _NEAR = 5  # Layers.
 
 
 class Candidates:
-    def __init__(self, network: Network, last_use: Mapping[Tensor, int], sram_bytes: int, settings: Settings) -> None:
+    def __init__(self, network: Network, last_use: Mapping[Storage, int], sram_bytes: int, settings: Settings) -> None:
         self._network, self._sram_bytes, self._settings = network, sram_bytes, settings
         cuts = range(len(network.layers) + 1)
         live, room = [0] * len(cuts), settings.feature_bytes or sram_bytes

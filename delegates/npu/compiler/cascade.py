@@ -15,13 +15,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pocketgraph.delegates.npu.compiler.network import Network, Operand, Read, Rows, Tensor, all_rows
+from pocketgraph.delegates.npu.compiler.network import Network, Operand, Read, Rows, Storage, all_rows
 from pocketgraph.delegates.npu.machine import ceil_div
 from pocketgraph.schema.types import Array
 
 _SWEEP = 1 << 40  # The time in which a tensor is made from top to bottom.
 
-Stream: TypeAlias = Tensor | Operand
+Stream: TypeAlias = Storage | Operand
 """What a rolling buffer holds: a tensor that the cascade makes, or an operand that it loads from DRAM."""
 
 
@@ -51,7 +51,7 @@ class Cascades:
 
     def stripes(self, stream: Stream, start: int, ticks: int) -> Stripes:
         """For the cascade from layer `start`, with a sweep cut into `ticks`."""
-        key = stream, 0 if isinstance(stream, Tensor) else start
+        key = stream, 0 if isinstance(stream, Storage) else start
         if (*key, ticks) not in self._stripes:
             due = self._due_times(*key)
             self._stripes[(*key, ticks)] = _cut(due, self._readers[key], _SWEEP // ticks)
@@ -59,19 +59,19 @@ class Cascades:
 
     def _due_times(self, stream: Stream, start: int) -> Array:
         if (stream, start) not in self._due:
-            made = isinstance(stream, Tensor)
-            whole = self.network.layers[self.network.makers[stream]].output if isinstance(stream, Tensor) else stream
+            made = isinstance(stream, Storage)
+            operand = self.network.layers[self.network.makers[stream]].output if isinstance(stream, Storage) else stream
             readers = []
-            for index in self.network.readers[whole.tensor]:
+            for index in self.network.readers[operand.tensor]:
                 if start <= index < self.stop:
                     layer = self.network.layers[index]
                     for read in layer.features:
                         if read.operand.tensor is stream if made else read.operand == stream:
-                            rows = _rows_in(read, whole, layer.rows) if made else read.rows
+                            rows = _rows_in(read, operand, layer.rows) if made else read.rows
                             assert rows is not None
                             readers.append((self._due_times(layer.output.tensor, 0), rows))
             self._readers[stream, start] = readers
-            self._due[stream, start] = _latest_times(whole.shape[0], readers)
+            self._due[stream, start] = _latest_times(operand.shape[0], readers)
         return self._due[stream, start]
 
 

@@ -16,12 +16,12 @@ from typing import TypeAlias
 from pocketgraph.delegates.npu.compiler.candidates import LONGEST_CASCADE, Candidates
 from pocketgraph.delegates.npu.compiler.cascade import Cascades
 from pocketgraph.delegates.npu.compiler.groups import Group
-from pocketgraph.delegates.npu.compiler.network import Layer, Network, Tensor
+from pocketgraph.delegates.npu.compiler.network import Layer, Network, Storage
 from pocketgraph.delegates.npu.compiler.settings import Settings
 from pocketgraph.delegates.npu.machine import Machine, aligned, ceil_div
 from pocketgraph.schema.errors import Error
 
-Resident: TypeAlias = frozenset[Tensor]
+Resident: TypeAlias = frozenset[Storage]
 
 _STATES_PER_CUT = 6
 _FITS_TRIED = 3  # Of the ever finer ways to cut a sweep into ticks, after the first that fits.
@@ -166,11 +166,13 @@ class _Search:
         for path in paths:
             survivors = frozenset(tensor for tensor in path.resident if self.last_use[tensor] >= cascades.stop)
             for kept in choices:
-                whole, after = path.resident | kept, survivors | kept
-                room = self._room(whole, forced=len(layers) == 1 and not whole)
+                resident, after = path.resident | kept, survivors | kept
+                room = self._room(resident, forced=len(layers) == 1 and not resident)
                 for buffered in ladders if min(room) >= 0 else ():
                     fits = [
-                        step for ladder in ladders[buffered] for step in self._climb(ladder, path, whole, after, room)
+                        step
+                        for ladder in ladders[buffered]
+                        for step in self._climb(ladder, path, resident, after, room)
                     ]
                     if fits:
                         yield min(fits, key=lambda step: step.rank)
@@ -190,7 +192,7 @@ class _Search:
             self.groups[key] = Group(self.machine, cascades, start, ticks, width, buffered, rest)
         return self.groups[key]
 
-    def _kept_choices(self, made: list[Tensor]) -> Iterator[Resident]:
+    def _kept_choices(self, made: list[Storage]) -> Iterator[Resident]:
         outputs, settings = self.network.outputs, self.settings
         must = frozenset(t for t in made if (settings.resident_edges if t in outputs else not settings.spill))
         free = sorted((t for t in made if t not in must and settings.keep_on_chip), key=lambda t: t.nbytes)
@@ -198,35 +200,35 @@ class _Search:
             for chosen in combinations(free, count) if len(free) <= 3 else [free[:count]]:
                 yield must.union(chosen)
 
-    def _room(self, whole: Resident, forced: bool) -> tuple[float, float]:
+    def _room(self, resident: Resident, forced: bool) -> tuple[float, float]:
         """What is left of all SRAM, and of the part for feature maps."""
-        taken, usable = sum(aligned(tensor.nbytes) for tensor in whole), 1 if forced else self.usable
+        taken, usable = sum(aligned(tensor.nbytes) for tensor in resident), 1 if forced else self.usable
         sram_bytes = self.machine.sram_bytes
         return sram_bytes * usable - taken, (self.settings.feature_bytes or sram_bytes) * usable - taken
 
     def _climb(
-        self, ladder: list[Group], path: _Path, whole: Resident, after: Resident, room: tuple[float, float]
+        self, ladder: list[Group], path: _Path, resident: Resident, after: Resident, room: tuple[float, float]
     ) -> Iterator[_Path]:
         """The first few groups that fit, from the fewest ticks up."""
         apart = self.settings.feature_bytes
         weight_limit = room[0] if apart is None else self.machine.sram_bytes - apart
-        if ladder[0].weight_room > weight_limit or ladder[-1].ring_bytes(whole) > min(
+        if ladder[0].weight_room > weight_limit or ladder[-1].ring_bytes(resident) > min(
             room[0] - ladder[0].weight_room, room[1]
         ):
             return
         fits = 0
         for group in ladder:
-            rings = group.ring_bytes(whole)
+            rings = group.ring_bytes(resident)
             spare = room[0] - rings - group.weight_room
             if spare >= 0 and rings <= room[1]:
-                yield self._extend(path, group, whole, after, spare)
+                yield self._extend(path, group, resident, after, spare)
                 fits += 1
             if fits == _FITS_TRIED:
                 return
 
-    def _extend(self, path: _Path, group: Group, whole: Resident, after: Resident, spare: float) -> _Path:
+    def _extend(self, path: _Path, group: Group, resident: Resident, after: Resident, spare: float) -> _Path:
         rate, latency = self.machine.dram_bytes_per_cycle, self.machine.dram_latency_cycles
-        moved = [r for r in group.edges if r.operand.tensor not in whole or r.operand.tensor in group.stored_anyway]
+        moved = [r for r in group.edges if r.operand.tensor not in resident or r.operand.tensor in group.stored_anyway]
         cycles, instructions = group.work
         feature_cycles = sum(ring.bus_cycles for ring in moved)
         credit = min(path.credit, spare + group.weight_room)

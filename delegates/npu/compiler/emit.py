@@ -13,7 +13,7 @@ from pocketgraph.delegates.npu import isa
 from pocketgraph.delegates.npu.compiler.cascade import Stream
 from pocketgraph.delegates.npu.compiler.cuts import Resident, Schedule
 from pocketgraph.delegates.npu.compiler.groups import Group
-from pocketgraph.delegates.npu.compiler.network import Layer, Network, Operand, Read, Tensor, Tile
+from pocketgraph.delegates.npu.compiler.network import Layer, Network, Operand, Read, Storage, Tile
 from pocketgraph.delegates.npu.executable import Claim, Role
 from pocketgraph.delegates.npu.machine import Machine, aligned
 from pocketgraph.delegates.npu.view import View, dense_strides
@@ -37,7 +37,7 @@ class Draft:
     operations: list[isa.Operation]
     claims: list[Claim]
     buffers: list[Buffer]
-    dram_uses: dict[Tensor, tuple[int, int]]
+    dram_uses: dict[Storage, tuple[int, int]]
     """From the first transfer of each tensor to after the last."""
 
 
@@ -46,13 +46,13 @@ def emit(
     machine: Machine,
     schedule: Schedule,
     sram: Sequence[int] = (),
-    dram: Mapping[Tensor, int] | None = None,
+    dram: Mapping[Storage, int] | None = None,
 ) -> Draft:
     """`sram` has an address for each buffer of an earlier draft of the same schedule."""
     emitter = _Emitter(network, machine, iter(sram), dram or {})
     for tensor in network.inputs:
         if tensor in schedule.loaded:
-            emitter.load_whole(tensor)
+            emitter.load_resident(tensor)
     for group, resident in schedule.steps:
         _GroupEmitter(emitter, group, resident).run()
     return emitter.draft
@@ -64,12 +64,12 @@ class _Emitter:
         network: Network,
         machine: Machine,
         sram: Iterator[int],
-        dram: Mapping[Tensor, int],
+        dram: Mapping[Storage, int],
     ) -> None:
         self.network, self.machine = network, machine
         self._sram, self._dram = sram, dram
         self.draft = Draft([], [], [], {})
-        self.whole: dict[Tensor, Buffer] = {}
+        self.resident: dict[Storage, Buffer] = {}
 
     def buffer(self, role: Role, size: int) -> Buffer:
         self.draft.buffers.append(Buffer(role, aligned(size), next(self._sram, 0)))
@@ -87,8 +87,8 @@ class _Emitter:
         uses[operand.tensor] = uses.get(operand.tensor, (position,))[0], position + 1
         return operand.at(self._dram.get(operand.tensor, 0))
 
-    def load_whole(self, tensor: Tensor) -> None:
-        buffer = self.whole[tensor] = self.buffer(Role.LOADED, tensor.nbytes)
+    def load_resident(self, tensor: Storage) -> None:
+        buffer = self.resident[tensor] = self.buffer(Role.LOADED, tensor.nbytes)
         flat, reader = Operand.dense(tensor, (1, 1, tensor.size)), self.network.layers[self.network.readers[tensor][0]]
         self.add(isa.Load(flat.at(buffer.address), self.in_dram(flat)), reader, buffer)
 
@@ -98,11 +98,11 @@ class _GroupEmitter:
         self.out, self.group = emitter, group
         for layer in group.layers:
             if (made := layer.output.tensor) in resident:
-                emitter.whole[made] = emitter.buffer(Role.MADE, made.nbytes)
+                emitter.resident[made] = emitter.buffer(Role.MADE, made.nbytes)
         self.rings = {
-            stream: emitter.buffer(Role.MADE if isinstance(stream, Tensor) else Role.LOADED, ring.nbytes)
+            stream: emitter.buffer(Role.MADE if isinstance(stream, Storage) else Role.LOADED, ring.nbytes)
             for stream, ring in group.rings.items()
-            if ring.operand.tensor not in emitter.whole
+            if ring.operand.tensor not in emitter.resident
         }
         self.parameters: dict[Read, tuple[Buffer, View]] = {}
         self.pass_ = 0
@@ -136,12 +136,12 @@ class _GroupEmitter:
         """Where some rows of an operand are in SRAM, in this pass's channels."""
         operand = read.operand
         if stream not in self.rings:
-            buffer = self.out.whole[operand.tensor]
+            buffer = self.out.resident[operand.tensor]
             return buffer, self._sliced(layer, read, operand.at(buffer.address)).part(0, start, stop)
         buffer, ring = self.rings[stream], self.group.rings[stream]
         held, element = ring.operand, operand.tensor.element
         strides = dense_strides(held.shape, element.size)
-        if isinstance(stream, Tensor) and operand.tensor is not layer.output.tensor:  # Made earlier in the cascade.
+        if isinstance(stream, Storage) and operand.tensor is not layer.output.tensor:  # Made earlier in the cascade.
             row = operand.first_row_in(held)
             view = operand.at(buffer.address)
             if row is None:

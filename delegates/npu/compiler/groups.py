@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from pocketgraph.delegates.npu.compiler.cascade import Cascades, Stream, Stripes
-from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Tensor
+from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Storage
 from pocketgraph.delegates.npu.machine import ISSUE_CYCLES, Machine, aligned, ceil_div
 
 
@@ -67,7 +67,7 @@ class Group:
     def stripes(self, stream: Stream) -> Stripes:
         return self.cascades.stripes(stream, self.start, self.ticks)
 
-    def is_inner(self, tensor: Tensor) -> bool:
+    def is_inner(self, tensor: Storage) -> bool:
         """Whether a tensor that the group makes is seen by nothing outside it."""
         network = self.cascades.network
         return max(network.readers[tensor], default=0) < self.cascades.stop and tensor not in network.outputs
@@ -95,14 +95,14 @@ class Group:
         return rings
 
     def _ring(self, stream: Stream, read: Read, moved: bool) -> Ring:
-        stripes, whole, sliced = self.stripes(stream), read.operand, self.is_sliced(read)
-        view = read.channels(whole.at(0), range(self.width), self.head.channels)
+        stripes, operand, sliced = self.stripes(stream), read.operand, self.is_sliced(read)
+        view = read.channels(operand.at(0), range(self.width), self.head.channels)
         rows = stripes.held + stripes.tallest * (moved and self.double_buffered)
-        sweeps = self.passes if sliced or rows < whole.shape[0] else 1
-        rows = min(rows, whole.shape[0] * sweeps)
-        traffic, burst = whole.nbytes * (1 if sliced else sweeps) * moved, view.burst_bytes()
+        sweeps = self.passes if sliced or rows < operand.shape[0] else 1
+        rows = min(rows, operand.shape[0] * sweeps)
+        traffic, burst = operand.nbytes * (1 if sliced else sweeps) * moved, view.burst_bytes()
         return Ring(
-            Operand(whole.tensor, view.shape, whole.strides, whole.offset),
+            Operand(operand.tensor, view.shape, operand.strides, operand.offset),
             sliced,
             stripes,
             rows,
@@ -118,12 +118,12 @@ class Group:
         return [ring for ring in self.rings.values() if ring.traffic]
 
     @cached_property
-    def stored_anyway(self) -> frozenset[Tensor]:
+    def stored_anyway(self) -> frozenset[Storage]:
         own = frozenset([self.head.output.tensor]).intersection(self.cascades.network.outputs)
         return own | self.rest.stored_anyway if self.rest else own
 
-    def ring_bytes(self, whole: Collection[Tensor]) -> int:
-        return self._all_ring_bytes - sum(ring.nbytes for ring in self.edges if ring.operand.tensor in whole)
+    def ring_bytes(self, resident: Collection[Storage]) -> int:
+        return self._all_ring_bytes - sum(ring.nbytes for ring in self.edges if ring.operand.tensor in resident)
 
     @cached_property
     def _all_ring_bytes(self) -> int:

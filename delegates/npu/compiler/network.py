@@ -25,7 +25,7 @@ Rows: TypeAlias = tuple[Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class Storage:
     """Dense storage. A reshape shares its input's."""
 
     name: str
@@ -50,13 +50,13 @@ class Tensor:
 class Operand:
     """A tensor seen as rows, columns and channels. Strides and offset are in elements."""
 
-    tensor: Tensor
+    tensor: Storage
     shape: Triple
     strides: Triple
     offset: int = 0
 
     @staticmethod
-    def dense(tensor: Tensor, shape: Triple) -> Operand:
+    def dense(tensor: Storage, shape: Triple) -> Operand:
         return Operand(tensor, shape, dense_strides(shape, 1))
 
     @property
@@ -144,7 +144,7 @@ class Layer:
         inside = 0 <= rows.start < rows.stop <= self.rows and 0 <= channels.start < channels.stop <= self.channels
         return inside and channels.start % self.channel_step == 0 == channels.stop % self.channel_step
 
-    def tile(self, rows: range, channels: range, addresses: Mapping[Tensor, int]) -> Tile:
+    def tile(self, rows: range, channels: range, addresses: Mapping[Storage, int]) -> Tile:
         """With every tensor whole in one memory, at its address or else at 0."""
         views = {}
         for name, read in self.reads.items():
@@ -168,9 +168,9 @@ class Layer:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    inputs: tuple[Tensor, ...]
+    inputs: tuple[Storage, ...]
     layers: tuple[Layer, ...]
-    outputs: tuple[Tensor, ...]
+    outputs: tuple[Storage, ...]
     """Distinct, and each made by a layer."""
     nodes: tuple[Node, ...]
     """Of the graph that it was lowered from."""
@@ -180,42 +180,42 @@ class Network:
         return {node: index for index, node in enumerate(self.nodes)}
 
     @cached_property
-    def weights(self) -> tuple[Tensor, ...]:
+    def weights(self) -> tuple[Storage, ...]:
         """The graph's constants that it reads."""
         return tuple(tensor for tensor in self._read() if tensor.constant is not None)
 
     @cached_property
-    def tables(self) -> tuple[Tensor, ...]:
+    def tables(self) -> tuple[Storage, ...]:
         return tuple(tensor for tensor in self._read() if tensor.table is not None)
 
-    def _read(self) -> list[Tensor]:
+    def _read(self) -> list[Storage]:
         return list(dict.fromkeys(read.operand.tensor for layer in self.layers for read in layer.reads.values()))
 
-    def in_dram(self, contents: Contents) -> tuple[Tensor, ...]:
+    def in_dram(self, contents: Contents) -> tuple[Storage, ...]:
         """The tensors that the segments of this kind count."""
         edges = {Contents.INPUT: self.inputs, Contents.OUTPUT: self.outputs}
         return (edges | {Contents.WEIGHT: self.weights, Contents.TABLE: self.tables}).get(contents, ())
 
     @cached_property
-    def makers(self) -> dict[Tensor, int]:
+    def makers(self) -> dict[Storage, int]:
         return {layer.output.tensor: index for index, layer in enumerate(self.layers)}
 
     @cached_property
-    def readers(self) -> dict[Tensor, list[int]]:
+    def readers(self) -> dict[Storage, list[int]]:
         """The positions of the layers that read each feature map, rising."""
-        found: dict[Tensor, list[int]] = {tensor: [] for tensor in (*self.inputs, *self.makers)}
+        found: dict[Storage, list[int]] = {tensor: [] for tensor in (*self.inputs, *self.makers)}
         for index, layer in enumerate(self.layers):
             for tensor in dict.fromkeys(read.operand.tensor for read in layer.features):
                 found.setdefault(tensor, []).append(index)
         return found
 
-    def whole_operations(self) -> list[Operation]:
+    def untiled_operations(self) -> list[Operation]:
         """Every layer in one piece: the least work that computes the network."""
         return [operation for layer in self.layers for operation in layer.sample(layer.rows, layer.channels)]
 
     def dram_bound_bytes(self) -> int:
         """Each constant, input and output once. Of a tensor that is only sliced, the largest slice."""
-        least: dict[Tensor, int] = {}
+        least: dict[Storage, int] = {}
         for operand in (read.operand for layer in self.layers for read in layer.reads.values()):
             if operand.tensor not in self.makers and operand.tensor.table is None:
                 least[operand.tensor] = max(least.get(operand.tensor, 0), operand.nbytes)
@@ -224,7 +224,7 @@ class Network:
     def cycles_bound(self, machine: Machine) -> int:
         """The time of the busiest of the bus, the MAC array and the vector unit, with no stall."""
         busy = dict.fromkeys(Engine, 0)
-        for operation in self.whole_operations():
+        for operation in self.untiled_operations():
             busy[operation.engine] += operation.cycles(machine)
         return max(machine.bus_cycles(self.dram_bound_bytes()), *busy.values())
 

@@ -2,12 +2,14 @@ import math
 import random
 import threading
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import pocketgraph as pg
 from pocketgraph.converter.partition import place
+from pocketgraph.delegates.gpu import GpuDelegate
 from pocketgraph.devices import load_profile, parse_profile
 from pocketgraph.runtime.reference import ReferenceDelegate
 from pocketgraph.schema import ops
@@ -15,6 +17,7 @@ from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.dims import symbol
 from pocketgraph.schema.errors import Error, Notice
 from pocketgraph.schema.model import Model
+from pocketgraph.schema.records import record
 from pocketgraph.schema.types import DType
 from pocketgraph.schema.verify import verify
 from pocketgraph.schema.writer import serialize
@@ -230,3 +233,20 @@ def test_a_planned_branch_overlaps_the_cpus():
     delegates = [Meeting("gpu", {"tanh": 1}), Meeting("cpu", dict.fromkeys(ops.NAMES, 10))]
     placed, x = place(fork(), replace(PHONE, npu=None), delegates=delegates), np.ones((1, 8), np.float32)
     np.testing.assert_array_equal(pg.Interpreter(placed, delegates).run(x)["output"], run_reference(fork(), x)[0])
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [('ops = ["tanh", "neg"]', "gpu"), ('exclude_ops = ["tanh"]', "cpu"), ('ops = ["neg"]', "cpu")],
+)
+def test_a_compound_op_goes_where_the_profile_has_its_parts(setting, expected):
+    with mock.patch.dict(ops.OPS):
+
+        @record
+        class Squash(ops.Compound):
+            def decompose(self, emit, x):
+                return emit(NEG, emit(TANH, x))
+
+        profile = parse_profile(f'base = "phone"\nnpu = false\n[gpu]\n{setting}')
+        model = place(chain(Squash()), profile, delegates=[Fake("cpu", {"squash": 10}), GpuDelegate()])
+        assert layout(model) == [(expected, (0,))]

@@ -12,6 +12,7 @@ from pocketgraph.runtime.conformance.cases import CASES
 from pocketgraph.runtime.delegate import Options
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.decomposition import parts
 from pocketgraph.schema.dims import symbol
 from pocketgraph.schema.errors import Error, Notice
 from pocketgraph.schema.model import Model
@@ -64,6 +65,18 @@ def test_declined_nodes_get_a_reason(graph, reason):
 def test_cost_follows_the_profile():
     """100 GMAC/s, after 10 microseconds."""
     assert GpuDelegate().cost(single(ops.Matmul(), (1000, 1000), (1000, 1000)).nodes[0]) == pytest.approx(10.01e-3)
+
+
+def test_an_op_without_a_kernel_costs_what_its_parts_do():
+    node = single(ops.Unary(ops.UnaryKind.LOG2), (4,)).nodes[0]
+    assert GpuDelegate().cost(node) == pytest.approx(10e-6 * len(parts(node).nodes), rel=0.01)
+
+
+def test_logarithms_are_exact_at_powers(context):
+    for kind, base in (ops.UnaryKind.LOG2, 2), (ops.UnaryKind.LOG10, 10):
+        interpreter = pg.Interpreter(Model.of(single(ops.Unary(kind), (10,))), ["gpu"])
+        assert interpreter.run(np.float32(float(base) ** np.arange(10)))["output"].tolist() == list(range(10))
+        assert set(interpreter.placement.values()) == {"gpu"}
 
 
 def test_a_chain_needs_room_for_two_tensors(context):

@@ -11,6 +11,7 @@ from pocketgraph.delegates.gpu import GpuDelegate, programs, rules, supported_op
 from pocketgraph.runtime.conformance import Verdict, check, check_case
 from pocketgraph.runtime.conformance.cases import CASES, Storage
 from pocketgraph.runtime.delegate import Options
+from pocketgraph.schema.decomposition import with_compounds
 from pocketgraph.schema.types import Rounding
 from tests.support import need_program
 
@@ -20,6 +21,21 @@ LEFT_TO_OCLGRIND = [
     for storage in (Storage.FLOAT16, Storage.UINT8, Storage.INT16)
     for family in ("conv", "linear", "chain", "matmul")
 ]
+QUANTIZED = "int8", "uint8", "int16x8"
+DECLINED = {
+    f"{storage}/{name}"
+    for storages, names in [
+        (["float32"], ["tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "cast to int32"]),
+        (["float32", "float16"], ["lstm", "gru"]),
+        (["float32", "int32", "int64", *QUANTIZED], ["floor_div", "trunc_div", "mod", "fmod"]),
+        (["float32", *QUANTIZED], ["atan2", "argmax", "cumsum", "gather_nd by an input"]),
+        (QUANTIZED, ["div", "pow", "log_softmax", "prod over (1, 2)", "prod over (3,)", "prod over (2, 0)"]),
+        (QUANTIZED, ["resize cubic half_pixel", "resize cubic asymmetric", "resize cubic align_corners"]),
+        (["int16x8"], ["matmul", "matmul broadcast", "matmul by one matrix"]),
+    ]
+    for storage in storages
+    for name in names
+}
 RESERVED = r"\b(quad\d*|complex|imaginary|generic|pipe|uniform)\b"  # Clang lets these be names, but a driver need not.
 UNDER_OCLGRIND = [
     *(f"{storage}/chain with a residual" for storage in Storage if storage is not Storage.INT4),
@@ -34,7 +50,12 @@ UNDER_OCLGRIND = [
 def test_every_op_that_the_gpu_claims_has_a_case_that_it_takes():
     delegate = GpuDelegate()
     nodes = (node for name, make in CASES.items() if "16" not in name for node in make().graph.nodes)
-    assert {node.op.name for node in nodes if delegate.supports(node) is None} >= supported_ops()
+    assert with_compounds(node.op.name for node in nodes if delegate.supports(node) is None) >= supported_ops()
+
+
+def test_it_declines_only_the_cases_named():
+    delegate = GpuDelegate()
+    assert {name for name, make in CASES.items() if any(map(delegate.supports, make().graph.nodes))} == DECLINED
 
 
 def test_every_program_is_plain_opencl_1_2(tmp_path):
@@ -60,8 +81,7 @@ def test_conformance(context, storage):
     names = [name for name in CASES if name.startswith(f"{storage}/")]
     names = [name for name in names if not any(fnmatchcase(name, glob) for glob in LEFT_TO_OCLGRIND)]
     results = [check_case(GpuDelegate(), name, CASES[name]()) for name in names]
-    assert [result for result in results if result.verdict is Verdict.FAILED] == []
-    assert sum(result.verdict is Verdict.PASSED for result in results) > 0.7 * len(results)
+    assert [result for result in results if result.verdict is not Verdict.PASSED and result.case not in DECLINED] == []
 
 
 def test_under_fixed_rounding_it_is_exact_or_declines(context):

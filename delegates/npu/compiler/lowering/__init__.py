@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from pocketgraph.delegates.npu.compiler.lowering import movement, spatial, vector
-from pocketgraph.delegates.npu.compiler.lowering.context import Context
-from pocketgraph.delegates.npu.compiler.network import Layer, Network, Operand, Tensor
+from pocketgraph.delegates.npu.compiler.lowering.state import Lowering
+from pocketgraph.delegates.npu.compiler.network import Layer, Network, Operand, Storage
 from pocketgraph.delegates.npu.machine import Machine
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Error, located
 from pocketgraph.schema.graph import Graph, Node
 from pocketgraph.schema.types import Rounding
 
-LOWERINGS: dict[type[ops.Op], Callable[[Context, Node, Any], Layer | None]] = {
+LOWERINGS: dict[type[ops.Op], Callable[[Lowering, Node, Any], Layer | None]] = {
     ops.Conv: spatial.conv,
     ops.Linear: spatial.linear,
     ops.Matmul: spatial.matmul,
@@ -37,7 +37,7 @@ LOWERINGS: dict[type[ops.Op], Callable[[Context, Node, Any], Layer | None]] = {
 }
 """A lowering gives the layer that makes the node's output, or None if it needs none, as a reshape does not.
 
-It appends any layers that must come before that one to `Context.layers`.
+It appends any layers that must come before that one to `Lowering.layers`.
 """
 
 
@@ -49,22 +49,22 @@ def supported_ops() -> frozenset[str]:
 
 
 def lower(graph: Graph, machine: Machine, rounding: Rounding, fuse_tables: bool = True) -> Network:
-    cx = Context(graph, machine, rounding, fuse_tables)
-    layers = cx.layers
+    lowering = Lowering(graph, machine, rounding, fuse_tables)
+    layers = lowering.layers
     for node in graph.nodes:
         with located(str(node)):
             if type(node.op) not in LOWERINGS:
                 raise Error(f"the NPU has no {node.op.name}")
-            if node not in cx.fused and (layer := LOWERINGS[type(node.op)](cx, node, node.op)):
+            if node not in lowering.fused and (layer := LOWERINGS[type(node.op)](lowering, node, node.op)):
                 layers.append(layer)
     unclaimed = {layer.output.tensor for layer in layers}
-    outputs: list[Tensor] = []
+    outputs: list[Storage] = []
     for value in graph.outputs:
-        source = cx.operand(value)
+        source = lowering.operand(value)
         if source.tensor not in unclaimed:  # It is an input or another output, reshaped.
             fresh = Operand.dense(replace(source.tensor, constant=None), source.shape)
             layers.append(movement.copy(graph.producers[value], source, fresh))
             source = fresh
         unclaimed.discard(source.tensor)
         outputs.append(source.tensor)
-    return Network(tuple(map(cx.tensor, graph.inputs)), tuple(layers), tuple(outputs), graph.nodes)
+    return Network(tuple(map(lowering.tensor, graph.inputs)), tuple(layers), tuple(outputs), graph.nodes)

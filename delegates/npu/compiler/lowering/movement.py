@@ -6,15 +6,15 @@ import numpy as np
 
 from pocketgraph.delegates.npu import isa
 from pocketgraph.delegates.npu.compiler.lowering import geometry
-from pocketgraph.delegates.npu.compiler.lowering.context import (
-    Context,
+from pocketgraph.delegates.npu.compiler.lowering.spatial import image
+from pocketgraph.delegates.npu.compiler.lowering.state import (
+    Lowering,
     check_activations,
     elementwise,
     every_element,
     shape_of,
     table,
 )
-from pocketgraph.delegates.npu.compiler.lowering.spatial import image
 from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Tile, shifted_rows
 from pocketgraph.delegates.npu.view import Triple, View, replaced
 from pocketgraph.schema import dims, integer, ops
@@ -41,22 +41,22 @@ def _conversion(source: Value, output: Value) -> Array | None:
     return None if converted.dtype == elements.dtype and np.array_equal(converted, elements) else converted
 
 
-def reshape(cx: Context, node: Node, op: ops.Reshape | ops.Reinterpret) -> Layer | None:
+def reshape(lowering: Lowering, node: Node, op: ops.Reshape | ops.Reinterpret) -> Layer | None:
     (x,) = node.inputs
     check_activations(x, node.output)
     lookup = None if op.sees_storage else _conversion(x, node.output)
     if lookup is None:
-        cx.tensors[node.output] = cx.tensor(x)
+        lowering.tensors[node.output] = lowering.tensor(x)
         return None
-    output = cx.operand(node.output)
-    return copy(node, cx.operand(x, output.shape), output, lookup)
+    output = lowering.operand(node.output)
+    return copy(node, lowering.operand(x, output.shape), output, lookup)
 
 
 def _element_strides(shape: geometry.Shape) -> list[int]:
     return list(accumulate(reversed(shape), lambda stride, size: stride * size, initial=1))[-2::-1]
 
 
-def _strided(cx: Context, node: Node, strides: list[int], offset: int = 0) -> Layer:
+def _strided(lowering: Lowering, node: Node, strides: list[int], offset: int = 0) -> Layer:
     """Output element `index` is input element `offset + index . strides`."""
     lookup, shape = _conversion(node.inputs[0], node.output), shape_of(node.output)
 
@@ -73,25 +73,25 @@ def _strided(cx: Context, node: Node, strides: list[int], offset: int = 0) -> La
     rows, columns, channels = folded_strides(fold)
     sizes = fold(shape)
     read = sizes[0] if rows else 1, sizes[1] if columns else 1, sizes[2] if channels else 1
-    source = Operand(cx.tensor(node.inputs[0]), read, (rows, columns, channels), offset)
-    return copy(node, source, cx.operand(node.output, sizes), lookup)
+    source = Operand(lowering.tensor(node.inputs[0]), read, (rows, columns, channels), offset)
+    return copy(node, source, lowering.operand(node.output, sizes), lookup)
 
 
-def transpose(cx: Context, node: Node, op: ops.Transpose) -> Layer:
+def transpose(lowering: Lowering, node: Node, op: ops.Transpose) -> Layer:
     strides = _element_strides(shape_of(node.inputs[0]))
-    return _strided(cx, node, [strides[axis] for axis in op.permutation])
+    return _strided(lowering, node, [strides[axis] for axis in op.permutation])
 
 
-def slice_(cx: Context, node: Node, op: ops.Slice) -> Layer:
+def slice_(lowering: Lowering, node: Node, op: ops.Slice) -> Layer:
     strides = _element_strides(shape_of(node.inputs[0]))
     offset = sum(start * stride for start, stride in zip(dims.static(op.starts), strides, strict=True))
-    return _strided(cx, node, [step * stride for step, stride in zip(op.steps, strides, strict=True)], offset)
+    return _strided(lowering, node, [step * stride for step, stride in zip(op.steps, strides, strict=True)], offset)
 
 
-def broadcast(cx: Context, node: Node, op: ops.Broadcast) -> Layer:
+def broadcast(lowering: Lowering, node: Node, op: ops.Broadcast) -> Layer:
     shape = geometry.with_rank(shape_of(node.inputs[0]), len(op.shape))
     return _strided(
-        cx, node, [stride * (size > 1) for size, stride in zip(shape, _element_strides(shape), strict=True)]
+        lowering, node, [stride * (size > 1) for size, stride in zip(shape, _element_strides(shape), strict=True)]
     )
 
 
@@ -103,24 +103,24 @@ def _placed(tile: Tile, source: View, corner: Triple) -> View:
     return target
 
 
-def _part_of_concat(cx: Context, value: Value, output: Value) -> tuple[Value, Array | None]:
+def _part_of_concat(lowering: Lowering, value: Value, output: Value) -> tuple[Value, Array | None]:
     """The value to read, and the table that takes it to the output."""
     conversion = _conversion(value, output)
-    if value not in cx.deferred:
+    if value not in lowering.deferred:
         return value, conversion
-    source, lookup = cx.deferred[value]
+    source, lookup = lowering.deferred[value]
     return source, lookup if conversion is None else conversion[lookup.astype(np.int32) - value.dtype.range[0]]
 
 
-def concat(cx: Context, node: Node, op: ops.Concat) -> Layer:
+def concat(lowering: Lowering, node: Node, op: ops.Concat) -> Layer:
     check_activations(*node.inputs, node.output)
     shape = shape_of(node.output)
     fold = geometry.find(shape, lambda fold: fold.isolates([op.axis], shape), "its axis")
-    axis, output = fold.group_of(op.axis), cx.operand(node.output, fold(shape))
+    axis, output = fold.group_of(op.axis), lowering.operand(node.output, fold(shape))
     reads, corners, start = {}, {}, 0
     for index, value in enumerate(node.inputs):
-        source, lookup = _part_of_concat(cx, value, node.output)
-        part, name = cx.operand(source, fold(shape_of(value))), f"part {index}"
+        source, lookup = _part_of_concat(lowering, value, node.output)
+        part, name = lowering.operand(source, fold(shape_of(value))), f"part {index}"
         corners[name] = replaced((0, 0, 0), axis, start)
         reads[name] = Read(
             part, shifted_rows(output.shape[0], part.shape[0], corners[name][0]), None if axis == 2 else 2
@@ -136,7 +136,7 @@ def concat(cx: Context, node: Node, op: ops.Concat) -> Layer:
     return Layer(node, reads, output, instructions, channel_step=output.shape[2] if axis == 2 else 1)
 
 
-def pad(cx: Context, node: Node, op: ops.Pad) -> Layer:
+def pad(lowering: Lowering, node: Node, op: ops.Pad) -> Layer:
     (x,) = node.inputs
     lookup, shape, before = _conversion(x, node.output), shape_of(node.output), dims.static(op.before)
     padded = [axis for axis, size in enumerate(shape_of(x)) if size != shape[axis]]
@@ -144,9 +144,9 @@ def pad(cx: Context, node: Node, op: ops.Pad) -> Layer:
         require(len(shape) == 4 and set(padded) <= {1, 2}, f"the NPU does {op.mode} padding only around an image")
         lines = [ops.Pad(op.before[i : i + 1], op.after[i : i + 1], op.mode) for i in (1, 2)]
         rows, columns = (line.compute(np.arange(size)) for line, size in zip(lines, shape_of(x)[1:3], strict=True))
-        return _resample(cx, node, _picks(rows), _picks(columns))
+        return _resample(lowering, node, _picks(rows), _picks(columns))
     fold = geometry.find(shape, lambda fold: fold.isolates(padded, shape), "its choice of axes")
-    source, output = cx.operand(x, fold(shape_of(x))), cx.operand(node.output, fold(shape))
+    source, output = lowering.operand(x, fold(shape_of(x))), lowering.operand(node.output, fold(shape))
     top, left, front = map(sum, fold.groups(before))
     sliceable = source.shape[2] == output.shape[2]
     reads = {"source": Read(source, shifted_rows(output.shape[0], source.shape[0], top), 2 if sliceable else None)}
@@ -163,7 +163,7 @@ def pad(cx: Context, node: Node, op: ops.Pad) -> Layer:
     return Layer(node, reads, output, instructions, channel_step=1 if sliceable else output.shape[2])
 
 
-def resize(cx: Context, node: Node, op: ops.Resize) -> Layer:
+def resize(lowering: Lowering, node: Node, op: ops.Resize) -> Layer:
     require(op.interpolation is not ops.Interpolation.CUBIC, "the NPU resizes by nearest or linear, not cubic")
     tables = []
     for axis, length in enumerate(shape_of(node.inputs[0])[1:3]):
@@ -172,20 +172,20 @@ def resize(cx: Context, node: Node, op: ops.Resize) -> Layer:
         else:
             pixels, weights = integer.resize_taps(op, axis, length)
             tables.append(np.column_stack([pixels, weights[:, 1]]))
-    return _resample(cx, node, *tables)
+    return _resample(lowering, node, *tables)
 
 
 def _picks(pixels: Array) -> Array:
     return np.column_stack([pixels, pixels, np.zeros_like(pixels)])
 
 
-def _resample(cx: Context, node: Node, rows: Array, columns: Array) -> Layer:
+def _resample(lowering: Lowering, node: Node, rows: Array, columns: Array) -> Layer:
     (x,) = node.inputs
     check_activations(x, node.output)
     require(x.quantization == node.output.quantization, f"the NPU's {node.op.name} cannot change the scale")
     lowest, highest = rows[:, :2].min(axis=1), rows[:, :2].max(axis=1)
     needed = np.minimum.accumulate(lowest[::-1])[::-1], np.maximum.accumulate(highest) + 1
-    features = Read(cx.operand(x, image(x)), needed, 2)
+    features = Read(lowering.operand(x, image(x)), needed, 2)
     row_taps, column_taps = (Read(table(taps.astype(np.int32)[:, None])) for taps in (rows, columns))
 
     def instructions(tile: Tile) -> list[isa.Operation]:
@@ -194,4 +194,4 @@ def _resample(cx: Context, node: Node, rows: Array, columns: Array) -> Layer:
         return [isa.Resample(tile.target, views["source"], own_rows, views["columns"], origin)]
 
     reads = {"source": features, "rows": row_taps, "columns": column_taps}
-    return Layer(node, reads, cx.operand(node.output, image(node.output)), instructions)
+    return Layer(node, reads, lowering.operand(node.output, image(node.output)), instructions)

@@ -9,35 +9,34 @@ import numpy as np
 
 from pocketgraph.delegates.npu import isa
 from pocketgraph.delegates.npu.compiler.lowering import geometry
-from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Tensor, all_rows, same_rows
+from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Storage, all_rows, same_rows
 from pocketgraph.delegates.npu.machine import Machine
 from pocketgraph.delegates.npu.view import Element, Triple
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.evaluate import evaluate
 from pocketgraph.schema.graph import Graph, Node, Value
-from pocketgraph.schema.ops.base import UNBOUNDED, Bounds
 from pocketgraph.schema.types import Array, DType, Rounding
 
 
 @dataclass
-class Context:
+class Lowering:
     graph: Graph
     machine: Machine
     rounding: Rounding
     fuse_tables: bool
     layers: list[Layer] = field(default_factory=list)
-    tensors: dict[Value, Tensor] = field(default_factory=dict)
+    tensors: dict[Value, Storage] = field(default_factory=dict)
     fused: set[Node] = field(default_factory=set)
     deferred: dict[Value, tuple[Value, Array]] = field(default_factory=dict)
     """Values that no layer makes: the concat that reads one takes its source through this table."""
 
-    def tensor(self, value: Value) -> Tensor:
+    def tensor(self, value: Value) -> Storage:
         if value not in self.tensors:
             if not value.type.size:
                 raise Error(f"the tensor {quoted(value.name)} is empty")
             element = Element.of(value.dtype.numpy)
-            self.tensors[value] = Tensor(value.name, element, value.type.size, value if value.is_constant else None)
+            self.tensors[value] = Storage(value.name, element, value.type.size, value if value.is_constant else None)
         return self.tensors[value]
 
     def operand(self, value: Value, shape: Triple | None = None) -> Operand:
@@ -46,7 +45,7 @@ class Context:
 
     def table_of(self, node: Node) -> tuple[Value, Array] | None:
         """If the node is a function of each element of one tensor: that tensor, and the function's table."""
-        if not isinstance(node.op, ops.Unary | ops.Clamp | ops.LeakyRelu | ops.Quantize | ops.Binary):
+        if not isinstance(node.op, ops.Activation | ops.Quantize | ops.Binary):
             return None
         varying = {value for value in node.inputs if not value.is_constant or value.type.size != 1}
         if len(varying) != 1 or not all(map(integer.is_activation, (*varying, node.output))):
@@ -113,10 +112,10 @@ def every_element(value: Value) -> Array:
 def table(array: Array) -> Operand:
     """Numbers that the compiler made, to be stored with the stream. Missing axes are added in front."""
     rows, columns, channels = geometry.with_rank(array.shape, 3)
-    return Operand.dense(Tensor("table", Element.of(array.dtype), array.size, table=array), (rows, columns, channels))
+    return Operand.dense(Storage("table", Element.of(array.dtype), array.size, table=array), (rows, columns, channels))
 
 
-def stage(output: Value, scaling: isa.Scaling = isa.Scaling.FLOAT, clamp: Bounds = UNBOUNDED) -> isa.Stage:
+def stage(output: Value, scaling: isa.Scaling = isa.Scaling.FLOAT, clamp: ops.Bounds = ops.UNBOUNDED) -> isa.Stage:
     if output.quantization is None:
         return isa.Stage(isa.Scaling.FLOAT, 0, *np.array(clamp, np.float32).view(np.int32).tolist())
     return isa.Stage(scaling, zero_point(output), *integer.output_range(output, clamp))
