@@ -7,7 +7,7 @@ the source in its own runtime  ← reading →  the graph as read  ← passes, q
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from pocketgraph.converter.check import trials
@@ -45,7 +45,7 @@ class Versions:
     as_result: Callable[[str, Sample], Sample]
     """Turns a sample for the named entry of `original` into one for `result`."""
     explain_loss: Callable[[Trial], str | None] | None
-    """If this conversion quantized: what to say of a low figure, or None if the user has set the bar."""
+    """If this conversion quantized: gives the advice for a low figure, or None where it needs no warning."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,8 @@ def check_conversion(versions: Versions, trial: Trial, progress: Progress) -> li
     checks, entry = [_check(versions, trial, progress)], versions.original.entry()
     if checks[0].found_fault:
         return checks
+    if versions.explain_loss and checks[0].accuracy.score < Precision.of(versions.result):
+        versions = replace(versions, explain_loss=lambda trial: None)  # Once is enough.
     if any(symbol.low < symbol.high for symbol in free_sizes(entry.graph.inputs)):
         subject, sizes = "at a second size", islice(trials.other_sizes(trial, entry), _SIZES_TRIED)
         checks += _first_that_runs(versions, sizes, subject, progress)

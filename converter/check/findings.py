@@ -23,6 +23,8 @@ SAME_WEIGHTS_DB = 30
 _NUDGE = {Precision.FLOAT32: 2**-20, Precision.FLOAT16: 2**-10, Precision.QUANTIZED: 2**-6}
 """A relative change of the inputs that is about as large as the rounding at each precision."""
 _NUDGED_RUNS, _MARGIN_DB = 8, 10
+_UNRELATED_DB = 6
+"""Under this, rounding explains nothing, even in a quantized model whose inputs cannot be nudged."""
 _APPROXIMATED = 2**-21
 """Runtimes approximate a sigmoid to about this absolute error, which is all of a score near 0."""
 
@@ -120,7 +122,13 @@ def judge(
     if not short:
         return Verdict.AGREES
     floors = _nudged_scores(model, entry, samples, precision, delegate)
-    explained = all(score >= floors.get(name, precision + _MARGIN_DB) - _MARGIN_DB for name, score in short.items())
+
+    def least(name: str) -> float:
+        if name not in floors:
+            return _UNRELATED_DB if precision is Precision.QUANTIZED else precision
+        return min(floors[name] - _MARGIN_DB, precision if _is_hybrid(entry.graph) else EXACT_DB)
+
+    explained = all(score >= least(name) for name, score in short.items())
     return Verdict.DOUBTFUL if explained else Verdict.DIFFERS
 
 
@@ -133,6 +141,15 @@ def warn_of_doubt(subject: str, found: Finding, tally: Tally, precision: Precisi
     """Rounding may explain a figure under the bar, but then the check has shown little."""
     if found.verdict is Verdict.DOUBTFUL and tally.score < precision:
         warnings.warn(f"{subject} is {found}; try real samples with `pocketgraph compare --inputs`", Notice, 2)
+
+
+def _is_hybrid(graph: Graph) -> bool:
+    """Whether integer weights meet float inputs, which each runtime is free to quantize in its own way."""
+    return any(
+        node.inputs[0].dtype.is_float and any(value.is_constant and value.quantization for value in node.inputs)
+        for node in graph.walk()
+        if node.inputs
+    )
 
 
 def _resolution(graph: Graph, value: Value) -> float:

@@ -98,11 +98,12 @@ def _changed(sizes: Mapping[str, int], symbols: Sequence[Symbol]) -> Iterator[di
     def step(symbol: Symbol, kind: int, grow: bool) -> int:
         size = sizes[symbol.name]
         quarter = max(size // 4, 1)
+        block = 32 if size >= 32 else quarter  # Networks that halve a picture five times take only multiples of 32.
         up, down = (
             (size + quarter, size - quarter),
-            (size + 32, size - 32),  # Networks that halve a picture five times take only multiples of 32.
+            (size + block, size - block),
             (size * 2, size // 2),
-            (symbol.high if symbol.high < 2 * size else size, symbol.low),
+            (min(symbol.high, size * 2), symbol.low),
         )[kind]
         choices = (up, down) if grow else (down, up)
         return next((new for new in choices if new != size and max(symbol.low, 1) <= new <= symbol.high), size)
