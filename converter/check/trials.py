@@ -58,7 +58,7 @@ def other_entries(model: Model) -> Iterator[Trial]:
 
 
 def other_sizes(trial: Trial, entry: Entry) -> Iterator[Trial]:
-    """The first two samples of `trial`, cut or repeated to other sizes that the graph accepts. The best come first."""
+    """The first two samples of `trial`, brought to other sizes that the graph accepts. The best come first."""
     first = bind(entry.inputs, [array.shape for array in trial.samples[0].values()])
     seen = [first]
     for sizes in _changed(first, free_sizes(entry.graph.inputs)):
@@ -70,7 +70,7 @@ def other_sizes(trial: Trial, entry: Entry) -> Iterator[Trial]:
         except Error:
             continue
         named = ", ".join(f"{name} = {size}" for name, size in sorted(sizes.items()))
-        samples = Samples.of((_resized(sample, entry, sizes) for sample in trial.samples[:2]), named)
+        samples = Samples.of(_resized(trial.samples, entry, sizes), named)
         yield Trial(trial.entry, samples, f"inputs of another size, {named}", trial.caveat)
 
 
@@ -114,14 +114,18 @@ def _changed(sizes: Mapping[str, int], symbols: Sequence[Symbol]) -> Iterator[di
             yield {**sizes, **{symbol.name: step(symbol, kind, i % 2 == 0) for i, symbol in enumerate(chosen)}}
 
 
-def _resized(sample: Sample, entry: Entry, sizes: Mapping[str, int]) -> Sample:
-    """Repeated floats are made a little smaller, so that a row that is mixed up with its copy shows."""
-    resized = {}
-    for name, array in sample.items():
-        for axis, declared in enumerate(entry.inputs[name].shape):
-            old, new = array.shape[axis], int(dims.substitute(declared, sizes))
-            array = array.take(np.arange(new), axis, mode="wrap") if old else np.insert(array, [0] * new, 0, axis)
-            if array.dtype.kind == "f":
-                np.moveaxis(array, axis, 0)[old:] *= 0.75
-        resized[name] = array
-    return resized
+def _resized(samples: Samples, entry: Entry, sizes: Mapping[str, int]) -> list[Sample]:
+    """Two samples, each cut or else continued with the other, so that rows that are mixed up show."""
+    first, second = dict(samples[0]), dict(samples[min(1, len(samples) - 1)])
+    for name, value in entry.inputs.items():
+        pair = [first[name], second[name]]
+        if len(samples) == 1 or pair[0].shape != pair[1].shape:
+            pair[1] = np.asarray(pair[0] * 0.75, pair[0].dtype) if value.dtype.is_float else pair[0]
+        shape = tuple(int(dims.substitute(size, sizes)) for size in value.shape)
+        if not pair[0].size:  # Such as an empty cache.
+            pair = [np.zeros(shape, pair[0].dtype)] * 2
+        for axis, size in enumerate(shape):
+            if size != pair[0].shape[axis]:
+                pair = [np.concatenate(both, axis).take(range(size), axis, mode="wrap") for both in (pair, pair[::-1])]
+        first[name], second[name] = pair
+    return [first, second]

@@ -37,9 +37,9 @@ FLATTENED = followed_by(lambda b, outputs: [b.reshape(outputs[0], (4,))])
 DOUBLED = followed_by(lambda b, outputs: [*outputs, b.times(outputs[0], 2.0)])
 
 
-def exported(model, format, folder):
+def exported(model, format, folder, **options):
     need(RUNTIMES[format][0])
-    pg.convert(model, to=format).save(path := folder / f"model.{format}")
+    pg.convert(model, to=format, **options).save(path := folder / f"model.{format}")
     return path
 
 
@@ -67,7 +67,7 @@ def test_a_wrong_reading_is_found(tmp_path, monkeypatch, format, change, words):
 
 @pytest.mark.parametrize("format", RUNTIMES)
 def test_a_quantized_source_is_held_to_its_own_rounding(tmp_path, monkeypatch, format):
-    path = exported(pg.convert(classifier(), quantize="int8", calibration=floats(0, 16, 3, 8, 8)), format, tmp_path)
+    path = exported(classifier(), format, tmp_path, quantize="int8", calibration=floats(0, 16, 3, 8, 8).clip(-2, 2))
     assert not damages(pg.convert, path)[1]
     spoil_reader(monkeypatch, format, SCALED)
     assert damages(pg.convert, path)[1]
@@ -120,10 +120,12 @@ def test_code_that_differs_at_a_second_size():
 
 
 def test_a_range_that_does_not_hold_at_a_second_size():
-    samples = 1 + floats(0, 16, 1) / 100
-    options = {"input_shape": {"x": "1,n:1..8"}, "quantize": "int8", "calibration": samples}
-    (warning,) = damages(pg.convert, lambda x: x.sum(1, keepdim=True).relu(), samples[:1], **options)[1]
-    assert "another size, n = 2" in warning
+    pg.manual_seed(0)
+    layer, samples = pg.nn.Linear(4, 4).eval(), floats(0, 16, 2, 4)
+    samples[:, 0] *= 8  # The last row, which alone is read, is the first of another sample at a length of 3.
+    options = {"input_shape": {"x": "1,n:1..8,4"}, "quantize": "int8", "calibration": samples}
+    (warning,) = damages(pg.convert, lambda x: layer(layer(x[:, -1])), samples[:1], **options)[1]
+    assert "another size, n = 3" in warning
 
 
 def test_the_second_size_is_one_that_the_graph_takes(cli):
