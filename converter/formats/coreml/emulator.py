@@ -58,7 +58,7 @@ class Emulator:
             while self._block(condition, {**live, **dict(zip(condition.inputs, carried, strict=True))})[0]:
                 carried = self._block(body, {**live, **dict(zip(body.inputs, carried, strict=True))})
             return carried
-        given = {
+        given: dict[str, Any] = {
             name: [live[v] for v in var] if isinstance(var, list | tuple) else live[var]
             for name, var in op.inputs.items()
         }

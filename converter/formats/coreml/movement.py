@@ -3,7 +3,7 @@
 import numpy as np
 
 from pocketgraph.converter.formats.coreml.emitter import Emitter, writes
-from pocketgraph.converter.formats.coreml.mil import FIX_SIZES, Inexpressible, Var
+from pocketgraph.converter.formats.coreml.mil import Var
 from pocketgraph.converter.formats.coreml.rank import MOST_AXES
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim
@@ -83,12 +83,22 @@ def _pad(w: Emitter, op: ops.Pad, x: Value) -> Var:
             shapes = [(*x.shape[:axis], amount, *x.shape[axis + 1 :]) for amount in widths[axis]]
             before, after = ([w.full(s, op.value, x)] if s[axis] != 0 else [] for s in shapes)
             x = w(ops.Concat(axis), *before, x, *after)
-        elif dims.is_static((x.shape[axis], *widths[axis])):
-            along = ops.Pad(widths[axis][:1], widths[axis][1:], op.mode)
-            x = w(ops.Gather(axis), x, w.constant(along.compute(np.arange(int(x.shape[axis])))))
         else:
-            raise Inexpressible(f"in {op.mode} mode, along a free size{FIX_SIZES}")
+            x = w(ops.Gather(axis), x, _padded_positions(w, op.mode, x.shape[axis], *widths[axis]))
     return x
+
+
+def _padded_positions(w: Emitter, mode: ops.PadMode, size: Dim, before: Dim, after: Dim) -> Value:
+    """Where each element of a padded axis comes from."""
+    positions = w.plus(w(ops.Arange(before + size + after)), -before)
+    if mode is ops.PadMode.EDGE:
+        return w.binary("minimum", w.binary("maximum", positions, 0), size - 1)
+    if mode is ops.PadMode.WRAP:
+        return w.binary("mod", positions, size)
+    repeats_edge = mode is ops.PadMode.SYMMETRIC
+    period = 2 * size if repeats_edge else dims.maximum(2 * size - 2, 1)
+    phase = w.binary("mod", positions, period)
+    return w.binary("minimum", phase, w.binary("sub", w.scalar(period - int(repeats_edge), phase), phase))
 
 
 @writes(ops.Size)

@@ -88,6 +88,8 @@ def _is_kept_float(node: Node) -> bool:
 
 
 def _is_plain(node: Node) -> bool:
+    if isinstance(node.op, ops.Resize) and not dims.is_static((*node.inputs[0].shape[1:3], *node.op.size)):
+        return False  # It may have to work out positions.
     divides_by_constant = node.op.name == "div" and node.inputs[1].is_constant
     return node.op.name in _PLAIN or node.op.selects or divides_by_constant
 

@@ -8,6 +8,7 @@ import numpy as np
 from pocketgraph.converter.formats.coreml.elementwise import clamped
 from pocketgraph.converter.formats.coreml.emitter import Emitter, writes
 from pocketgraph.converter.formats.coreml.mil import FIX_SIZES, Inexpressible, Var, plain
+from pocketgraph.converter.formats.resizing import resized
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.ops import Coordinates, Interpolation
@@ -107,13 +108,14 @@ def _max_pool(w: Emitter, op: ops.MaxPool, x: Value) -> Value:
 
 @writes(ops.AveragePool)
 def _average_pool(w: Emitter, op: ops.AveragePool, x: Value) -> Value:
-    """Core ML counts all of the padding or none, so the part that counts is made real first."""
+    """Core ML counts all of the padding or none, so the part that counts is added first."""
     if op.counted not in (ops.NO_PADDING, op.padding) or not dims.is_static(op.counted):
         top, bottom, left, right = (dims.minimum(*pair) for pair in zip(op.counted, op.padding, strict=True))
         rest = op.padding[0] - top, op.padding[1] - bottom, op.padding[2] - left, op.padding[3] - right
         return w(ops.AveragePool(op.window, op.strides, rest), _padded(w, x, (top, bottom, left, right)))
-    if not dims.is_static(op.padding):
-        raise Inexpressible(f"with padding that depends on a free size{FIX_SIZES}")
+    if not dims.is_static(op.padding):  # The mean with zeros, over the share of the window that is not padding.
+        pool, ones = ops.AveragePool(op.window, op.strides), w.full((1, *x.shape[1:3], 1), 1, x)
+        return w(ops.DIV, w(pool, _padded(w, x, op.padding)), w(pool, _padded(w, ones, op.padding)))
     var = w.mb.avg_pool(
         x=w.var(x, _NCHW),
         kernel_sizes=list(op.window),
@@ -142,26 +144,10 @@ def _resize(w: Emitter, op: ops.Resize, x: Value) -> Value:
             return _image(
                 w, w.mb.upsample_bilinear(align_corners=corners, half_pixel_centers=centres, **scaling), op, x
             )
-    if not dims.is_static((*x.shape[1:3], *op.size)):
-        raise Inexpressible(f"of a free height or width, other than by a whole factor{FIX_SIZES}")
-    return _blended(w, op, _blended(w, op, x, 2), 1)
+    return resized(w, op, x)
 
 
 def _repeats_pixels(op: ops.Resize) -> bool:
     if op.coordinates is Coordinates.HALF_PIXEL:
         return op.nearest in (ops.Nearest.HALF_UP, ops.Nearest.HALF_DOWN)
     return op.coordinates is Coordinates.ASYMMETRIC and op.nearest is ops.Nearest.FLOOR
-
-
-def _blended(w: Emitter, op: ops.Resize, x: Value, axis: int) -> Value:
-    """Any convention, along one axis, as a weighted sum of gathers."""
-    pixels, weights = op.taps(axis - 1, int(x.shape[axis]))
-    total, *taps = (w(ops.Gather(axis), x, w.constant(column)) for column in pixels.T)
-    if taps:
-        first, *factors = (
-            w.constant(column.reshape(-1, *[1] * (3 - axis)).astype(x.type.real.dtype.numpy)) for column in weights.T
-        )
-        total = w(ops.MUL, total, first)
-        for tap, factor in zip(taps, factors, strict=True):
-            total = w(ops.ADD, total, w(ops.MUL, tap, factor))
-    return total

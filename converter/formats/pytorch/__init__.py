@@ -19,7 +19,7 @@ from pocketgraph.converter.formats.pytorch import (  # noqa: F401 (each module a
     signal,
     spatial,
 )
-from pocketgraph.converter.formats.pytorch.context import CONVERTERS
+from pocketgraph.converter.formats.pytorch.builder import CONVERTERS
 from pocketgraph.converter.formats.pytorch.export import read_program
 from pocketgraph.converter.formats.pytorch.module import export_module
 from pocketgraph.converter.formats.pytorch.program import import_program

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from pocketgraph.converter.formats.foreign import delegated
-from pocketgraph.converter.formats.pytorch.context import CONVERTERS
+from pocketgraph.converter.formats.pytorch.builder import CONVERTERS
 from pocketgraph.converter.formats.pytorch.tensors import torch
 from pocketgraph.converter.formats.pytorch.walker import op_name
 from pocketgraph.schema.errors import require

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.converter.formats.pytorch.sizes import Sizes, expression_of
+from pocketgraph.converter.formats.pytorch.sizes import Sizes, as_python, expression_of
 from pocketgraph.converter.formats.pytorch.tensors import torch
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Shape, Symbol
@@ -64,7 +64,7 @@ class Guard:
         """`inputs` has every leaf of the arguments, with None for those that are not tensors."""
         self._text, self._inputs = text, inputs
         self._named = {str(name): size for name, size in sizes.symbols.items()}
-        self._named |= {f"exact{i}": size for i, size in enumerate(sizes.rounded.values())}
+        self._named |= {name: size for size, name in sizes.named.items()}
         self._tree = ast.parse(text, mode="eval").body
         self._sizes = {node: size for node in ast.walk(self._tree) if (size := self._size(node)) is not None}
         self.symbols = sorted(dims.symbols(self._sizes.values()), key=str)
@@ -135,11 +135,8 @@ def _evaluate(size: Dim, values: Mapping[Symbol, Array]) -> Any:
 
 
 def guards_of(programs: Iterable[Any], inputs: Mapping[str, Shape | None], sizes: Sizes) -> list[Guard]:
-    """What the tracer noted, the ranges that it worked out, the assertions on sizes in the graph, and that floats
-    round as fractions do: `int(0.7 * 90)` is 62.
-    """
-    python = torch().utils._sympy.printers.PythonPrinter().doprint
-    texts = [f"{python(expression)} == exact{i}" for i, expression in enumerate(sizes.rounded)]
+    """What the tracer noted, the ranges that it worked out, the graph's assertions, and what the converters assumed."""
+    texts = list(sizes.assumptions)
     for program in programs:
         texts += program._guards_code
         for symbol, span in program.range_constraints.items():
@@ -149,7 +146,7 @@ def guards_of(programs: Iterable[Any], inputs: Mapping[str, Shape | None], sizes
         for node in program.graph.find_nodes(op="call_function", target=torch().ops.aten._assert_scalar.default):
             condition = expression_of(getattr(node.args[0], "meta", {}).get("val"))
             if (free := getattr(condition, "free_symbols", None)) and free <= sizes.symbols.keys():
-                texts.append(python(condition))
+                texts.append(as_python(condition))
     return [Guard(text, inputs, sizes) for text in dict.fromkeys(texts)]
 
 

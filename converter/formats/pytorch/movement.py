@@ -6,97 +6,90 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.converter.formats.pytorch.context import (
-    CONVERTERS,
-    Context,
-    Operand,
-    axis_of,
-    converts,
-    known,
-    replaced,
-)
+from pocketgraph.converter.formats.pytorch.builder import CONVERTERS, FxBuilder, axis_of, converts, known, replaced
 from pocketgraph.converter.formats.pytorch.elementwise import scaled
 from pocketgraph.converter.formats.pytorch.signal import frames
 from pocketgraph.converter.formats.pytorch.tensors import Untranslatable, constant_of
 from pocketgraph.schema import dims, ops
+from pocketgraph.schema.builder import Operand
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import DType
 
 
 @converts("clone", "alias", "detach", "lift_fresh_copy", "_to_copy", "alias_copy")
-def _copy(c: Context, x: Value) -> Value:
-    return c.tensor(x)
+def _copy(g: FxBuilder, x: Value) -> Value:
+    return g.tensor(x)
 
 
 @converts("view", "_unsafe_view", "view_copy", "squeeze", "squeeze.dim", "squeeze.dims", "unsqueeze")
-def _reshape(c: Context, x: Value, *_: Any) -> Value:
-    return c.reshape(x, c.shape)
+def _reshape(g: FxBuilder, x: Value, *_: Any) -> Value:
+    return g.reshape(x, g.shape)
 
 
 @converts("expand", "expand_copy")
-def _expand(c: Context, x: Value, sizes: Shape, implicit: bool) -> Value:
-    return c.broadcast(x, c.shape)
+def _expand(g: FxBuilder, x: Value, sizes: Shape, implicit: bool) -> Value:
+    return g.broadcast(x, g.shape)
 
 
 @converts("copy", "fill.Scalar", "fill.Tensor", "full", "full_like")
-def _fill(c: Context, _: Any, source: Operand) -> Value:
-    source = c.tensor(source)
-    return c.broadcast(c.reshape(source, source.shape[max(source.type.rank - len(c.shape), 0) :]), c.shape)
+def _fill(g: FxBuilder, _: Any, source: Operand) -> Value:
+    source = g.tensor(source)
+    return g.broadcast(g.reshape(source, source.shape[max(source.type.rank - len(g.shape), 0) :]), g.shape)
 
 
 @converts("empty.memory_format", "empty_strided", "empty_permuted", "empty_like")
-def _empty(c: Context, *_: Any) -> Value:
-    return c.full(c.shape, 0)
+def _empty(g: FxBuilder, *_: Any) -> Value:
+    return g.filled(g.shape, 0)
 
 
 @converts("scalar_tensor")
-def _scalar(c: Context, number: Operand) -> Value:
-    return c.tensor(number)
+def _scalar(g: FxBuilder, number: Operand) -> Value:
+    return g.tensor(number)
 
 
 @converts("arange.start_step")
-def _arange(c: Context, start: Operand, end: Operand, step: Operand) -> Value:
-    (length,) = c.shape
+def _arange(g: FxBuilder, start: Operand, end: Operand, step: Operand) -> Value:
+    (length,) = g.shape
     if isinstance(length, int) and isinstance(start, int | float) and isinstance(step, int | float):
-        return c.constant((start + np.arange(length) * step).astype(c.dtype.numpy))
-    steps = scaled(c, c(ops.Arange(length)), step)
-    return steps if start == 0 else c.binary("add", steps, start)
+        return g.constant((start + np.arange(length) * step).astype(g.dtype.numpy))
+    steps = scaled(g, g(ops.Arange(length)), step)
+    return steps if start == 0 else g.promoted("add", steps, start)
 
 
 @converts(*(f"{name}_window{form}" for name in ("hann", "hamming", "blackman") for form in ("", ".periodic")))
 @converts("tril_indices", "triu_indices")
-def _table(c: Context, *args: Operand) -> Value:
+def _table(g: FxBuilder, *args: Operand) -> Value:
     """PyTorch computes these, as they depend on no tensor."""
-    return constant_of(c.node.target(*(known(x, "size") for x in args), dtype=c.result.dtype))
+    return constant_of(g.node.target(*(known(x, "size") for x in args), dtype=g.result.dtype))
 
 
 @converts("permute", "permute_copy")
-def _permute(c: Context, x: Value, order: Sequence[int]) -> Value:
-    return c.transpose(x, (axis % len(order) for axis in order))
+def _permute(g: FxBuilder, x: Value, order: Sequence[int]) -> Value:
+    return g.transpose(x, (axis % len(order) for axis in order))
 
 
 @converts("cat")
-def _cat(c: Context, parts: Sequence[Value], dim: int) -> Value:
-    rank = len(c.shape)  # A tensor of shape (0,) joins tensors of any rank.
-    return c.concat([c.tensor(part) for part in parts if part.type.rank == rank], dim % rank)
+def _cat(g: FxBuilder, parts: Sequence[Value], dim: int) -> Value:
+    rank = len(g.shape)  # A tensor of shape (0,) joins tensors of any rank.
+    return g.concat([g.tensor(part) for part in parts if part.type.rank == rank], dim % rank)
 
 
 @converts("split_with_sizes", "split_with_sizes_copy")
-def _split(c: Context, x: Value, lengths: Sequence[Dim], dim: int) -> list[Value]:
+def _split(g: FxBuilder, x: Value, lengths: Sequence[Dim], dim: int) -> list[Value]:
     parts = []
     start: Dim = 0
     for length in lengths:
-        parts.append(c.slice(x, axis_of(x, dim), start, length))
+        parts.append(g.slice(x, axis_of(x, dim), start, length))
         start += length
     return parts
 
 
-def window_corner(c: Context, x: Value, axis: int, start: Operand) -> Value:
+def window_corner(g: FxBuilder, x: Value, axis: int, start: Operand) -> Value:
     """The corner of a window that begins at `start` along one axis, which may count from the end."""
-    start = c.tensor(start, DType.INT64)
-    start = c.where(c.compare("less", start, 0), c.binary("add", start, x.shape[axis], DType.INT64), start, DType.INT64)
-    return c.binary("mul", start, c.constant(np.eye(x.type.rank, dtype=np.int64)[axis]), DType.INT64)
+    start = g.tensor(start, DType.INT64)
+    start = g.where(g.compare("less", start, 0), g.plus(start, x.shape[axis]), start)
+    return g.times(start, g.constant(np.eye(x.type.rank, dtype=np.int64)[axis]))
 
 
 def _first(size: Dim, start: Dim | None) -> Dim:
@@ -114,11 +107,11 @@ def _from_front(size: Dim, index: Dim) -> Dim:
 
 
 @converts("slice.Tensor", "slice_copy.Tensor")
-def _slice(c: Context, x: Value, dim: int, start: Dim | Value | None, end: Any, step: int) -> Value:
-    axis = dim % len(c.shape)
+def _slice(g: FxBuilder, x: Value, dim: int, start: Dim | Value | None, end: Any, step: int) -> Value:
+    axis = dim % len(g.shape)
     if isinstance(start, Value) and step == 1:
-        return c(ops.DynamicSlice(c.shape), x, window_corner(c, x, axis, start))
-    return c.slice(x, axis, _first(x.shape[axis], _size(start)), c.shape[axis], int(known(step, "step")))
+        return g(ops.DynamicSlice(g.shape), x, window_corner(g, x, axis, start))
+    return g.slice(x, axis, _first(x.shape[axis], _size(start)), g.shape[axis], int(known(step, "step")))
 
 
 def _size(size: Dim | Value | None) -> Dim | None:
@@ -128,73 +121,72 @@ def _size(size: Dim | Value | None) -> Dim | None:
 
 
 @converts("select.int", "select_copy.int")
-def _select(c: Context, x: Value, dim: int, index: Dim | Value) -> Value:
+def _select(g: FxBuilder, x: Value, dim: int, index: Dim | Value) -> Value:
     axis = axis_of(x, dim)
     if isinstance(index, Value):
-        return c(ops.Gather(axis), x, index)
-    return c.reshape(c.slice(x, axis, _from_front(x.shape[axis], index), 1), c.shape)
+        return g(ops.Gather(axis), x, index)
+    return g.pick(x, axis, _from_front(x.shape[axis], index))
 
 
 @converts("slice_scatter")
 def _slice_scatter(
-    c: Context, x: Value, part: Value, dim: int, start: Dim | Value | None, end: Any, step: int
+    g: FxBuilder, x: Value, part: Value, dim: int, start: Dim | Value | None, end: Any, step: int
 ) -> Value:
-    axis, part = axis_of(x, dim), c.tensor(part)
+    axis, part = axis_of(x, dim), g.tensor(part)
     if isinstance(start, Value) and step == 1:
-        return c(ops.UpdateSlice(), x, part, window_corner(c, x, axis, start))
+        return g(ops.UpdateSlice(), x, part, window_corner(g, x, axis, start))
     first, length = _first(x.shape[axis], _size(start)), part.shape[axis]
     if step != 1:
-        positions = c.binary("add", c.binary("mul", c(ops.Arange(length)), step, DType.INT64), first, DType.INT64)
-        along = c.reshape(positions, replaced((1,) * x.type.rank, axis, length))
-        return c(ops.ScatterElements(axis), x, c.broadcast(along, part.shape), part)
-    before = [c.slice(x, axis, 0, first)] if first != 0 else []
+        positions = g.plus(g.multiples(length, step), first)
+        return g(ops.ScatterElements(axis), x, g.broadcast(g.along(positions, axis, x.type.rank), part.shape), part)
+    before = [g.slice(x, axis, 0, first)] if first != 0 else []
     rest = x.shape[axis] - first - length
-    return c.concat([*before, part, *([c.slice(x, axis, first + length, rest)] if rest != 0 else [])], axis)
+    return g.concat([*before, part, *([g.slice(x, axis, first + length, rest)] if rest != 0 else [])], axis)
 
 
 @converts("select_scatter")
-def _select_scatter(c: Context, x: Value, part: Value, dim: int, index: Dim | Value) -> Value:
-    return _slice_scatter(c, x, c.reshape(part, replaced(x.shape, axis_of(x, dim), 1)), dim, index, None, 1)
+def _select_scatter(g: FxBuilder, x: Value, part: Value, dim: int, index: Dim | Value) -> Value:
+    return _slice_scatter(g, x, g.reshape(part, replaced(x.shape, axis_of(x, dim), 1)), dim, index, None, 1)
 
 
 @converts("flip")
-def _flip(c: Context, x: Value, axes: Sequence[int]) -> Value:
+def _flip(g: FxBuilder, x: Value, axes: Sequence[int]) -> Value:
     for axis in (axis_of(x, dim) for dim in axes if x.shape):
-        x = c.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+        x = g.flip(x, axis)
     return x
 
 
 @converts("roll")
-def _roll(c: Context, x: Value, shifts: Sequence[Dim], axes: Sequence[int]) -> Value:
+def _roll(g: FxBuilder, x: Value, shifts: Sequence[Dim], axes: Sequence[int]) -> Value:
     if not axes:
-        return c.reshape(_roll(c, c.reshape(x, (-1,)), shifts, (0,)), x.shape)
+        return g.reshape(_roll(g, g.reshape(x, (-1,)), shifts, (0,)), x.shape)
     for shift, axis in zip(shifts, (axis_of(x, dim) for dim in axes), strict=True):
         size = x.shape[axis]
         if size != 0 and (wrapped := shift % size) != 0:
-            x = c.concat([c.slice(x, axis, size - wrapped, wrapped), c.slice(x, axis, 0, size - wrapped)], axis)
+            x = g.concat([g.slice(x, axis, size - wrapped, wrapped), g.slice(x, axis, 0, size - wrapped)], axis)
     return x
 
 
 @converts("repeat")
-def _repeat(c: Context, x: Value, counts: Sequence[Dim]) -> Value:
-    x = c.reshape(x, (1,) * (len(counts) - x.type.rank) + x.shape)
+def _repeat(g: FxBuilder, x: Value, counts: Sequence[Dim]) -> Value:
+    x = g.reshape(x, (1,) * (len(counts) - x.type.rank) + x.shape)
     for axis, count in enumerate(counts):
         if count != 1:
             size, shape = x.shape[axis], x.shape
-            copies = c.broadcast(c.reshape(x, replaced(shape, axis, 1, size)), replaced(shape, axis, count, size))
-            x = c.reshape(copies, replaced(shape, axis, count * size))
+            copies = g.broadcast(g.reshape(x, replaced(shape, axis, 1, size)), replaced(shape, axis, count, size))
+            x = g.reshape(copies, replaced(shape, axis, count * size))
     return x
 
 
-def _pad(mode: ops.PadMode, c: Context, x: Value, amounts: Sequence[Dim], value: Operand = 0) -> Value:
+def _pad(mode: ops.PadMode, g: FxBuilder, x: Value, amounts: Sequence[Dim], value: Operand = 0) -> Value:
     """The amounts run from the last axis backwards. A negative one crops."""
     untouched = (0,) * (x.type.rank - len(amounts) // 2)
     before, after = ((*untouched, *amounts[side::2][::-1]) for side in range(2))
     grown_before, grown_after = (tuple(dims.maximum(amount, 0) for amount in side) for side in (before, after))
-    x = c(ops.Pad(grown_before, grown_after, mode, float(np.asarray(known(value, "value")).astype(x.dtype.numpy))), x)
+    x = g(ops.Pad(grown_before, grown_after, mode, float(np.asarray(known(value, "value")).astype(x.dtype.numpy))), x)
     if all(dims.at_most(0, amount) for amount in amounts):
         return x
-    return c(ops.Slice(tuple(dims.maximum(-amount, 0) for amount in before), c.shape, (1,) * x.type.rank), x)
+    return g(ops.Slice(tuple(dims.maximum(-amount, 0) for amount in before), g.shape, (1,) * x.type.rank), x)
 
 
 CONVERTERS["constant_pad_nd"] = partial(_pad, ops.PadMode.CONSTANT)
@@ -204,54 +196,53 @@ for _rank in (1, 2, 3):
 
 
 @converts("pad")
-def _pad_by_name(c: Context, x: Value, amounts: Sequence[Dim], mode: str, value: Operand | None) -> Value:
+def _pad_by_name(g: FxBuilder, x: Value, amounts: Sequence[Dim], mode: str, value: Operand | None) -> Value:
     if mode == "circular" and not all(dims.at_most(0, amount) for amount in amounts):
         raise Untranslatable("that is circular and crops")
-    return _pad(ops.PadMode({"replicate": "edge", "circular": "wrap"}.get(mode, mode)), c, x, amounts, value or 0)
+    return _pad(ops.PadMode({"replicate": "edge", "circular": "wrap"}.get(mode, mode)), g, x, amounts, value or 0)
 
 
 @converts("unfold", "unfold_copy")
-def _unfold(c: Context, x: Value, dim: int, size: int, step: int) -> Value:
-    return frames(c, x, axis_of(x, dim), size, step) if x.shape else c.slice(c.reshape(x, (1,)), 0, 0, size)
+def _unfold(g: FxBuilder, x: Value, dim: int, size: int, step: int) -> Value:
+    return frames(g, x, axis_of(x, dim), size, step) if x.shape else g.slice(g.reshape(x, (1,)), 0, 0, size)
 
 
-def _strided(c: Context, flat: Value, offset: Dim, lengths: Sequence[Dim], strides: Sequence[Dim]) -> Value:
+def _strided(g: FxBuilder, flat: Value, offset: Dim, lengths: Sequence[Dim], strides: Sequence[Dim]) -> Value:
     """Elements from a last axis in which they lie `strides` apart."""
-    positions = c.tensor(offset, DType.INT64)
+    positions = g.tensor(offset, DType.INT64)
     for length, stride in zip(lengths, strides, strict=True):
-        steps = c.binary("mul", c(ops.Arange(length)), stride, DType.INT64)
-        positions = c(ops.ADD, c.reshape(positions, (*positions.shape, 1)), steps)
-    return c(ops.Gather(flat.type.rank - 1), flat, positions)
+        positions = g.plus(g.reshape(positions, (*positions.shape, 1)), g.multiples(length, stride))
+    return g(ops.Gather(flat.type.rank - 1), flat, positions)
 
 
 @converts("diagonal", "diagonal_copy")
-def _diagonal(c: Context, x: Value, offset: int, first: int, second: int) -> Value:
+def _diagonal(g: FxBuilder, x: Value, offset: int, first: int, second: int) -> Value:
     axes = axis_of(x, first), axis_of(x, second)
-    matrices = c.transpose(x, (*(axis for axis in range(x.type.rank) if axis not in axes), *axes))
+    matrices = g.transpose(x, (*(axis for axis in range(x.type.rank) if axis not in axes), *axes))
     rows, columns = matrices.shape[-2:]
-    flat = c.reshape(matrices, (*matrices.shape[:-2], rows * columns))
+    flat = g.reshape(matrices, (*matrices.shape[:-2], rows * columns))
     length = dims.maximum(dims.minimum(rows + min(offset, 0), columns - max(offset, 0)), 0)
-    return _strided(c, flat, offset if offset >= 0 else -offset * columns, [length], [columns + 1])
+    return _strided(g, flat, offset if offset >= 0 else -offset * columns, [length], [columns + 1])
 
 
 @converts("diagonal_scatter")
-def _diagonal_scatter(c: Context, x: Value, source: Value, offset: int, first: int, second: int) -> Value:
+def _diagonal_scatter(g: FxBuilder, x: Value, source: Value, offset: int, first: int, second: int) -> Value:
     count = dims.product(x.shape)
-    positions = _diagonal(c, c.reshape(c(ops.Arange(count)), x.shape), offset, first, second)
-    flat = (c.reshape(part, (dims.product(part.shape),)) for part in (x, positions, c.tensor(source)))
-    return c.reshape(c(ops.ScatterElements(0), *flat), x.shape)
+    positions = _diagonal(g, g.reshape(g(ops.Arange(count)), x.shape), offset, first, second)
+    flat = (g.reshape(part, (dims.product(part.shape),)) for part in (x, positions, g.tensor(source)))
+    return g.reshape(g(ops.ScatterElements(0), *flat), x.shape)
 
 
 @converts("as_strided", "as_strided_copy")
-def _as_strided(c: Context, x: Value, shape: Shape, strides: Sequence[Dim], offset: Dim | None) -> Value:
+def _as_strided(g: FxBuilder, x: Value, shape: Shape, strides: Sequence[Dim], offset: Dim | None) -> Value:
     """Strides count in PyTorch's memory, so `x` must fill that, in some order of its axes."""
-    example = c.node.args[0].meta["val"]
+    example = g.node.args[0].meta["val"]
     order = example.dim_order()
-    held = c.transpose(x, order)
+    held = g.transpose(x, order)
     dense = all(
-        size == 1 or c.sizes.dim(example.stride(axis)) == dims.product(held.shape[i + 1 :])
+        size == 1 or g.sizes.dim(example.stride(axis)) == dims.product(held.shape[i + 1 :])
         for i, (axis, size) in enumerate(zip(order, held.shape, strict=True))
     )
-    if not dense or c.sizes.dim(example.storage_offset()) != 0:
+    if not dense or g.sizes.dim(example.storage_offset()) != 0:
         raise Untranslatable("of a part of a tensor")
-    return _strided(c, c.reshape(held, (dims.product(x.shape),)), 0 if offset is None else offset, shape, strides)
+    return _strided(g, g.reshape(held, (dims.product(x.shape),)), 0 if offset is None else offset, shape, strides)

@@ -6,8 +6,8 @@ from typing import Any
 
 from pocketgraph.converter.formats.common import Unsupported
 from pocketgraph.converter.formats.pytorch import names
+from pocketgraph.converter.formats.pytorch.builder import FxBuilder
 from pocketgraph.converter.formats.pytorch.complex_numbers import Complex
-from pocketgraph.converter.formats.pytorch.context import Context
 from pocketgraph.converter.formats.pytorch.export import functional
 from pocketgraph.converter.formats.pytorch.guards import guards_of
 from pocketgraph.converter.formats.pytorch.narrowing import narrowed
@@ -41,40 +41,40 @@ def import_program(source: Any, shapes: InputShapes, original: Original | None =
 
 def _convert(program: Any, arguments: Mapping[str, Any], sizes: Sizes) -> Model:
     signature, walker = program.graph_signature, Walker(Unsupported())
-    c = Context(sizes, walker.inline)
+    g = FxBuilder(sizes, walker.inline)
     changed = tuple(spec.target for spec in signature.output_specs if spec.kind.name in _STATE_KINDS)
     tensors = {**program.state_dict, **program.constants}
     try:
-        given = iter([_input(c, name, x) for name, x in arguments.items()])
-        input_names = tuple(value.name for value in c.inputs)
+        given = iter([_input(g, name, x) for name, x in arguments.items()])
+        input_names = tuple(value.name for value in g.inputs)
         states = {name: constant_of(tensors[name], name) for name in changed}
-        stored = _constants(tensors, states, c)
+        stored = _constants(tensors, states, g)
     except Untranslatable as form:
         raise Error(f"the model works {form}, which is not supported; give it real numbers of 8 bits or more") from None
     operands = [
         next(given) if spec.kind.name == "USER_INPUT" else stored.get(spec.target) for spec in signature.input_specs
     ]
-    results = walker.inline(c, program.graph_module, operands)
+    results = walker.inline(g, program.graph_module, operands)
     walker.unsupported.check()
-    outputs, writes = _results(c, program, results, states)
-    graph = c.graph(*outputs.values(), *writes).pruned()
+    outputs, writes = _results(g, program, results, states)
+    graph = g.graph(*outputs.values(), *writes).pruned()
     return Model((Entry(MAIN, graph, input_names, tuple(outputs), changed, changed),), states)
 
 
-def _input(c: Context, name: str, example: Any) -> Any:
+def _input(g: FxBuilder, name: str, example: Any) -> Any:
     """An argument that is not a tensor is part of the program."""
     is_free = isinstance(example, torch().types.py_sym_types)
     require(not is_free, f"input {quoted(name)} is a free Python number; pass it as a tensor")
     if not torch().is_tensor(example):
         return example
     require(not example.is_complex(), f"input {quoted(name)} is complex; pass it through torch.view_as_real")
-    return c.input(name, c.sizes.shape(example), dtype_of(example.dtype))
+    return g.input(name, g.sizes.shape(example), dtype_of(example.dtype))
 
 
-def _constants(tensors: dict[str, Any], states: dict[str, Value], c: Context) -> dict[str, Value | Complex]:
+def _constants(tensors: dict[str, Any], states: dict[str, Value], g: FxBuilder) -> dict[str, Value | Complex]:
     """What each parameter and buffer reads as. Tied weights are one constant."""
     by_memory: dict[object, Value | Complex] = {}
-    found: dict[str, Value | Complex] = {name: c.input(name, x.shape, x.dtype) for name, x in states.items()}
+    found: dict[str, Value | Complex] = {name: g.input(name, x.shape, x.dtype) for name, x in states.items()}
     for name, x in tensors.items():
         if name not in found and torch().is_tensor(x):
             require(not x.is_meta, f"{quoted(name)} has no data; load the weights before exporting")
@@ -89,7 +89,7 @@ def _constants(tensors: dict[str, Any], states: dict[str, Value], c: Context) ->
 
 
 def _results(
-    c: Context, program: Any, results: list[Any], states: dict[str, Value]
+    g: FxBuilder, program: Any, results: list[Any], states: dict[str, Value]
 ) -> tuple[dict[str, Value], list[Value]]:
     """The outputs by name, and the new contents of the states."""
     outputs: dict[str, Value] = {}
@@ -99,7 +99,7 @@ def _results(
         if spec.kind.name in _STATE_KINDS:
             require(isinstance(result, Value), f"the buffer {quoted(spec.target)} is not real; keep real tensors")
             state = states[spec.target]
-            writes.append(c.broadcast(c.tensor(result, state.dtype), state.shape))
+            writes.append(g.broadcast(g.tensor(result, state.dtype), state.shape))
         elif spec.kind.name == "USER_INPUT_MUTATION":
             message = f"the model changes its input {quoted(spec.target)} in place; the converted model leaves it alone"
             warnings.warn(message, Notice, stacklevel=1)
@@ -109,6 +109,6 @@ def _results(
             if isinstance(result, Value):
                 outputs[name] = result
             elif result is not None:
-                outputs[name] = c.tensor(result, scalar_dtype(node.meta["val"] if hasattr(node, "meta") else node))
+                outputs[name] = g.tensor(result, scalar_dtype(node.meta["val"] if hasattr(node, "meta") else node))
     require(outputs, "the model returns no tensor")
     return outputs, writes

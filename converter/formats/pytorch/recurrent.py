@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from pocketgraph.converter.formats.pytorch.context import CONVERTERS, Context, refuse_training
+from pocketgraph.converter.formats.pytorch.builder import CONVERTERS, FxBuilder, refuse_training
 from pocketgraph.converter.formats.pytorch.tensors import Untranslatable
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Value
@@ -11,7 +11,7 @@ from pocketgraph.schema.graph import Value
 
 def _recurrent(
     op: type[ops.Lstm | ops.Gru],
-    c: Context,
+    g: FxBuilder,
     x: Value,
     initial: Value | Sequence[Value],
     parameters: Sequence[Value],
@@ -30,22 +30,22 @@ def _recurrent(
     )
     if len(parameters) != layers * directions * each:
         raise Untranslatable("with a projection")
-    x = x if batch_first else c.transpose(x, (1, 0, 2))
+    x = x if batch_first else g.transpose(x, (1, 0, 2))
     finals = []
     for layer in range(layers):
         sequences = []
         for i in range(layer * directions, (layer + 1) * directions):
             weight_ih, weight_hh, *biases = parameters[i * each : (i + 1) * each]
-            biases = biases or [c.full(weight_ih.shape[:1], 0)] * 2
+            biases = biases or [g.filled(weight_ih.shape[:1], 0)] * 2
             if op is ops.Lstm:
-                biases = [c(ops.ADD, *biases)]
-            first = [c.reshape(c.slice(state, 0, i, 1), state.shape[1:]) for state in states]
-            sequence, *last = c.apply(op(reverse=i % directions == 1), [x, *first, weight_ih, weight_hh, *biases])
+                biases = [g(ops.ADD, *biases)]
+            first = [g.pick(state, 0, i) for state in states]
+            sequence, *last = g.apply(op(reverse=i % directions == 1), [x, *first, weight_ih, weight_hh, *biases])
             sequences.append(sequence)
-            finals.append([c.reshape(state, (1, *state.shape)) for state in last])
-        x = c.concat(sequences, 2)
-    stacked = (c.concat(parts, 0) for parts in zip(*finals, strict=True))
-    return [x if batch_first else c.transpose(x, (1, 0, 2)), *stacked]
+            finals.append([g.unsqueeze(state, 0) for state in last])
+        x = g.concat(sequences, 2)
+    stacked = (g.concat(parts, 0) for parts in zip(*finals, strict=True))
+    return [x if batch_first else g.transpose(x, (1, 0, 2)), *stacked]
 
 
 CONVERTERS.update({"lstm.input": partial(_recurrent, ops.Lstm), "gru.input": partial(_recurrent, ops.Gru)})

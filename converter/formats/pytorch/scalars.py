@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pocketgraph.converter.formats.pytorch.context import Context, Operand
+from pocketgraph.converter.formats.pytorch.builder import FxBuilder
 from pocketgraph.converter.formats.pytorch.elementwise import COMPARISONS
 from pocketgraph.converter.formats.pytorch.tensors import Untranslatable, torch
+from pocketgraph.schema.builder import Operand
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import DType
 
@@ -22,27 +23,27 @@ _UNARY = {"neg": "neg", "abs": "abs", "sym_not": "not", "_sym_sqrt": "sqrt", "sy
 _ROUNDING = "floor", "ceil", "trunc", "round"
 
 
-def convert_scalar(c: Context, name: str, args: Sequence[Any]) -> Operand:
-    result = c.node.meta["val"]
+def convert_scalar(g: FxBuilder, name: str, args: Sequence[Any]) -> Operand:
+    result = g.node.meta["val"]
     if isinstance(result, int | float):
         return result
     if isinstance(result, torch().SymInt):
         try:
-            return c.sizes.dim(result)
+            return g.sizes.dim(result)
         except Untranslatable:
             pass  # It depends on data, so it is computed as the model runs.
     dtype = scalar_dtype(result)
     if name in COMPARISONS:
         common = DType.FLOAT32 if any(_is_float(x) for x in args) else DType.INT64
-        return c.compare(COMPARISONS[name], c.tensor(args[0], common), args[1])
+        return g.compare(COMPARISONS[name], g.tensor(args[0], common), g.tensor(args[1], common))
     if name in _BINARY:
-        return c.binary(_BINARY[name], args[0], args[1], dtype)
+        return g.binary(_BINARY[name], g.tensor(args[0], dtype), g.tensor(args[1], dtype))
     if name in _UNARY:
-        return c.unary(_UNARY[name], c.tensor(args[0], dtype))
+        return g.unary(_UNARY[name], g.tensor(args[0], dtype))
     if name in _ROUNDING and len(args) == 1:
-        return c.tensor(c.unary(name, c.tensor(args[0], DType.FLOAT32)), dtype)
+        return g.tensor(g.unary(name, g.tensor(args[0], DType.FLOAT32)), dtype)
     if name in ("item", "_local_scalar_dense", "sym_float"):
-        return c.reshape(c.tensor(args[0], dtype), ())
+        return g.reshape(g.tensor(args[0], dtype), ())
     raise Untranslatable("on a number that depends on data")
 
 

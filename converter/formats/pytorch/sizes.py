@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from pocketgraph.converter.formats.common import check_input_names
-from pocketgraph.converter.formats.pytorch.tensors import Untranslatable
+from pocketgraph.converter.formats.pytorch.tensors import Untranslatable, torch
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import Error, quoted
@@ -23,8 +23,9 @@ class Sizes:
     def __init__(self, inputs: Mapping[str, Any], ranges: Mapping[Any, Any], asked: InputShapes) -> None:
         check_input_names(asked, inputs)
         self.symbols: dict[Any, Dim] = {}
-        self.rounded: dict[Any, Dim] = {}
-        """The sizes that Python rounds from floats, as in `int(0.7 * n)`, with what exact arithmetic makes of each."""
+        self.assumptions: list[str] = []
+        """Conditions on which the conversion holds, as Python text over PyTorch's symbols and the `named` sizes."""
+        self.named: dict[Dim, str] = {}
         self._ranges = ranges
         for name, shape in asked.items():
             for size, wanted in zip(inputs[name].shape, shape, strict=False):
@@ -51,6 +52,11 @@ class Sizes:
 
     def shape(self, tensor: Any) -> Shape:
         return tuple(map(self.dim, tensor.shape))
+
+    def assume(self, condition: str, *sizes: Dim) -> None:
+        """Narrow the model to where `condition` holds, which has a `{}` for each of the sizes."""
+        names = (self.named.setdefault(size, f"size{len(self.named)}") for size in sizes)
+        self.assumptions.append(condition.format(*names))
 
     def _bounds(self, free: Any) -> tuple[int, int]:
         known = self._ranges.get(free)
@@ -112,14 +118,19 @@ class Sizes:
         raise Untranslatable(_NOT_A_SIZE)
 
     def _rounding(self, expression: Any, exact: Dim) -> Dim:
+        """Floats do not always round as fractions do: `int(0.7 * 90)` is 62."""
         if any(atom.is_Float for atom in expression.atoms()):
-            self.rounded[expression] = exact
+            self.assume(f"{as_python(expression)} == {{}}", exact)
         return exact
 
 
 def expression_of(size: Any) -> Any:
     """The SymPy expression of a `SymInt`; an integer or an expression as it is."""
     return size.node.expr if hasattr(size, "node") else size
+
+
+def as_python(expression: Any) -> str:
+    return str(torch().utils._sympy.printers.PythonPrinter().doprint(expression))
 
 
 def _free_symbols(inputs: Mapping[str, Any]) -> Iterator[tuple[str, int, Any]]:

@@ -83,6 +83,21 @@ def test_free_sizes_and_a_branch(tmp_path):
         assert_agrees(graph, runner, [normal(*shape)])
 
 
+def test_pads_pools_and_resizes_along_free_sizes(tmp_path):
+    b, width = Builder(), dims.symbol("width", 1, 40)
+    x = b.input("x", (1, 3, width, 2))
+    ceil_mode = 0, 0, 1, ops.ceil_padding(width, 3, 2, 1, 1)
+    graph = b.graph(
+        *(b(ops.Pad((0, 1, 4, 0), (0, 0, 5, 0), mode), x) for mode in ops.PadMode),
+        b(ops.AveragePool((2, 3), (1, 2), ceil_mode, (0, 0, 1, 1)), x),
+        b(ops.AveragePool((1, 4), (1, 3), (0, 0, *ops.same_padding(width, 4, 3))), x),
+        *(b(ops.Resize((4, width + 3), *form), x) for form in zip(ops.Interpolation, ops.Coordinates, strict=True)),
+    )
+    runner = exported(graph, tmp_path)
+    for size in 1, 8:
+        assert_agrees(graph, runner, [normal(1, 3, size, 2)])
+
+
 def test_ops_on_more_than_five_axes(tmp_path):
     b, batch = Builder(), dims.symbol("batch", 1, 3)
     x = b.reshape(b.input("x", (batch, 144)), (batch, 3, 2, 2, 3, 2, 2))

@@ -133,6 +133,11 @@ IMAGES = {
         F.interpolate(x, (3, 9), mode="bilinear", align_corners=True),
         F.interpolate(x, (3, 4), mode="bilinear", antialias=True),
     ),
+    "resizing that rounds back to the size, or to twice it": lambda x: (
+        *(F.interpolate(x, scale_factor=(1.1, 2.1), mode=mode) for mode in ("nearest", "bilinear", "bicubic")),
+        F.interpolate(x, scale_factor=(1.1, 30.1)),
+        F.interpolate(x[None], scale_factor=(1.2, 1.1, 1.7), mode="trilinear"),
+    ),
     "rearranging": lambda x: (F.pixel_shuffle(x, 2), F.channel_shuffle(x, 2), F.unfold(x, 2, padding=1, stride=2)),
 }
 

@@ -112,20 +112,31 @@ def test_half_precision_computes_in_float32_and_a_changed_input_is_pointed_out()
 
 def test_one_error_lists_every_unsupported_op():
     def function(x):
-        return torch.lgamma(x) + torch.lgamma(x + 1) + torch.rand_like(x), x.nonzero() + 1
+        return torch.lgamma(x) + torch.lgamma(x + 1) + torch.rand_like(x), x.nonzero() + 1, x.unique()
 
     with pytest.raises(pg.Error) as refusal:
         imported(nn.Sequential(OrderedDict(block=Call(function))), normal(3))
     assert str(refusal.value).startswith(
         'unsupported ops: lgamma (2x, first at "block.lgamma"), '
         'rand_like with random results (1x, at "block.rand_like"), '
-        'nonzero with a size that depends on data (1x, at "block.nonzero");'
+        'nonzero with a size that depends on data (1x, at "block.nonzero"), '
+        'unique with a size that depends on data (1x, at "block.unique");'
     )
 
 
 def test_what_pytorch_cannot_trace_is_one_line(capsys):
-    with pytest.raises(pg.Error, match=r"^PyTorch cannot export the module \(.*data-dependent.*torch\.cond[^\n]*$"):
+    with pytest.raises(pg.Error, match=r"^PyTorch .* at test_programs\.py:\d+, where .* torch\.cond[^\n]*$"):
         imported(lambda x: x if x.sum() > 0 else -x, normal(3))
+
+    def failing(message):
+        def function(x):
+            raise ValueError(message)
+
+        return function
+
+    for message, shown in ("It is\nodd. See more:\n" + "x" * 900, "It is odd"), ("word " * 90, "ValueError"):
+        with pytest.raises(pg.Error, match=rf"test_programs\.py:\d+ \({shown}\); check that it runs"):
+            imported(failing(message), normal(3))
     with pytest.raises(pg.Error, match="do not fit the module's forward"):
         imported(nn.ReLU(), normal(3), normal(3))
     assert capsys.readouterr() == ("", "")
@@ -133,5 +144,5 @@ def test_what_pytorch_cannot_trace_is_one_line(capsys):
 
 def test_a_program_in_training_mode_is_refused():
     program = torch.export.export(nn.Sequential(nn.BatchNorm1d(3), nn.Dropout()), (normal(2, 3),))
-    with pytest.raises(pg.Error, match=r"batch_norm.* in training mode.*dropout in training mode"):
+    with pytest.raises(pg.Error, match=r": batch_norm in training mode.*, dropout in training mode"):
         pytorch.from_program(program)

@@ -8,6 +8,7 @@ from pocketgraph.converter.formats import pytorch
 from pocketgraph.schema import dims
 from pocketgraph.schema.errors import Notice
 from tests.converter.formats.pytorch.support import Call, assert_agrees, imported, normal, torch
+from tests.support import run_reference
 
 F, nn = torch.nn.functional, torch.nn
 pytestmark = pytest.mark.filterwarnings("error::pocketgraph.schema.errors.Notice")
@@ -50,6 +51,51 @@ def test_adaptive_pooling_takes_any_height():
     model = imported(function, normal(1, 2, 7, 4), x_0="1,2,height:2..16,4")
     for height in 2, 6, 11:
         assert_agrees(model, function, normal(1, 2, height, 4))
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_pools_convolutions_pads_and_resizes_take_free_sizes(rank):
+    def function(x):
+        def layer(name, *args, **kwargs):
+            return getattr(F, f"{name}{rank}d")(x, *args, **kwargs)
+
+        return (
+            *(layer("max_pool", 2), layer("max_pool", 3, 2, 1, 2, ceil_mode=True, return_indices=True)),
+            *(layer("avg_pool", 3, 2, 1, ceil_mode=True), layer("adaptive_max_pool", 3, return_indices=True)),
+            *(layer("conv", weight, padding="same"), layer("conv_transpose", weight, None, 2, 1, 1)),
+            *(F.pad(x, [1, 2] * rank, "reflect"), F.interpolate(x, scale_factor=1.5)),
+        )
+
+    weight, sizes = normal(2, 2, *[2] * rank), ",".join(f"{name}:5..20" for name in "dhw"[:rank])
+    model = imported(function, normal(1, 2, *(10, 8, 12)[:rank]), x_0=f"1,2,{sizes}")
+    assert_agrees(model, function, normal(1, 2, *(7, 5, 6)[:rank]))
+
+
+def test_the_mean_of_ones_over_free_windows_is_one():
+    model = imported(lambda x: F.adaptive_avg_pool1d(x, 2).floor(), normal(1, 1, 8), x_0="1,1,n:2..99")
+    assert all(run_reference(model, torch.ones(1, 1, n).numpy())[0].min() == 1 for n in range(2, 100))
+
+
+def test_a_size_rounded_from_a_float_is_narrowed_to_where_that_is_exact():
+    assert (int(0.7 * 90), 7 * 90 // 10) == (62, 63)
+    with pytest.warns(Notice, match="holds only for n from 4 to 89,"):
+        imported(lambda x: F.interpolate(x, scale_factor=0.7), normal(1, 1, 20), x_0="1,1,n:4..200")
+    with pytest.warns(Notice, match="holds only for n from 8 to 50,"):  # Below that, PyTorch gives back its input.
+        imported(lambda x: F.interpolate(x, scale_factor=1.125, mode="linear"), normal(1, 1, 20), x_0="1,1,n:2..50")
+
+
+def test_a_squeezed_axis_is_never_taken_to_be_free_at_one():
+    def function(x):
+        return x.squeeze(0).softmax(0)
+
+    program = torch.export.export(Call(function), (normal(3, 4),), dynamic_shapes=[({0: torch.export.Dim.DYNAMIC},)])
+    for convert in lambda: imported(function, normal(1, 4), x_0="n:0..9,4"), lambda: pytorch.from_program(program):
+        with pytest.warns(Notice, match="from 2 to .* fixed in --input-shape"):
+            assert_agrees(convert(), function, normal(2, 4))
+    with pytest.raises(pg.Error, match="--input-shape makes 0 or 1"):
+        pytorch.from_program(program, {"x_0": (1, 4)})
+    assert_agrees(imported(function, normal(3, 4), x_0="1,4"), function, normal(1, 4))
 
 
 def test_a_size_that_the_code_branches_on_is_narrowed():

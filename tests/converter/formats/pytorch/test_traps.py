@@ -46,6 +46,16 @@ TRAPS = {
     "an input's strides": (lambda x: x.flatten(), STRIDED.clone(), [0, 3, 1, 4, 2, 5]),
     "alpha of a subtraction": (lambda x: torch.sub(x, 2, alpha=5), torch.tensor(5), -5),
     "floor division of integers": (lambda x: x // 2, torch.tensor(-7), -4),
+    "logarithms are exact at powers": (
+        lambda x: torch.stack([x[0].log2(), x[1].log10()]).floor(),
+        torch.tensor([[2.0**13, 2.0**15], [1e3, 1e9]]),
+        [[13, 15], [3, 9]],
+    ),
+    "a pool's sum of whole numbers is exact": (
+        lambda x: F.avg_pool2d(x[:, None], (1, 49), divisor_override=1).floor().flatten(),
+        torch.ones(48, 49).tril(),
+        list(range(1, 49)),
+    ),
     "a masked softmax": (lambda x: x.softmax(0), torch.tensor([1, 1, -np.inf]), [0.5, 0.5, 0]),
 }
 

@@ -4,20 +4,17 @@ A converter takes the arguments of the op's schema, defaults filled in. Tensors 
 PyTorch has already worked out the type and shape of every result, so promotion and `-1` are read off, never redone.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from pocketgraph.converter.formats.pytorch.sizes import Sizes
 from pocketgraph.converter.formats.pytorch.tensors import Untranslatable, dtype_of, torch
 from pocketgraph.schema import ops
-from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.builder import Builder, Operand
 from pocketgraph.schema.dims import Dim, Expr, Shape
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import DType
 
-Operand: TypeAlias = Value | Dim | float
 Converter = TypeVar("Converter", bound=Callable[..., Any])
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
@@ -32,14 +29,14 @@ def converts(*names: str, table: dict[str, Callable[..., Any]] = CONVERTERS) -> 
     return register
 
 
-class Context(Builder):
-    """A builder that knows the FX node being converted."""
+class FxBuilder(Builder):
+    """A builder that knows the FX node being converted. It leaves folding to the passes, which see tied weights."""
 
-    def __init__(self, sizes: Sizes, inline_module: Callable[["Context", Any, Sequence[Any]], list[Any]]) -> None:
+    def __init__(self, sizes: Sizes, inline_module: Callable[["FxBuilder", Any, Sequence[Any]], list[Any]]) -> None:
         super().__init__()
         self.sizes = sizes
         self.inline_module = inline_module
-        """Converts the nodes of an FX module into a context, for control flow."""
+        """Converts the nodes of an FX module into a builder, for control flow."""
         self.node: Any = None
 
     @property
@@ -71,56 +68,27 @@ class Context(Builder):
         return any(reader.users and reader.args[1] == position for reader in self.node.users)
 
     def tensor(self, x: Operand, dtype: DType | None = None) -> Value:
-        """A number, size or tensor as a tensor of `dtype`, by default that of the result."""
-        dtype = dtype or self.dtype
-        if isinstance(x, Expr):
-            x = self(ops.Size(x))
-        if isinstance(x, Value):
-            return x if x.dtype is dtype else self(ops.Cast(dtype), x)
+        """By default, of the result's type. The next three compute in that type, whatever their operands have."""
         if isinstance(x, complex):
             raise Untranslatable("on complex numbers")
-        with np.errstate(over="ignore", invalid="ignore"):
-            return self.constant(np.asarray(x).astype(dtype.numpy))
+        return super().tensor(x, dtype or self.dtype)
 
-    def binary(self, kind: str, a: Operand, b: Operand, dtype: DType | None = None) -> Value:
-        return self(ops.Binary(ops.BinaryKind(kind)), self.tensor(a, dtype), self.tensor(b, dtype))
+    def promoted(self, kind: str, a: Operand, b: Operand) -> Value:
+        return self.binary(kind, self.tensor(a), self.tensor(b))
 
-    def unary(self, kind: str, x: Value) -> Value:
-        return self(ops.Unary(ops.UnaryKind(kind)), x)
+    def choice(self, condition: Value, a: Operand, b: Operand) -> Value:
+        return self.where(self.cast(condition, DType.BOOL), self.tensor(a), self.tensor(b))
 
-    def compare(self, kind: str, a: Value, b: Operand) -> Value:
-        return self(ops.Compare(ops.CompareKind(kind)), a, self.tensor(b, a.dtype))
+    def filled(self, shape: Shape, number: Operand) -> Value:
+        return self.broadcast(self.tensor(number), shape)
 
-    def where(self, condition: Value, a: Operand, b: Operand, dtype: DType | None = None) -> Value:
-        return self(ops.Where(), self.tensor(condition, DType.BOOL), self.tensor(a, dtype), self.tensor(b, dtype))
-
-    def reduce(self, kind: str, x: Value, axes: Iterable[int], keep_dims: bool = True) -> Value:
-        return self(ops.Reduce(ops.ReduceKind(kind), tuple(axes), keep_dims), x)
-
-    def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
-        op = ops.Reshape.to(tuple(shape), source=x.shape)
-        return x if op.shape == x.shape else self(op, x)
-
-    def broadcast(self, x: Value, shape: Shape) -> Value:
-        return x if x.shape == shape else self(ops.Broadcast(shape), x)
-
-    def full(self, shape: Shape, number: Operand, dtype: DType | None = None) -> Value:
-        return self.broadcast(self.tensor(number, dtype), shape)
-
-    def transpose(self, x: Value, order: Iterable[int]) -> Value:
-        order = tuple(order)
-        return x if list(order) == sorted(order) else self(ops.Transpose(order), x)
+    def multiples(self, count: Dim, step: Dim) -> Value:
+        """0, `step`, 2 * `step` and so on, as int64."""
+        return self.times(self(ops.Arange(count)), step)
 
     def move_axis(self, x: Value, source: int, target: int) -> Value:
-        order = list(range(x.type.rank))
-        order.insert(target % x.type.rank, order.pop(source))
-        return self.transpose(x, order)
-
-    def slice(self, x: Value, axis: int, start: Dim, length: Dim, step: int = 1) -> Value:
-        return self(ops.Slice.along(x.shape, axis, start, length, step), x)
-
-    def concat(self, parts: Sequence[Value], axis: int) -> Value:
-        return parts[0] if len(parts) == 1 else self(ops.Concat(axis), *parts)
+        """These axes may count from the end."""
+        return super().move_axis(x, source % x.type.rank, target % x.type.rank)
 
 
 def axis_of(x: Value, dim: int) -> int:
