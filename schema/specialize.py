@@ -126,10 +126,11 @@ def fold_sizes(graph: Graph, rounding: Rounding = Rounding.FLOAT32) -> Graph:
     known: dict[Value, Value] = {}
     nodes = []
     for node in graph.nodes:
-        inputs = tuple([known.get(value, value) for value in node.inputs])
-        is_known = all(value.is_constant for value in inputs) and not node.op.subgraphs
+        if any(value in known for value in node.inputs):
+            node = Node(node.op, tuple([known.get(value, value) for value in node.inputs]), node.outputs, node.name)
+        is_known = all(value.is_constant for value in node.inputs) and not node.op.subgraphs
         if is_known and all(value.type.nbytes <= _FOLD_BYTES for value in node.outputs):
             known.update(zip(node.outputs, folded(node, rounding), strict=True))
         else:
-            nodes.append(node if inputs == node.inputs else Node(node.op, inputs, node.outputs, node.name))
+            nodes.append(node)
     return Graph(graph.inputs, tuple(nodes), tuple(known.get(value, value) for value in graph.outputs))

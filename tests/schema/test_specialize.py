@@ -13,6 +13,7 @@ from pocketgraph.schema.errors import Error
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.ops.base import broadcast
+from pocketgraph.schema.specialize import fold_sizes, specialize
 from tests.support import run_reference
 
 
@@ -45,3 +46,11 @@ def test_a_graph_that_declares_the_first_size_is_refused_where_that_is_wrong():
     assert run_reference(graph, np.float32([1, 2]), np.float32([10]))[0].tolist() == [12, 11]
     with pytest.raises(Error, match="made for an axis of n, but that axis is 2; convert the model again"):
         run_reference(graph, np.float32([10]), np.float32([1, 2]))
+
+
+def test_a_chain_that_follows_from_sizes_alone_becomes_a_constant():
+    b = Builder()
+    x = b.input("x", (dims.symbol("n"),))
+    graph = b.graph(b.plus(x, b.times(b.cast(b(ops.Arange(x.shape[0])), x.dtype), 2)))
+    (node,) = fold_sizes(specialize(graph, {"n": 3})).nodes
+    assert node.inputs[1].elements.tolist() == [0, 2, 4]
