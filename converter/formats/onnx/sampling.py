@@ -1,16 +1,20 @@
-"""Which pixels ONNX's `Resize` reads, and with what weights. The exporter asks too."""
+"""Which pixels ONNX's `Resize` reads, and with what weights. The writer asks too."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 
 from pocketgraph.schema import dims, limits, ops
-from pocketgraph.schema.dims import Dim
+from pocketgraph.schema.dims import Dim, Expr
 from pocketgraph.schema.ops.spatial import Coordinates, Interpolation, Nearest
 from pocketgraph.schema.types import Array
+
+_LONGEST = 1 << 16
+"""Of an image's side, as far as its pixels are checked when its size is free."""
 
 NEAREST_MODES = {
     "round_prefer_floor": Nearest.HALF_DOWN,
@@ -25,6 +29,19 @@ COORDINATE_MODES: dict[str, Coordinates | None] = {
     "tf_half_pixel_for_nn": None,
     "tf_crop_and_resize": None,
 }
+
+
+def scaled(size: Dim, scale: float) -> Dim | None:
+    """The size that a scale gives, in float32 as ONNX Runtime has it. None if no fraction gives it for a free size."""
+    if isinstance(size, int):
+        return int(np.float32(size) * np.float32(scale))
+    (low, high), ratio = size.bounds, Fraction(scale).limit_denominator(64)
+    if ratio != scale:
+        sizes = np.arange(max(low, 0), min(high, dims.DEFAULT_HIGH) + 1)
+        rounded = (sizes.astype(np.float32) * np.float32(scale)).astype(np.int64)
+        if high > dims.DEFAULT_HIGH or np.any(rounded != sizes * ratio.numerator // ratio.denominator):
+            return None
+    return size * ratio.numerator // ratio.denominator
 
 
 @dataclass(frozen=True)
@@ -66,10 +83,15 @@ class Sampler:
         op = ops.Resize((rows.target, columns.target), self.interpolation, coordinates, nearest, (first, second))
         for axis, s in enumerate(both):
             # Ours multiplies by a step where ONNX divides by a scale, and the two may round to different pixels.
-            fixed = is_nearest and dims.is_static((s.source, s.target))
-            if fixed and not np.array_equal(op.taps(axis, int(s.source))[0], self.taps(s)[0]):
+            if is_nearest and (s.scale or dims.is_static((s.source, s.target))) and not self._same_pixels(op, axis, s):
                 return None
         return op
+
+    def _same_pixels(self, op: ops.Resize, axis: int, s: Stretch) -> bool:
+        """With a scale, a position does not depend on the sizes, so the largest stands for all."""
+        source, target = (min(dims.bounds(n)[1], _LONGEST) if isinstance(n, Expr) else n for n in (s.source, s.target))
+        ours = op.changed(size=(target, target)).taps(axis, source)[0]
+        return np.array_equal(ours, self.taps(replace(s, source=source, target=target))[0])
 
     def positions(self, s: Stretch) -> Array:
         """Where each output pixel lies in the input, worked out in float32 as ONNX Runtime does."""

@@ -19,7 +19,7 @@ def export(model: Model) -> bytes:
 
 def supported_ops() -> frozenset[str]:
     import_extra("onnx", "onnx", "writing ONNX")
-    from pocketgraph.converter.formats.onnx.writer.writers import WRITERS
+    from pocketgraph.converter.formats.onnx.writer import table, writers  # noqa: F401 (they register themselves)
 
-    written = (op for op in ops.OPS.values() if op in WRITERS or op.decompose is not ops.Op.decompose)
+    written = (op for op in ops.OPS.values() if op in table.WRITERS or op.decompose is not ops.Op.decompose)
     return frozenset(name for op in written for name in op.names())

@@ -13,10 +13,10 @@ from onnx import helper
 from pocketgraph.converter.formats.annotations import Annotations
 from pocketgraph.converter.formats.onnx.nodes import reads, schedule, subgraphs
 from pocketgraph.converter.formats.onnx.states import States
-from pocketgraph.converter.formats.onnx.writer import sizes
+from pocketgraph.converter.formats.onnx.writer import sizes, writers  # noqa: F401 (they register themselves)
 from pocketgraph.converter.formats.onnx.writer.emitter import Document, Emitter, TensorRef, declared
 from pocketgraph.converter.formats.onnx.writer.prepare import prepared
-from pocketgraph.converter.formats.onnx.writer.writers import has_writer, inline
+from pocketgraph.converter.formats.onnx.writer.table import has_writer, inline
 from pocketgraph.schema.errors import Notice, quoted, require
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import Entry, Model

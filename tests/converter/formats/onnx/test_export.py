@@ -171,6 +171,12 @@ def test_padding_before_a_pool_survives_the_optimizer(pool):
     assert_close(run_exported(model, x), run_reference(model, x))
 
 
+def test_reshapes_of_an_empty_tensor_survive_the_optimizer():
+    b = Builder()
+    y = b.unary("neg", b.reshape(b.reshape(b.input("x", (0, 6)), (2, 0, 3)), (3, 2, 0)))
+    assert run_exported(Model.of(b.graph(y)), floats(0, 6))[0].shape == (3, 2, 0)
+
+
 def test_a_branch_inside_a_loop():
     assert [run_exported(small_models.collatz(), np.int32(n))[0] for n in (1, 6, 27)] == [0, 8, 111]
 

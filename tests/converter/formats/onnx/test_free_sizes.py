@@ -74,3 +74,15 @@ def test_a_resize_to_one_pixel(size):
     text = """(float[1,1,4,5] x, float[1,1,h,3] like) => (float[1,1,?,3] y) { to = Shape(like)
         y = Resize <mode="linear", coordinate_transformation_mode="pytorch_half_pixel"> (x, "", "", to) }"""
     both_ways(parse(text), floats(1, 1, 4, 5), np.zeros((1, 1, size, 3), np.float32))
+
+
+@pytest.mark.parametrize("size", [5, 9, 10])
+def test_a_scale_that_float32_does_not_hold(size):
+    """In float32, 90 times 1.3 is less than 117."""
+    proto = parse(
+        '(float[1,1,h,2] x) => (float[1,1,?,2] y) { y = Resize <mode="linear"> (x, "", scales) }',
+        scales=np.float32([1, 1, 1.3, 1]),
+    )
+    both_ways(proto, floats(1, 1, size, 2), shapes={"x": (1, 1, dims.symbol("h", 4, 89), 2)})
+    with pytest.raises(pg.Error, match="--input-shape"):
+        imported(proto, {"x": (1, 1, dims.symbol("h", 4, 90), 2)})

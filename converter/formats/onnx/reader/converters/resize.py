@@ -10,11 +10,11 @@ import numpy as np
 
 from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Ints, Table, choice
-from pocketgraph.converter.formats.onnx.sampling import COORDINATE_MODES, NEAREST_MODES, Sampler, Stretch
+from pocketgraph.converter.formats.onnx.sampling import COORDINATE_MODES, NEAREST_MODES, Sampler, Stretch, scaled
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import axes_of
 from pocketgraph.schema.dims import Dim, Expr
-from pocketgraph.schema.errors import require
+from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.ops.spatial import Interpolation, Nearest
 from pocketgraph.schema.types import DType
@@ -78,11 +78,8 @@ def _blended_integers(b: OnnxBuilder, x: Value, stretches: dict[int, Stretch], s
 def _by_scale(b: OnnxBuilder, size: Dim, scale: float, sampler: Sampler) -> Stretch:
     require(0 < scale < 1 << 20, f"its scale is {scale}")
     ratio = Fraction(scale)
-    if isinstance(size, int):
-        target: Dim = int(np.float32(size) * np.float32(scale))
-    else:
-        require(ratio.denominator <= 64, f"a scale of {scale:g} needs fixed sizes; give them with --input-shape")
-        target = size * ratio.numerator // ratio.denominator
+    if (target := scaled(size, scale)) is None:
+        raise Error(f"at some sizes a scale of {scale:g} rounds to another size; fix or bound them with --input-shape")
     exact = target * ratio.denominator == size * ratio.numerator
     if sampler.coordinates == "align_corners" and b.producer == "pytorch":  # It aligns those of the rounded size.
         return Stretch(size, target)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from pocketgraph.converter.formats.onnx.writer import sizes
 from pocketgraph.converter.formats.onnx.writer.emitter import Emitter, TensorRef
 from pocketgraph.converter.formats.onnx.writer.table import writes
@@ -25,6 +27,8 @@ def reshaped(w: Emitter, x: Value | TensorRef, shape: Shape) -> Value | TensorRe
 @writes(ops.Reshape)
 def reshape(w: Emitter, op: ops.Reshape, x: Value) -> TensorRef:
     """The shape is a constant where it can be: 0 keeps the input's size, and -1 stands for one more."""
+    if 0 in op.shape:  # ONNX Runtime's optimizer forgets `allowzero` when it joins reshapes.
+        return w("Expand", w.literal(np.zeros((), x.type.real.dtype.numpy)), sizes.vector(w, op.shape))
     if not all(dims.at_most(1, size) for size in op.shape):
         return w("Reshape", x, sizes.vector(w, op.shape), allowzero=1)
     shape = [

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from fractions import Fraction
 
 import numpy as np
 
-from pocketgraph.converter.formats.onnx.sampling import NEAREST_MODES, Sampler, Stretch
+from pocketgraph.converter.formats.onnx.sampling import NEAREST_MODES, Sampler, Stretch, scaled
 from pocketgraph.converter.formats.onnx.writer import sizes
 from pocketgraph.converter.formats.onnx.writer.emitter import Emitter, TensorRef
 from pocketgraph.converter.formats.onnx.writer.table import writes
@@ -120,8 +119,7 @@ def _scale_gives_size(s: Stretch) -> bool:
     """ONNX takes scales or sizes, not both. Runtimes leave an axis alone if its size stays."""
     if not s.scale or s.source == s.target:
         return s.source == s.target and s.scale in (0, 1)
-    ratio = Fraction(s.scale)
-    return s.source * ratio.numerator // ratio.denominator == s.target
+    return scaled(s.source, s.scale) == s.target
 
 
 def _blended(w: Emitter, op: ops.Resize, x: Value) -> TensorRef:
