@@ -228,13 +228,13 @@ def qlinear_global_average_pool(b: OnnxBuilder, x: Value, *scales: Value | None,
     return _between(b, lambda real: b.reduce("mean", real, axes), x, *scales)
 
 
-@table("com.microsoft.QLinearAveragePool", like=[pooling.average_pool])
+@table("com.microsoft.QLinearAveragePool", like=[pooling.average_pool, pooling.pool_slides])
 def qlinear_average_pool(
     b: OnnxBuilder, x: Value, *scales: Value | None, channels_last: int = 0, **attributes: Any
 ) -> Value:
     return _between(b, _in_layout(b, partial(pooling.average_pool, b, **attributes), channels_last), x, *scales)
 
 
-@table("com.microsoft.NhwcMaxPool", like=[pooling.max_pool])
+@table("com.microsoft.NhwcMaxPool", like=[pooling.pool_slides])
 def channels_last_max_pool(b: OnnxBuilder, x: Value, **attributes: Any) -> Value:
     return _in_layout(b, lambda image: pooling.max_pool(b, image, **attributes)[0], channels_last=1)(x)

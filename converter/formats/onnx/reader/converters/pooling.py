@@ -5,17 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Ints, Table
-from pocketgraph.converter.formats.onnx.reader.windows import (
-    Plane,
-    Slide,
-    fitted,
-    on_plane,
-    slides_of,
-    taps,
-)
+from pocketgraph.converter.formats.onnx.reader.windows import Plane, Slide, fitted, on_plane, slides_of, taps
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
@@ -32,9 +26,7 @@ def _pool(b: OnnxBuilder, x: Value, slides: Sequence[Slide], apply: Callable[[Va
     return x
 
 
-@table("MaxPool")
-def max_pool(
-    b: OnnxBuilder,
+def pool_slides(
     x: Value,
     *,
     kernel_shape: Ints,
@@ -42,13 +34,17 @@ def max_pool(
     ceil_mode: int = 0,
     dilations: Ints = (),
     pads: Ints = (),
-    storage_order: int = 0,
     strides: Ints = (),
-) -> tuple[Value, Value | None]:
+) -> list[Slide]:
+    return fitted(x, slides_of(kernel_shape, strides, dilations, pads), auto_pad, ceil_mode)
+
+
+@table("MaxPool", like=[pool_slides])
+def max_pool(b: OnnxBuilder, x: Value, *, storage_order: int = 0, **attributes: Any) -> tuple[Value, Value | None]:
     def apply(image: Value, plane: Plane) -> Value:
         return b(ops.MaxPool(plane.pair("window"), plane.pair("stride"), plane.padding, plane.pair("dilation")), image)
 
-    slides = fitted(x, slides_of(kernel_shape, strides, dilations, pads), auto_pad, ceil_mode)
+    slides = pool_slides(x, **attributes)
     return _pool(b, x, slides, apply), _peak_positions(b, x, slides, storage_order) if any(b.wanted[1:]) else None
 
 
@@ -68,20 +64,9 @@ def _peak_positions(b: OnnxBuilder, x: Value, slides: Sequence[Slide], column_ma
     return positions
 
 
-@table("AveragePool")
-def average_pool(
-    b: OnnxBuilder,
-    x: Value,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    slides = fitted(x, slides_of(kernel_shape, strides, dilations, pads), auto_pad, ceil_mode)
+@table("AveragePool", like=[pool_slides])
+def average_pool(b: OnnxBuilder, x: Value, *, count_include_pad: int = 0, **attributes: Any) -> Value:
+    slides = pool_slides(x, **attributes)
     if any(slide.dilation != 1 for slide in slides):
         sizes = x.shape[2:]
         if count_include_pad:
@@ -111,20 +96,9 @@ def _window_sums(b: OnnxBuilder, x: Value, slides: Sequence[Slide]) -> Value:
     return _pool(b, x, slides, apply)
 
 
-@table("LpPool")
-def lp_pool(
-    b: OnnxBuilder,
-    x: Value,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = (),
-    p: int = 2,
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    slides = fitted(x, slides_of(kernel_shape, strides, dilations, pads), auto_pad, ceil_mode)
+@table("LpPool", like=[pool_slides])
+def lp_pool(b: OnnxBuilder, x: Value, *, p: int = 2, **attributes: Any) -> Value:
+    slides = pool_slides(x, **attributes)
     return b.binary("pow", _window_sums(b, b.binary("pow", b.unary("abs", x), p), slides), 1 / p)
 
 

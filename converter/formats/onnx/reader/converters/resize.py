@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from fractions import Fraction
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -185,11 +185,9 @@ def grid_sample(
         held = [(b.binary("minimum", b(ops.RELU, pixel), last), pixel, weight) for pixel, weight in taps]
         taps = [(b.cast(near, DType.INT64), b.where(b.compare("equal", near, p), w, 0)) for near, p, w in held]
         corners = [(b.plus(b.times(i, count), j), b.times(u, w)) for i, u in corners for j, w in taps]
-    flat, shape, total = b.reshape(x, (*x.shape[:2], -1)), (*x.shape[:2], points.shape[2]), None
-    for index, weight in corners:
-        total = b.plus(b.times(b(ops.GatherElements(2), flat, b.broadcast(index, shape)), weight), total)
-    assert total is not None
-    return b.reshape(total, (*x.shape[:2], *grid.shape[1:-1]))
+    flat, shape = b.reshape(x, (*x.shape[:2], -1)), (*x.shape[:2], points.shape[2])
+    terms = (b.times(b(ops.GatherElements(2), flat, b.broadcast(index, shape)), weight) for index, weight in corners)
+    return b.reshape(reduce(b.plus, terms), (*x.shape[:2], *grid.shape[1:-1]))
 
 
 def _cubic_taps(
