@@ -1,6 +1,6 @@
 """The one exception that bad input raises, and helpers that keep its message to one safe line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -40,3 +40,9 @@ def printable(text: str) -> str:
 
 def quoted(name: object) -> str:
     return f'"{printable(str(name))}"'
+
+
+def listed(names: Iterable[object], most: int) -> str:
+    """The first `most` distinct names, quoted, and how many more there are."""
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(map(quoted, distinct[:most])) + f" and {len(distinct) - most} more" * (len(distinct) > most)

@@ -24,12 +24,11 @@ from pocketgraph.converter.passes.reshapes import sink_reshapes
 from pocketgraph.converter.passes.shapes import infer_shapes
 from pocketgraph.converter.passes.signature import channels_first_inputs, with_channels_last
 from pocketgraph.converter.passes.subexpressions import merge_subexpressions
-from pocketgraph.schema.decomposition import decompose
 from pocketgraph.schema.errors import quoted, require
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import Model
 
-__all__ = ["NAMES", "channels_first_inputs", "channels_last", "decompose", "optimize"]
+__all__ = ["NAMES", "channels_first_inputs", "channels_last", "optimize"]
 
 _PASSES: dict[str, Callable[[Graph], Graph]] = {
     # Simplify.

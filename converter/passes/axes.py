@@ -2,22 +2,14 @@
 
 from itertools import pairwise
 
-from pocketgraph.schema import dims, ops
+from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Shape
-from pocketgraph.schema.op import Order as Order
-from pocketgraph.schema.ops.base import inverse as inverse
-from pocketgraph.schema.ops.base import permuted as permuted
-
-ANY_ORDER = ops.Activation, ops.Conversion, ops.Binary, ops.Compare, ops.Where, ops.AlongAxis
-ANY_ORDER += ops.Pad, ops.Slice, ops.Broadcast, ops.Reduce  # type: ignore[assignment]
+from pocketgraph.schema.op import Order
+from pocketgraph.schema.ops.base import permuted
 
 
 def is_identity(order: Order) -> bool:
     return list(order) == sorted(order)
-
-
-def before_transpose(op: ops.Op, order: Order) -> tuple[ops.Op, Order]:
-    return op.before_transpose(order)
 
 
 def reshape_groups(source: Shape, target: Shape) -> list[tuple[Order, Order]] | None:

@@ -12,9 +12,7 @@ import numpy as np
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import Error
-from pocketgraph.schema.op import UNBOUNDED as UNBOUNDED
-from pocketgraph.schema.op import Bounds as Bounds
-from pocketgraph.schema.op import Emitter, Order, T
+from pocketgraph.schema.op import UNBOUNDED, Bounds, Emitter, Order, T
 from pocketgraph.schema.types import Array, DType, TensorType
 
 Item = TypeVar("Item")
