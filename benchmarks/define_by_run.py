@@ -1,7 +1,8 @@
 """The define-by-run front end beside PyTorch, on one thread: agreement, checkpointing's memory, and speed.
 
-    python -m benchmarks.define_by_run ZOO
+    python -m benchmarks.define_by_run FOLDER
 
+FOLDER is what `python -m benchmarks.zoo FOLDER` wrote.
 Exits with 1 if a figure misses its target. ResNet-18's weights come from the Hugging Face hub.
 """
 
