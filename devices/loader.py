@@ -6,13 +6,14 @@ import dataclasses
 import difflib
 import fnmatch
 import os
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pocketgraph.devices.profile import Accelerator, Cpu, Gpu, Npu, Profile
-from pocketgraph.schema.errors import Error
+from pocketgraph.schema.errors import Error, quoted
 
 _BUILTIN_FOLDER = Path(__file__).parent / "profiles"
 _TOP_KEYS = ("base", "name", "description", "cpu", "gpu", "npu", "plugins")
@@ -30,14 +31,14 @@ def load_profile(name_or_path: str | os.PathLike[str]) -> Profile:
     given = os.fspath(name_or_path)
     path = _BUILTIN_FOLDER / f"{given}.toml" if given in builtin_names() else Path(given).expanduser()
     if not path.suffix and not path.is_file():
-        raise Error(f'there is no device "{given}"; {_suggest(given, builtin_names())}, or name a .toml file')
+        raise Error(f"there is no device {quoted(given)}; {_suggest(given, builtin_names())}, or name a .toml file")
     try:
         data = path.read_bytes()
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
     except OSError as error:
-        raise Error(f"cannot read the device file {path}: {error.strerror}") from None
+        raise Error(f"cannot read the device file {quoted(path)}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise Error(f"the device file {path} is not text; save it as UTF-8") from None
+        raise Error(f"the device file {quoted(path)} is not text; save it as UTF-8") from None
     return parse_profile(text, source=str(path), default_name=path.stem)
 
 
@@ -46,7 +47,10 @@ def parse_profile(text: str, source: str = "device profile", default_name: str =
     try:
         return _build(_with_base(tomllib.loads(text.removeprefix("\ufeff"))), default_name)
     except (ValueError, RecursionError) as error:
-        raise Error(f"{source} is not valid TOML: {error}") from None
+        # The line is shown with its invisible characters spelled out, as one of those may be the cause.
+        found = re.search(r"at line (\d+)", str(error))
+        line = ": " + quoted(text.split("\n")[int(found[1]) - 1].removesuffix("\r")[:80]) if found else ""
+        raise Error(f"{source} is not valid TOML: {error}{line}") from None
     except Error as error:
         raise Error(f"{source}: {error}") from None
 

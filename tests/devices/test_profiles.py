@@ -61,11 +61,12 @@ def test_ops_and_types_are_globs() -> None:
         ('base = "host"\n[plugins.gpu]', "name of a built-in delegate"),
         ("", "there is no [cpu] table"),
         ("base = phone", "not valid TOML"),
+        ('base = "phone"\ngpu\xa0= false', '(at line 2, column 4): "gpu\\xa0= false"'),
     ],
 )
 def test_a_bad_file_is_named_with_the_way_out(tmp_path: Path, text: str, message: str) -> None:
     path = tmp_path / "bad.toml"
-    path.write_text(text)
+    path.write_text(text, encoding="utf-8")
     with pytest.raises(Error) as caught:
         load_profile(path)
     assert message in str(caught.value)
