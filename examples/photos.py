@@ -29,13 +29,12 @@ def main(folder):
     for name, source in SHOWN.items():
         photograph(source).save(folder / "photos" / name, quality=95)
     for source in CROPPED:
-        whole = photograph(source)
+        picture = photograph(source)
         for i in range(CROPS):
-            side = int(min(whole.size) * random.uniform(0.5, 1))
-            left, top = (random.integers(length - side + 1) for length in whole.size)
-            whole.crop((left, top, left + side, top + side)).save(
-                folder / "calibration" / f"{Path(source).stem}{i}.jpg"
-            )
+            side = int(min(picture.size) * random.uniform(0.5, 1))
+            left, top = (random.integers(length - side + 1) for length in picture.size)
+            crop = picture.crop((left, top, left + side, top + side))
+            crop.save(folder / "calibration" / f"{Path(source).stem}{i}.jpg")
 
 
 if __name__ == "__main__":

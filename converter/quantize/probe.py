@@ -1,10 +1,10 @@
 """Running a model on samples and watching tensors inside it."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar, overload
+from dataclasses import replace
+from typing import TypeAlias, TypeVar
 
 from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.schema.errors import Notice
@@ -16,27 +16,6 @@ from pocketgraph.schema.types import Array
 T = TypeVar("T")
 
 Sample: TypeAlias = Mapping[str, Array]
-
-
-@dataclass(frozen=True)
-class Subset(Sequence[Sample]):
-    """Some of the samples, each read and changed when it is asked for."""
-
-    samples: Sequence[Sample]
-    indices: Sequence[int]
-    change: Callable[[Sample], Sample] = dict
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    @overload
-    def __getitem__(self, index: int) -> Sample: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Sample]: ...
-    def __getitem__(self, index: int | slice) -> Sample | Sequence[Sample]:
-        if isinstance(index, slice):
-            return replace(self, indices=self.indices[index])
-        return self.change(self.samples[self.indices[index]])
 
 
 def watch(model: Model, values: Sequence[Value], samples: Iterable[Sample]) -> Iterator[list[Array]]:

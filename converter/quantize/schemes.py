@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from glob import escape
 
 from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme, silent
@@ -19,9 +20,10 @@ from pocketgraph.converter.quantize.learning import learn
 from pocketgraph.converter.quantize.lowering import Lowering, Recipe, lower
 from pocketgraph.converter.quantize.precision import Precision
 from pocketgraph.converter.quantize.preparation import Job, prepare
-from pocketgraph.converter.quantize.probe import Sample, Subset, spread
+from pocketgraph.converter.quantize.probe import Sample, spread
 from pocketgraph.converter.quantize.techniques import Technique
-from pocketgraph.schema.errors import Error, Notice, quoted, require
+from pocketgraph.runtime.data.samples import Samples
+from pocketgraph.schema.errors import Error, Notice, listed, quoted, require
 from pocketgraph.schema.graph import Node
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.specialize import bind, specialize
@@ -29,6 +31,7 @@ from pocketgraph.schema.types import DType
 from pocketgraph.schema.work import multiply_accumulates
 
 _EXAMINED = 16
+_MOST_NAMED = 40
 _QUICKLY_TRACED = 3e9
 """Multiply-accumulates."""
 
@@ -51,7 +54,7 @@ class Result:
 
     def worst_layers(self, samples: Sequence[Sample], focus: sensitivity.Focus = None) -> list[sensitivity.LayerNoise]:
         """The layers by their share of the noise in the outputs, on samples of the float model."""
-        chosen = Subset(samples, range(len(samples)), lambda x: as_inputs(self._source, self._prepared, x))
+        chosen = _lazy(samples).map(partial(as_inputs, self._source, self._prepared))
         noise = sensitivity.attribute(self._prepared, self._recipe, chosen, silent, focus)
         return sensitivity.by_layer(self._prepared.graph, noise)
 
@@ -75,20 +78,20 @@ def quantize(
     without: Collection[Technique] = (),
 ) -> Result:
     """`source` should be optimized, so that ranges are taken after fused clamps."""
-    samples = samples or ()
+    samples = _lazy(samples or ())
     _check(source, options, len(samples))
     fitting, held_out = _split(len(samples), options)
     pixels = with_pixel_inputs(source) if options.io_type is DType.UINT8 else PixelModel(source)
     job = Job(
         replace(options, keep_float=(*options.keep_float, *map(escape, pixels.float_nodes))),
-        Subset(samples, fitting, lambda sample: as_inputs(source, pixels.model, sample)),
+        samples.select(fitting).map(partial(as_inputs, source, pixels.model)),
         progress,
         without,
         pixels.pinned,
     )
     model, recipe = prepare(pixels.model, job)
     notes, met = list(_coverage(model, recipe, job)), True
-    judge = Judge(source, Subset(samples, held_out)) if options.min_sqnr is not None else None
+    judge = Judge(source, samples.select(held_out)) if options.min_sqnr is not None else None
     if judge is not None:
         recipe, note, met = _within_budget(model, recipe, job, judge)
         notes = [*notes, note] if met else [note]
@@ -102,12 +105,16 @@ def quantize(
     return result
 
 
+def _lazy(samples: Sequence[Sample]) -> Samples:
+    return samples if isinstance(samples, Samples) else Samples.of(map(dict, samples), "the given data")
+
+
 def _check(model: Model, options: QuantizeOptions, samples: int) -> None:
     names = [node.name for node in all_nodes(model)]
     layers = [node.name for node in all_nodes(model) if weight_positions(node)] or names
     for glob in options.keep_float:
         found = any(fnmatchcase(name, glob) for name in names)
-        require(found, f"--keep-float {quoted(glob)} matches no layer; they have names like {_some(layers, 3)}")
+        require(found, f"--keep-float {quoted(glob)} matches no layer; they have names like {listed(layers, 3)}")
     if options.io_type is not DType.FLOAT32:
         require(options.scheme is Scheme.INT8, f"--io-type {options.io_type} needs --quantize int8")
         require(len(model.entries) == 1, "--io-type needs a model with one entry point; leave the flag out")
@@ -164,8 +171,10 @@ def _within_budget(model: Model, recipe: Recipe, job: Job, judge: Judge) -> tupl
             final, score = recipe, plain  # Only the margin was out of reach.
     raised = [node for node in graph.nodes if final.precision(node) is not recipe.precision(node)]
     named = [node for node in raised if weight_positions(node)] or raised
-    kinds = {final.precision(node): None for node in named}
-    parts = [f"{kind}: {_some(n.name for n in named if final.precision(n) is kind)}" for kind in kinds]
+    names: dict[Precision, list[str]] = {}
+    for node in named:
+        names.setdefault(final.precision(node), []).append(node.name)
+    parts = [f"{precision}: {listed(each, _MOST_NAMED)}" for precision, each in names.items()]
     if score.mean < budget:
         return final, f"the most that was reached is {score.mean:.1f} dB", False
     return final, f"{score.mean:.1f} dB meets --min-sqnr {budget:g}, with {'; '.join(parts) or 'no layer raised'}", True
@@ -175,7 +184,7 @@ def _coverage(model: Model, recipe: Recipe, job: Job) -> Iterator[str]:
     """What did not get the precision that was asked for."""
     weighted = [node for node in all_nodes(model) if weight_positions(node)]
     if kept := [node.name for node in weighted if job.keeps(node)]:
-        yield f"kept in float: {_some(kept)}"
+        yield f"kept in float: {listed(kept, _MOST_NAMED)}"
     if not job.wanted.is_integer:
         if all(recipe.precision(node) is Precision.FLOAT for node in weighted):
             yield "no weight is large enough to be worth storing small, so the model stays in float"
@@ -184,10 +193,10 @@ def _coverage(model: Model, recipe: Recipe, job: Job) -> Iterator[str]:
         return
     own = set(model.graph.nodes)
     if unseen := [node.name for node in weighted if is_layer(node) and node not in own and not job.keeps(node)]:
-        yield f"not calibrated, being in a branch, loop or second entry point: {_some(unseen, 3)}"
+        yield f"not calibrated, being in a branch, loop or second entry point: {listed(unseen, 3)}"
     varying = size_dependent(model.graph)
     if ranged := [node.name for node in weighted if is_layer(node) and node.inputs[0] in varying]:
-        yield f"not calibrated, as their inputs' ranges follow a free size (see --input-shape): {_some(ranged, 3)}"
+        yield f"not calibrated, as their inputs' ranges follow a free size (see --input-shape): {listed(ranged, 3)}"
     if floats := _float_work(model.graph.nodes, recipe):
         yield f"on float activations: {', '.join(floats)}"
 
@@ -208,11 +217,6 @@ def _warn_of_lost_channels(result: Result, samples: Sequence[Sample]) -> None:
         worst = [layer.name for layer in result.worst_layers(samples, focus)[:3] if layer.share > 0.1]
         channels = lost.mask.ravel().nonzero()[0]
         message = f"output {quoted(lost.output)} loses {len(channels)} small channel(s), from channel {channels[0]}, "
-        message += "beside much larger ones" + f" at {_some(worst)}" * bool(worst)
+        message += "beside much larger ones" + f" at {listed(worst, 3)}" * bool(worst)
         advice = "try --keep-float there, --quantize int16x8, or float outputs that each hold one kind of number"
         warnings.warn(f"{message}; {advice}", LostSignal, stacklevel=3)
-
-
-def _some(names: Iterable[str], most: int = 40) -> str:
-    names = list(dict.fromkeys(names))
-    return ", ".join(map(quoted, names[:most])) + f" and {len(names) - most} more" * (len(names) > most)

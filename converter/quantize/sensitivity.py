@@ -63,12 +63,12 @@ def attribute(
             for value, grid in grids.items()
         ]
         sizes = sizes_of(model, arrays)
-        errors += [pair for node in weighted for pair in _layer_errors(node, lowering, arrays, sizes)]
-        for source, error in errors:
-            # Channels are rounded independently, so adding their squares gives the same mean, with less scatter.
-            with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
+            errors += [pair for node in weighted for pair in _layer_errors(node, lowering, arrays, sizes)]
+            for source, error in errors:
+                # Channels are rounded independently, so adding their squares gives the same mean, with less scatter.
                 moves = (grads[source.value] * error).reshape(-1, channel_count(source.value)).sum(axis=0)
-            noise[source] += float(np.square(np.nan_to_num(moves), dtype=np.float64).sum()) / count
+                noise[source] += float(np.square(np.nan_to_num(moves), dtype=np.float64).sum()) / count
     return {source: share for source, share in noise.items() if share > 0}
 
 

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pocketgraph.runtime.data import array_files
-from pocketgraph.schema.errors import Notice, quoted, require
+from pocketgraph.schema.errors import Notice, listed, quoted, require
 from pocketgraph.schema.files import reading
 
 IMAGE_SUFFIXES = ".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"
@@ -33,12 +33,10 @@ def sample_files(path: Path, is_stream: bool) -> list[Path]:
         if _is_sample(file):
             found.append(file)
         else:
-            left_out.append(quoted(file.relative_to(path)))
+            left_out.append(file.relative_to(path))
     if left_out:
-        names = ", ".join(left_out[:_MOST_NAMED])
-        rest = f" and {len(left_out) - _MOST_NAMED} more" if len(left_out) > _MOST_NAMED else ""
-        reason = "being hidden, or neither arrays nor pictures that Pillow reads"
-        warnings.warn(f"in {quoted(path)}, these are left out, {reason}: {names}{rest}", Notice, stacklevel=2)
+        message = f"in {quoted(path)}, these are left out, being hidden, or neither arrays nor readable pictures"
+        warnings.warn(f"{message}: {listed(left_out, _MOST_NAMED)}", Notice, stacklevel=2)
     return sorted(found, key=_by_numbers) if is_stream else found
 
 

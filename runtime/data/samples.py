@@ -13,7 +13,6 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 
 from pocketgraph.runtime.data import array_files
-from pocketgraph.runtime.data.folders import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from pocketgraph.runtime.data.folders import check_stream_order, sample_files
 from pocketgraph.runtime.inputs import by_name, conform
 from pocketgraph.schema import dims

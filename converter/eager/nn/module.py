@@ -12,7 +12,7 @@ from pocketgraph.converter.eager.core.context import Handle, context, no_grad, t
 from pocketgraph.converter.eager.core.tensor import Tensor
 from pocketgraph.converter.eager.core.trace import Constants, Trace
 from pocketgraph.converter.eager.functions.creation import as_tensor, cast, zeros
-from pocketgraph.schema.errors import Error, quoted, require
+from pocketgraph.schema.errors import Error, listed, quoted, require
 from pocketgraph.schema.types import DType
 
 
@@ -31,10 +31,6 @@ class IncompatibleKeys(NamedTuple):
 
 def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(map(quoted, names[:3])) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 class Module:
@@ -196,7 +192,7 @@ class Module:
         missing = [name for name in own if name not in state_dict and not name.endswith("num_batches_tracked")]
         unexpected = [name for name in state_dict if name not in own]
         if strict and (missing or unexpected):
-            faults = [f"lack {_some(missing)}"] * bool(missing) + [f"add {_some(unexpected)}"] * bool(unexpected)
+            faults = [f"{verb} {listed(names, 3)}" for verb, names in (("lack", missing), ("add", unexpected)) if names]
             raise Error(f"the weights {' and '.join(faults)}; check the module's names, or pass strict=False")
         given = {name: _as_weight(x, own[name].dtype) for name, x in state_dict.items() if name in own}
         for name, weight in given.items():
