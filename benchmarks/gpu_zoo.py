@@ -12,14 +12,13 @@ from pathlib import Path
 import numpy as np
 
 import pocketgraph as pg
+from benchmarks.zoo import TITLES
 from pocketgraph.delegates.gpu import GpuDelegate, drivers
 from pocketgraph.runtime.data.metrics import sqnr
 from pocketgraph.schema.evaluate import trace
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.specialize import bind, specialize
 from pocketgraph.schema.types import Array
-
-MODELS = "mobilenetv2", "mobilenetv3", "efficientnet", "resnet18", "minilm"
 
 
 def exact_nodes(graph: Graph, inputs: list[Array]) -> list[bool]:
@@ -59,7 +58,7 @@ def measure(zoo: Path, name: str, suffix: str, scheme: str) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--zoo", type=Path, required=True)
-    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--models", nargs="+", default=list(TITLES))
     parser.add_argument(
         "--quantize", nargs="+", default=["none", "int8"], choices=["none", "fp16", "int8", "int8-dynamic"]
     )

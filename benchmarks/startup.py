@@ -1,8 +1,8 @@
 """From a new process to its first int8 MobileNetV2 result, against LiteRT: time, peak memory, and our installed size.
 
-    python -m benchmarks.startup ZOO [RUNS]
+    python -m benchmarks.startup FOLDER [RUNS]
 
-Both run the zoo's mobilenetv2.int8.tflite on one thread, we after converting it.
+FOLDER is the zoo. Both run its mobilenetv2.int8.tflite on one thread, we after converting it.
 Files are in the page cache. It needs Linux.
 """
 

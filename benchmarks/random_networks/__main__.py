@@ -15,7 +15,7 @@ from pocketgraph.runtime.conformance import Verdict
 from pocketgraph.tools.random_networks.network import draw, from_json
 from pocketgraph.tools.random_networks.trial import Trial, judge, shrunk
 
-EVERY = {"neon": 6, "dotprod": 6, "i8mm": 6, "gpu": 8, "coreml": 20, "c": 10}
+EVERY = {"neon": 8, "dotprod": 8, "i8mm": 8, "gpu": 8, "coreml": 20, "c": 10}
 """Unless they are named, the slow backends take one network in so many."""
 MOST_SHRUNK = 5
 """Failures on one backend. Later ones are printed as they were drawn."""

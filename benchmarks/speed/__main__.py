@@ -1,14 +1,14 @@
 """The CPU delegate's speed against LiteRT, ONNX Runtime and OpenVINO, as the tables of docs/performance.md.
 
-    python -m benchmarks.speed ZOO [--public FOLDER] [--chart docs/speed.svg]
+    python -m benchmarks.speed FOLDER [--public MODELS] [--chart docs/speed.svg]
 
 The runtimes take turns, and a figure such as 1.30 (1.28 to 1.33) is our speed over a peer's: the median of the rounds,
 and its quartiles. Converted models are kept in --cache: empty it after a change to the converter.
+A case that raises ends the benchmark, so that no mean is taken over only the cases that worked.
 """
 
 import argparse
 import statistics
-import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -44,11 +44,7 @@ def _compare(title: str, cases: Sequence[Case], threads: int, rates: dict[str, f
 
     def rows() -> Iterator[list[str]]:
         for case in cases:
-            try:
-                results[case.name, case.precision] = outcomes = race(case, threads)
-            except (RuntimeError, ValueError) as error:
-                print(f"{case.name} is left out: {' '.join(str(error).split())[:200]}", file=sys.stderr)
-                continue
+            results[case.name, case.precision] = outcomes = race(case, threads)
             ours = outcomes[peers[0]].our_seconds
             share = [f"{case.pairings[0].macs / ours / threads / rates[case.precision]:.0%}"] if rates else []
             times = (cell for peer in peers for cell in (_milliseconds(outcomes[peer].seconds), str(outcomes[peer])))
@@ -64,8 +60,8 @@ def _compare(title: str, cases: Sequence[Case], threads: int, rates: dict[str, f
     print()
     for peer, speeds in summaries.items():
         if speeds:
-            print(f"Against {peer}, the geometric mean is {statistics.geometric_mean(speeds):.2f}", end=" ")
-            print(f"and the least is {min(speeds):.2f}.")
+            mean = statistics.geometric_mean(speeds)
+            print(f"Against {peer}: from {min(speeds):.2f} to {max(speeds):.2f}, with a geometric mean of {mean:.2f}.")
     return results
 
 
@@ -79,7 +75,7 @@ def _footprints(cases: Iterable[Case]) -> Iterator[list[str]]:
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("zoo", type=Path, help="the folder that make_zoo wrote")
+    parser.add_argument("zoo", type=Path, help="the folder that benchmarks.zoo wrote")
     parser.add_argument("--public", type=Path, help="a folder of .tflite files")
     parser.add_argument("--cache", type=Path, help="by default, speed/ in the zoo")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)

@@ -11,18 +11,14 @@ import numpy as np
 
 import pocketgraph as pg
 from benchmarks.speed.contenders import LITERT, ONNX_RUNTIME, OPENVINO
+from benchmarks.zoo import TITLES
 from pocketgraph.runtime.data.samples import random_samples
 from pocketgraph.schema import reader
 from pocketgraph.schema.work import multiply_accumulates
 
-ZOO = {
-    "mobilenetv2": "MobileNetV2",
-    "mobilenetv3": "MobileNetV3",
-    "efficientnet": "EfficientNet-Lite0",
-    "resnet18": "ResNet-18",
-    "minilm": "MiniLM",
-}
 UNSEEN = "regnety_004", "ghostnet_100", "densenet121", "convnext_atto", "vit_tiny_patch16_224"
+REFUSED_BY_LITERT = ("tflm_person_detect_int8",)
+"""Public files that cannot be raced. This one, from tflite-micro, has a `quantized_dimension` that is out of range."""
 _CALIBRATION_SAMPLES = 8
 """Speed does not depend on how good the scales are."""
 
@@ -81,7 +77,7 @@ class Files:
         return paths
 
     def zoo_cases(self) -> Iterator[Case]:
-        for name, title in ZOO.items():
+        for name, title in TITLES.items():
             if fnmatchcase(title, self.models):
                 yield Case(title, "fp32", tuple(self._zoo_pairings(name, "f32")))
                 yield Case(title, "int8", tuple(self._zoo_pairings(name, "int8")))
@@ -106,7 +102,8 @@ class Files:
 
     def public_cases(self, folder: Path) -> Iterator[Case]:
         for path in sorted(folder.glob(f"{self.models}.tflite")):
-            yield Case(path.stem, "", (Pairing(self.converted(path, path.stem), path, (LITERT,)),))
+            if path.stem not in REFUSED_BY_LITERT:
+                yield Case(path.stem, "", (Pairing(self.converted(path, path.stem), path, (LITERT,)),))
 
     def unseen_cases(self) -> Iterator[Case]:
         for path in self.exported(*(name for name in UNSEEN if fnmatchcase(name, self.models))):

@@ -19,6 +19,7 @@ _SCHEMES = [*Scheme, Scheme.NONE, *[Scheme.INT8] * 3]
 _CHANNELS = 1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 16, 17, 24, 31, 32, 33, 48, 65
 _SIDES = 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 23, 30
 _WINDOWS = *[(3, 3)] * 6, (1, 1), (2, 2), (5, 5), (7, 7), (3, 1), (5, 1), (1, 3), (1, 7), (2, 3), (4, 3)
+_BACKBONE_EVERY, _BACKBONE_KINDS = 7, (*["conv", "pointwise"] * 3, "depthwise", "depthwise", "clamp", "residual")
 _TAPS = 1, 2, 3, 3, 3, 5, 5, 7, 8
 
 
@@ -79,7 +80,7 @@ def draw(seed: int) -> Network:
     if choose([False, False, True]):
         sizes.append(tuple(choose(pair) for pair in zip(sizes[0], size(), strict=True)))
     scheme = choose(_SCHEMES)
-    return Network(
+    network = Network(
         layers=tuple(layer() for _ in range(choose(range(2, 9)))),
         sizes=tuple(dict.fromkeys(sizes)),
         channels=choose(_CHANNELS),
@@ -87,6 +88,18 @@ def draw(seed: int) -> Network:
         rounding=choose([Rounding.FLOAT32, *Rounding]) if scheme in (Scheme.INT8, Scheme.INT16X8) else Rounding.FLOAT32,
         threads=choose([1, 1, 2, 3, 4]),
     )
+    return _as_backbone(network, random.Random(seed)) if seed % _BACKBONE_EVERY == 2 else network
+
+
+def _as_backbone(network: Network, generator: random.Random) -> Network:
+    """With the wide 3x3 layers and blocks of an image model, for which backends keep algorithms such as Winograd's."""
+    choose, between = generator.choice, generator.randint
+    layers = (
+        layer._replace(kind=choose(_BACKBONE_KINDS), channels=between(24, 72), rows=3, columns=3, dilation=1, padded=1)
+        for layer in network.layers
+    )
+    sizes = ((1, between(12, 30), between(12, 30)) for _ in network.sizes)
+    return network._replace(layers=tuple(layers), sizes=tuple(sizes), channels=between(24, 72))
 
 
 def simpler(network: Network) -> Iterator[Network]:
