@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pocketgraph.converter import eager
+from pocketgraph.converter.eager.capture import model as eager_model
+from pocketgraph.converter.eager.core import trees
 from pocketgraph.converter.formats.common import check_input_names
 from pocketgraph.converter.runners import PythonRunner
 from pocketgraph.converter.user_code import user_code
@@ -34,7 +37,7 @@ def is_torch(thing: Any, *path: str) -> bool:
     return isinstance(kind, type) and isinstance(thing, kind)
 
 
-def arguments(function: Any, examples: Any) -> tuple[Any, ...] | Mapping[str, Any]:
+def arguments(function: Any, examples: Any) -> Any:
     """The example inputs of one module or function, by position or by name."""
     require(callable(function), f"a {type(function).__name__} is not a model; give a module, a function or a path")
     require(not isinstance(function, type), "the model is a class; give an instance of it")
@@ -45,17 +48,15 @@ def arguments(function: Any, examples: Any) -> tuple[Any, ...] | Mapping[str, An
         not examples or not _is_plain(examples),
         "`example_inputs` holds no tensor; give arrays or tensors themselves, not their shapes, lists or a function",
     )
-    return examples  # type: ignore[no-any-return]
+    return examples
 
 
 def capture(source: Any, examples: Any, shapes: InputShapes) -> Model:
     """`source` is a module or function, or a dict of them with a dict of `examples`, one for each entry point."""
     functions = source.values() if isinstance(source, Mapping) else [source]
     if not any(is_torch(function, "nn", "Module") for function in functions):
-        from pocketgraph.converter.eager.capture import model
-
         with _refusing_torch_functions(examples):
-            return model.capture(source, examples, shapes)
+            return eager_model.capture(source, examples, shapes)
     if isinstance(source, Mapping):
         return _torch_entries(source, examples, shapes)
     from pocketgraph.converter.formats import pytorch
@@ -92,8 +93,8 @@ def _tensors(module: Any) -> dict[str, Any]:
 
 def runner(function: Any, examples: Arguments, model: Model, entry: Entry, script: Path | None = None) -> PythonRunner:
     """`function` as it stands behind `entry`. Calls leave the user's own object as it was."""
-    plain = len(list(leaves(examples))) == len(entry.input_names)
-    require(plain, "its example inputs are not plain tuples, lists and dicts of tensors")
+    plain = len(leaves(examples)) == len(entry.input_names)
+    require(plain, "its example inputs are not plain tuples, lists, dicts and dataclasses of tensors")
     if is_torch(function, "nn", "Module"):
         runtime, call = "PyTorch", _torch_call(function, examples, copied=bool(entry.writes))
     else:
@@ -108,6 +109,8 @@ def runner(function: Any, examples: Arguments, model: Model, entry: Entry, scrip
 
 
 def _torch_call(module: Any, examples: Arguments, copied: bool) -> Callable[[Sequence[Array]], list[Array]]:
+    from pocketgraph.converter.formats.pytorch.original import evaluating
+
     torch = sys.modules["torch"]
     if copied:
         try:
@@ -120,7 +123,7 @@ def _torch_call(module: Any, examples: Arguments, copied: bool) -> Callable[[Seq
             torch.tensor(array).to(example) if torch.is_tensor(example) else torch.tensor(array)
             for array, example in zip(inputs, leaves(examples), strict=True)
         )
-        with torch.no_grad(), _evaluating(module):
+        with torch.no_grad(), evaluating(module):
             result = _applied(module, examples, tensors)
         outputs = (torch.as_tensor(x) for x in torch.utils._pytree.tree_leaves(result) if x is not None)
         return [np.array((x.float() if x.dtype is torch.bfloat16 else x).numpy(force=True)) for x in outputs]
@@ -129,12 +132,8 @@ def _torch_call(module: Any, examples: Arguments, copied: bool) -> Callable[[Seq
 
 
 def _eager_call(function: Any, examples: Arguments) -> Callable[[Sequence[Array]], list[Array]]:
-    from pocketgraph.converter import eager
-    from pocketgraph.converter.eager.capture.model import as_deployed
-    from pocketgraph.converter.eager.core import trees
-
     def call(inputs: Sequence[Array]) -> list[Array]:
-        with as_deployed(), _evaluating(function):
+        with eager_model.as_deployed():
             result = _applied(function, examples, map(eager.tensor, inputs))
             return [np.array(leaf.detach().numpy()) for _, leaf in trees.items(result) if leaf is not None]
 
@@ -142,7 +141,8 @@ def _eager_call(function: Any, examples: Arguments) -> Callable[[Sequence[Array]
 
 
 def _applied(function: Any, examples: Arguments, tensors: Iterator[Any]) -> Any:
-    by_position, by_name = _rebuilt(examples, tensors)
+    given, rebuild = trees.flatten(examples)
+    by_position, by_name = rebuild(next(tensors) if hasattr(leaf, "shape") else leaf for leaf in given)
     return function(*by_position, **by_name)
 
 
@@ -158,40 +158,11 @@ def _refusing_torch_functions(examples: Any) -> Iterator[None]:
         raise Error(f"a function is run on pocketgraph's tensors ({reason}); put PyTorch code in a Module") from error
 
 
-@contextmanager
-def _evaluating(source: Any) -> Iterator[None]:
-    modes = {module: module.training for module in source.modules()} if hasattr(source, "modules") else {}
-    try:
-        for module in modes:
-            module.training = False
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
-
-
-def leaves(tree: Any) -> Iterator[Any]:
-    """The tensors in nested tuples, lists and dicts, in order."""
-    if hasattr(tree, "shape"):
-        yield tree
-    elif isinstance(tree, Mapping | tuple | list):
-        for item in tree.values() if isinstance(tree, Mapping) else tree:
-            yield from leaves(item)
+def leaves(tree: Any) -> list[Any]:
+    """The tensors and arrays in nested containers, in order."""
+    return [leaf for _, leaf in trees.items(tree) if hasattr(leaf, "shape")]
 
 
 def _is_plain(tree: Any) -> bool:
     """Whether it is all Python's numbers and functions, which a capture would fix rather than make inputs of."""
-    if isinstance(tree, Mapping | tuple | list):
-        return all(map(_is_plain, tree.values() if isinstance(tree, Mapping) else tree))
-    return callable(tree) or (isinstance(tree, int | float) and not hasattr(tree, "shape"))
-
-
-def _rebuilt(tree: Any, tensors: Iterator[Any]) -> Any:
-    if hasattr(tree, "shape"):
-        return next(tensors)
-    if isinstance(tree, Mapping):
-        return {key: _rebuilt(item, tensors) for key, item in tree.items()}
-    if isinstance(tree, tuple | list):
-        items = [_rebuilt(item, tensors) for item in tree]
-        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
-    return tree
+    return not leaves(tree) and all(callable(x) or isinstance(x, int | float) for _, x in trees.items(tree))

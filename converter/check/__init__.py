@@ -1,5 +1,3 @@
 """The checks of a conversion. `trials` chooses the inputs, `kernels`, `conversion` and `export` each hold one thing
 against another on them, and `findings` says what a difference means.
 """
-
-from pocketgraph.runtime.data.metrics import Precision as Precision

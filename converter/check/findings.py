@@ -83,7 +83,8 @@ class Tally:
     def __str__(self) -> str:
         """The figure of the worst output, which is named if there are several."""
         if self.score >= EXACT_DB:
-            return "exact"
+            blank = self.outputs and all(agreement.is_blank for agreement in self.outputs.values())
+            return "exact (but the outputs hold only zeros or NaN)" if blank else "exact"
         name = min(self.outputs, key=lambda name: self.outputs[name].score)
         return f"{self.outputs[name]}" + (f" in output {quoted(name)}" if len(self.outputs) > 1 else "")
 

@@ -122,6 +122,11 @@ class Agreement:
         return None if self.discrete and self._unequal else self.sqnr
 
     @property
+    def is_blank(self) -> bool:
+        """Whether the reference gave no finite number but 0, which a wrong model may well give too."""
+        return self._signal == 0
+
+    @property
     def share(self) -> float | None:
         """That of the elements that are equal, if the output is discrete."""
         return 1 - self._unequal / max(self._elements, 1) if self.discrete else None

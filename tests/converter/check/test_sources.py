@@ -104,6 +104,10 @@ def test_where_runtimes_may_differ_is_no_alarm(tmp_path, body):
     assert not damages(pg.convert, write_onnx(tmp_path / "m.onnx", text))[1]
 
 
+def test_outputs_that_show_nothing_are_not_simply_exact():
+    assert "exact (but the outputs hold only zeros" in repr(pg.convert(lambda x: (x - 99).relu(), floats(0, 4)))
+
+
 def test_a_wrong_pass_is_called_our_bug(monkeypatch):
     monkeypatch.setattr(passes, "optimize", lambda model, disabled: SCALED(model))
     (warning,) = damages(pg.convert, classifier())[1]
