@@ -123,7 +123,7 @@ def placement_fields(described: Mapping[str, Any]) -> list[tuple[str, str]]:
         rows.append((f"on {delegate}", f"{len(nodes)} of {len(described['nodes'])} nodes{work}"))
         reasons: dict[str, list[str]] = {}
         for node in nodes:
-            if rank or (delegate == "cpu" and node["reason"] != _UNPLANNED):
+            if node["reason"] != _UNPLANNED and (rank or delegate in ("cpu", "reference")):
                 reasons.setdefault(node["reason"], []).append(node["name"])
         for reason, names in list(reasons.items())[:_REASONS_SHOWN]:
             name = names[0] if len(names[0]) <= _LONGEST_NAME else f"{names[0][: _LONGEST_NAME - 3]}..."
