@@ -1,127 +1,70 @@
-"""What TFLite asks of each builtin: the table that holds its options, and the lowest version that serves a use of it.
+"""The builtins that are one of our ops under another name, for the reader and the writer alike."""
 
-A runtime refuses an op whose version is newer than its kernel, so each version claims no more than the op needs.
-"""
+from pocketgraph.converter.formats.tflite.file import Activation
+from pocketgraph.schema import ops
+from pocketgraph.schema.ops import BinaryKind, Combine, Coordinates, Nearest, ReduceKind, UnaryKind
 
-from __future__ import annotations
+_SAME_NAME = "ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LOG NEG ROUND RSQRT SIGN SIN SQRT TANH"
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-from pocketgraph.converter.formats.tflite.file import Tensor, Type
-
-_SHARED_TABLES = {
-    "Pool2DOptions": "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D",
-    "ReducerOptions": "MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM",
-    "BatchMatMulOptions": "BATCH_MATMUL",
-    "UnidirectionalSequenceLSTMOptions": "UNIDIRECTIONAL_SEQUENCE_LSTM",
+UNARY = {UnaryKind[code]: code for code in _SAME_NAME.split()} | {
+    UnaryKind.SIGMOID: "LOGISTIC",
+    UnaryKind.NOT: "LOGICAL_NOT",
 }
-_TABLES = {code: table for table, codes in _SHARED_TABLES.items() for code in codes.split()}
+
+CLAMPS: dict[ops.Bounds, str] = {ops.RELU.bounds: "RELU", ops.RELU6.bounds: "RELU6", (-1.0, 1.0): "RELU_N1_TO_1"}
+
+ACTIVATIONS: dict[ops.Bounds, int] = {ops.UNBOUNDED: Activation.NONE} | {
+    bounds: Activation[code] for bounds, code in CLAMPS.items()
+}
+"""The clamps that a layer or an arithmetic op can fuse."""
+
+BINARY = {
+    BinaryKind.ADD: "ADD",
+    BinaryKind.SUB: "SUB",
+    BinaryKind.MUL: "MUL",
+    BinaryKind.DIV: "DIV",
+    BinaryKind.FLOOR_DIV: "FLOOR_DIV",
+    BinaryKind.MOD: "FLOOR_MOD",
+    BinaryKind.POW: "POW",
+    BinaryKind.MAXIMUM: "MAXIMUM",
+    BinaryKind.MINIMUM: "MINIMUM",
+    BinaryKind.ATAN2: "ATAN2",
+    BinaryKind.PRELU: "PRELU",
+    BinaryKind.XOR: "BITWISE_XOR",
+}
+LOGICAL = {BinaryKind.AND: "LOGICAL_AND", BinaryKind.OR: "LOGICAL_OR"}
+
+REDUCTIONS = {
+    ReduceKind.SUM: "SUM",
+    ReduceKind.MEAN: "MEAN",
+    ReduceKind.PROD: "REDUCE_PROD",
+    ReduceKind.MAX: "REDUCE_MAX",
+    ReduceKind.MIN: "REDUCE_MIN",
+}
+LOGICAL_REDUCTIONS = {ReduceKind.MAX: "REDUCE_ANY", ReduceKind.MIN: "REDUCE_ALL"}
+
+SEGMENTS = {
+    Combine.ADD: "UNSORTED_SEGMENT_SUM",
+    Combine.MULTIPLY: "UNSORTED_SEGMENT_PROD",
+    Combine.MAXIMUM: "UNSORTED_SEGMENT_MAX",
+    Combine.MINIMUM: "UNSORTED_SEGMENT_MIN",
+}
+
+NEAREST = {
+    Coordinates.ASYMMETRIC: Nearest.FLOOR,
+    Coordinates.HALF_PIXEL: Nearest.HALF_UP,
+    Coordinates.ALIGN_CORNERS: Nearest.HALF_UP,
+}
+"""How RESIZE_NEAREST_NEIGHBOR rounds under each convention."""
+
+_OPTIONS = {
+    **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"), "Pool2DOptions"),
+    **dict.fromkeys((*REDUCTIONS.values(), *LOGICAL_REDUCTIONS.values()), "ReducerOptions"),
+    "BATCH_MATMUL": "BatchMatMulOptions",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTMOptions",
+}
 
 
 def options_table(code: str) -> str:
-    return _TABLES.get(code) or f"{code.title().replace('_', '')}Options"
-
-
-_F16, _F32, _I4, _I8, _I16 = Type.FLOAT16, Type.FLOAT32, Type.INT4, Type.INT8, Type.INT16
-_I32, _I64, _U8, _U32, _BOOL = Type.INT32, Type.INT64, Type.UINT8, Type.UINT32, Type.BOOL
-
-_TYPE_GROUPS: dict[str, dict[Type, int]] = {
-    "ARG_MAX ARG_MIN DEPTH_TO_SPACE GELU GREATER LESS_EQUAL LOG_SOFTMAX SPACE_TO_DEPTH SUM": {_I8: 2},
-    "AVERAGE_POOL_2D GREATER_EQUAL LESS LOGISTIC MAX_POOL_2D MEAN MIRROR_PAD TANH TOPK_V2": {_I8: 2, _I16: 3},
-    "BATCH_MATMUL REDUCE_MAX REDUCE_MIN RELU6 RSQRT SOFTMAX": {_I8: 2, _I16: 3},
-    "MAXIMUM MINIMUM NOT_EQUAL RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR": {_I8: 2, _I16: 4},
-    "PAD PADV2": {_I8: 2, _I16: 3, _BOOL: 5},
-    "ABS": {_I8: 2, _I16: 3, _I32: 5},
-    "ADD": {_I8: 2, _I16: 3, _I64: 4},
-    "BROADCAST_TO": {**dict.fromkeys(Type, 2), _I8: 3, _I16: 3},
-    "CONCATENATION": {_I8: 2, _I16: 3, _U32: 4},
-    "CONV_2D": {_I8: 3, _I16: 4},
-    "DEPTHWISE_CONV_2D": {_I8: 3, _I16: 5},
-    "DEQUANTIZE": {_I8: 2, _I16: 3, _F16: 3, _I4: 6},
-    "DYNAMIC_UPDATE_SLICE": {_I16: 4},
-    "EQUAL": {_I8: 2, _I16: 5},
-    "FLOOR_DIV": {_F32: 2},
-    "FULLY_CONNECTED": {_I8: 4, _I16: 7},
-    "GATHER": {_I8: 2, _BOOL: 3, _I16: 4},
-    "GATHER_ND": {_I16: 3, _BOOL: 5},
-    "LEAKY_RELU": {_I16: 2},
-    "MUL": {_I8: 2, _I16: 4, _I64: 5},
-    "RELU": {_I8: 2, _U8: 2, _I16: 3},
-    "REVERSE_V2": {_BOOL: 2, _I8: 3},
-    "SLICE": {_I8: 2, _I16: 4, _U32: 6},
-    "STRIDED_SLICE": {_I8: 2, _BOOL: 3, _U32: 7},
-    "SUB": {_I8: 2, _I64: 4, _I16: 5},
-    "TRANSPOSE": {_I8: 2, _BOOL: 3, _I16: 5},
-}
-_BY_TYPE = {code: versions for codes, versions in _TYPE_GROUPS.items() for code in codes.split()}
-"""The version that brought each type of the first input."""
-
-_BY_RANK = {"PAD": {5: 4}, "PADV2": {5: 4}, "SLICE": {5: 5}, "STRIDED_SLICE": {5: 4}, "TRANSPOSE": {5: 4, 6: 6}}
-
-_CAST_TYPES = {_U32: 2, _I8: 3, Type.UINT16: 4, _F16: 5, Type.FLOAT64: 5}
-
-
-@dataclass(frozen=True)
-class Use:
-    code: str
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
-    options: Mapping[str, Any]
-
-    @property
-    def hybrid(self) -> bool:
-        return self.inputs[0].type is _F32 and self.inputs[1].type in (_I4, _I8)
-
-    def per_channel(self, position: int) -> bool:
-        scaling = self.inputs[position].scaling
-        return scaling is not None and scaling.scales.size > 1
-
-    @property
-    def dilated(self) -> bool:
-        return (self.options["dilation_h_factor"], self.options["dilation_w_factor"]) != (1, 1)
-
-    @property
-    def amplifies(self) -> bool:
-        a, b, output = (tensor.scaling for tensor in (*self.inputs, *self.outputs))
-        return bool(a and b and output and a.scales[0] * b.scales[0] >= output.scales[0])
-
-
-_BY_FEATURE: dict[str, Callable[[Use], dict[int, object]]] = {
-    "CAST": lambda use: {_CAST_TYPES.get(tensor.type, 1): True for tensor in (*use.inputs, *use.outputs)},
-    "CONV_2D": lambda use: {
-        2: use.hybrid,
-        5: use.hybrid and use.per_channel(1),
-        6: use.inputs[0].shape[3] != use.inputs[1].shape[3],
-        7: use.inputs[1].type is _I4,
-    },
-    "DEPTHWISE_CONV_2D": lambda use: {2: use.dilated, 4: use.hybrid, 6: use.hybrid and use.per_channel(1)},
-    "DEQUANTIZE": lambda use: {5: use.per_channel(0)},
-    "EMBEDDING_LOOKUP": lambda use: {3: use.inputs[1].type is _I8, 4: use.per_channel(1)},
-    "FULLY_CONNECTED": lambda use: {
-        5: use.options["keep_num_dims"],
-        9: use.hybrid,
-        12: use.hybrid and (use.per_channel(1) or use.inputs[1].blocks),
-    },
-    "MUL": lambda use: {3: use.amplifies},
-    "QUANTIZE": lambda use: {2: use.outputs[0].type is _I16},
-    "RESIZE_BILINEAR": lambda use: {3: use.options["half_pixel_centers"]},
-    "RESIZE_NEAREST_NEIGHBOR": lambda use: {3: any(use.options.values())},
-    "TRANSPOSE_CONV": lambda use: {
-        2: use.inputs[1].type is _I8,
-        3: len(use.inputs) == 4,
-        4: use.options["fused_activation_function"],
-    },
-}
-"""For each version, whether a use needs what it brought."""
-
-
-def lowest_version(use: Use) -> int:
-    versions = [1]
-    if use.inputs:
-        versions.append(_BY_TYPE.get(use.code, {}).get(use.inputs[0].type, 1))
-        versions.append(_BY_RANK.get(use.code, {}).get(len(use.inputs[0].shape), 1))
-    if use.code in _BY_FEATURE:
-        versions += [version for version, needed in _BY_FEATURE[use.code](use).items() if needed]
-    return max(versions)
+    """The name of the schema's table that holds a builtin's options."""
+    return _OPTIONS.get(code) or f"{code.title().replace('_', '')}Options"

@@ -18,12 +18,12 @@ from pocketgraph.converter.formats.tflite.file import (
     DTYPES,
     IDENTIFIER,
     Blocks,
+    DeclaredTensor,
     File,
     Operator,
     Scaling,
     Signature,
     Subgraph,
-    Tensor,
     Type,
     bindings,
 )
@@ -158,7 +158,7 @@ class _Reader:
             self._indices(table, "Outputs", count),
         )
 
-    def _tensor(self, table: Any, count: int) -> Tensor:
+    def _tensor(self, table: Any, count: int) -> DeclaredTensor:
         name, type, shape = self._text(table.Name()), Type(table.Type()), self._integers(table, "Shape")
         with located(f"the tensor {quoted(name)}"):
             limits.RANK.check(len(shape), "it")
@@ -172,7 +172,7 @@ class _Reader:
                 data = None
             scaling, blocks = self._quantization(table.Quantization(), count)
         signature = self._integers(table, "ShapeSignature")
-        return Tensor(name, type, shape, data, scaling, blocks, signature, bool(table.IsVariable()))
+        return DeclaredTensor(name, type, shape, data, scaling, blocks, signature, bool(table.IsVariable()))
 
     def _quantization(self, table: Any, count: int) -> tuple[Scaling | None, Blocks | None]:
         if table is None:

@@ -11,11 +11,11 @@ import numpy as np
 
 from pocketgraph.converter.formats.tflite.file import (
     IDENTIFIER,
+    DeclaredTensor,
     File,
     Operator,
     Signature,
     Subgraph,
-    Tensor,
     bindings,
 )
 from pocketgraph.schema.errors import require
@@ -115,7 +115,7 @@ class _Writer:
             outputs=subgraph.outputs,
         )
 
-    def _tensor(self, tensor: Tensor) -> int:
+    def _tensor(self, tensor: DeclaredTensor) -> int:
         return self._table(
             "Tensor",
             name=tensor.name,
@@ -128,7 +128,7 @@ class _Writer:
             is_variable=tensor.is_variable,
         )
 
-    def _quantization(self, tensor: Tensor) -> int | None:
+    def _quantization(self, tensor: DeclaredTensor) -> int | None:
         if (blocks := tensor.blocks) is not None:
             self._builder.StartObject(3)  # The table is newer than the bindings.
             for slot, number in enumerate((blocks.scales, blocks.zero_points, blocks.size)):

@@ -9,7 +9,6 @@ from types import ModuleType
 from typing import Any
 
 from pocketgraph.schema.extras import import_extra
-from pocketgraph.schema.ops import RELU, RELU6, UNBOUNDED, Bounds
 from pocketgraph.schema.types import Array, DType
 
 IDENTIFIER = b"TFL3"
@@ -64,14 +63,6 @@ class Activation(IntEnum):
     TANH = 4
 
 
-CLAMPS: dict[int, Bounds] = {
-    Activation.NONE: UNBOUNDED,
-    Activation.RELU: RELU.bounds,
-    Activation.RELU_N1_TO_1: (-1.0, 1.0),
-    Activation.RELU6: RELU6.bounds,
-}
-
-
 @dataclass(frozen=True, eq=False)
 class Scaling:
     """TFLite's `QuantizationParameters`, unchecked: converters leave stray ones on tensors that no kernel scales."""
@@ -91,7 +82,7 @@ class Blocks:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class DeclaredTensor:
     name: str
     type: Type
     shape: tuple[int, ...]
@@ -122,7 +113,7 @@ class Operator:
 @dataclass(frozen=True, eq=False)
 class Subgraph:
     name: str
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[DeclaredTensor, ...]
     operators: tuple[Operator, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""TFLite files in: `reader` decodes the flatbuffer, `entries` walks it, and a module per family converts the ops."""
+"""TFLite files in: `entries` and `walk` go through the file, and a module for each family converts its ops."""
 
 from pocketgraph.converter.formats.tflite.decode import read
 from pocketgraph.converter.formats.tflite.reader import (

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from pocketgraph.converter.formats.tflite.file import Operator, Tensor, Type
+from pocketgraph.converter.formats.tflite.file import DeclaredTensor, Operator, Type
 from pocketgraph.converter.formats.tflite.reader.call import Call, converts
 from pocketgraph.converter.formats.tflite.reader.items import Item, Resource, Variant, as_value
-from pocketgraph.converter.formats.tflite.reader.scope import Context, Scope, variable_name
+from pocketgraph.converter.formats.tflite.reader.scope import Scope, SourceFile, variable_name
 from pocketgraph.converter.formats.tflite.reader.walk import inline
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import require
@@ -19,13 +19,13 @@ def _handle(operator: Operator) -> Resource:
     return Resource("/".join(filter(None, (operator.options.get(key) for key in ("container", "shared_name")))))
 
 
-def find_states(context: Context) -> None:
+def find_states(source: SourceFile) -> None:
     """Give every variable its first value: zeros, or what the subgraph under CALL_ONCE assigns to it."""
     initializers: dict[int, None] = {}
-    for index, subgraph in enumerate(context.file.subgraphs):
+    for index, subgraph in enumerate(source.file.subgraphs):
         for position, tensor in enumerate(subgraph.tensors):
             if tensor.is_variable:
-                context.add_state(variable_name(index, position, tensor), tensor)
+                source.add_state(variable_name(index, position, tensor), tensor)
         handles: dict[int, str] = {}
         for operator in subgraph.operators:
             match operator.code, operator.inputs, operator.outputs:
@@ -35,21 +35,21 @@ def find_states(context: Context) -> None:
                     handle in handles
                 ):
                     name = handles[handle]
-                    if name not in context.states:
-                        context.add_state(name, subgraph.tensors[held])
+                    if name not in source.states:
+                        source.add_state(name, subgraph.tensors[held])
                 case "CALL_ONCE", _, _:
                     initializers[operator.options.get("init_subgraph_index", 0)] = None
     for index in initializers:
-        scope = Scope(context)
-        scope.variables = dict(context.states)
+        scope = Scope(source)
+        scope.variables = dict(source.states)
         inline(scope, index, [])
-        graph = scope.builder.graph(*scope.variables.values()).pruned()
+        graph = scope.graph(*scope.variables.values()).pruned()
         for node in graph.nodes:
             require(not node.op.subgraphs, "its variables are set up by a loop or branch; give them constants instead")
-            context.allot(node.output)
+            source.allot(node.output)
         arrays = evaluate_graph(graph, [])
         for (name, value), array in zip(scope.variables.items(), arrays, strict=True):
-            context.states[name] = constant(array, value.quantization, name)
+            source.states[name] = constant(array, value.quantization, name)
 
 
 @converts("CALL_ONCE")
@@ -76,14 +76,14 @@ def read_variable(call: Call) -> Value:
 
 @converts("ASSIGN_VARIABLE")
 def assign_variable(call: Call) -> list[Item]:
-    call.scope.assign(_variable(call), call.input(1))
+    call.scope.assign(_variable(call), call.operand(1))
     return []
 
 
-def _touches_states(context: Context, indices: Collection[int]) -> bool:
+def _touches_states(source: SourceFile, indices: Collection[int]) -> bool:
     pending, seen = list(indices), set(indices)
     while pending:
-        subgraph = context.subgraph(pending.pop())
+        subgraph = source.subgraph(pending.pop())
         if any(tensor.is_variable or tensor.type is Type.RESOURCE for tensor in subgraph.tensors):
             return True
         for operator in subgraph.operators:
@@ -93,7 +93,7 @@ def _touches_states(context: Context, indices: Collection[int]) -> bool:
     return False
 
 
-def _as_declared(scope: Scope, item: Item, tensor: Tensor) -> Item:
+def _as_declared(scope: Scope, item: Item, tensor: DeclaredTensor) -> Item:
     if isinstance(item, Resource):
         return item
     return scope.widened(as_value(item)) if tensor.type is Type.FLOAT32 else as_value(item)
@@ -101,7 +101,7 @@ def _as_declared(scope: Scope, item: Item, tensor: Tensor) -> Item:
 
 def _operands(call: Call, first: int) -> list[Item]:
     """The items from position `first` on, each stored exactly as it is declared."""
-    return [_as_declared(call.scope, call.item(i), call.tensor(i)) for i in range(first, len(call.items))]
+    return [_as_declared(call.scope, call.item(i), call.declared(i)) for i in range(first, len(call.items))]
 
 
 def _values(items: Sequence[Item]) -> list[Value]:
@@ -110,30 +110,30 @@ def _values(items: Sequence[Item]) -> list[Value]:
 
 def _subgraph(call: Call, index: int, operands: Sequence[Item], fixed: Collection[int], states: Sequence[str]) -> Graph:
     """Subgraph `index` as a function of the operands and the states. The operands at `fixed` never change in it."""
-    context = call.scope.context
-    scope, inputs = Scope(context), list(operands)
+    source = call.scope.source
+    scope, inputs = Scope(source), list(operands)
     for position, operand in enumerate(operands):
         if isinstance(operand, Value):
-            inner = scope.builder.input(operand.name, operand.shape, operand.dtype, operand.quantization)
+            inner = scope.input(operand.name, operand.shape, operand.dtype, operand.quantization)
             if position in fixed:
-                context.sizes.alias(inner, operand)
+                source.folding.known.alias(inner, operand)
             inputs[position] = operand if position in fixed and operand.is_constant else inner
     for name in states:
         held = call.scope.variables[name]
-        scope.variables[name] = scope.builder.input(name, held.shape, held.dtype, held.quantization)
-    results, subgraph = inline(scope, index, inputs), context.subgraph(index)
+        scope.variables[name] = scope.input(name, held.shape, held.dtype, held.quantization)
+    results, subgraph = inline(scope, index, inputs), source.subgraph(index)
     declared = [subgraph.tensors[position] for position in subgraph.outputs]
     outputs = _values([_as_declared(scope, *pair) for pair in zip(results, declared, strict=True)])
-    return scope.builder.graph(*outputs, *scope.variables.values()).pruned()
+    return scope.graph(*outputs, *scope.variables.values()).pruned()
 
 
 def _carried_states(call: Call, indices: Collection[int]) -> list[str]:
-    return list(call.scope.variables) if _touches_states(call.scope.context, indices) else []
+    return list(call.scope.variables) if _touches_states(call.scope.source, indices) else []
 
 
 def _run(call: Call, op: ops.ControlFlow, inputs: Sequence[Value], states: Sequence[str]) -> Sequence[Value]:
     variables = call.scope.variables
-    outputs = call.scope.apply(op, [*inputs, *(variables[name] for name in states)])
+    outputs = call.apply(op, [*inputs, *(variables[name] for name in states)])
     count = len(outputs) - len(states)
     variables.update(zip(states, outputs[count:], strict=True))
     return outputs[:count]
@@ -142,7 +142,7 @@ def _run(call: Call, op: ops.ControlFlow, inputs: Sequence[Value], states: Seque
 @converts("IF")
 def if_(call: Call) -> Sequence[Item]:
     indices = call.option("then_subgraph_index"), call.option("else_subgraph_index")
-    predicate, operands = call.input(0), _operands(call, 1)
+    predicate, operands = call.operand(0), _operands(call, 1)
     if predicate.is_constant and predicate.type.size == 1:
         return inline(call.scope, indices[not predicate.elements.item()], operands)
     states = _carried_states(call, indices)
@@ -154,8 +154,8 @@ def if_(call: Call) -> Sequence[Item]:
 def while_(call: Call) -> Sequence[Item]:
     indices = call.option("cond_subgraph_index"), call.option("body_subgraph_index")
     operands, states = _operands(call, 0), _carried_states(call, indices)
-    source = call.scope.context.subgraph(indices[1])
-    fixed = {i for i, (before, after) in enumerate(zip(source.inputs, source.outputs, strict=False)) if before == after}
+    loop = call.scope.source.subgraph(indices[1])
+    fixed = {i for i, (before, after) in enumerate(zip(loop.inputs, loop.outputs, strict=False)) if before == after}
     condition, body = (_subgraph(call, index, operands, fixed, states) for index in indices)
     require(len(body.inputs) == len(body.outputs), "its body gives another number of tensors than it takes")
     if any(before.shape != after.shape for before, after in zip(body.inputs, body.outputs, strict=True)):

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from pocketgraph.converter.formats.common import check_input_names, input_shapes
-from pocketgraph.converter.formats.tflite.file import File, Signature, Subgraph, Tensor, Type
+from pocketgraph.converter.formats.tflite.file import DeclaredTensor, File, Signature, Subgraph, Type
 from pocketgraph.converter.formats.tflite.reader import control, tensors
 from pocketgraph.converter.formats.tflite.reader.call import CONVERTERS
-from pocketgraph.converter.formats.tflite.reader.items import Item
-from pocketgraph.converter.formats.tflite.reader.scope import Context, Scope
+from pocketgraph.converter.formats.tflite.reader.items import KINDS, Item
+from pocketgraph.converter.formats.tflite.reader.scope import Scope, SourceFile
 from pocketgraph.converter.formats.tflite.reader.walk import Skipped, inline, source_name
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Shape
@@ -22,25 +22,25 @@ from pocketgraph.schema.verify import check_value, verify
 
 
 def model_of(file: File, shapes: InputShapes) -> Model:
-    context, signatures = Context(file), signatures_of(file)
+    source, signatures = SourceFile(file), signatures_of(file)
     for subgraph in file.subgraphs:
         for operator in subgraph.operators:
             if operator.code not in CONVERTERS:
-                context.unsupported.add(operator.code, source_name(subgraph, operator))
+                source.unsupported.add(operator.code, source_name(subgraph, operator))
     check_input_names(shapes, (name for signature in signatures for name in signature.inputs))
     entries = []
     try:
         with suppress(Skipped):
-            control.find_states(context)
+            control.find_states(source)
         for signature in signatures:
             with suppress(Skipped):
-                entries.append(_entry(context, signature, shapes))
+                entries.append(_entry(source, signature, shapes))
     except Error:
-        context.unsupported.check()  # Another error may only follow from one of these.
+        source.unsupported.check()  # Another error may only follow from one of these.
         raise
-    context.unsupported.check()
+    source.unsupported.check()
     used = {name for entry in entries for name in entry.reads + entry.writes}
-    model = Model(tuple(entries), {name: value for name, value in context.states.items() if name in used})
+    model = Model(tuple(entries), {name: value for name, value in source.states.items() if name in used})
     verify(model)
     if any(tensor.is_variable for subgraph in file.subgraphs for tensor in subgraph.tensors) and used:
         text = "as in TFLite, the recurrent layers keep their state between calls; reset() before a new sequence"
@@ -84,7 +84,7 @@ def _in_order(names: Mapping[str, int], indices: Sequence[int]) -> dict[str, int
     return {name: names[name] for name, _ in sorted(found, key=lambda pair: pair[1])}
 
 
-def _declared_shapes(inputs: Mapping[str, Tensor]) -> dict[str, Shape]:
+def _declared_shapes(inputs: Mapping[str, DeclaredTensor]) -> dict[str, Shape]:
     """Free sizes become symbols. The file does not say which are equal, so each is its own."""
     free = {
         name: [axis for axis, size in enumerate(tensor.signature) if size < 0 and axis < len(tensor.shape)]
@@ -102,36 +102,36 @@ def _declared_shapes(inputs: Mapping[str, Tensor]) -> dict[str, Shape]:
     }
 
 
-def _input(scope: Scope, name: str, tensor: Tensor, shape: Shape) -> Value:
-    with located(f"input {quoted(name)}"), scope.builder.named(name):
-        value = scope.builder.input(name, shape, tensors.dtype_of(tensor), tensors.stored_quantization(tensor))
+def _input(scope: Scope, name: str, tensor: DeclaredTensor, shape: Shape) -> Value:
+    with located(f"input {quoted(name)}"), scope.named(name):
+        value = scope.input(name, shape, tensors.dtype_of(tensor), tensors.stored_quantization(tensor))
         check_value(value)
         inner = tensors.inner_quantization(tensor)
         return value if inner is None else scope.requantized(value, inner)
 
 
-def _output(scope: Scope, name: str, tensor: Tensor, item: Item) -> Value:
-    require(isinstance(item, Value), f"output {quoted(name)} is no tensor of real numbers with a size known beforehand")
-    assert isinstance(item, Value)
-    with scope.builder.named(tensor.name or name):
+def _output(scope: Scope, name: str, tensor: DeclaredTensor, item: Item) -> Value:
+    if not isinstance(item, Value):
+        raise Error(f"output {quoted(name)} is {KINDS[type(item)]}; end the source model before it")
+    with scope.named(tensor.name or name):
         stored = tensors.stored_quantization(tensor)
         if stored is not None:
             return scope.requantized(item, stored)
         return scope.widened(item) if tensor.type is Type.FLOAT32 else item
 
 
-def _entry(context: Context, signature: Signature, shapes: InputShapes) -> Entry:
-    subgraph, scope = context.subgraph(signature.subgraph), Scope(context)
+def _entry(source: SourceFile, signature: Signature, shapes: InputShapes) -> Entry:
+    subgraph, scope = source.subgraph(signature.subgraph), Scope(source)
     declared = {name: subgraph.tensors[index] for name, index in signature.inputs.items()}
     chosen = input_shapes(_declared_shapes(declared), {name: shapes[name] for name in declared if name in shapes})
     inputs = [_input(scope, name, tensor, chosen[name]) for name, tensor in declared.items()]
-    named = tuple(scope.builder.inputs)
-    before = {name: Value(name, value.type) for name, value in context.states.items()}
+    named = tuple(scope.inputs)
+    before = {name: Value(name, value.type) for name, value in source.states.items()}
     scope.variables = dict(before)
     results = dict(zip(subgraph.outputs, inline(scope, signature.subgraph, inputs), strict=True))
     outputs = [_output(scope, name, subgraph.tensors[i], results[i]) for name, i in signature.outputs.items()]
     writes = {name: value for name, value in scope.variables.items() if value is not before[name]}
-    graph = scope.builder.graph(*outputs, *writes.values()).pruned()
+    graph = scope.graph(*outputs, *writes.values()).pruned()
     reads = {name: value for name, value in before.items() if graph.consumers(value) or value in graph.outputs}
     return Entry(
         signature.key,

@@ -6,15 +6,17 @@ import math
 
 import numpy as np
 
-from pocketgraph.converter.formats.tflite.reader.call import Call, axis_in, converts
+from pocketgraph.converter.formats.tflite import builtins
+from pocketgraph.converter.formats.tflite.reader.call import Call, converts
 from pocketgraph.schema import dims, ops
+from pocketgraph.schema.builder import axis_of
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import DType
 
 
 def _indices(call: Call, position: int) -> Value:
-    indices = call.input(position)
+    indices = call.operand(position)
     return call.cast(indices, DType.INT32) if indices.dtype is DType.INT16 else indices
 
 
@@ -25,8 +27,8 @@ def _looked_up(call: Call, op: ops.Op, table: Value, indices: Value) -> Value:
 
 @converts("GATHER")
 def gather(call: Call) -> Value:
-    x, indices = call.input(0), _indices(call, 1)
-    axis, shared = axis_in(call.option("axis"), x.type.rank), call.option("batch_dims")
+    x, indices = call.operand(0), _indices(call, 1)
+    axis, shared = axis_of(call.option("axis"), x.type.rank), call.option("batch_dims")
     shared += indices.type.rank * (shared < 0)
     require(0 <= shared <= min(axis, indices.type.rank), f"it cannot share {shared} axes with its indices")
     if not shared:
@@ -40,18 +42,18 @@ def gather(call: Call) -> Value:
 
 @converts("EMBEDDING_LOOKUP")
 def embedding_lookup(call: Call) -> Value:
-    return _looked_up(call, ops.Gather(0), call.input(1), _indices(call, 0))
+    return _looked_up(call, ops.Gather(0), call.operand(1), _indices(call, 0))
 
 
 @converts("GATHER_ND")
 def gather_nd(call: Call) -> Value:
-    return _looked_up(call, ops.GatherNd(), call.input(0), _indices(call, 1))
+    return _looked_up(call, ops.GatherNd(), call.operand(0), _indices(call, 1))
 
 
 @converts("SCATTER_ND")
 def scatter_nd(call: Call) -> Value:
-    updates = call.input(1)
-    zeros = call(ops.Broadcast(call.sizes(2)), call.scalar(0, updates))
+    updates = call.operand(1)
+    zeros = call.full(call.sizes(2), 0, updates)
     combine = ops.Combine.MAXIMUM if updates.dtype is DType.BOOL else ops.Combine.ADD
     return call.result(ops.ScatterNd(combine), zeros, _indices(call, 0), updates)
 
@@ -60,61 +62,46 @@ def scatter_nd(call: Call) -> Value:
 def sparse_to_dense(call: Call) -> Value:
     shape = call.sizes(1)
     indices = call.reshape(_indices(call, 0), (-1, len(shape)))
-    updates = call(ops.Broadcast(indices.shape[:1]), call.input(2))
-    return call.result(ops.ScatterNd(), call(ops.Broadcast(shape), call.input(3)), indices, updates)
+    updates = call(ops.Broadcast(indices.shape[:1]), call.operand(2))
+    return call.result(ops.ScatterNd(), call(ops.Broadcast(shape), call.operand(3)), indices, updates)
 
 
 @converts("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(call: Call) -> Value:
-    return call(ops.UpdateSlice(), call.input(0), call.input(1), call.input(2))
+    return call(ops.UpdateSlice(), call.operand(0), call.operand(1), call.operand(2))
 
 
 @converts("ONE_HOT")
 def one_hot(call: Call) -> Value:
-    indices, (depth,) = call.input(0), call.sizes(1, 1)
-    axis = axis_in(call.option("axis"), indices.type.rank + 1)
-    classes = call.reshape(
-        call.cast(call(ops.Arange(depth)), indices.dtype), (depth,) + (1,) * (indices.type.rank - axis)
-    )
-    spread = call.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    return call(ops.Where(), call(ops.Compare(ops.CompareKind.EQUAL), spread, classes), call.input(2), call.input(3))
+    indices, (depth,) = call.operand(0), call.sizes(1, 1)
+    axis = axis_of(call.option("axis"), indices.type.rank + 1)
+    classes = call.along(call.cast(call(ops.Arange(depth)), indices.dtype), axis, indices.type.rank + 1)
+    return call.where(call.compare("equal", call.unsqueeze(indices, axis), classes), call.operand(2), call.operand(3))
 
 
 @converts("REVERSE_SEQUENCE")
 def reverse_sequence(call: Call) -> Value:
-    x, rank = call.input(0), call.input(0).type.rank
-    time, batch = (axis_in(call.option(name), rank) for name in ("seq_dim", "batch_dim"))
-
-    def along(vector: Value, axis: int) -> Value:
-        return call.reshape(vector, [-1 if i == axis else 1 for i in range(rank)])
-
-    lengths, times = (
-        along(call.cast(call.input(1, 1), DType.INT64), batch),
-        along(call(ops.Arange(x.shape[time])), time),
-    )
-    mirrored = call(ops.SUB, call(ops.SUB, lengths, times), call.constant(np.int64(1)))
-    sources = call(ops.Where(), call(ops.Compare(ops.CompareKind.LESS), times, lengths), mirrored, times)
+    x, rank = call.operand(0), call.operand(0).type.rank
+    time, batch = (axis_of(call.option(name), rank) for name in ("seq_dim", "batch_dim"))
+    lengths = call.along(call.cast(call.operand(1, 1), DType.INT64), batch, rank)
+    times = call.along(call(ops.Arange(x.shape[time])), time, rank)
+    sources = call.where(call.compare("less", times, lengths), call.plus(call(ops.SUB, lengths, times), -1), times)
     return call(ops.GatherElements(time), x, call(ops.Broadcast(x.shape), sources))
 
 
-_SEGMENTS = {
-    "UNSORTED_SEGMENT_SUM": ops.Combine.ADD,
-    "UNSORTED_SEGMENT_PROD": ops.Combine.MULTIPLY,
-    "UNSORTED_SEGMENT_MAX": ops.Combine.MAXIMUM,
-    "UNSORTED_SEGMENT_MIN": ops.Combine.MINIMUM,
-}
+_SEGMENTS = {code: combine for combine, code in builtins.SEGMENTS.items()}
 
 
 @converts("SEGMENT_SUM", *_SEGMENTS)
 def segments(call: Call) -> Value:
     """Rows with a negative segment are left out: here they go to a spare one."""
-    x, ids, combine = call.input(0), _indices(call, 1), _SEGMENTS.get(call.operator.code, ops.Combine.ADD)
+    x, ids, combine = call.operand(0), _indices(call, 1), _SEGMENTS.get(call.operator.code, ops.Combine.ADD)
     require(x.dtype in (DType.FLOAT32, DType.INT32), f"it takes float32 or int32, not {x.dtype}")
     count = call.sizes(2, 1)[0] if call.operator.code in _SEGMENTS else max(call.integers(1), default=-1) + 1
     largest = float(np.finfo(np.float32).max)
     low, high = (-largest, largest) if x.dtype.is_float else x.dtype.range
     first = {ops.Combine.ADD: 0, ops.Combine.MULTIPLY: 1, ops.Combine.MAXIMUM: low, ops.Combine.MINIMUM: high}[combine]
-    table = call(ops.Broadcast((count + 1, *x.shape[ids.type.rank :])), call.scalar(first, x))
+    table = call.full((count + 1, *x.shape[ids.type.rank :]), first, x)
     places = call.reshape(call(ops.Clamp((-1, math.inf)), ids), (*ids.shape, 1))
     return call.slice(call(ops.ScatterNd(combine), table, places, x), 0, 0, count)
 
@@ -122,9 +109,9 @@ def segments(call: Call) -> Value:
 @converts("MATRIX_DIAG", "MATRIX_SET_DIAG")
 def diagonal(call: Call) -> Value:
     is_new = call.operator.code == "MATRIX_DIAG"
-    entries = call.input(0 if is_new else 1)
+    entries = call.operand(0 if is_new else 1)
     require(entries.type.rank, "its diagonal is a scalar")
-    rest = call(ops.Broadcast(entries.shape + entries.shape[-1:]), call.scalar(0, entries)) if is_new else call.input(0)
+    rest = call.full(entries.shape + entries.shape[-1:], 0, entries) if is_new else call.operand(0)
     require(rest.type.rank >= 2, "it takes matrices")
     rows, columns = rest.shape[-2:]
     spare = (0,) * (entries.type.rank - 1) + (columns - entries.shape[-1],)
@@ -135,7 +122,7 @@ def diagonal(call: Call) -> Value:
 
 @converts("BUCKETIZE")
 def bucketize(call: Call) -> Value:
-    x = call.cast(call.input(0), DType.FLOAT32 if call.input(0).dtype is DType.FLOAT32 else DType.FLOAT64)
+    x = call.cast(call.operand(0), DType.FLOAT32 if call.operand(0).dtype is DType.FLOAT32 else DType.FLOAT64)
     boundaries = call.constant(np.array(call.option("boundaries", ()), x.dtype.numpy))
     passed = call(ops.Compare(ops.CompareKind.GREATER_EQUAL), call.reshape(x, (*x.shape, 1)), boundaries)
     return call(ops.Reduce(ops.ReduceKind.SUM, (x.type.rank,)), call.cast(passed, DType.INT32))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -42,12 +41,10 @@ class Variant(Error):
     """An op that we know, in a form that we cannot take. The message reads on from the op's name: "with strings"."""
 
 
+KINDS = {Complex: "a complex tensor", Resource: "a variable", Window: "a slice whose length depends on data"}
+
+
 def as_value(item: Item) -> Value:
     if not isinstance(item, Value):
-        kinds: Mapping[type, str] = {
-            Complex: "complex numbers",
-            Resource: "a variable",
-            Window: "a slice of any length",
-        }
-        raise Variant(f"on {kinds[type(item)]}")
+        raise Variant(f"on {KINDS[type(item)]}")
     return item

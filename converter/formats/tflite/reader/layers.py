@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from pocketgraph.converter.formats.tflite import builtins
 from pocketgraph.converter.formats.tflite.file import Padding, Type
 from pocketgraph.converter.formats.tflite.reader.call import Call, converts
 from pocketgraph.converter.formats.tflite.reader.items import Variant
@@ -13,6 +14,7 @@ from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value, constant
 from pocketgraph.schema.ops import spatial
 from pocketgraph.schema.ops.spatial import Pair
+from pocketgraph.schema.storage import transposed
 from pocketgraph.schema.types import DType, Quantization
 
 
@@ -51,7 +53,7 @@ def _scaled_bias(call: Call, bias: Value, x: Value, weight: Value) -> Value:
 
 def _operands(call: Call, x: Value, weight: Value, bias_position: int) -> list[Value]:
     return (
-        [x, weight, _scaled_bias(call, call.input(bias_position), x, weight)]
+        [x, weight, _scaled_bias(call, call.operand(bias_position), x, weight)]
         if call.has(bias_position)
         else [x, weight]
     )
@@ -59,13 +61,13 @@ def _operands(call: Call, x: Value, weight: Value, bias_position: int) -> list[V
 
 def _is_hybrid(call: Call, weight: Value) -> bool:
     """Float activations meet a weight that no DEQUANTIZE has widened."""
-    floats = call.tensor(0).type is Type.FLOAT32 and call.tensor(1).type is not Type.FLOAT32
+    floats = call.declared(0).type is Type.FLOAT32 and call.declared(1).type is not Type.FLOAT32
     return floats and integer.is_weight(weight)
 
 
 def stored_weight(call: Call, position: int, rank: int) -> Value:
-    weight, tensor = call.input(position, rank), call.tensor(position)
-    if tensor.type is Type.UINT8 and call.tensor(0).type is Type.FLOAT32 and weight.is_constant and tensor.scaling:
+    weight, tensor = call.operand(position, rank), call.declared(position)
+    if tensor.type is Type.UINT8 and call.declared(0).type is Type.FLOAT32 and weight.is_constant and tensor.scaling:
         # The first hybrid models hold symmetric int8 weights in tensors that are declared uint8.
         signed = Quantization(DType.INT8, tensor.scaling.scales, 0, integer.quantization(weight).axis)
         return constant(weight.elements ^ np.int8(-128), signed, weight.name)
@@ -82,12 +84,13 @@ def _convolve(call: Call, x: Value, weight: Value) -> Value:
 
 @converts("CONV_2D")
 def conv(call: Call) -> Value:
-    return _convolve(call, call.input(0, 4), stored_weight(call, 1, 4))
+    return _convolve(call, call.operand(0, 4), stored_weight(call, 1, 4))
 
 
 @converts("DEPTHWISE_CONV_2D")
 def depthwise_conv(call: Call) -> Value:
-    return _convolve(call, call.input(0, 4), call.transpose(stored_weight(call, 1, 4), (3, 1, 2, 0)))
+    weight, turn = stored_weight(call, 1, 4), ops.Transpose((3, 1, 2, 0))
+    return _convolve(call, call.operand(0, 4), transposed(weight, turn) if weight.is_constant else call(turn, weight))
 
 
 def _crop(mode: int, x: Value, weight: Value, size: Shape, strides: Pair) -> spatial.Padding:
@@ -99,7 +102,7 @@ def _crop(mode: int, x: Value, weight: Value, size: Shape, strides: Pair) -> spa
 
 @converts("TRANSPOSE_CONV")
 def transpose_conv(call: Call) -> Value:
-    weight, x, strides = call.input(1, 4), call.input(2, 4), _strides(call)
+    weight, x, strides = call.operand(1, 4), call.operand(2, 4), _strides(call)
     crop = _crop(call.option("padding"), x, weight, call.sizes(0, 4)[1:3], strides)
     return call.result(ops.ConvTranspose(strides, crop, clamp=call.clamp), *_operands(call, x, weight, 3))
 
@@ -107,7 +110,7 @@ def transpose_conv(call: Call) -> Value:
 @converts("CONV_3D")
 def conv_3d(call: Call) -> Value:
     """The frames under the window are laid side by side as channels, which leaves a convolution in two dimensions."""
-    x, weight = call.input(0, 5), call.input(1, 5)
+    x, weight = call.operand(0, 5), call.operand(1, 5)
     taps, height, width, _, outputs = weight.type.static_shape
     stride, dilation = call.option("stride_d"), call.option("dilation_d_factor", 1)
     require(min(taps, stride, dilation) >= 1, "its window, strides and dilations must be positive")
@@ -125,7 +128,7 @@ def conv_3d(call: Call) -> Value:
 def fully_connected(call: Call) -> Value:
     if call.option("weights_format"):
         raise Variant("with shuffled weights")
-    x, weight = call.input(0), stored_weight(call, 1, 2)
+    x, weight = call.operand(0), stored_weight(call, 1, 2)
     if not call.option("keep_num_dims"):
         x = call.reshape(x, (-1, weight.shape[1]))
     return call.result(ops.Linear(call.clamp, _is_hybrid(call, weight)), *_operands(call, x, weight, 2))
@@ -134,9 +137,9 @@ def fully_connected(call: Call) -> Value:
 @converts("BATCH_MATMUL")
 def batch_matmul(call: Call) -> Value:
     def swapped(x: Value) -> Value:
-        return call.transpose(x, (*range(x.type.rank - 2), x.type.rank - 1, x.type.rank - 2))
+        return call.move_axis(x, x.type.rank - 1, x.type.rank - 2)
 
-    a, b, transpose_b = call.input(0), call.input(1), bool(call.option("adj_y"))
+    a, b, transpose_b = call.operand(0), call.operand(1), bool(call.option("adj_y"))
     require(min(a.type.rank, b.type.rank) >= 2, "its inputs need at least 2 axes")
     a = swapped(a) if call.option("adj_x") else a
     if call.output().type is Type.INT32 and a.dtype is b.dtype is DType.INT8:
@@ -149,7 +152,7 @@ def batch_matmul(call: Call) -> Value:
 
 @converts("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 def pool(call: Call) -> Value:
-    x, window, strides = call.input(0, 4), _pair(call, "filter_height", "filter_width"), _strides(call)
+    x, window, strides = call.operand(0, 4), _pair(call, "filter_height", "filter_width"), _strides(call)
     geometry = window, strides, _padding(call.option("padding"), x.shape, window, strides)
     if call.operator.code == "MAX_POOL_2D":
         y = call(ops.MaxPool(*geometry), x)
@@ -168,7 +171,11 @@ def resize(call: Call) -> Value:
     height, width = call.sizes(1, 2)
     kinds = ops.Coordinates
     coordinates = kinds.ALIGN_CORNERS if corners else kinds.HALF_PIXEL if centres else kinds.ASYMMETRIC
-    if call.operator.code == "RESIZE_BILINEAR":
-        return call(ops.Resize((height, width), ops.Interpolation.LINEAR, coordinates), call.input(0))
-    nearest = ops.Nearest.HALF_UP if corners or centres else ops.Nearest.FLOOR
-    return call(ops.Resize((height, width), ops.Interpolation.NEAREST, coordinates, nearest), call.input(0))
+    x = call.operand(0)
+    if call.operator.code == "RESIZE_NEAREST_NEIGHBOR":
+        nearest = builtins.NEAREST[coordinates]
+        return call(ops.Resize((height, width), ops.Interpolation.NEAREST, coordinates, nearest), x)
+    op = ops.Resize((height, width), ops.Interpolation.LINEAR, coordinates)
+    if x.quantization is None and x.dtype in (DType.UINT8, DType.INT8, DType.INT16):  # Such as a camera's pixels.
+        return call(ops.Reinterpret(), call(op, call(ops.Reinterpret(), x, quantization=Quantization(x.dtype, 1.0))))
+    return call(op, x)

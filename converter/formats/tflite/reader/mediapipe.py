@@ -25,13 +25,13 @@ def _options(call: Call, count: int) -> tuple[int, ...]:
 
 @converts("Convolution2DTransposeBias")
 def transpose_conv(call: Call) -> Value:
-    x, weight, (mode, across, down) = call.input(0, 4), call.input(1, 4), _options(call, 3)
+    x, weight, (mode, across, down) = call.operand(0, 4), call.operand(1, 4), _options(call, 3)
 
     def crop(axis: int, stride: int) -> tuple[Dim, Dim]:
         total = dims.maximum(weight.shape[axis] - (x.shape[axis] - 1) % stride - 1, 0) if mode == _SAME else 0
         return total // 2, total - total // 2
 
-    return call(ops.ConvTranspose((down, across), (*crop(1, down), *crop(2, across))), x, weight, call.input(2))
+    return call(ops.ConvTranspose((down, across), (*crop(1, down), *crop(2, across))), x, weight, call.operand(2))
 
 
 def _tile(call: Call) -> tuple[int, int]:
@@ -44,7 +44,7 @@ def _tile(call: Call) -> tuple[int, int]:
 @converts("MaxPoolingWithArgmax2D")
 def max_pool_with_positions(call: Call) -> list[Value]:
     """The second output is each maximum's place within its window, row by row, as a float."""
-    x, (height, width) = call.input(0, 4), _tile(call)
+    x, (height, width) = call.operand(0, 4), _tile(call)
     batch, rows, columns, channels = x.shape[0], x.shape[1] // height, x.shape[2] // width, x.shape[3]
     if (rows * height, columns * width) != x.shape[1:3]:
         raise Variant("on an image that its windows do not tile")
@@ -56,10 +56,10 @@ def max_pool_with_positions(call: Call) -> list[Value]:
 
 @converts("MaxUnpooling2D")
 def max_unpool(call: Call) -> Value:
-    x, (height, width) = call.input(0, 4), _tile(call)
+    x, (height, width) = call.operand(0, 4), _tile(call)
     batch, rows, columns, channels = x.shape
     spread = batch * rows, 1, columns, 1, channels
-    places = call.reshape(call.cast(call.input(1, 4), DType.INT64), spread)
+    places = call.reshape(call.cast(call.operand(1, 4), DType.INT64), spread)
     own = call.reshape(call(ops.Arange(height * width)), (height, 1, width, 1))
     chosen = call(ops.Compare(ops.CompareKind.EQUAL), places, own)
     tiles = call(ops.Where(), chosen, call.reshape(x, spread), call.scalar(0, x))

@@ -10,13 +10,13 @@ from itertools import accumulate
 import numpy as np
 
 from pocketgraph.converter.formats.tflite.reader import tensors
-from pocketgraph.converter.formats.tflite.reader.call import Call, axis_in, converts
+from pocketgraph.converter.formats.tflite.reader.call import Call, converts
 from pocketgraph.converter.formats.tflite.reader.items import Complex, Item, Variant, Window
 from pocketgraph.schema import dims, ops
+from pocketgraph.schema.builder import axis_of
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
-from pocketgraph.schema.types import DType
 
 
 def also_complex(converter: Callable[[Call], Value]) -> Callable[[Call], Item]:
@@ -36,36 +36,35 @@ def also_complex(converter: Callable[[Call], Value]) -> Callable[[Call], Item]:
 @converts("RESHAPE")
 @also_complex
 def reshape(call: Call) -> Value:
-    if call.has(1) and call.input(1).type.rank == 1:
-        return call.reshape(call.input(0), call.sizes(1))
+    if call.has(1) and call.operand(1).type.rank == 1:
+        return call.reshape(call.operand(0), call.sizes(1))
     shape = call.option("new_shape", ())
-    return call.reshape(call.input(0), () if shape == (0,) else shape)  # Old files write a scalar's shape as [0].
+    return call.reshape(call.operand(0), () if shape == (0,) else shape)  # Old files write a scalar's shape as [0].
 
 
 @converts("SQUEEZE")
 @also_complex
 def squeeze(call: Call) -> Value:
-    x = call.input(0)
-    axes = {axis_in(axis, x.type.rank) for axis in call.option("squeeze_dims", ())}
-    axes = axes or {axis for axis, size in enumerate(x.shape) if size == 1}
+    x = call.operand(0)
+    axes = {axis_of(axis, x.type.rank) for axis in call.option("squeeze_dims", ())}
+    if not axes:
+        doubtful = ", ".join(str(size) for size in x.shape if size != 1 and dims.may_equal(size, 1))
+        require(not doubtful, f"it drops every axis of size 1, and {doubtful} may be 1; fix that with --input-shape")
+        axes = {axis for axis, size in enumerate(x.shape) if size == 1}
     return call.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
-
-
-def _expanded(call: Call, x: Value, axis: int) -> Value:
-    return call.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 @converts("EXPAND_DIMS")
 @also_complex
 def expand_dims(call: Call) -> Value:
-    return _expanded(call, call.input(0), axis_in(call.integers(1, 1)[0], call.input(0).type.rank + 1))
+    return call.unsqueeze(call.operand(0), axis_of(call.integers(1, 1)[0], call.operand(0).type.rank + 1))
 
 
 @converts("TRANSPOSE")
 @also_complex
 def transpose(call: Call) -> Value:
-    x = call.input(0)
-    return call.transpose(x, [axis_in(axis, x.type.rank) for axis in call.integers(1)])
+    x = call.operand(0)
+    return call.transpose(x, [axis_of(axis, x.type.rank) for axis in call.integers(1)])
 
 
 @converts("CONCATENATION")
@@ -73,7 +72,7 @@ def transpose(call: Call) -> Value:
 def concatenation(call: Call) -> Value:
     if any(isinstance(item, Window) for item in call.items):
         return _spliced(call)
-    joined = call.result(ops.Concat(axis_in(call.option("axis"), call.input(0).type.rank)), *call.inputs)
+    joined = call.result(ops.Concat(axis_of(call.option("axis"), call.operand(0).type.rank)), *call.operands)
     return joined if call.clamp == ops.UNBOUNDED else call.result(ops.Clamp(call.clamp), joined)
 
 
@@ -81,7 +80,7 @@ def _spliced(call: Call) -> Value:
     """`concat(x[:i], part, x[i + len(part):])` is how TensorFlow's loops write to a list: an `UpdateSlice`."""
     match call.items:
         case [Window(x) as head, Value() as part, Window() as tail] if tail.source is x:
-            axis = axis_in(call.option("axis"), x.type.rank)
+            axis = axis_of(call.option("axis"), x.type.rank)
             require(part.type.rank == x.type.rank, f"the shapes {x.shape} and {part.shape} cannot be joined")
             start, length = head.shape[axis], part.shape[axis]
             before = ops.Slice.along(x.shape, axis, 0, start)
@@ -92,64 +91,65 @@ def _spliced(call: Call) -> Value:
                 after.starts,
                 after.shape,
             ):
-                offset = call.vector([length if i == axis else 0 for i in range(x.type.rank)], tail.begin.dtype)
-                return call(ops.UpdateSlice(), x, part, call(ops.SUB, tail.begin, offset))
+                offset = call.shape_tensor(tuple(length if i == axis else 0 for i in range(x.type.rank)))
+                return call(ops.UpdateSlice(), x, part, call(ops.SUB, tail.begin, call.cast(offset, tail.begin.dtype)))
     raise Variant("of slices whose lengths depend on data")
 
 
 @converts("PACK")
 def pack(call: Call) -> Value:
-    axis = axis_in(call.option("axis"), call.input(0).type.rank + 1)
-    return call.result(ops.Concat(axis), *(_expanded(call, x, axis) for x in call.inputs))
+    axis = axis_of(call.option("axis"), call.operand(0).type.rank + 1)
+    return call.result(ops.Concat(axis), *(call.unsqueeze(x, axis) for x in call.operands))
 
 
 def _parts(call: Call, x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
     require(dims.may_equal(sum(lengths), x.shape[axis]), f"an axis of {x.shape[axis]} cannot be cut into {lengths}")
+    x = call.reshape(x, (*x.shape[:axis], sum(lengths), *x.shape[axis + 1 :]))  # A free size is checked once known.
     starts = accumulate(lengths, initial=0)
     return [call.slice(x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
 
 
 @converts("UNPACK")
 def unpack(call: Call) -> list[Value]:
-    x = call.input(0)
-    axis = axis_in(call.option("axis"), x.type.rank)
+    x = call.operand(0)
+    axis = axis_of(call.option("axis"), x.type.rank)
     parts = _parts(call, x, axis, [1] * len(call.operator.outputs))
     return [call.reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
 
 
 @converts("SPLIT")
 def split(call: Call) -> list[Value]:
-    x, count = call.input(1), max(len(call.operator.outputs), 1)
-    axis = axis_in(call.integers(0, 1)[0], x.type.rank)
+    x, count = call.operand(1), max(len(call.operator.outputs), 1)
+    axis = axis_of(call.integers(0, 1)[0], x.type.rank)
     return _parts(call, x, axis, [x.shape[axis] // count] * count)
 
 
 @converts("SPLIT_V")
 def split_v(call: Call) -> list[Value]:
-    x, lengths = call.input(0), call.sizes(1, len(call.operator.outputs))
-    axis = axis_in(call.integers(2, 1)[0], x.type.rank)
+    x, lengths = call.operand(0), call.sizes(1, len(call.operator.outputs))
+    axis = axis_of(call.integers(2, 1)[0], x.type.rank)
     rest = x.shape[axis] - sum(length for length in lengths if length != -1)
     return _parts(call, x, axis, [rest if length == -1 else length for length in lengths])
 
 
 @converts("PAD", "PADV2", "MIRROR_PAD")
 def pad(call: Call) -> Value:
-    x = call.input(0)
+    x = call.operand(0)
     amounts, mode = call.sizes(1, 2 * x.type.rank), ops.PadMode.CONSTANT
     if call.operator.code == "MIRROR_PAD":
         mode = ops.PadMode.SYMMETRIC if call.option("mode") else ops.PadMode.REFLECT
-    return call(ops.Pad(amounts[::2], amounts[1::2], mode, call.number(2) if call.has(2) else 0.0), x)
+    return call(ops.Pad(amounts[::2], amounts[1::2], mode, call.parameter(2) if call.has(2) else 0.0), x)
 
 
 @converts("TILE")
 def tile(call: Call) -> Value:
-    x = call.input(0)
+    x = call.operand(0)
     for axis, count in enumerate(call.sizes(1, x.type.rank)):
         before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
         if count != 1 and size == 1:
             x = call(ops.Broadcast((*before, count, *after)), x)
         elif count != 1:
-            copies = call(ops.Broadcast((*before, count, size, *after)), _expanded(call, x, axis))
+            copies = call(ops.Broadcast((*before, count, size, *after)), call.unsqueeze(x, axis))
             x = call.reshape(copies, (*before, count * size, *after))
     return x
 
@@ -160,7 +160,7 @@ def _regrouped(call: Call, x: Value, split: Shape, permutation: Sequence[int], s
 
 @converts("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
 def depth_and_space(call: Call) -> Value:
-    x, block = call.input(0, 4), call.option("block_size")
+    x, block = call.operand(0, 4), call.option("block_size")
     require(block >= 1, "its block size must be positive")
     n, h, w, c = x.shape
     if call.operator.code == "DEPTH_TO_SPACE":
@@ -171,7 +171,7 @@ def depth_and_space(call: Call) -> Value:
 
 
 def _blocks(call: Call) -> tuple[Value, tuple[int, ...], Shape]:
-    x, blocks = call.input(0), call.integers(1)
+    x, blocks = call.operand(0), call.integers(1)
     require(0 < len(blocks) < x.type.rank and min(blocks) >= 1, f"its blocks {blocks} do not fit {x.shape}")
     return x, blocks, call.sizes(2, 2 * len(blocks))
 
@@ -204,45 +204,45 @@ def batch_to_space(call: Call) -> Value:
 @converts("SHAPE")
 def shape_of(call: Call) -> Value:
     item = call.item(0)
-    x = item.real if isinstance(item, Complex) else call.input(0)
-    return call.vector(x.shape, tensors.dtype_of(call.output()))
+    x = item.real if isinstance(item, Complex) else call.operand(0)
+    return call.cast(call.shape_tensor(x.shape), tensors.dtype_of(call.output()))
 
 
 @converts("RANK")
 def rank(call: Call) -> Value:
-    return call.constant(np.int32(call.input(0).type.rank))
+    return call.constant(np.int32(call.operand(0).type.rank))
 
 
 @converts("BROADCAST_TO")
 def broadcast_to(call: Call) -> Value:
-    return call(ops.Broadcast(call.sizes(1)), call.input(0))
+    return call(ops.Broadcast(call.sizes(1)), call.operand(0))
 
 
 @converts("BROADCAST_ARGS")
 def broadcast_args(call: Call) -> Value:
-    return call.vector(ops.base.broadcast(call.sizes(0), call.sizes(1)), call.input(0).dtype)
+    return call.cast(call.shape_tensor(ops.base.broadcast(call.sizes(0), call.sizes(1))), call.operand(0).dtype)
 
 
 @converts("FILL")
 def fill(call: Call) -> Value:
-    return call(ops.Broadcast(call.sizes(0)), call.input(1))
+    return call(ops.Broadcast(call.sizes(0)), call.operand(1))
 
 
 @converts("ZEROS_LIKE")
 def zeros_like(call: Call) -> Value:
-    return call.result(ops.Broadcast(call.input(0).shape), call.scalar(0, call.input(0)))
+    return call.result(ops.Broadcast(call.operand(0).shape), call.scalar(0, call.operand(0)))
 
 
 @converts("RANGE")
 def range_(call: Call) -> Value:
-    start, step = call.input(0, 0), call.input(2, 0)
+    start, step = call.operand(0, 0), call.operand(2, 0)
     if start.dtype.is_float:
-        first, end, by = map(call.number, range(3))
+        first, end, by = map(call.parameter, range(3))
         require(by and math.isfinite((end - first) / by), "its range has no end")
         length: Dim = math.ceil(np.float32(end - first) / np.float32(by))
     else:
         (low,), (high,), (stride,) = call.sizes(0), call.sizes(1, 1), call.integers(2)
         require(stride, "its step is zero")
         length = dims.ceil_div(high - low if stride > 0 else low - high, abs(stride))
-    counts = call.cast(call(ops.Arange(dims.maximum(length, 0))), DType(start.type.real.dtype))
+    counts = call.cast(call(ops.Arange(dims.maximum(length, 0))), start.type.real.dtype)
     return call(ops.ADD, call(ops.MUL, counts, step), start)

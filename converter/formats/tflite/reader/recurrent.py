@@ -40,7 +40,7 @@ def _clipped(call: Call, x: Value, option: str) -> Value:
 
 
 def _real_bias(call: Call, position: int) -> Value:
-    bias, scaling = call.input(position, 1), call.tensor(position).scaling
+    bias, scaling = call.operand(position, 1), call.declared(position).scaling
     if bias.dtype is not DType.INT32 or scaling is None:
         return bias
     return call(ops.MUL, call.cast(bias, DType.FLOAT32), constant(scaling.scales))
@@ -64,10 +64,10 @@ def _stored_like(call: Call, x: Value, state: Value) -> Value:
 
 
 def _unrolled(call: Call, sequence: Value, reverse: bool, step: Callable[[Value], Value]) -> Value:
-    batch, length, width = sequence.shape
+    batch, length, _ = sequence.shape
     require(0 < length <= _MOST_STEPS, f"it has {length} steps; give it 1 to {_MOST_STEPS} with --input-shape")
     order = -1 if reverse else 1
-    states = [step(call.reshape(call.slice(sequence, 1, t, 1), (batch, width))) for t in range(length)[::order]]
+    states = [step(call.pick(sequence, 1, t)) for t in range(length)[::order]]
     return call(ops.Concat(1), *(call.reshape(state, (batch, 1, -1)) for state in states[::order]))
 
 
@@ -103,13 +103,13 @@ class _Lstm:
         if call.option("diagonal_recurrent_tensors"):
             raise Variant("with diagonal recurrent weights")
         rows = x.shape[0], -1
-        hidden, cell = (call.reshape(call.input(self.state + i), rows) for i in range(2))
+        hidden, cell = (call.reshape(call.operand(self.state + i), rows) for i in range(2))
         weight = self._weights(first)
         bias = call(ops.Concat(0), *(_real_bias(call, first + 11 + gate) for gate in self._gates))
         extras = self._is_normalized or len(self._gates) < 4 or any(map(call.has, (first + 9, first + 15)))
         if not extras and x.quantization is None and call.option("fused_activation_function") == Activation.TANH:
             op = ops.Lstm(self.reverse, call.option("cell_clip") if call.option("cell_clip") > 0 else math.inf)
-            outputs, hidden, cell = call.scope.apply(op, [x, hidden, cell, weight, self._recurrent_weight, bias])
+            outputs, hidden, cell = call.apply(op, [x, hidden, cell, weight, self._recurrent_weight, bias])
         else:
 
             def step(projected: Value) -> Value:
@@ -141,7 +141,7 @@ class _Lstm:
                 total = call(ops.ADD, total, call(ops.MUL, seen, stored_weight(call, peephole, 1)))
             if self.norms is not None and self._is_normalized:
                 total = call(
-                    ops.LayerNorm(1e-8), total, call.input(self.norms + which), call.slice(bias, 0, start, size)
+                    ops.LayerNorm(1e-8), total, call.operand(self.norms + which), call.slice(bias, 0, start, size)
                 )
             return _activated(call, total) if which == _CELL else call(_SIGMOID, total)
 
@@ -160,14 +160,14 @@ class _Lstm:
 
 def _rnn(call: Call, x: Value, first: int, reverse: bool = False) -> Value:
     """From `first` on, its inputs are the two weights, the bias and the state."""
-    hidden, recurrent_weight = call.input(first + 3, 2), stored_weight(call, first + 1, 2)
+    hidden, recurrent_weight = call.operand(first + 3, 2), stored_weight(call, first + 1, 2)
 
     def step(projected: Value) -> Value:
         nonlocal hidden
         hidden = _activated(call, call(ops.ADD, projected, call(ops.Linear(), hidden, recurrent_weight)))
         return hidden
 
-    projected = call(ops.Linear(), x, stored_weight(call, first, 2), call.input(first + 2))
+    projected = call(ops.Linear(), x, stored_weight(call, first, 2), call.operand(first + 2))
     outputs = _unrolled(call, projected, reverse, step)
     call.update(first + 3, hidden)
     return outputs
@@ -182,7 +182,7 @@ def _batch_major(call: Call, x: Value) -> Value:
 def single_step(call: Call) -> Value:
     if call.option("kernel_type"):
         raise Variant("of the basic kind")
-    x = call.input(0, 2)
+    x = call.operand(0, 2)
     x = call.reshape(x, (x.shape[0], 1, x.shape[1]))
     y = _Lstm(call, 1, 18, 20).run(x) if call.operator.code == "LSTM" else _rnn(call, x, 1)
     return call.reshape(y, y.shape[::2])
@@ -190,13 +190,13 @@ def single_step(call: Call) -> Value:
 
 @converts("UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN")
 def one_way(call: Call) -> Value:
-    x = _batch_major(call, call.input(0, 3))
+    x = _batch_major(call, call.operand(0, 3))
     return _batch_major(call, _Lstm(call, 1, 18, 20).run(x) if "LSTM" in call.operator.code else _rnn(call, x, 1))
 
 
 @converts("BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN")
 def both_ways(call: Call) -> list[Value]:
-    x, is_lstm = _batch_major(call, call.input(0, 3)), "LSTM" in call.operator.code
+    x, is_lstm = _batch_major(call, call.operand(0, 3)), "LSTM" in call.operator.code
     if call.has(39 if is_lstm else 9):
         raise Variant("with an auxiliary input")
     if is_lstm:
@@ -210,7 +210,7 @@ def both_ways(call: Call) -> list[Value]:
 @converts("SVDF")
 def svdf(call: Call) -> Value:
     """Each filter keeps its last few responses and weighs them by age. A unit is the sum of `rank` filters."""
-    x, by_age, state, rank = call.input(0, 2), stored_weight(call, 2, 2), call.input(4, 2), call.option("rank")
+    x, by_age, state, rank = call.operand(0, 2), stored_weight(call, 2, 2), call.operand(4, 2), call.option("rank")
     require(rank >= 1, "its rank must be positive")
     batch, (filters, memory) = x.shape[0], by_age.shape
     responses = _stored_like(call, call(ops.Linear(), x, stored_weight(call, 1, 2)), state)

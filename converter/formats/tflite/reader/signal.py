@@ -8,7 +8,7 @@ import numpy as np
 
 from pocketgraph.converter.formats.tflite.reader.call import Call, converts
 from pocketgraph.converter.formats.tflite.reader.items import Complex
-from pocketgraph.schema import ops
+from pocketgraph.schema import dims, ops
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Value, constant
 from pocketgraph.schema.types import Array
@@ -28,15 +28,15 @@ def _table(entries: Array) -> Value:
 
 def _fitted(call: Call, x: Value, axis: int, length: int) -> Value:
     """Cut to `length`, or filled up with zeros."""
-    if x.shape[axis] >= length:
-        return call.slice(x, axis, 0, length)
-    after = tuple(length - size if i == axis else 0 for i, size in enumerate(x.shape))
-    return call(ops.Pad((0,) * x.type.rank, after), x)
+    kept = dims.minimum(x.shape[axis], length)
+    after = tuple(length - kept if i == axis else 0 for i in range(x.type.rank))
+    x = call.slice(x, axis, 0, kept)
+    return x if kept == length else call(ops.Pad((0,) * x.type.rank, after), x)
 
 
 def _spectrum(call: Call, x: Value, length: int) -> Complex:
     pairs = call(ops.Rfft(), _fitted(call, x, x.type.rank - 1, length))
-    return Complex(*(call.reshape(call.slice(pairs, x.type.rank, i, 1), pairs.shape[:-1]) for i in range(2)))
+    return Complex(*(call.pick(pairs, x.type.rank, i) for i in range(2)))
 
 
 def _power(call: Call, z: Complex) -> Value:
@@ -46,7 +46,7 @@ def _power(call: Call, z: Complex) -> Value:
 @converts("RFFT2D")
 def rfft_2d(call: Call) -> Complex:
     """Audio models use a height of 1. Any other is a product with the transform's matrix."""
-    x, (height, width) = call.input(0), call.integers(1, 2)
+    x, (height, width) = call.operand(0), call.integers(1, 2)
     require(x.type.rank >= 2 and width >= 1, f"a tensor of shape {x.shape} has no transform of {height}x{width}")
     _check_table(height, height)
     rows = _spectrum(call, _fitted(call, x, x.type.rank - 2, height), width)
@@ -72,11 +72,11 @@ def complex_part(call: Call) -> Value:
 @converts("AudioSpectrogram")
 def audio_spectrogram(call: Call) -> Value:
     """(samples, channels) gives (channels, frames, bins), under a periodic Hann window padded to a power of two."""
-    x, window, stride = call.input(0, 2), call.setting("window_size", int), call.setting("stride", int)
+    x, window, stride = call.operand(0, 2), call.setting("window_size", int), call.setting("stride", int)
     _check_table(window - 1)
     _check_table(stride)
     starts = call(ops.Arange((x.shape[0] - window) // stride + 1))
-    starts = call.reshape(call(ops.MUL, starts, call.scalar(stride, starts)), (*starts.shape, 1))
+    starts = call.unsqueeze(call.times(starts, stride), 1)
     frames = call(ops.Gather(1), call.transpose(x, (1, 0)), call(ops.ADD, starts, call(ops.Arange(window))))
     tapered = call(ops.MUL, frames, _table(np.hanning(window + 1)[:-1]))
     power = _power(call, _spectrum(call, tapered, 1 << (window - 1).bit_length()))
@@ -98,7 +98,7 @@ def _mel_filters(count: int, bins: int, rate: float, low: float, high: float) ->
 @converts("Mfcc")
 def mfcc(call: Call) -> Value:
     """From a spectrogram's squared magnitudes: the cosine transform of the logarithms of mel bands."""
-    power, rate = call.input(0, 3), call.number(1)
+    power, rate = call.operand(0, 3), call.parameter(1)
     low, high = (call.setting(f"{side}_frequency_limit", int) for side in ("lower", "upper"))
     bands, kept = call.setting("filterbank_channel_count", int), call.setting("dct_coefficient_count", int)
     require(0 <= low < high and 1 <= rate < math.inf, "its frequencies are out of range")

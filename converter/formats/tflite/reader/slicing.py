@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from pocketgraph.converter.formats.tflite.reader.call import Call, axis_in, converts
+from pocketgraph.converter.formats.tflite.reader.call import Call, converts
 from pocketgraph.converter.formats.tflite.reader.items import Complex, Item, Variant, Window
 from pocketgraph.converter.formats.tflite.reader.movement import also_complex
 from pocketgraph.schema import limits, ops
+from pocketgraph.schema.builder import axis_of
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
@@ -18,33 +19,29 @@ def slice_(call: Call) -> Item:
         if not isinstance(real, Value) or not isinstance(imaginary, Value):
             raise Variant("of complex numbers, with a length that depends on data")
         return Complex(real, imaginary)
-    x, known = call.input(0), call.scope.context.sizes
-    begin, size = known.of(call.input(1, 1)), known.of(call.input(2, 1))
-    if begin is None or size is None or not len(begin) == len(size) == x.type.rank:
+    x, starts, size = call.operand(0), call.indices(1), call.indices(2)
+    if starts is None or size is None or not len(starts) == len(size) == x.type.rank:
         raise Variant("without a start and a size for each axis")
-    starts = tuple(begin)
-    shape = tuple(whole - start if n == -1 else n for whole, start, n in zip(x.shape, starts, size, strict=True))
-    if not known.are_sizes(shape):
-        return Window(x, call.input(1), starts, shape)
-    if not known.are_sizes(starts):
-        return call(ops.DynamicSlice(shape), x, call.input(1))
+    shape = tuple(extent - start if n == -1 else n for extent, start, n in zip(x.shape, starts, size, strict=True))
+    if not call.are_sizes(shape):
+        return Window(x, call.operand(1, 1), starts, shape)
+    if not call.are_sizes(starts):
+        return call(ops.DynamicSlice(shape), x, call.operand(1))
     return call(ops.Slice(starts, shape, (1,) * x.type.rank), x)
 
 
 def _picked(call: Call, x: Value, count: int) -> tuple[Value, Shape, Shape]:
     """`x` with its begins and ends, after taking each `x[i]` whose `i` only the running model knows, as in a loop."""
-    known = call.scope.context.sizes
-    begins, ends = (known.of(call.input(position, 1)) for position in (1, 2))
-    if begins is None or ends is None or not len(begins) == len(ends) == count:
+    begins, ends = list(call.indices(1) or ()), list(call.indices(2) or ())
+    if not len(begins) == len(ends) == count:
         raise Variant("without a begin and an end for each index")
-    begins, ends = begins.copy(), ends.copy()
     by_axis = not (call.option("ellipsis_mask") or call.option("new_axis_mask") or call.option("offset"))
     for axis in range(min(count, x.type.rank) if by_axis else 0):
-        if call.option("shrink_axis_mask") >> axis & 1 and not known.are_sizes([begins[axis], ends[axis]]):
+        if call.option("shrink_axis_mask") >> axis & 1 and not call.are_sizes([begins[axis], ends[axis]]):
             if not call.option("begin_mask") >> axis & 1:
-                x = call(ops.Gather(axis), x, call.slice(call.input(1), 0, axis, 1))
+                x = call(ops.Gather(axis), x, call.slice(call.operand(1, 1), 0, axis, 1))
             begins[axis], ends[axis] = 0, 1
-    if not known.are_sizes([*begins, *ends]):
+    if not call.are_sizes([*begins, *ends]):
         raise Variant("with a range that depends on data")
     return x, tuple(begins), tuple(ends)
 
@@ -53,7 +50,7 @@ def _picked(call: Call, x: Value, count: int) -> tuple[Value, Shape, Shape]:
 @also_complex
 def strided_slice(call: Call) -> Value:
     """Entry `i` of its inputs, with bit `i` of its masks, is one item of a NumPy index."""
-    x, steps = call.input(0), call.integers(3)
+    x, steps = call.operand(0), call.integers(3)
     limits.RANK.check(len(steps) // 2, "its index")
 
     def flagged(mask: str, i: int) -> bool:
@@ -67,8 +64,8 @@ def strided_slice(call: Call) -> Value:
     shape: list[Dim] = []
     for i in range(max(len(steps), ellipsis + 1)):
         if i == ellipsis:
-            shape += (whole := x.shape[len(ranges) : len(ranges) + skipped])
-            ranges += [(0, size, 1) for size in whole]
+            shape += (passed := x.shape[len(ranges) : len(ranges) + skipped])
+            ranges += [(0, size, 1) for size in passed]
         elif flagged("new_axis", i):
             shape.append(1)
         elif flagged("shrink_axis", i):
@@ -86,7 +83,7 @@ def strided_slice(call: Call) -> Value:
 
 @converts("REVERSE_V2")
 def reverse(call: Call) -> Value:
-    x = call.input(0)
-    for axis in {axis_in(axis, x.type.rank) for axis in call.integers(1)}:
-        x = call.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+    x = call.operand(0)
+    for axis in {axis_of(axis, x.type.rank) for axis in call.integers(1)}:
+        x = call.flip(x, axis)
     return x

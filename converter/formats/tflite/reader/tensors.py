@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from pocketgraph.converter.formats.tflite.file import ABSENT, DTYPES, Subgraph, Tensor, Type
+from pocketgraph.converter.formats.tflite.file import ABSENT, DTYPES, DeclaredTensor, Subgraph, Type
+from pocketgraph.converter.formats.tflite.quantization import in_type
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Value, constant
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType, unpack_int4
@@ -16,13 +17,13 @@ _LEAST_SCALE = np.float32(1e-30)
 """Stands for a scale of zero, which some converters give to a channel of zeros."""
 
 
-def dtype_of(tensor: Tensor) -> DType:
+def dtype_of(tensor: DeclaredTensor) -> DType:
     if tensor.type not in DTYPES:
         raise Error(f"tensors of type {tensor.type.name.lower()} are not supported here; change the source model")
     return DTYPES[tensor.type]
 
 
-def stored_quantization(tensor: Tensor) -> Quantization | None:
+def stored_quantization(tensor: DeclaredTensor) -> Quantization | None:
     """As the file has it. A bias has none here, since kernels take its scale from their other inputs."""
     scaling = tensor.scaling
     if scaling is None or tensor.type not in (Type.INT4, Type.INT8, Type.UINT8, Type.INT16):
@@ -32,26 +33,24 @@ def stored_quantization(tensor: Tensor) -> Quantization | None:
     return Quantization(dtype_of(tensor), scales, scaling.zero_points if scaling.zero_points.size else 0, axis)
 
 
-def inner_quantization(tensor: Tensor) -> Quantization | None:
+def inner_quantization(tensor: DeclaredTensor) -> Quantization | None:
     """As the graph has it."""
     found = stored_quantization(tensor)
-    if found is None or found.dtype is not DType.UINT8:
-        return found
-    return Quantization(DType.INT8, found.scales, found.zero_points - 128, found.axis)
+    return in_type(found, DType.INT8) if found and found.dtype is DType.UINT8 else found
 
 
-def inner_type(tensor: Tensor) -> TensorType:
+def inner_type(tensor: DeclaredTensor) -> TensorType:
     found = inner_quantization(tensor)
     return TensorType(found.dtype if found else dtype_of(tensor), tensor.shape, found)
 
 
-def elements(tensor: Tensor) -> Array:
+def elements(tensor: DeclaredTensor) -> Array:
     if tensor.type is Type.BFLOAT16:
         return (_raw(tensor, DType.UINT16).astype(np.uint32) << 16).view(np.float32)
     return _raw(tensor, DType.UINT8) != 0 if tensor.type is Type.BOOL else _raw(tensor, dtype_of(tensor))
 
 
-def _raw(tensor: Tensor, dtype: DType) -> Array:
+def _raw(tensor: DeclaredTensor, dtype: DType) -> Array:
     data = np.empty(0, np.uint8) if tensor.data is None else tensor.data
     check_value(Value(tensor.name, TensorType(DType.INT8, tensor.shape)))
     needed = (math.prod(tensor.shape) * dtype.bits + 7) // 8
@@ -61,7 +60,7 @@ def _raw(tensor: Tensor, dtype: DType) -> Array:
     return np.require(data[:needed].view(dtype.numpy).reshape(tensor.shape), requirements="A")
 
 
-def constant_of(tensor: Tensor, subgraph: Subgraph) -> Value:
+def constant_of(tensor: DeclaredTensor, subgraph: Subgraph) -> Value:
     stored, found = elements(tensor), inner_quantization(tensor)
     if tensor.blocks is not None:
         scales = elements(subgraph.tensors[tensor.blocks.scales]).astype(np.float32)
@@ -74,14 +73,3 @@ def constant_of(tensor: Tensor, subgraph: Subgraph) -> Value:
     value = constant(stored, found, tensor.name)
     check_value(value)
     return value
-
-
-def transposed(weight: Value, permutation: tuple[int, ...]) -> Value:
-    """A constant with its axes in another order, and its quantization kept."""
-    found = weight.quantization
-    if found is not None and found.axis is not None:
-        scales, zero_points = found.scales, found.zero_points
-        if found.block_size:
-            scales, zero_points = scales.transpose(permutation), zero_points.transpose(permutation)
-        found = Quantization(found.dtype, scales, zero_points, permutation.index(found.axis), found.block_size)
-    return constant(weight.elements.transpose(permutation), found, weight.name)

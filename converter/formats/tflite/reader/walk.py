@@ -28,10 +28,10 @@ class Skipped(Exception):
 
 def inline(scope: Scope, index: int, inputs: Sequence[Item]) -> list[Item]:
     """Append the subgraph `index`, reading `inputs`, and return its outputs."""
-    calling = scope.context.calling
+    calling = scope.source.calling
     require(index not in calling, f"subgraph {index} calls itself; export the model without recursion")
     limits.NESTING.check(len(calling), "the model")
-    scope.context.spend(_CALL_NODES)
+    scope.source.spend(_CALL_NODES)
     calling.append(index)
     try:
         return _Walk(scope, index, inputs).outputs()
@@ -41,20 +41,20 @@ def inline(scope: Scope, index: int, inputs: Sequence[Item]) -> list[Item]:
 
 class _Walk:
     def __init__(self, scope: Scope, index: int, inputs: Sequence[Item]) -> None:
-        self.scope, self.index, self.subgraph = scope, index, scope.context.subgraph(index)
+        self.scope, self.index, self.subgraph = scope, index, scope.source.subgraph(index)
         count = len(self.subgraph.inputs)
         require(len(inputs) == count, f"subgraph {index} takes {count} inputs, but is given {len(inputs)}")
         self._items: dict[int, Item | None] = dict(zip(self.subgraph.inputs, inputs, strict=True))
 
     def outputs(self) -> list[Item]:
         for operator in self.subgraph.operators:
-            self.scope.context.spend()
+            self.scope.source.spend()
             name, results = source_name(self.subgraph, operator), None
             try:
-                with self.scope.builder.named(name):
+                with self.scope.named(name):
                     results = self._convert(operator)
             except Variant as variant:
-                self.scope.context.unsupported.add(f"{operator.code} {variant}", name)
+                self.scope.source.unsupported.add(f"{operator.code} {variant}", name)
             except Skipped:
                 pass
             except Error:
@@ -90,4 +90,4 @@ class _Walk:
             require(
                 tensor.data is not None or 0 in tensor.shape, "it is read before it is made; export the model again"
             )
-            return self.scope.context.constant(tensor, self.subgraph)
+            return self.scope.source.constant(tensor, self.subgraph)

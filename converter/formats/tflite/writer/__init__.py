@@ -1,4 +1,4 @@
-"""TFLite files out: `emitter` walks a graph, a module per family writes its ops, and `writer` makes the flatbuffer."""
+"""TFLite files out: `emitter` walks a graph, and a module for each family writes its ops."""
 
 from pocketgraph.converter.formats.annotations import Annotations
 from pocketgraph.converter.formats.tflite.encode import write
@@ -13,13 +13,14 @@ from pocketgraph.converter.formats.tflite.writer import (
     spatial,
     storage,
 )
-from pocketgraph.converter.formats.tflite.writer.emitter import WRITERS, Context, Emitter
+from pocketgraph.converter.formats.tflite.writer.emitter import WRITERS, Emitter, OutputFile
+from pocketgraph.converter.formats.tflite.writer.micro import warn_of_limits
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import located
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import MAIN, Entry, Model
 from pocketgraph.schema.specialize import example_sizes
-from pocketgraph.schema.types import DType, TensorType
+from pocketgraph.schema.types import DType, Rounding, TensorType
 from pocketgraph.schema.verify import verify
 
 __all__ = ["export", "supported_ops"]
@@ -33,20 +34,24 @@ _DEFAULT_SIGNATURE = "serving_default"
 def export(model: Model) -> bytes:
     """Each entry becomes a signature, and each state a variable."""
     verify(model)
-    context = Context(model.rounding)
-    emitters = [Emitter(context, example_sizes(entry.graph)) for entry in model.entries]
+    file = OutputFile(model.rounding)
+    emitters = [Emitter(file, example_sizes(entry.graph)) for entry in model.entries]
     with located("cannot write TFLite"):
-        initializer = _initializer(context, model) if model.states else None
+        initializer = _initializer(file, model) if model.states else None
         signatures = tuple(
             _entry(w, model, entry, initializer) for w, entry in zip(emitters, model.entries, strict=True)
         )
-        context.unsupported.check()
+        file.unsupported.check()
+        if model.rounding is Rounding.FIXED:
+            warn_of_limits(model, file.written)
         metadata = {key: text.encode() for key, text in Annotations.of(model).texts().items()}
-        return write(File(tuple(context.subgraphs[index] for index in range(context.count)), signatures, metadata))
+        return write(File(tuple(file.subgraphs[index] for index in range(file.count)), signatures, metadata))
 
 
 def supported_ops() -> frozenset[str]:
-    return frozenset(ops.NAMES) - {key for key, op in ops.OPS.items() if op not in WRITERS}
+    """Those with a writer, and those that are defined by simpler ops."""
+    written = (op for op in ops.OPS.values() if op in WRITERS or op.decompose is not ops.Op.decompose)
+    return frozenset(name for op in written for name in op.names())
 
 
 def _handle(w: Emitter, name: str) -> Value:
@@ -57,8 +62,8 @@ def _handle(w: Emitter, name: str) -> Value:
     return w.once(("handle", name), make)
 
 
-def _initializer(context: Context, model: Model) -> int:
-    w = Emitter(context, {})
+def _initializer(file: OutputFile, model: Model) -> int:
+    w = Emitter(file, {})
     for name, value in model.states.items():
         w.builtins("ASSIGN_VARIABLE", [_handle(w, name), value], [])
     w.finish("initialize", [])
@@ -66,7 +71,7 @@ def _initializer(context: Context, model: Model) -> int:
 
 
 def _entry(w: Emitter, model: Model, entry: Entry, initializer: int | None) -> Signature:
-    inputs = [w.input(name, value.type) for name, value in entry.inputs.items()]
+    inputs = [w.input_like(value, name) for name, value in entry.inputs.items()]
     if initializer is not None:
         w.builtins("CALL_ONCE", [], [], init_subgraph_index=initializer)
     for name in entry.reads:

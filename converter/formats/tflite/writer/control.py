@@ -10,15 +10,14 @@ from pocketgraph.converter.formats.tflite.writer.emitter import Emitter, always,
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.graph import Graph, Node, Value, constant
-from pocketgraph.schema.types import DType
 
 _MOST_UNROLLED = 8
 """A longer sequence becomes a loop."""
 
 
 def _subgraph(w: Emitter, role: str, graph: Graph, is_loop: bool = False) -> int:
-    inner = Emitter(w.context, w.example)
-    outputs = inner.inline(graph, [inner.input(value.name, value.type) for value in graph.inputs])
+    inner = Emitter(w.file, w.example)
+    outputs = inner.inline(graph, [inner.input_like(value, value.name) for value in graph.inputs])
     inner.finish(f"{w.name}/{role}", outputs, is_loop=is_loop)
     return inner.index
 
@@ -37,8 +36,8 @@ def if_(w: Emitter, op: ops.If, node: Node) -> Sequence[Value]:
 @writes(ops.While, narrow=always)
 def while_(w: Emitter, op: ops.While, node: Node) -> Sequence[Value]:
     condition = Builder()
-    inputs = [condition.input(v.name, v.shape, v.dtype, v.quantization) for v in op.condition.inputs]
-    scalar = condition(ops.Reshape(()), *condition.inline(op.condition, inputs))
+    condition.inputs = list(op.condition.inputs)
+    scalar = condition.reshape(condition.inline(op.condition, condition.inputs)[0], ())
     return w.builtins(
         "WHILE",
         node.inputs,
@@ -59,12 +58,12 @@ def recurrent(w: Emitter, op: ops.Lstm | ops.Gru, node: Node) -> Sequence[Value]
     else:
         weight_ih, weight_hh, bias_ih, *bias_hh = weights
         projected = w.transpose(w(ops.Linear(), x, weight_ih, bias_ih), (1, 0, 2))
-        history = w(ops.Broadcast((length, *states[0].shape)), w.scalar(0, x))
+        history = w.full((length, *states[0].shape), 0, x)
         first = w.size(length - 1 if op.reverse else 0)
         carried = [first, history, *states, projected, *(v for v in (weight_hh, *bias_hh) if not v.is_constant)]
         _, history, *finals = w.apply(_loop(w.name, op, carried, [weight_hh, *bias_hh]), carried)
         outputs = [w.transpose(history, (1, 0, 2)), *finals[:count]]
-    return [w.stored(new, old.quantization) for new, old in zip(outputs, node.outputs, strict=True)]
+    return [w.quantized(new, old.quantization) for new, old in zip(outputs, node.outputs, strict=True)]
 
 
 def _loop(name: str, op: ops.Lstm | ops.Gru, carried: Sequence[Value], weights: Sequence[Value]) -> ops.While:
@@ -75,10 +74,9 @@ def _loop(name: str, op: ops.Lstm | ops.Gru, carried: Sequence[Value], weights: 
         for value in carried:
             builder.input(value.name, value.shape, value.dtype, value.quantization)
     if op.reverse:
-        more = test(ops.Compare(ops.CompareKind.GREATER), test.inputs[0], constant(np.int32(-1)))
+        more = test.compare("greater", test.inputs[0], -1)
     else:
-        length = test(ops.Cast(DType.INT32), test(ops.Size(carried[1].shape[0])))
-        more = test(ops.Compare(ops.CompareKind.LESS), test.inputs[0], length)
+        more = test.compare("less", test.inputs[0], carried[1].shape[0])
     count, inner = 2 if isinstance(op, ops.Lstm) else 1, dict(zip(carried, b.inputs, strict=True))
     time, history, *rest = b.inputs
     states, projected = rest[:count], rest[count]
@@ -86,6 +84,6 @@ def _loop(name: str, op: ops.Lstm | ops.Gru, carried: Sequence[Value], weights: 
     row = b(ops.Reshape(projected.shape[1:]), b(ops.DynamicSlice((1, *projected.shape[1:])), projected, corner))
     step = op.step(b, row, *states, *(value if value.is_constant else inner[value] for value in weights))
     states = list(step) if isinstance(step, tuple) else [step]
-    history = b(ops.UpdateSlice(), history, b(ops.Reshape((1, *states[0].shape)), states[0]), corner)
-    time = b(ops.ADD, time, constant(np.int32(-1 if op.reverse else 1)))
+    history = b(ops.UpdateSlice(), history, b.unsqueeze(states[0], 0), corner)
+    time = b.plus(time, -1 if op.reverse else 1)
     return ops.While(test.graph(more), b.graph(time, history, *states, *rest[count:]))

@@ -5,30 +5,31 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pocketgraph.converter.formats.formulas import Term
+from pocketgraph.converter.formats.tflite import builtins
 from pocketgraph.converter.formats.tflite.writer.emitter import Emitter, Inexpressible, writes
-from pocketgraph.converter.formats.tflite.writer.movement import positions
+from pocketgraph.converter.formats.tflite.writer.movement import SLICE_RANK, positions
 from pocketgraph.converter.formats.tflite.writer.storage import is_activation, one_scale
 from pocketgraph.schema import dims, integer, ops
 from pocketgraph.schema.dims import Shape
-from pocketgraph.schema.graph import Node, Value
+from pocketgraph.schema.graph import Node, Value, constant
 from pocketgraph.schema.ops import BinaryKind, Combine, CompareKind
-from pocketgraph.schema.types import DType, TensorType
+from pocketgraph.schema.types import DType, Quantization, TensorType
 
-_SEGMENTS = {
-    Combine.ADD: ("UNSORTED_SEGMENT_SUM", BinaryKind.ADD),
-    Combine.MULTIPLY: ("UNSORTED_SEGMENT_PROD", BinaryKind.MUL),
-    Combine.MAXIMUM: ("UNSORTED_SEGMENT_MAX", BinaryKind.MAXIMUM),
-    Combine.MINIMUM: ("UNSORTED_SEGMENT_MIN", BinaryKind.MINIMUM),
+_COMBINING = {
+    Combine.ADD: BinaryKind.ADD,
+    Combine.MULTIPLY: BinaryKind.MUL,
+    Combine.MAXIMUM: BinaryKind.MAXIMUM,
+    Combine.MINIMUM: BinaryKind.MINIMUM,
 }
 
 
 def _from_start(w: Emitter, indices: Value, sizes: Shape) -> Value:
     """Indices as int32 that count from the start. `sizes` has one size for all, or one for each along the last axis."""
-    index = Term(w, w.cast(indices, DType.INT32))
+    index = w.cast(indices, DType.INT32)
     if indices.is_constant and not (indices.elements < 0).any():
-        return index.value
-    size = Term(w, w.size(sizes[0]) if len(sizes) == 1 else w.vector(sizes))
-    return index.choose(CompareKind.LESS, 0, index + size, index).value
+        return index
+    size = w.size(sizes[0]) if len(sizes) == 1 else w.vector(sizes)
+    return w.plus(index, w.times(w.cast(w.compare("less", index, 0), DType.INT32), size))
 
 
 def _is_embedding(node: Node) -> bool:
@@ -45,25 +46,23 @@ def _gathers_integers(w: Emitter, node: Node) -> bool:
 def gather(w: Emitter, op: ops.Gather, node: Node) -> Value:
     x, output = node.inputs[0], node.output
     indices = _from_start(w, node.inputs[1], x.shape[op.axis : op.axis + 1])
-    if x.quantization is not None and not is_activation(x):
-        flat = w.reshape(indices, (dims.product(indices.shape),))
-        rows = w.builtin("EMBEDDING_LOOKUP", [flat, x], x.type.real.with_shape((*flat.shape, x.shape[1])))
-        return w.stored(w.reshape(rows, output.shape), output.quantization)
+    if x.quantization is not None and not is_activation(x):  # Only the rows that are read are widened.
+        steps = constant(x.elements, Quantization(DType.INT8, 1.0), x.name)
+        rows = w.builtin("GATHER", [steps, indices], steps.type.with_shape(output.shape), axis=0)
+        scales = constant(x.quantization.scales[:, None])
+        factors = w.builtin("GATHER", [scales, indices], scales.type.with_shape((*indices.shape, 1)), axis=0)
+        return w.quantized(w(ops.MUL, w.widened(rows), factors), output.quantization)
     y = w.builtin("GATHER", [x, indices], x.type.with_shape(output.shape), axis=op.axis)
-    return w.widened(y) if output.quantization is None else w.stored(y, output.quantization)
+    return w.widened(y) if output.quantization is None else w.quantized(y, output.quantization)
 
 
 def _own_coordinates(w: Emitter, shape: Shape, axes: Sequence[int]) -> list[Value]:
     """For each of `axes`, every element's position along it, in a tensor of `shape` and one more axis."""
-    columns = []
-    for axis in axes:
-        line = w.reshape(positions(w, shape[axis]), (shape[axis],) + (1,) * (len(shape) - axis))
-        columns.append(w(ops.Broadcast((*shape, 1)), line))
-    return columns
+    return [w.broadcast(w.along(positions(w, shape[axis]), axis, len(shape) + 1), (*shape, 1)) for axis in axes]
 
 
 def _coordinates(w: Emitter, x: Value, indices: Value, axis: int) -> Value:
-    """Indices along one axis as whole coordinates."""
+    """Indices along one axis as full coordinates."""
     shape = indices.shape
     columns = _own_coordinates(w, shape, [other for other in range(len(shape)) if other != axis])
     columns.insert(axis, w.reshape(_from_start(w, indices, x.shape[axis : axis + 1]), (*shape, 1)))
@@ -99,8 +98,8 @@ def _scatter(w: Emitter, x: Value, coordinates: Value, updates: Value, combine: 
         sources = Term(w, last).choose(CompareKind.LESS, 0, own, Term(w, last)).value
         return w.reshape(w.builtin("GATHER", [both, sources], table.type, axis=0), x.shape)
     if x.dtype is DType.BOOL:
-        raise Inexpressible("that combines bool")
-    code, kind = _SEGMENTS[combine]
+        raise Inexpressible("that combines bool, where TFLite needs numbers")
+    code, kind = builtins.SEGMENTS[combine], _COMBINING[combine]
     if x.dtype.is_integer:
         table, updates = w.narrowed(table), w.narrowed(updates)
     combined = w(ops.Binary(kind), table, w.builtin(code, [updates, ids, w.size(rows)], table.type))
@@ -123,11 +122,14 @@ def scatter_nd(w: Emitter, op: ops.ScatterNd, node: Node) -> Value:
 @writes(ops.DynamicSlice, narrow=one_scale)
 def dynamic_slice(w: Emitter, op: ops.DynamicSlice, node: Node) -> Value:
     x, starts = node.inputs
-    if x.type.rank > 5:
-        raise Inexpressible("of more than 5 axes")
     room = Term(w, w.vector([size - part for size, part in zip(x.shape, op.shape, strict=True)]))
     inside = Term(w, w.cast(starts, DType.INT32)).binary(BinaryKind.MAXIMUM, 0).binary(BinaryKind.MINIMUM, room)
-    return w.builtin("SLICE", [x, inside.value, w.vector(op.shape)], node.output.type)
+    if x.type.rank <= SLICE_RANK:
+        return w.builtin("SLICE", [x, inside.value, w.vector(op.shape)], node.output.type)
+    for axis, length in enumerate(op.shape):
+        if length != x.shape[axis]:
+            x = w(ops.Gather(axis), x, w(ops.ADD, positions(w, length), w.slice(inside.value, 0, axis, 1)))
+    return x
 
 
 @writes(ops.UpdateSlice, narrow=lambda w, node: one_scale(w, node) and node.output.dtype is not DType.UINT8)

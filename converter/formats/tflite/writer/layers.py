@@ -8,17 +8,20 @@ from dataclasses import replace
 import numpy as np
 
 from pocketgraph.converter.formats.tflite.file import ABSENT, Blocks, Padding
-from pocketgraph.converter.formats.tflite.reader.tensors import transposed
+from pocketgraph.converter.formats.tflite.quantization import in_type
 from pocketgraph.converter.formats.tflite.writer.elementwise import fused
 from pocketgraph.converter.formats.tflite.writer.emitter import Emitter, Inexpressible, always, writes
 from pocketgraph.converter.formats.tflite.writer.spatial import padded
-from pocketgraph.converter.formats.tflite.writer.storage import is_activation, one_type, unsigned
+from pocketgraph.converter.formats.tflite.writer.storage import is_activation, one_type
 from pocketgraph.schema import dims, integer, ops
 from pocketgraph.schema.graph import Node, Value, constant
 from pocketgraph.schema.ops.base import broadcast
+from pocketgraph.schema.storage import transposed
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType
 
 _BLOCK_MULTIPLE = 32
+_LEAST_FACTOR = 2.0**-10
+"""A bias is not divided by less, so that it stays in the range of a GPU's float16."""
 _MOST_MULTIPLIER = 256
 """XNNPACK refuses a layer that scales its accumulator by this much."""
 
@@ -40,7 +43,7 @@ def _is_integer(node: Node) -> bool:
 
 def _is_dynamic(node: Node) -> bool:
     weight = node.inputs[1]
-    if not getattr(node.op, "dynamic", False) or not weight.is_constant:
+    if not node.op.dynamic or not weight.is_constant:
         return False
     return weight.dtype is not DType.UINT8 and integer.quantization(weight).symmetric
 
@@ -50,8 +53,8 @@ def _has_blocks(node: Node) -> bool:
     weight, found = node.inputs[1], node.inputs[1].quantization
     if not isinstance(node.op, ops.Linear) or found is None or not found.block_size or weight.dtype is not DType.INT4:
         return False
-    whole = found.axis == 1 and found.block_size % _BLOCK_MULTIPLE == 0 and weight.shape[1] % found.block_size == 0
-    return whole and found.symmetric and bool(found.scales.max() <= np.finfo(np.float16).max)
+    tiled = found.axis == 1 and found.block_size % _BLOCK_MULTIPLE == 0 and weight.shape[1] % found.block_size == 0
+    return tiled and found.symmetric and bool(found.scales.max() <= np.finfo(np.float16).max)
 
 
 def _held_back(bias: Array, weight: Value, dtype: DType) -> Array:
@@ -76,8 +79,8 @@ def _operands(w: Emitter, node: Node) -> tuple[Value, Value, Value, TensorType]:
         return w.widened(x), weight, addend, node.output.type.real
     found, output = integer.quantization(weight), node.output.type
     if not found.symmetric or DType.UINT8 in (x.dtype, weight.dtype):
-        x, weight = (w.stored(value, unsigned(integer.quantization(value))) for value in (x, weight))
-        output = output.quantized(unsigned(integer.quantization(node.output)))
+        x, weight = (w.quantized(value, in_type(integer.quantization(value), DType.UINT8)) for value in (x, weight))
+        output = output.quantized(in_type(integer.quantization(node.output), DType.UINT8))
     dtype = DType.INT64 if x.dtype is DType.INT16 else DType.INT32
     scales = np.maximum(integer.quantization(x).scale * found.scales, np.finfo(np.float32).smallest_subnormal)
     sums = _held_back(bias[0].elements, weight, dtype) if bias else np.zeros(count, np.int64)
@@ -89,7 +92,31 @@ def _weight(w: Emitter, node: Node, weight: Value) -> Value:
 
 
 def _finished(w: Emitter, node: Node, y: Value, clamp: ops.Bounds) -> Value:
-    return w.stored(w(ops.Clamp(clamp), y, quantization=y.quantization), node.output.quantization)
+    return w.quantized(w(ops.Clamp(clamp), y, quantization=y.quantization), node.output.quantization)
+
+
+def _scaled_after(w: Emitter, op: ops.Weighted, node: Node) -> Value | None:
+    """A layer on floats whose weight has a scale for each channel, as the layer with one scale and then a MUL.
+
+    With several scales, DEQUANTIZE is of version 5 and the hybrid FULLY_CONNECTED of 12. LiteRT's GPU delegate takes
+    neither, and tflite-micro's DEQUANTIZE would read only the first scale.
+    """
+    x, weight, *bias = node.inputs
+    found = weight.quantization
+    if found is None or found.per_tensor or not found.symmetric or not integer.is_weight(weight) or _is_integer(node):
+        return None
+    if not weight.is_constant or weight.dtype is DType.UINT8:
+        return None
+    widest = Quantization(DType.INT8, found.scales.max())
+    factors = found.scales / widest.scale
+    inside = bool(bias) and bias[0].is_constant and factors.min() > _LEAST_FACTOR
+    operands = [w.widened(x), w.once(("one scale", weight), lambda: constant(weight.elements, widest, weight.name))]
+    y = w(op.changed(clamp=ops.UNBOUNDED), *operands, *([constant(bias[0].real / factors)] if inside else []))
+    if inside or not bias:
+        y = w(ops.Binary(ops.BinaryKind.MUL, op.clamp), y, constant(factors))
+    else:
+        y = w(ops.Binary(ops.BinaryKind.ADD, op.clamp), w(ops.MUL, y, constant(factors)), bias[0])
+    return w.quantized(y, node.output.quantization)
 
 
 def _per_channel(weight: Value) -> Value:
@@ -102,8 +129,13 @@ def _per_channel(weight: Value) -> Value:
 @writes(ops.Conv, narrow=always)
 def conv(w: Emitter, op: ops.Conv, node: Node) -> Value:
     x, weight, bias, type = _operands(w, node)
+    depthwise = op.groups > 1 and weight.shape[3] == 1
     if _is_dynamic(node):
         weight = _per_channel(weight)
+    elif depthwise and weight.is_constant and weight.dtype is DType.INT8 and not _is_integer(node):
+        weight = constant(weight.real, name=weight.name)  # It is small, and a MUL would take as long as the layer.
+    elif scaled := _scaled_after(w, op, node):
+        return scaled
     x, padding = padded(w, x, type.shape, dims.static(weight.shape[1:3]), op.strides, op.dilations, op.padding)
     activation, clamp = fused(op.clamp)
     options = {
@@ -115,9 +147,10 @@ def conv(w: Emitter, op: ops.Conv, node: Node) -> Value:
         "fused_activation_function": activation,
     }
     code = "CONV_2D"
-    if op.groups > 1 and weight.shape[3] == 1:
+    if depthwise:
         code, options["depth_multiplier"] = "DEPTHWISE_CONV_2D", int(weight.shape[0]) // op.groups
-        weight = transposed(weight, (3, 1, 2, 0)) if weight.is_constant else w.transpose(weight, (3, 1, 2, 0))
+        turn = ops.Transpose((3, 1, 2, 0))
+        weight = transposed(weight, turn) if weight.is_constant else w(turn, weight)
     return _finished(w, node, w.builtin(code, [x, _weight(w, node, weight), bias], type, **options), clamp)
 
 
@@ -142,7 +175,12 @@ def _plain_filter(op: ops.ConvTranspose, weight: Value) -> Value:
 
 @writes(ops.ConvTranspose, narrow=always)
 def conv_transpose(w: Emitter, op: ops.ConvTranspose, node: Node) -> Value:
-    """TFLite crops as "same" padding would or not at all, so any other crop is a slice of the full result."""
+    """TFLite crops as "same" padding would or not at all, so any other crop is a slice of the full result.
+
+    The activation is an op of its own. Fused, it needs version 4, which LiteRT's GPU delegate does not take.
+    """
+    if scaled := _scaled_after(w, op, node):
+        return scaled
     x, weight, bias, type = _operands(w, node)
     weight, strides = _plain_filter(op, weight), op.strides
     window, size = dims.static(weight.shape[1:3]), type.shape[1:3]
@@ -157,7 +195,6 @@ def conv_transpose(w: Emitter, op: ops.ConvTranspose, node: Node) -> Value:
         x = w(ops.Pad((0, *extra[::2], 0), (0, *extra[1::2], 0)), x)
         starts = [op.crop[2 * i] + extra[2 * i] * strides[i] for i in range(2)]
         size = tuple((x.shape[1 + i] - 1) * strides[i] + window[i] for i in range(2))
-    activation, clamp = fused(op.clamp)
     shape = (type.shape[0], *size, type.shape[3])
     y = w.builtin(
         "TRANSPOSE_CONV",
@@ -166,20 +203,21 @@ def conv_transpose(w: Emitter, op: ops.ConvTranspose, node: Node) -> Value:
         padding=Padding.SAME if same else Padding.VALID,
         stride_h=strides[0],
         stride_w=strides[1],
-        fused_activation_function=activation,
     )
-    return _finished(w, node, w(ops.Slice((0, *starts, 0), type.shape, (1,) * 4), y), clamp)
+    return _finished(w, node, w(ops.Slice((0, *starts, 0), type.shape, (1,) * 4), y), op.clamp)
 
 
 def _block_weight(w: Emitter, weight: Value) -> Value:
     found = integer.quantization(weight)
     scales = constant(np.maximum(found.scales, np.finfo(np.float16).smallest_subnormal).astype(np.float16))
-    blocks = Blocks(w.tensor(scales), ABSENT, found.block_size)
+    blocks = Blocks(w.index_of(scales), ABSENT, found.block_size)
     return w.once(("blocks", weight), lambda: w.declare(replace(weight), scaling=None, blocks=blocks))
 
 
 @writes(ops.Linear, narrow=always)
 def linear(w: Emitter, op: ops.Linear, node: Node) -> Value:
+    if scaled := _scaled_after(w, op, node):
+        return scaled
     x, weight, bias, type = _operands(w, node)
     activation, clamp = fused(op.clamp)
     if x.dtype is DType.INT16 and x.type.rank != 2:  # Older int16 kernels misread an output of any other rank.
@@ -200,10 +238,9 @@ def linear(w: Emitter, op: ops.Linear, node: Node) -> Value:
 def matmul(w: Emitter, op: ops.Matmul, node: Node) -> Value:
     a, b = node.inputs
     if a.type.real.dtype.is_integer:
-        columns = b if op.transpose_b else w.transpose(b, (*range(b.type.rank - 2), b.type.rank - 1, b.type.rank - 2))
-        rows = w.reshape(a, (*a.shape[:-1], 1, a.shape[-1]))
-        products = w(ops.MUL, rows, w.reshape(columns, (*columns.shape[:-2], 1, *columns.shape[-2:])))
-        return w(ops.Reduce(ops.ReduceKind.SUM, (products.type.rank - 1,)), products)
+        columns = b if op.transpose_b else w.move_axis(b, b.type.rank - 1, b.type.rank - 2)
+        products = w(ops.MUL, w.unsqueeze(a, a.type.rank - 1), w.unsqueeze(columns, b.type.rank - 2))
+        return w.reduce("sum", products, [products.type.rank - 1], keep_dims=False)
     if node.output.type.rank > 5:
         batch = broadcast(a.shape[:-2], b.shape[:-2])
         a, b = (w.reshape(w(ops.Broadcast(batch + x.shape[-2:]), x), (-1, *x.shape[-2:])) for x in (a, b))

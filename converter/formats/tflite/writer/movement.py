@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import groupby
+
 import numpy as np
 
 from pocketgraph.converter.formats.formulas import Term
 from pocketgraph.converter.formats.tflite.writer.emitter import Emitter, writes
+from pocketgraph.converter.formats.tflite.writer.micro import MOST_JOINED
 from pocketgraph.converter.formats.tflite.writer.storage import is_activation, one_scale
 from pocketgraph.schema import dims, ops
-from pocketgraph.schema.dims import Dim, Expr
+from pocketgraph.schema.dims import Dim, Expr, Shape
 from pocketgraph.schema.graph import Node, Value, constant
 from pocketgraph.schema.ops import BinaryKind, PadMode
 from pocketgraph.schema.types import DType, TensorType
 
-_SLICE_RANK, _TRANSPOSE_RANK = 5, 6
-"""The most axes that the kernels take. PAD is like SLICE."""
+SLICE_RANK, _TRANSPOSE_RANK = 4, 5
+"""The most axes that every runtime's kernels take. PAD is like SLICE."""
 
 
 @writes(ops.Reshape, narrow=one_scale)
@@ -35,11 +39,21 @@ def _folded(w: Emitter, x: Value, axis: int) -> Value:
     return w.reshape(x, (dims.product(x.shape[:axis]), x.shape[axis], dims.product(x.shape[axis + 1 :])))
 
 
+def _runs(permutation: Sequence[int], shape: Shape) -> list[list[int]]:
+    """The groups of axes that stay side by side, in their new order. Axes of size 1 are left out."""
+    kept = [axis for axis, size in enumerate(shape) if size != 1]
+    moved = enumerate(axis for axis in permutation if axis in kept)
+    return [[axis for _, axis in run] for _, run in groupby(moved, key=lambda pair: kept.index(pair[1]) - pair[0])]
+
+
 @writes(ops.Transpose, narrow=one_scale)
 def transpose(w: Emitter, op: ops.Transpose, node: Node) -> Value:
     (x,), order = node.inputs, list(range(len(op.permutation)))
     if list(op.permutation) == order:
         return x
+    if len(order) > SLICE_RANK and len(runs := _runs(op.permutation, x.shape)) < len(order):
+        merged = w.reshape(x, [dims.product(x.shape[axis] for axis in run) for run in sorted(runs)])
+        return w.reshape(w.transpose(merged, [sorted(runs).index(run) for run in runs]), node.output.shape)
     if len(order) <= _TRANSPOSE_RANK:
         return w.builtin("TRANSPOSE", [x, w.vector(op.permutation)], node.output.type)
     for place, axis in enumerate(op.permutation):  # Each axis in turn passes those that belong behind it.
@@ -62,7 +76,9 @@ def broadcast(w: Emitter, op: ops.Broadcast, node: Node) -> Value:
 @writes(ops.Concat, narrow=lambda w, node: is_activation(node.output))
 def concat(w: Emitter, op: ops.Concat, node: Node) -> Value:
     parts = [x for x in node.inputs if x.shape[op.axis] != 0] or [node.inputs[0]]
-    parts = [w.stored(x, node.output.quantization) for x in parts]
+    parts = [w.quantized(x, node.output.quantization) for x in parts]
+    if w.for_micro and len(parts) > MOST_JOINED:
+        return w(op, *(w(op, *parts[i : i + MOST_JOINED]) for i in range(0, len(parts), MOST_JOINED)))
     return parts[0] if len(parts) == 1 else w.builtin("CONCATENATION", parts, node.output.type, axis=op.axis)
 
 
@@ -73,7 +89,7 @@ def slice_(w: Emitter, op: ops.Slice, node: Node) -> Value:
     cut = [axis for axis, part in enumerate(ranges) if part != (0, x.shape[axis], 1)]
     if not cut:
         return x
-    if type.rank > _SLICE_RANK:
+    if type.rank > SLICE_RANK:
         for axis in cut:
             shape = (*x.shape[:axis], op.shape[axis], *x.shape[axis + 1 :])
             x = w.reshape(w.slice(_folded(w, x, axis), 1, *ranges[axis]), shape)
@@ -86,15 +102,16 @@ def slice_(w: Emitter, op: ops.Slice, node: Node) -> Value:
             for (start, length, _), size in zip(ranges, x.shape, strict=True)
         ]
         return w.builtin("SLICE", [x, w.vector(op.starts), w.vector(lengths)], type)
-    ends: list[Dim] = []
-    end_mask = 0
+    begins, ends, end_mask = list(op.starts), [], 0
     for axis, (start, length, step) in enumerate(ranges):
-        last, size = start + (length - 1) * step, x.shape[axis]
+        size = x.shape[axis]
         if step > 0 and isinstance(length, Expr) and length == dims.ceil_div(size - start, step):
             end_mask |= 1 << axis
-        # Counted from the end, the place before the first element can be named too.
-        ends.append(0 if end_mask >> axis & 1 else last + 1 if step > 0 else last - 1 - size)
-    vectors = [w.vector(sizes) for sizes in (op.starts, ends, op.steps)]
+        # Backwards, positions count from the end, so that the place before the first element can be named too.
+        origin = 0 if step > 0 else size
+        begins[axis] -= origin if isinstance(length, Expr) else 0
+        ends.append(0 if end_mask >> axis & 1 else start + length * step - origin)
+    vectors = [w.vector(sizes) for sizes in (begins, ends, op.steps)]
     return w.builtin("STRIDED_SLICE", [x, *vectors], type, end_mask=end_mask)
 
 
@@ -130,7 +147,7 @@ def pad(w: Emitter, op: ops.Pad, node: Node) -> Value:
         return x
     if x.dtype is DType.BOOL:
         return w.cast(w(op, w.cast(x, DType.UINT8)), DType.BOOL)
-    if type.rank > _SLICE_RANK:
+    if type.rank > SLICE_RANK:
         for axis in grown:
             part = ops.Pad((0, op.before[axis], 0), (0, op.after[axis], 0), op.mode, op.value)
             x = w.reshape(w(part, _folded(w, x, axis)), (*x.shape[:axis], type.shape[axis], *x.shape[axis + 1 :]))
@@ -139,7 +156,7 @@ def pad(w: Emitter, op: ops.Pad, node: Node) -> Value:
     if op.mode is PadMode.CONSTANT:
         if op.value == 0:
             return w.builtin("PAD", [x, amounts], type)
-        return w.builtin("PADV2", [x, amounts, w.scalar(op.value, x)], type)
+        return w.builtin("PADV2", [x, amounts, w.stored_scalar(op.value, x)], type)
     reflects = op.mode is PadMode.REFLECT
     within = all(dims.at_most(amount + reflects, x.shape[axis]) for axis in grown for amount in pairs[axis])
     if within and op.mode in (PadMode.REFLECT, PadMode.SYMMETRIC):

@@ -7,31 +7,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from pocketgraph.converter.formats.formulas import Term
+from pocketgraph.converter.formats.tflite import builtins
 from pocketgraph.converter.formats.tflite.file import TYPES, Type
-from pocketgraph.converter.formats.tflite.writer.elementwise import PROBABILITIES
+from pocketgraph.converter.formats.tflite.writer.activations import PROBABILITIES
 from pocketgraph.converter.formats.tflite.writer.emitter import Emitter, writes
 from pocketgraph.converter.formats.tflite.writer.movement import positions
-from pocketgraph.converter.formats.tflite.writer.storage import is_activation, one_scale, one_type
+from pocketgraph.converter.formats.tflite.writer.storage import is_activation, one_scale, one_type, sums_fit
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.graph import Node, Value, constant
-from pocketgraph.schema.ops import CompareKind, ReduceKind, UnaryKind
+from pocketgraph.schema.ops import CompareKind, ReduceKind
 from pocketgraph.schema.types import DType, TensorType
 
-_ON_NUMBERS = {
-    ReduceKind.SUM: "SUM",
-    ReduceKind.MEAN: "MEAN",
-    ReduceKind.PROD: "REDUCE_PROD",
-    ReduceKind.MAX: "REDUCE_MAX",
-    ReduceKind.MIN: "REDUCE_MIN",
-}
-_ON_BOOL = {ReduceKind.MAX: "REDUCE_ANY", ReduceKind.MIN: "REDUCE_ALL"}
+_MOST_CLASSES = 511
+"""tflite-micro's int8 SOFTMAX aborts on a longer row whose scores are all much alike."""
 
 
-def _reduces_integers(w: Emitter, node: Node) -> bool:
-    assert isinstance(node.op, ops.Reduce)
-    if node.op.kind is ReduceKind.MEAN:
-        return one_type(w, node) and bool(node.op.axes)
-    return node.op.kind in _ON_BOOL and one_scale(w, node)
+def _reduces_integers(w: Emitter, node: Node[ops.Reduce]) -> bool:
+    if node.op.kind is ReduceKind.MEAN or (node.op.kind is ReduceKind.SUM and w.for_micro):
+        (x,), axes = node.inputs, node.op.axes
+        return one_type(w, node) and bool(axes) and sums_fit(x, dims.product(x.shape[axis] for axis in axes))
+    return node.op.kind in (ReduceKind.MAX, ReduceKind.MIN) and one_scale(w, node)
 
 
 @writes(ops.Reduce, narrow=_reduces_integers)
@@ -41,7 +36,7 @@ def reduce(w: Emitter, op: ops.Reduce, node: Node) -> Value:
         return x
     if x.type.real.dtype not in (DType.FLOAT32, DType.INT32, DType.INT64, DType.BOOL):
         return w.cast(w(op, w.cast(x, DType.INT64)), x.dtype)
-    code = (_ON_BOOL if x.dtype is DType.BOOL else _ON_NUMBERS)[op.kind]
+    code = (builtins.LOGICAL_REDUCTIONS if x.dtype is DType.BOOL else builtins.REDUCTIONS)[op.kind]
     return w.builtin(code, [x, w.vector(sorted(op.axes))], node.output.type, keep_dims=op.keep_dims)
 
 
@@ -49,8 +44,9 @@ def reduce(w: Emitter, op: ops.Reduce, node: Node) -> Value:
 def arg_reduce(w: Emitter, op: ops.ArgReduce, node: Node) -> Value:
     (x,), code = node.inputs, "ARG_MAX" if op.kind is ops.ArgKind.ARGMAX else "ARG_MIN"
     x = x if x.type.real.dtype.is_float else w.narrowed(x)
-    type = TensorType(DType.INT64, x.shape[: op.axis] + x.shape[op.axis + 1 :])
-    return w.reshape(w.builtin(code, [x, w.size(op.axis)], type, output_type=TYPES[DType.INT64]), node.output.shape)
+    type = TensorType(DType.INT32 if w.for_micro else DType.INT64, x.shape[: op.axis] + x.shape[op.axis + 1 :])
+    places = w.builtin(code, [x, w.size(op.axis)], type, output_type=TYPES[type.dtype])
+    return w.cast(w.reshape(places, node.output.shape), DType.INT64)
 
 
 @writes(ops.Cumsum)
@@ -61,46 +57,39 @@ def cumsum(w: Emitter, op: ops.Cumsum, node: Node) -> Value:
     return w.builtin("CUMSUM", [x, w.size(op.axis)], x.type, exclusive=False)
 
 
-def _to_last(axis: int, rank: int) -> ops.Transpose:
-    return ops.Transpose((*(other for other in range(rank) if other != axis), axis))
-
-
 @writes(ops.TopK)
 def top_k(w: Emitter, op: ops.TopK, node: Node) -> Sequence[Value]:
     (x,) = node.inputs
-    move = _to_last(op.axis, x.type.rank)
+    last = x.type.rank - 1
 
     def ordered(value: Value) -> Value:
         """Its own inverse. On integers it is `-1 - x`, which cannot overflow."""
-        return value if op.largest else w(ops.Unary(UnaryKind.NEG if x.dtype.is_float else UnaryKind.NOT), value)
+        return value if op.largest else w.unary("neg" if x.dtype.is_float else "not", value)
 
-    rows = ordered(w(move, x if x.dtype in (DType.FLOAT32, DType.INT32) else w.cast(x, DType.INT64)))
+    rows = ordered(w.move_axis(x if x.dtype in (DType.FLOAT32, DType.INT32) else w.cast(x, DType.INT64), op.axis, last))
     type = rows.type.with_shape((*rows.shape[:-1], op.k))
     values, places = w.builtins("TOPK_V2", [rows, w.size(op.k)], [type, TensorType(DType.INT32, type.shape)])
-    return w.cast(w(move.inverse, ordered(values)), x.dtype), w.cast(w(move.inverse, places), DType.INT64)
+    values, places = (w.move_axis(value, last, op.axis) for value in (ordered(values), places))
+    return w.cast(values, x.dtype), w.cast(places, DType.INT64)
 
 
-def _is_integer_softmax(w: Emitter, node: Node) -> bool:
-    return one_type(w, node) and node.output.quantization == PROBABILITIES[node.output.dtype]
+def _is_integer_softmax(w: Emitter, node: Node[ops.Softmax]) -> bool:
+    y = node.output
+    aborts = w.for_micro and y.dtype is DType.INT8 and not dims.at_most(y.shape[node.op.axis], _MOST_CLASSES)
+    return one_type(w, node) and y.quantization == PROBABILITIES[y.dtype] and not aborts
 
 
 @writes(ops.Softmax, narrow=_is_integer_softmax)
 def softmax(w: Emitter, op: ops.Softmax, node: Node) -> Value:
-    move = _to_last(op.axis, node.output.type.rank)
-    x = w(move, node.inputs[0])
-    return w(move.inverse, w.builtin("SOFTMAX", [x], node.output.type.with_shape(x.shape), beta=1.0))
+    last = node.output.type.rank - 1
+    x = w.move_axis(node.inputs[0], op.axis, last)
+    return w.move_axis(w.builtin("SOFTMAX", [x], node.output.type.with_shape(x.shape), beta=1.0), last, op.axis)
 
 
 @writes(ops.LogSoftmax)
 def log_softmax(w: Emitter, op: ops.LogSoftmax, node: Node) -> Value:
     (x,) = node.inputs
-    return w.builtin("LOG_SOFTMAX", [x], x.type) if op.axis == x.type.rank - 1 else op.decompose(w, x)
-
-
-@writes(ops.BatchNorm, ops.LayerNorm, ops.RmsNorm, ops.Attention)
-def decomposed(w: Emitter, op: ops.Op, node: Node) -> Value:
-    result: Value = op.decompose(w, *node.inputs)
-    return result
+    return w.builtin("LOG_SOFTMAX", [x], x.type) if op.axis == x.type.rank - 1 else w.in_parts(node)[0]
 
 
 @writes(ops.Rfft)

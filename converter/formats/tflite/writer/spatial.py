@@ -8,13 +8,15 @@ from functools import reduce
 
 import numpy as np
 
+from pocketgraph.converter.formats.resizing import resized
+from pocketgraph.converter.formats.tflite import builtins
 from pocketgraph.converter.formats.tflite.file import Padding
 from pocketgraph.converter.formats.tflite.writer.emitter import Emitter, writes
-from pocketgraph.converter.formats.tflite.writer.storage import one_scale
+from pocketgraph.converter.formats.tflite.writer.storage import one_scale, sums_fit
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.graph import Node, Value, constant
-from pocketgraph.schema.ops import Coordinates, Interpolation, Nearest, spatial
+from pocketgraph.schema.ops import Coordinates, Interpolation, spatial
 from pocketgraph.schema.ops.spatial import Pair
 from pocketgraph.schema.types import DType
 
@@ -38,7 +40,7 @@ def _mode(
     return Padding.SAME if is_same(0) and is_same(1) else None
 
 
-def _pad(w: Emitter, x: Value, padding: spatial.Padding, value: float = 0.0) -> Value:
+def _pad(w: Emitter, x: Value, padding: Shape, value: float = 0.0) -> Value:
     return w(ops.Pad((0, *padding[::2], 0), (0, *padding[1::2], 0), value=value), x)
 
 
@@ -66,8 +68,7 @@ def _pool(w: Emitter, code: str, op: ops.MaxPool | ops.AveragePool, node: Node, 
 def _is_not_negative(w: Emitter, x: Value) -> bool:
     if x.quantization is not None and x.quantization.zero_point == x.dtype.range[0]:
         return True
-    op = w.producers[x].op if x in w.producers else None
-    return bool((op.bounds if isinstance(op, ops.Clamp) else getattr(op, "clamp", ops.UNBOUNDED))[0] >= 0)
+    return x in w.producers and w.producers[x].op.output_bounds[0] >= 0
 
 
 @writes(ops.MaxPool, narrow=one_scale)
@@ -96,9 +97,9 @@ def _average_mode(op: ops.AveragePool, node: Node) -> tuple[spatial.Padding, Pad
     return (top, bottom, left, right), _mode(image, node.output.shape, op.window, op.strides, (1, 1), rest)
 
 
-def _averages_integers(w: Emitter, node: Node) -> bool:
-    assert isinstance(node.op, ops.AveragePool)
-    return one_scale(w, node) and _average_mode(node.op, node)[1] is not None
+def _averages_integers(w: Emitter, node: Node[ops.AveragePool]) -> bool:
+    fits = sums_fit(node.output, math.prod(node.op.window))
+    return fits and one_scale(w, node) and _average_mode(node.op, node)[1] is not None
 
 
 @writes(ops.AveragePool, narrow=_averages_integers)
@@ -106,34 +107,33 @@ def average_pool(w: Emitter, op: ops.AveragePool, node: Node) -> Value:
     (x,), (counted, mode) = node.inputs, _average_mode(op, node)
     if mode is not None:
         return _pool(w, "AVERAGE_POOL_2D", op, node, _pad(w, x, counted), mode)
-    correction = math.prod(op.window) / op.counts(*dims.static(x.shape[1:3]))
-    return w(ops.MUL, w(replace(op, counted=op.padding), x), constant(correction.astype(np.float32)))
-
-
-_NEAREST = {
-    Coordinates.ASYMMETRIC: Nearest.FLOOR,
-    Coordinates.HALF_PIXEL: Nearest.HALF_UP,
-    Coordinates.ALIGN_CORNERS: Nearest.HALF_UP,
-}
-"""How RESIZE_NEAREST_NEIGHBOR rounds under each convention."""
+    # Pooled with all of its padding counted, and divided by the share of each window that does count.
+    if dims.is_static((*x.shape[1:3], *op.padding, *op.counted)):
+        correction = constant((math.prod(op.window) / op.counts(*dims.static(x.shape[1:3]))).astype(np.float32))
+    else:
+        places = _pad(w, w.full((1, *x.shape[1:3], 1), 1, x), counted, 1.0)
+        rest = tuple(amount - part for amount, part in zip(op.padding, counted, strict=True))
+        shares = w(ops.AveragePool(op.window, op.strides), _pad(w, places, rest))
+        correction = w.unary("reciprocal", w.binary("maximum", shares, 1 / math.prod(op.window)))
+    return w(ops.MUL, w(replace(op, counted=op.padding), x), correction)
 
 
 def _native_coordinates(op: ops.Resize, image: Shape) -> Coordinates | None:
     """The convention under which a builtin reads the same pixels, if there is one."""
     if op.interpolation is Interpolation.CUBIC:
         return None
-    by_ratio = op.coordinates is Coordinates.ALIGN_CORNERS or all(
-        not step or _is_ratio(step, image[1 + i], op.size[i]) for i, step in enumerate(op.steps)
-    )
-    if by_ratio and (op.interpolation is Interpolation.LINEAR or op.nearest is _NEAREST[op.coordinates]):
-        return op.coordinates
     if op.interpolation is Interpolation.NEAREST and dims.is_static((*image[1:3], *op.size)):
-        for coordinates, nearest in _NEAREST.items():
+        for coordinates, nearest in builtins.NEAREST.items():  # The first needs the lowest version.
             native = ops.Resize(op.size, Interpolation.NEAREST, coordinates, nearest)
             axes = enumerate(dims.static(image[1:3]))
             if all(np.array_equal(op.taps(*axis)[0], native.taps(*axis)[0]) for axis in axes):
                 return coordinates
-    return None
+        return None
+    by_ratio = op.coordinates is Coordinates.ALIGN_CORNERS or all(
+        not step or _is_ratio(step, image[1 + i], op.size[i]) for i, step in enumerate(op.steps)
+    )
+    rounds_alike = op.interpolation is Interpolation.LINEAR or op.nearest is builtins.NEAREST[op.coordinates]
+    return op.coordinates if by_ratio and rounds_alike else None
 
 
 def _is_ratio(step: float, length: dims.Dim, count: dims.Dim) -> bool:
@@ -142,9 +142,8 @@ def _is_ratio(step: float, length: dims.Dim, count: dims.Dim) -> bool:
     return math.isclose(step * round(1 / step), 1, rel_tol=1e-6) and length * round(1 / step) == count
 
 
-def _resizes_integers(w: Emitter, node: Node) -> bool:
+def _resizes_integers(w: Emitter, node: Node[ops.Resize]) -> bool:
     """The integer kernel blends with weights of 10 bits, too few for int16."""
-    assert isinstance(node.op, ops.Resize)
     if node.op.interpolation is Interpolation.NEAREST:
         return one_scale(w, node)
     native = _native_coordinates(node.op, node.inputs[0].shape) is not None
@@ -163,11 +162,4 @@ def resize(w: Emitter, op: ops.Resize, node: Node) -> Value:
             align_corners=coordinates is Coordinates.ALIGN_CORNERS,
             half_pixel_centers=coordinates is Coordinates.HALF_PIXEL,
         )
-    for axis in 2, 1:
-        pixels, weights = op.taps(axis - 1, int(x.shape[axis]))
-        taps = [w(ops.Gather(axis), x, constant(column)) for column in pixels.T]
-        if not nearest:
-            factors = weights.T.astype(np.float32).reshape(len(taps), -1, *[1] * (3 - axis))
-            taps = [w(ops.MUL, tap, constant(factor)) for tap, factor in zip(taps, factors, strict=True)]
-        x = reduce(lambda a, b: w(ops.ADD, a, b), taps)
-    return x
+    return resized(w, op, x)

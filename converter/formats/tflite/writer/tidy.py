@@ -3,16 +3,23 @@
 from collections import Counter
 from dataclasses import replace
 
-from pocketgraph.converter.formats.tflite.file import ABSENT, Subgraph
+from pocketgraph.converter.formats.tflite.file import ABSENT, Operator, Subgraph
+
+
+def live_operators(subgraph: Subgraph) -> list[Operator]:
+    """Operators without outputs act on variables, and stay."""
+    live, operators = set(subgraph.outputs), []
+    for operator in reversed(subgraph.operators):
+        if not operator.outputs or not live.isdisjoint(operator.outputs):
+            live.update(operator.inputs)
+            operators.append(operator)
+    return operators[::-1]
 
 
 def tidied(subgraph: Subgraph) -> Subgraph:
-    """Operators without outputs act on variables, and stay."""
-    live, operators = {*subgraph.inputs, *subgraph.outputs}, []
-    for operator in reversed(subgraph.operators):
-        if not operator.outputs or not live.isdisjoint(operator.outputs):
-            live.update({*operator.inputs, *operator.outputs, *operator.intermediates} - {ABSENT})
-            operators.append(operator)
+    operators = live_operators(subgraph)
+    used = (index for op in operators for index in (*op.inputs, *op.outputs, *op.intermediates))
+    live = {*subgraph.inputs, *subgraph.outputs, *used} - {ABSENT}
     for blocks in filter(None, [subgraph.tensors[index].blocks for index in live]):
         live |= {blocks.scales, blocks.zero_points} - {ABSENT}
     order = sorted(live)
@@ -34,7 +41,7 @@ def tidied(subgraph: Subgraph) -> Subgraph:
         tuple(tensors),
         tuple(
             replace(op, inputs=moved(op.inputs), outputs=moved(op.outputs), intermediates=moved(op.intermediates))
-            for op in reversed(operators)
+            for op in operators
         ),
         moved(subgraph.inputs),
         moved(subgraph.outputs),

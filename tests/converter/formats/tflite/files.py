@@ -7,14 +7,14 @@ from flatbuffers import flexbuffers
 
 from pocketgraph.converter.formats.tflite.builtins import options_table
 from pocketgraph.converter.formats.tflite.encode import write
-from pocketgraph.converter.formats.tflite.file import ABSENT, File, Operator, Scaling, Subgraph, Tensor, Type
+from pocketgraph.converter.formats.tflite.file import ABSENT, DeclaredTensor, File, Operator, Scaling, Subgraph, Type
 
 
 def tensor(array, scale=None, zero_point=0, *, constant=False, variable=False):
     array = np.asarray(array, order="C")
     scaling = None if scale is None else Scaling(np.atleast_1d(scale), np.full(np.size(scale), zero_point))
     data = array.reshape(-1).view(np.uint8) if constant else None
-    return Tensor("", Type[array.dtype.name.upper()], array.shape, data, scaling, is_variable=variable)
+    return DeclaredTensor("", Type[array.dtype.name.upper()], array.shape, data, scaling, is_variable=variable)
 
 
 class Sketch:
@@ -53,7 +53,7 @@ class Sketch:
             ABSENT if x is None else x if type(x) is int else self.constant(np.int32(x) if type(x) is list else x)
             for x in inputs
         )
-        makes = tuple(self.add(x if isinstance(x, Tensor) else tensor(np.zeros((), x))) for x in gives)
+        makes = tuple(self.add(x if isinstance(x, DeclaredTensor) else tensor(np.zeros((), x))) for x in gives)
         custom = bytes(flexbuffers.Dumps(custom)) if isinstance(custom, dict) else custom
         table = table or (options_table(code) if options else "")
         version = 2 if code.startswith("BROADCAST_TO") else 1

@@ -8,7 +8,7 @@ import pytest
 
 from pocketgraph.converter.formats.tflite.decode import read
 from pocketgraph.converter.formats.tflite.encode import write
-from pocketgraph.converter.formats.tflite.file import File, Tensor, Type
+from pocketgraph.converter.formats.tflite.file import DeclaredTensor, File, Type
 from pocketgraph.converter.formats.tflite.reader import from_bytes, supported_ops
 from pocketgraph.converter.formats.tflite.writer import export
 from pocketgraph.schema.errors import Error
@@ -75,7 +75,7 @@ def with_changed_graph(content, random):
 
 @pytest.mark.parametrize("damage", [with_changed_bytes, with_changed_graph])
 def test_random_damage(damage):
-    random, refusals = np.random.default_rng(0), 0
+    random, refusals = np.random.default_rng(0), []
     files = [damage(content, random) for content in originals() for _ in range(3)]
     tracemalloc.start()
     try:
@@ -83,11 +83,12 @@ def test_random_damage(damage):
             try:
                 from_bytes(content)
             except Error as error:
-                refusals += str(error).isprintable()
+                refusals.append(str(error))
         assert tracemalloc.get_traced_memory()[1] < MOST_BYTES
     finally:
         tracemalloc.stop()
-    assert refusals > len(files) // 4
+    assert refusals
+    assert [text for text in refusals if not text.isprintable()] == []
 
 
 def test_a_cut_file_is_refused():
@@ -117,6 +118,6 @@ def test_calls_that_multiply_are_refused():
 
 def test_a_huge_state_is_refused_before_it_is_made():
     s = Sketch()
-    s.add(Tensor("", Type.FLOAT32, (1 << 14, 1 << 15), is_variable=True))
+    s.add(DeclaredTensor("", Type.FLOAT32, (1 << 14, 1 << 15), is_variable=True))
     with pytest.raises(Error, match="far more than the file holds"):
         from_bytes(write(File((s.subgraph(s.input(1)),))))

@@ -43,11 +43,22 @@ def check(graph, inputs, tolerance=1e-5, steps_per_node=1):
             assert_close(value, a, b, tolerance, steps_per_node * len(graph.nodes))
 
 
-BEYOND_TFLITE = {
-    *(f"{dtype}/{op}" for dtype in ("int32", "int64") for op in ("and", "or")),  # Refused.
-    *(f"int64/{op}" for op in ("floor_div", "trunc_div")),  # Computed in int32, with a notice.
-    *(f"float32/{op} keeps NaN" for op in ("max", "max_pool")),  # Its kernels pass over NaN.
-}
+REFUSED = [f"{dtype}/{op}" for dtype in ("int32", "int64") for op in ("and", "or")]
+NARROWED = ["int64/floor_div", "int64/trunc_div"]
+PASS_OVER_NAN = ["float32/max keeps NaN", "float32/max_pool keeps NaN"]
+BEYOND_TFLITE = {*REFUSED, *NARROWED, *PASS_OVER_NAN}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_refused_case(name):
+    with pytest.raises(Error, match=f"{name.split('/')[1]} on integers, where TFLite needs bool"):
+        export(Model.of(CASES[name]().graph))
+
+
+@pytest.mark.parametrize("name", NARROWED)
+def test_a_narrower_integer_is_announced(name):
+    with pytest.warns(Notice, match="in int32, not int64"):
+        export(Model.of(CASES[name]().graph))
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in BEYOND_TFLITE])
@@ -100,6 +111,10 @@ RARER = {
     "long lstm": lambda m: long_recurrence(m, ops.Lstm(reverse=True, cell_clip=1.0), 4),
     "long gru": lambda m: long_recurrence(m, ops.Gru(reset_after=False), 3),
     "seven axes turned": lambda m: m(ops.Transpose((6, 0, 5, 1, 4, 2, 3)), m.input(2, 3, 2, 3, 2, 3, 2)),
+    "six axes turned in pairs": lambda m: m(ops.Transpose((4, 5, 2, 0, 1, 3)), m.input(2, 3, 1, 4, 3, 2)),
+    "six axes cut anywhere": lambda m: m(
+        ops.DynamicSlice((2, 1, 2, 3, 2, 1)), m.input(2, 3, 2, 3, 4, 3), m.given(np.array([0, 2, 0, 0, 9, 1]))
+    ),
     "six axes added": lambda m: m(ops.ADD, m.input(2, 1, 2, 1, 2, 1), m.input(1, 3, 1, 3, 1, 3)),
     "six axes cut": lambda m: m(ops.Slice.along((2, 3, 2, 3, 4, 3), 4, 3, 2, -2), m.input(2, 3, 2, 3, 4, 3)),
     "six axes multiplied": lambda m: m(ops.Matmul(), m.input(2, 1, 2, 1, 3, 4), m.input(3, 1, 2, 4, 2)),
@@ -145,6 +160,66 @@ def test_free_sizes_stay_free():
         assert sqnr(expected, run_reference(again, x)[0]) > 100
 
 
+def on_two_free_sizes(make):
+    """An image of any height and width, from 1 on, goes through `make(builder, image)`."""
+    b = Builder()
+    graph = b.graph(make(b, b.input("x", (1, dims.symbol("h", 1, 64), dims.symbol("w", 1, 64), 2))))
+    runner = TfliteRunner(export(Model.of(graph)))
+    for size in (7, 4), (1, 3), (12, 1), (3, 10):
+        (expected,) = run_reference(graph, x := floats(0, 1, *size, 2))
+        np.testing.assert_allclose(runner.run([x])[0], expected, atol=2e-5, strict=True)
+
+
+@pytest.mark.parametrize("coordinates", ops.Coordinates)
+@pytest.mark.parametrize(("interpolation", "nearest"), [("cubic", "floor"), *(("nearest", n) for n in ops.Nearest)])
+def test_a_table_resized_to_free_sizes(interpolation, nearest, coordinates):
+    kinds = ops.Interpolation(interpolation), coordinates, ops.Nearest(nearest)
+    on_two_free_sizes(lambda b, x: b.plus(x, b(ops.Resize(x.shape[1:3], *kinds), b.constant(floats(1, 1, 5, 6, 2)))))
+
+
+def scaled_by_one_and_a_half(b, x):
+    size = tuple(3 * length // 2 for length in x.shape[1:3])
+    return b(ops.Resize(size, ops.Interpolation.LINEAR, ops.Coordinates.HALF_PIXEL, steps=(2 / 3, 2 / 3)), x)
+
+
+def rolled(b, x):
+    width = x.shape[2]
+    return b.concat([b.slice(x, 2, width - 2 % width, 2 % width), b.slice(x, 2, 0, width - 2 % width)], 2)
+
+
+def extended_by(start, stop, step):
+    return lambda b, x: b.concat([x, b.slice(x, 1, *ops.Slice.extent(x.shape[1], start, stop, step), step)], 1)
+
+
+ON_FREE_SIZES = {
+    "resize by a factor": scaled_by_one_and_a_half,
+    "resize of integers": lambda b, x: b(
+        ops.Resize((5, 6), ops.Interpolation.NEAREST, ops.Coordinates.ASYMMETRIC), b.cast(b.times(x, 9), DType.INT32)
+    ),
+    "average with an overhang": lambda b, x: b(ops.AveragePool((3, 3), (2, 2), (1, 2, 1, 2), (1, 1, 0, 0)), x),
+    "max pool with an overhang": lambda b, x: b(ops.MaxPool((1, 2), (1, 2), (0, 0, 0, 1)), x),
+    "roll": rolled,
+    "every other, maybe none": extended_by(None, -3, 2),
+    "backwards, maybe none": extended_by(-5, None, -1),
+    "added into zeros": lambda b, x: b(
+        ops.UpdateSlice(), b.full((1, x.shape[1] + 1, 64, 2), 0, x), x, b.constant(np.int64([0, 1, 0, 0]))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ON_FREE_SIZES)
+def test_op_on_free_sizes(name):
+    on_two_free_sizes(ON_FREE_SIZES[name])
+
+
+@pytest.mark.parametrize("op", [ops.Reduce(ops.ReduceKind.MEAN, (1, 2)), ops.AveragePool((300, 300))])
+def test_a_large_int16_average_does_not_wrap(op):
+    b, steps = Builder(), Quantization(DType.INT16, 1.0)
+    graph = b.graph(b(op, b.input("x", (1, 300, 300, 1), quantization=steps), quantization=steps))
+    (y,) = TfliteRunner(export(Model.of(graph))).run([np.full((1, 300, 300, 1), 2**15 - 2**12, np.int16)])
+    assert y.item() == pytest.approx(2**15 - 2**12, rel=1e-3)
+
+
 def test_branch_inside_loop():
     content = export(small_models.collatz())
     assert TfliteRunner(content).run([np.int32(27)]) == [111]
@@ -176,21 +251,40 @@ def test_int8_layers_stay_integer_kernels():
     assert codes == ["CONV_2D", "DEPTHWISE_CONV_2D", "CONV_2D", "ADD"]
 
 
+GPU_VERSIONS = {"DEQUANTIZE": 3, "FULLY_CONNECTED": 9, "PAD": 2, "SLICE": 2, "TRANSPOSE": 4, "TRANSPOSE_CONV": 3}
+"""The highest that LiteRT's GPU delegate takes, by its `model_builder.cc`."""
+
+
+@pytest.mark.parametrize("storage", [Storage.FLOAT32, Storage.FLOAT16, Storage.INT8, Storage.DYNAMIC])
+def test_versions_suit_the_gpu_delegate(storage):
+    def recipe(m):
+        x = m.layer(ops.ConvTranspose((2, 2), clamp=ops.RELU6.bounds), m.input(1, 3, 3, 4), 4, 2, 2, 4)
+        x = m(ops.Reshape((1, 3, 2, 3, 2, 4)), m.layer(ops.Linear(ops.RELU.bounds), x, 4, 4))
+        x = m(ops.Pad((0,) * 6, (0, 0, 1, 0, 0, 0)), m(ops.Transpose((0, 5, 2, 4, 1, 3)), x))
+        return m(ops.Slice.along(x.shape, 1, 1, 2), x)
+
+    case = make_case(storage, recipe)
+    check(case.graph, case.inputs, 1e-2 if storage is Storage.DYNAMIC else 1e-5)
+    operators = read(export(Model.of(case.graph))).subgraphs[0].operators
+    assert [(op.code, op.version) for op in operators if op.version > GPU_VERSIONS.get(op.code, 3)] == []
+
+
+def test_a_float16_weight_that_is_cast_stays_small_and_constant():
+    b = Builder()
+    weight = b(ops.Cast(DType.FLOAT32), b.constant(floats(0, 256, 256).astype(np.float16)))
+    graph = b.graph(b(ops.Linear(), b.input("x", (1, 256)), weight))
+    check(graph, [floats(1, 1, 256) * 3e4])
+    assert [op.code for op in read(export(Model.of(graph))).subgraphs[0].operators] == ["DEQUANTIZE", "FULLY_CONNECTED"]
+
+
 def test_what_tflite_cannot_say_is_listed_in_one_error():
     b = Builder()
     with b.named("wide"):
         wide = b(ops.Unary(ops.UnaryKind.EXP), b.input("x", (2,), DType.FLOAT64))
     with b.named("bits"):
         bits = b(ops.Binary(ops.BinaryKind.AND), n := b.input("n", (2,), DType.INT32), n)
-    with pytest.raises(Error, match=r'exp on float64 \(1x, at "wide"\), and on integers \(1x, at "bits"'):
+    with pytest.raises(Error, match=r'exp on float64.* \(1x, at "wide"\), and on integers.* \(1x, at "bits"'):
         export(Model.of(b.graph(wide, bits)))
-
-
-def test_a_narrower_integer_is_announced():
-    b = Builder()
-    x = b.input("x", (2,), DType.INT64)
-    with pytest.warns(Notice, match="in int32, not int64"):
-        export(Model.of(b.graph(b(ops.Binary(ops.BinaryKind.POW), x, x))))
 
 
 def test_shared_weights_are_stored_once():

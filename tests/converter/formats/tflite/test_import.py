@@ -16,6 +16,7 @@ from pocketgraph.converter.formats.tflite.runner import TfliteRunner
 from pocketgraph.converter.formats.tflite.sparse import Level, densify
 from pocketgraph.converter.formats.tflite.writer import export
 from pocketgraph.runtime.interpreter import Interpreter
+from pocketgraph.schema import dims
 from pocketgraph.schema.errors import Error, Notice
 from tests.converter.formats.tflite import recipes
 from tests.converter.formats.tflite.files import sketched
@@ -86,11 +87,56 @@ def test_one_error_lists_every_unsupported_op():
         assert part in str(error.value)
 
 
-def test_free_batch_and_asked_shapes():
-    made = sketched(lambda s: s("RESHAPE", s.input(1, 2, 3), [-1, 6]))
+def with_free_batch(recipe):
+    made = sketched(recipe)
     graph = made.file.subgraphs[0]
-    tensors = (replace(graph.tensors[0], signature=(-1, 2, 3)), *graph.tensors[1:])
-    content = replace(made, file=replace(made.file, subgraphs=(replace(graph, tensors=tensors),))).content
+    tensors = (replace(graph.tensors[0], signature=(-1, *graph.tensors[0].shape[1:])), *graph.tensors[1:])
+    return replace(made, file=replace(made.file, subgraphs=(replace(graph, tensors=tensors),))).content
+
+
+def test_a_squeeze_whose_rank_hangs_on_a_free_size_is_refused():
+    content = with_free_batch(lambda s: s("SQUEEZE", s.input(1, 4, 1), squeeze_dims=()))
+    with pytest.raises(Error, match=r"SQUEEZE.*batch may be 1.*--input-shape"):
+        from_bytes(content)
+    assert from_bytes(content, {"t0": (1, 4, 1)}).graph.outputs[0].shape == (4,)
+    assert from_bytes(content, {"t0": (several := dims.symbol("n", 2), 4, 1)}).graph.outputs[0].shape == (several, 4)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        lambda s: s("UNPACK", s.input(2, 4), gives=[np.float32] * 2, axis=0, num=2),
+        lambda s: s("SPLIT_V", s.input(2, 4), [1, 1], np.int32(0), gives=[np.float32] * 2, num_splits=2),
+    ],
+)
+def test_parts_must_cover_a_free_axis(recipe):
+    interpreter = Interpreter(from_bytes(with_free_batch(recipe)), ["reference"])
+    assert len(interpreter.run(np.zeros((2, 4), np.float32))) == 2
+    with pytest.raises(Error, match="cannot become"):
+        interpreter.run(np.zeros((3, 4), np.float32))
+
+
+def test_outputs_that_repeat_a_tensor_or_an_input():
+    def recipe(s):
+        y = s("NEG", x := s.given(np.float32([3])))
+        return y, y, x
+
+    assert [y.item() for y in imported(recipe)] == [-3, -3, 3]
+
+
+def test_bilinear_resize_of_plain_bytes():
+    def recipe(s):
+        pixels = s.given(np.uint8([0, 200]).reshape(1, 1, 2, 1))
+        return s("RESIZE_BILINEAR", pixels, [1, 4], gives=[np.uint8], half_pixel_centers=True)
+
+    made = sketched(recipe)
+    for (y,) in imported(recipe), TfliteRunner(export(from_bytes(made.content))).run(made.inputs):
+        assert (y.dtype, y.ravel().tolist()) == (np.uint8, [0, 50, 150, 200])
+
+
+def test_free_batch_and_asked_shapes():
+    made = sketched(recipe := lambda s: s("RESHAPE", s.input(1, 2, 3), [-1, 6]))
+    content = with_free_batch(recipe)
     assert run_reference(from_bytes(content), np.zeros((3, 2, 3), np.float32))[0].shape == (3, 6)
     assert from_bytes(made.content, {"t0": (4, 2, 3)}).graph.outputs[0].shape == (4, 6)
     with pytest.raises(Error, match='names "x", but the model\'s inputs are: "t0"'):

@@ -1,4 +1,4 @@
-"""The public files of ../shared against LiteRT."""
+"""Public files against LiteRT."""
 
 from dataclasses import replace
 
