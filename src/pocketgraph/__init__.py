@@ -14,7 +14,7 @@ _HOMES = {
     "Delegate": "runtime.delegate",
     "Interpreter": "runtime.interpreter",
     "convert": "converter.pipeline",
-    "prepare_qat": "converter.quantize.training",
+    "prepare_qat": "converter.qat",
 }
 _FRONT_END = "converter.eager"
 """Every name in its `__all__` is offered here too."""
@@ -24,7 +24,7 @@ _FOLDERS = "schema", "devices", "runtime", "delegates", "converter", "tools"
 if TYPE_CHECKING:
     from pocketgraph.converter.eager import *  # noqa: F403
     from pocketgraph.converter.pipeline import convert as convert
-    from pocketgraph.converter.quantize.training import prepare_qat as prepare_qat
+    from pocketgraph.converter.qat import prepare_qat as prepare_qat
     from pocketgraph.runtime.delegate import Delegate as Delegate
     from pocketgraph.runtime.interpreter import Interpreter as Interpreter
     from pocketgraph.schema.errors import Error as Error

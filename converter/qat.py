@@ -1,4 +1,4 @@
-"""Quantization-aware training."""
+"""Quantization-aware training. Like `pipeline.py`, it leads from a source through the passes to the quantizer."""
 
 from collections.abc import Iterator
 from typing import Any
