@@ -14,7 +14,7 @@ from pocketgraph.converter.quantize.layers import activations, is_layer, weight_
 from pocketgraph.converter.quantize.lowering import Recipe
 from pocketgraph.converter.quantize.precision import Precision, Precisions
 from pocketgraph.converter.quantize.ranges import selected
-from pocketgraph.converter.quantize.sensitivity import Cause, Source
+from pocketgraph.converter.quantize.sensitivity import Cause, NoiseSource
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.specialize import specialize
 from pocketgraph.schema.work import multiply_accumulates
@@ -48,7 +48,7 @@ def meet_budget(
     graph: Graph,
     sizes: Mapping[str, int],
     recipe: Recipe,
-    noise: Mapping[Source, float],
+    noise: Mapping[NoiseSource, float],
     suffices: Callable[[Recipe], bool],
     progress: Progress,
 ) -> Recipe:
@@ -78,7 +78,7 @@ def meet_budget(
     return _applied(recipe, chosen)
 
 
-def _remedies(graph: Graph, recipe: Recipe, noise: Mapping[Source, float]) -> Iterator[_Remedy]:
+def _remedies(graph: Graph, recipe: Recipe, noise: Mapping[NoiseSource, float]) -> Iterator[_Remedy]:
     for source, amount in noise.items():
         if source.cause is Cause.ACTIVATION:
             nodes = [node for node in _holders(graph, source.value, recipe) if recipe.precision(node).is_integer]

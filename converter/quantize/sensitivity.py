@@ -42,24 +42,24 @@ class Cause(Enum):
 
 
 @dataclass(frozen=True)
-class Source:
+class NoiseSource:
     value: Value
     cause: Cause
 
 
 def attribute(
     model: Model, recipe: Recipe, samples: Sequence[Sample], progress: Progress, focus: Focus = None
-) -> dict[Source, float]:
+) -> dict[NoiseSource, float]:
     """The noise of each source, as a share of the outputs' signal, if the float `model` follows `recipe`."""
     lowering = Lowering(model.graph, recipe)
     graph, grids, count = model.graph, _grids(lowering), min(len(samples), _SAMPLES)
     weighted = [node for node in graph.nodes if weight_positions(node)]
-    noise: dict[Source, float] = defaultdict(float)
+    noise: dict[NoiseSource, float] = defaultdict(float)
     wanted = {*grids, *(node.output for node in weighted)}
     chosen = progress(spread(samples, count), "Tracing the noise", count)
     for arrays, grads in gradients(model, wanted, chosen, focus):
         errors = [
-            (Source(value, Cause.ACTIVATION), grid.dequantize(grid.quantize(arrays[value])) - arrays[value])
+            (NoiseSource(value, Cause.ACTIVATION), grid.dequantize(grid.quantize(arrays[value])) - arrays[value])
             for value, grid in grids.items()
         ]
         sizes = sizes_of(model, arrays)
@@ -90,7 +90,7 @@ def _grids(lowering: Lowering) -> dict[Value, Quantization]:
 
 def _layer_errors(
     node: Node, lowering: Lowering, arrays: Mapping[Value, Array], sizes: Mapping[str, int]
-) -> Iterator[tuple[Source, Array]]:
+) -> Iterator[tuple[NoiseSource, Array]]:
     made, op = lowering.nodes[node], node.op.substituted(sizes)
     if all(made.inputs[i] is node.inputs[i] for i in weight_positions(node)):
         return
@@ -98,14 +98,18 @@ def _layer_errors(
         x, weight = arrays[node.inputs[0]], node.inputs[1].real
         shift = sum(bias.real for bias in made.inputs[2:]) - sum(bias.real for bias in node.inputs[2:])
         passed = (op.clamp[0] < arrays[node.output]) & (arrays[node.output] < op.clamp[1])
-        yield Source(node.output, Cause.WEIGHT), (op.products(x, made.inputs[1].real - weight) + shift) * passed
+        yield NoiseSource(node.output, Cause.WEIGHT), (op.products(x, made.inputs[1].real - weight) + shift) * passed
         if made.op.dynamic:
             steps, scales, zeros = integer.quantize_dynamically(x, (1, 2, 3) if isinstance(op, ops.Conv) else (-1,))
-            yield Source(node.output, Cause.DYNAMIC), op.products((steps - zeros) * scales - x, weight) * passed
+            error = (steps - zeros) * scales - x
+            yield NoiseSource(node.output, Cause.DYNAMIC), op.products(error, weight) * passed
         return
     inputs = [new.real if old.is_constant else arrays[old] for old, new in zip(node.inputs, made.inputs, strict=True)]
     result = op.compute(*inputs)
-    yield Source(node.output, Cause.WEIGHT), (result[0] if isinstance(result, tuple) else result) - arrays[node.output]
+    yield (
+        NoiseSource(node.output, Cause.WEIGHT),
+        (result[0] if isinstance(result, tuple) else result) - arrays[node.output],
+    )
 
 
 def gradients(
@@ -168,7 +172,7 @@ class LayerNoise:
     """Of all the noise."""
 
 
-def by_layer(graph: Graph, noise: Mapping[Source, float]) -> list[LayerNoise]:
+def by_layer(graph: Graph, noise: Mapping[NoiseSource, float]) -> list[LayerNoise]:
     """The noisiest first. The rounding of one of the model's inputs counts against the first node that reads it."""
     totals, total = defaultdict[str, float](float), sum(noise.values())
     for source, amount in noise.items():

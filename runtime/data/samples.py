@@ -82,17 +82,15 @@ def load_samples(
     entry: Entry,
     preprocessing: Preprocessing | None = None,
     *,
-    finite: bool = True,
     whole: bool = False,
     real: bool = False,
 ) -> Samples:
     """The samples in `data`: a path; an array, or a tuple or dict of them, stacked on the first axis; or many of those.
 
     In a dict, an input's data may be a path too. With `whole`, an array that the model takes as it is stays one sample.
-    With `finite`, NaN is an error, and so is an infinity other than the -inf of a mask. With `real`, floats for a
-    quantized input are quantized.
+    With `real`, floats for a quantized input are quantized. NaN is an error, and so is an infinity outside a mask.
     """
-    items = list(_Source(entry, preprocessing, finite, whole, real).items(data, "the samples"))
+    items = list(_Source(entry, preprocessing, whole, real).items(data, "the samples"))
     description = printable(os.fspath(data)) if isinstance(data, str | os.PathLike) else "the given data"
     require(items, f"there are no samples in {description}; give pictures, .npy or .npz files, or arrays")
     return Samples(items, description)
@@ -102,7 +100,6 @@ def load_samples(
 class _Source:
     entry: Entry
     preprocessing: Preprocessing | None
-    finite: bool
     whole: bool
     real: bool
 
@@ -224,7 +221,7 @@ class _Source:
             name: self._stored(name, value, read()) for (name, value), read in zip(inputs.items(), reads, strict=True)
         }
         bind(inputs, [array.shape for array in sample.values()])
-        for name, array in sample.items() if self.finite else ():
+        for name, array in sample.items():
             if array.dtype.kind == "f" and not np.isfinite(array).all() and not _is_mask(array):
                 found = "NaN" if np.isnan(array).any() else "an infinity"
                 raise Error(f"input {quoted(name)} holds {found}; remove or repair that sample")

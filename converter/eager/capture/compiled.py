@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.converter.eager.capture.program import Program
+from pocketgraph.converter.eager.capture.program import JitProgram
 from pocketgraph.converter.eager.core import trees
 from pocketgraph.converter.eager.core.context import context
 from pocketgraph.converter.eager.core.tensor import Tensor
@@ -53,9 +53,9 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self._function, self._threads = function, threads
         self._delegates = None if delegates is None else [delegates] if isinstance(delegates, str) else [*delegates]
-        self._programs: dict[object, list[Program]] = {}
+        self._programs: dict[object, list[JitProgram]] = {}
         self._variables = _variables(function)
-        self._latest: Program | None = None
+        self._latest: JitProgram | None = None
 
     @property
     def placement(self) -> dict[str, str]:
@@ -87,7 +87,7 @@ class Compiled:
     def _holds(self, variables: list[Any]) -> bool:
         return all(map(operator.is_, variables, _variables(self._function)))
 
-    def _program(self, arguments: Any, call: Callable[[list[Tensor]], Any], inputs: list[Tensor]) -> Program:
+    def _program(self, arguments: Any, call: Callable[[list[Tensor]], Any], inputs: list[Tensor]) -> JitProgram:
         if not self._holds(self._variables):
             self._programs.clear()
         programs, free = self._programs.setdefault(_signature(arguments), []), []
@@ -96,7 +96,7 @@ class Compiled:
                 return program
             programs.remove(program)
             free = program.states + (program.changed() if program.calls <= _FEW_CALLS else [])
-        program = Program(call, inputs, free)
+        program = JitProgram(call, inputs, free)
         program.load(self._delegates, self._threads)
         programs.append(program)
         self._variables = _variables(self._function)

@@ -22,7 +22,7 @@ from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import MAIN, Entry, Model
 
 
-class Program:
+class JitProgram:
     """One capture, ready to run, with the conditions under which it is what the Python code would do."""
 
     def __init__(self, call: Callable[[list[Tensor]], Any], inputs: Sequence[Tensor], free: Sequence[Storage]) -> None:
