@@ -171,7 +171,7 @@ def _read_samples(work: _Work) -> _Work:
     if isinstance(data, str) and data == "synthetic":
         samples = quantizer.synthesize(with_batch_norms(), settings.progress)
         return replace(work, samples=samples, settings=settings.quantizing(synthetic=True))
-    samples = load_samples(data() if callable(data) else data, model.entry(), model.preprocessing, real=True)
+    samples = load_samples(data() if callable(data) else data, model.entry(), model.preprocessing, quantize_floats=True)
     for _ in settings.progress(samples, "Reading the samples", len(samples)):  # A bad one should stop the work now.
         pass
     if settings.quantization.scheme in _STATIC_SCHEMES:

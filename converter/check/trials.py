@@ -45,7 +45,7 @@ def main_trial(model: Model, examples: Any, samples: Samples | None, held_out: S
         return Trial(entry.name, chosen, description, caveat)
     if examples is not None:
         with suppress(Error):  # --input-shape has asked for other sizes.
-            given = load_samples(examples, entry, whole=True)
+            given = load_samples(examples, entry, keep_batch=True)
             if _has_loop(entry) or any(x.size > 1 and x.min() < x.max() for x in given[0].values()):
                 return Trial(entry.name, given, "the example inputs", ONE_SAMPLE if len(given) == 1 else "")
     return Trial(entry.name, _noise(model, entry), "random inputs", NOISE)

@@ -82,15 +82,16 @@ def load_samples(
     entry: Entry,
     preprocessing: Preprocessing | None = None,
     *,
-    whole: bool = False,
-    real: bool = False,
+    keep_batch: bool = False,
+    quantize_floats: bool = False,
 ) -> Samples:
     """The samples in `data`: a path; an array, or a tuple or dict of them, stacked on the first axis; or many of those.
 
-    In a dict, an input's data may be a path too. With `whole`, an array that the model takes as it is stays one sample.
-    With `real`, floats for a quantized input are quantized. NaN is an error, and so is an infinity outside a mask.
+    In a dict, an input's data may be a path too. NaN is an error, and so is an infinity other than a mask's -inf.
+    With `keep_batch`, an array that the model takes as it is stays one sample. With `quantize_floats`, a quantized
+    input takes floats.
     """
-    items = list(_Source(entry, preprocessing, whole, real).items(data, "the samples"))
+    items = list(_Source(entry, preprocessing, keep_batch, quantize_floats).items(data, "the samples"))
     description = printable(os.fspath(data)) if isinstance(data, str | os.PathLike) else "the given data"
     require(items, f"there are no samples in {description}; give pictures, .npy or .npz files, or arrays")
     return Samples(items, description)
@@ -100,8 +101,8 @@ def load_samples(
 class _Source:
     entry: Entry
     preprocessing: Preprocessing | None
-    whole: bool
-    real: bool
+    keep_batch: bool
+    quantize_floats: bool
 
     @property
     def _is_stream(self) -> bool:
@@ -199,7 +200,7 @@ class _Source:
         def fits(found: Sequence[int], declared: Sequence[dims.Dim]) -> bool:
             return len(found) == len(declared) and all(map(dims.may_equal, found, declared))
 
-        if fits(array.shape, shape) and (self.whole or len(shape) < 2):
+        if fits(array.shape, shape) and (self.keep_batch or len(shape) < 2):
             return [array]
         if shape and array.ndim and fits(array.shape[1:], shape[1:]):
             batch = max(dims.bounds(shape[0])[0], 1)
@@ -228,7 +229,7 @@ class _Source:
         return sample
 
     def _stored(self, name: str, value: Value, array: Array) -> Array:
-        if self.real and value.quantization is not None and array.dtype.kind == "f":
+        if self.quantize_floats and value.quantization is not None and array.dtype.kind == "f":
             require(np.isfinite(array).all(), f"input {quoted(name)} is not finite; remove or repair that sample")
             array = value.quantization.quantize(array.astype(np.float32))
         return conform(name, value, array)

@@ -117,7 +117,7 @@ def _subjects(locations: Sequence[Location], exports: str) -> tuple[Subject, lis
 def _samples(data: str | None, reference: Subject) -> Samples:
     if data is None:
         return random_samples(reference.entry, _RANDOM_SAMPLES)
-    return load_samples(data, reference.entry, reference.preprocessing, real=True)
+    return load_samples(data, reference.entry, reference.preprocessing, quantize_floats=True)
 
 
 def _figures(name: str, agreement: Agreement, found: Finding) -> dict[str, Any]:

@@ -68,7 +68,7 @@ def _samples(texts: Sequence[str], entry: Entry, model: Model) -> Samples:
     if len(named) == 1 and len(entry.input_names) == 1 and named[0][0] not in entry.input_names:
         raise Error(f"the model has no input {quoted(named[0][0])}; its input is {quoted(entry.input_names[0])}")
     data = {name: Path(file) for name, _, file in named} if named else texts[0] if len(texts) == 1 else texts
-    return load_samples(data, entry, model.preprocessing, whole=True)
+    return load_samples(data, entry, model.preprocessing, keep_batch=True)
 
 
 def _output(name: str, value: Value, stored: Array, labels: Sequence[str], picture: bool) -> dict[str, Any]:
