@@ -1,4 +1,4 @@
-"""The NPU's compiler. docs/npu.md walks through its stages."""
+"""The NPU's compiler. docs/internals/npu.md walks through its stages."""
 
 from dataclasses import dataclass
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from pocketgraph.converter.partition import place
 from pocketgraph.delegates.gpu import drivers
 from pocketgraph.devices import load_profile
 from pocketgraph.runtime.data.samples import random_samples
-from pocketgraph.schema import reader
+from pocketgraph.schema import ops, reader
+from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.errors import Notice
 from pocketgraph.schema.model import Model
+from pocketgraph.schema.records import record
 from tests.delegates.npu.networks import Net, random_inputs, residual_network
 from tests.support import missing, run_reference
 
@@ -68,6 +71,22 @@ def test_a_stream_of_another_version_is_compiled_again(placed):
 def test_a_damaged_stream_falls_back(placed):
     with pytest.warns(Notice, match="instruction stream is damaged"):
         assert "npu" not in runs_on(with_partition(placed, blob=b"PGN1 and noise"), ["npu"])
+
+
+def test_it_takes_the_parts_of_a_compound_op():
+    with mock.patch.dict(ops.OPS):
+
+        @record
+        class Gate(ops.Compound):
+            def decompose(self, emit, x):
+                return emit(ops.MUL, x, emit(ops.Unary(ops.UnaryKind.TANH), x))
+
+        b, samples = Builder(), np.random.default_rng(0).normal(size=(4, 8, 8, 8)).astype(np.float32)
+        x = b(ops.Conv(), b.input("x", (1, 8, 8, 8)), b.constant(samples[:, :1, :1]))
+        model = Model.of(b.graph(b(ops.Conv(), b(Gate(), x), b.constant(samples[:, :1, :1, :4]))))
+        converted = pg.convert(model, quantize="int8", calibration=samples, device="microcontroller")
+    interpreter = pg.Interpreter(converted, ["npu"])
+    assert [delegate for name, delegate in interpreter.placement.items() if name.startswith("gate")] == ["npu"] * 2
 
 
 def test_one_model_over_cpu_gpu_and_npu(monkeypatch):
