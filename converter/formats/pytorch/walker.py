@@ -131,7 +131,9 @@ def _why_not(node: Any) -> str:
     tags = getattr(node.target, "tags", ())
     if torch().Tag.nondeterministic_seeded in tags:
         return "with random results"
-    return "with a size that depends on data" if node.meta.get("unbacked_bindings") else ""
+    if node.meta.get("unbacked_bindings"):
+        return "with a size that depends on data"
+    return "with these arguments" if {(name := _function_name(node)), f"_{name}"} & CONVERTERS.keys() else ""
 
 
 def _function_name(node: Any) -> str:
