@@ -6,6 +6,7 @@ program gives it, so integers wrap and float16 overflows, within an op too. Only
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -64,7 +65,8 @@ class Emulator:
         }
         if op.op_type in _COMPUTED or op.op_type in _ACCUMULATING:
             given = {name: x.astype(np.float32) if _has_type(x, np.float16) else x for name, x in given.items()}
-        if "indices" in given and np.min(given["indices"], initial=0) < 0 and _is_from_front(self.function):
+        counts_from_end = self.function.opset_version < coremltools().target.iOS17
+        if "indices" in given and np.min(given["indices"], initial=0) < 0 and not counts_from_end:
             raise Error(f"its op {printable(op.op_type)} gets a negative index, which Core ML leaves undefined")
         result = _COMPUTED[op.op_type](**given) if op.op_type in _COMPUTED else self._inferred(op, given)
         return result if isinstance(result, tuple) else (result,)
@@ -101,11 +103,6 @@ def _check_shape(name: str, shape: tuple[int, ...], described: Any) -> None:
         )
 
 
-def _is_from_front(function: Any) -> bool:
-    """Before iOS 17, a negative index counted from the end."""
-    return bool(function.opset_version >= coremltools().target.iOS17)
-
-
 def _has_type(x: Any, dtype: type) -> bool:
     return isinstance(x, np.ndarray | np.generic) and x.dtype == dtype
 
@@ -140,40 +137,18 @@ def _padding(x: Array, window: Sequence[int], strides: Array, pad_type: str, pad
     return tuple(amount for side in sides for amount in (side[::-1] if pad_type == "same_lower" else side))
 
 
-def _conv(
-    x: Array,
-    weight: Array,
-    strides: Array,
-    pad_type: str,
-    pad: Array,
-    dilations: Array,
-    groups: int,
-    bias: Array | None = None,
-) -> Array:
-    padding = _padding(x, _last(weight).shape[1:3], strides, pad_type, pad, dilations)
-    return _first(
-        ops.Conv(_pair(strides), padding, _pair(dilations), int(groups)).compute(_last(x), _last(weight), bias), x
-    )
+def _layer(kind: type[ops.Conv | ops.ConvTranspose], x: Array, weight: Array, groups: int, **sliding: Any) -> Array:
+    bias, _ = sliding.pop("bias", None), sliding.pop("output_shape", None)
+    padding = _padding(x, _last(weight).shape[1:3], **sliding)
+    op = kind(_pair(sliding["strides"]), padding, _pair(sliding["dilations"]), int(groups))
+    return _first(op.compute(_last(x), _last(weight), bias), x)
 
 
-def _conv_transpose(
-    x: Array,
-    weight: Array,
-    strides: Array,
-    pad_type: str,
-    pad: Array,
-    dilations: Array,
-    groups: int,
-    bias: Array | None = None,
-    output_shape: Array | None = None,
-) -> Array:
+def _conv_transpose(weight: Array, groups: int, pad_type: str, **others: Any) -> Array:
     if pad_type not in ("valid", "custom"):
         raise Error(f"its conv_transpose with {printable(pad_type)} padding cannot be emulated; compare it on macOS")
-    op = ops.ConvTranspose(
-        _pair(strides), _padding(x, (), strides, pad_type, pad, dilations), _pair(dilations), int(groups)
-    )
     filters = np.concatenate([part.swapaxes(0, 1) for part in np.split(weight, groups)])
-    return _first(op.compute(_last(x), _last(filters), bias), x)
+    return _layer(ops.ConvTranspose, weight=filters, groups=groups, pad_type=pad_type, **others)
 
 
 def _pool_padding(x: Array, kernel_sizes: Array, strides: Array, pad_type: str, pad: Array, ceil_mode: bool) -> Any:
@@ -215,20 +190,9 @@ def _resize_bilinear(x: Array, target_size_height: int, target_size_width: int, 
     return x
 
 
-def _upsample_bilinear(
-    x: Array,
-    scale_factor_height: float,
-    scale_factor_width: float,
-    align_corners: bool,
-    half_pixel_centers: bool | None = None,
-) -> Array:
-    mode = (
-        "STRICT_ALIGN_CORNERS"
-        if align_corners
-        else "UNALIGN_CORNERS"
-        if half_pixel_centers in (None, True)
-        else "DEFAULT"
-    )
+def _upsample_bilinear(x: Array, scale_factor_height: float, scale_factor_width: float, **grid: bool) -> Array:
+    unaligned = "UNALIGN_CORNERS" if grid.get("half_pixel_centers", True) else "DEFAULT"
+    mode = "STRICT_ALIGN_CORNERS" if grid["align_corners"] else unaligned
     return _resize_bilinear(x, int(x.shape[-2] * scale_factor_height), int(x.shape[-1] * scale_factor_width), mode)
 
 
@@ -276,7 +240,7 @@ def _scatter(op: Callable[[ops.Combine], ops.Op], data: Array, indices: Array, u
 
 
 _COMPUTED: dict[str, Callable[..., Any]] = {
-    "conv": _conv,
+    "conv": partial(_layer, ops.Conv),
     "conv_transpose": _conv_transpose,
     "max_pool": _max_pool,
     "avg_pool": _avg_pool,

@@ -61,12 +61,10 @@ def fits_int32(integers: Array) -> bool:
 
 def plain(value: Value) -> Array:
     """The numbers that a constant stands for, in a type that Core ML computes in."""
-    real = value.real
-    if real.dtype.kind in "iu":
-        if not fits_int32(real):
-            raise Inexpressible("with integers beyond 32 bits")
-        return real.astype(np.int32)
-    return real.astype(np.float32) if real.dtype.kind == "f" else real
+    numbers = value.real
+    if numbers.dtype.kind in "iu" and not fits_int32(numbers):
+        raise Inexpressible("with integers beyond 32 bits")
+    return numbers.astype({"f": np.float32, "b": np.bool_}.get(numbers.dtype.kind, np.int32))
 
 
 def constant(value: Value, halved: bool) -> Var:

@@ -46,9 +46,7 @@ class CoremlRunner(Runner):
             for features in (self._manifest.inputs, self._manifest.outputs)
         )
         self._states = {
-            state.input.feature: _as_feature(
-                state.input, np.full(np.array(state.input.shape, int), state.initial, state.input.dtype)
-            )
+            state.input: np.full(np.array(state.input.shape, int), state.initial, state.input.dtype)
             for state in self._manifest.states
         }
 
@@ -58,17 +56,12 @@ class CoremlRunner(Runner):
             mean, std = (np.array(numbers, np.float32).reshape(-1, 1, 1) for numbers in (picture.mean, picture.std))
             arrays[0] = ((arrays[0].transpose(0, 3, 1, 2) if picture.channels_last else arrays[0]) * std + mean) * 255
         given = {feature.feature: array for feature, array in zip(manifest.inputs, arrays, strict=True)}
+        given |= {feature.feature: _as_feature(feature, array) for feature, array in self._states.items()}
         with delegated(f"{self.runtime} cannot run it", "check the inputs' shapes"):
-            results = self._predict({**given, **self._states})
-        self._states.update(
-            {s.input.feature: _as_feature(s.input, results[s.output]) for s in manifest.states if s.output}
-        )
-        return [
-            np.array(results[feature.feature], feature.dtype).reshape(
-                np.shape(results[feature.feature]) if feature.shape else ()
-            )
-            for feature in manifest.outputs
-        ]
+            results = self._predict(given)
+        self._states |= {state.input: results[state.output] for state in manifest.states if state.output}
+        outputs = ((feature, np.array(results[feature.feature], feature.dtype)) for feature in manifest.outputs)
+        return [array if feature.shape else array.reshape(()) for feature, array in outputs]
 
 
 def _as_feature(feature: Feature, array: Array) -> Array:

@@ -23,19 +23,13 @@ from pocketgraph.converter.formats.pytorch.builder import CONVERTERS
 from pocketgraph.converter.formats.pytorch.export import read_program
 from pocketgraph.converter.formats.pytorch.module import export_module
 from pocketgraph.converter.formats.pytorch.program import import_program
-from pocketgraph.schema.files import PathLike
 from pocketgraph.schema.model import InputShapes, Model
 
-__all__ = ["from_module", "from_program", "load", "read_program", "supported_ops"]
-
-
-def load(path: PathLike, shapes: InputShapes | None = None) -> Model:
-    """Import a file that `torch.export.save` wrote. `shapes` can only narrow the sizes that it left free."""
-    return from_program(read_program(path), shapes)
+__all__ = ["from_module", "from_program", "read_program", "supported_ops"]
 
 
 def from_program(program: Any, shapes: InputShapes | None = None) -> Model:
-    """Import a `torch.export.ExportedProgram`."""
+    """Import a `torch.export.ExportedProgram`. `shapes` can only narrow the sizes that it left free."""
     return import_program(program, shapes or {})
 
 

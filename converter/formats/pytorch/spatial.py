@@ -1,7 +1,7 @@
 """Convolution. Like every spatial op it is wrapped in transposes, and a one-dimensional op gets a height of 1."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pocketgraph.converter.formats.pytorch.builder import FxBuilder, converts, replaced
 from pocketgraph.schema import dims, ops
@@ -39,7 +39,7 @@ def _convolution(
 ) -> Value:
     rank = weight.type.rank - 2
     if rank == 3:
-        return _in_three_dimensions(g, x, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
+        return _in_three_dimensions(g, x, weight, bias, stride, padding, dilation, output_padding, transposed, groups)
     strides, dilations, (top, left) = pair(stride, rank, 1), pair(dilation, rank, 1), pair(padding, rank, 0)
     window, op = pair(weight.shape[2:], rank, 1), None
     if transposed:
@@ -53,24 +53,13 @@ def _convolution(
     return on_image(g, x, rank, lambda image: g(layer, image, weight, *([bias] if bias else [])))
 
 
-def _in_three_dimensions(
-    g: FxBuilder,
-    x: Value,
-    weight: Value,
-    bias: Value | None,
-    stride: Sequence[int],
-    padding: Sequence[Dim],
-    dilation: Sequence[int],
-    transposed: bool,
-    output_padding: Sequence[int],
-    groups: int,
-) -> Value:
+def _in_three_dimensions(g: FxBuilder, x: Value, weight: Value, bias: Value | None, *settings: Any) -> Value:
     """The frames that one output frame reads are stacked as channels, and the output frames as a batch.
 
     Along the depth, a transposed convolution is an ordinary one, with its weight flipped, on frames spread apart.
     """
-    stride, dilation, extra = (list(setting) * (3 // len(setting)) for setting in (stride, dilation, output_padding))
-    padding = list(padding) * (3 // len(padding))
+    *lists, transposed, groups = settings
+    stride, padding, dilation, extra = (list(setting) * (3 // len(setting)) for setting in lists)
     taps, step = weight.shape[2], stride[0]
     reach, before, after = (taps - 1) * dilation[0] + 1, padding[0], padding[0]
     if transposed:

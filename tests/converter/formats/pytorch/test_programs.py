@@ -21,13 +21,13 @@ def test_a_file_converts_with_its_layers_fused_and_named_and_is_left_untouched(t
     module(x)  # Gives the batch norm statistics of its own.
     torch.export.save(torch.export.export(module.eval(), (x,)), path)
     before = path.read_bytes()
-    model = pytorch.load(path)
+    model = pytorch.from_program(pytorch.read_program(path))
     assert_agrees(model, module, x)
     layers = [(node.op.name, node.name) for node in passes.optimize(model).graph.nodes if node.op.name != "reshape"]
     assert layers == [("transpose", "stem.conv"), ("conv", "stem.conv"), ("linear", "head")]
     assert path.read_bytes() == before
     with pytest.raises(pg.Error, match=r"holds only for \(1, 3, 4, 4\); export it again with dynamic_shapes"):
-        pytorch.load(path, {"input": (3, 3, 4, 4)})
+        pytorch.from_program(pytorch.read_program(path), {"input": (3, 3, 4, 4)})
     path.write_bytes(before[: len(before) // 2])
     with pytest.raises(pg.Error, match=r'model\.pt2": it is cut short'):
         pg.convert(path)

@@ -113,13 +113,13 @@ def test_a_file_keeps_the_guards_of_its_trace(tmp_path):
         torch.export.export(Call(function), (normal(3, 8),), dynamic_shapes=[({0: free, 1: free},)]), path
     )
     with pytest.warns(Notice, match="x_0_1 from 4 to 1048576 in steps of 4"):
-        model = pytorch.load(path)
+        model = pytorch.from_program(pytorch.read_program(path))
     assert_agrees(model, function, normal(1, 12))
     for shape in (3, 6), (50, 8):
         with pytest.raises(pg.Error, match="but the model takes"):
             pg.Interpreter(model).run(normal(*shape).numpy())
     with pytest.raises(pg.Error, match=r"holds only where .*% 4"):
-        pytorch.load(path, settings.parse_shapes(["x_0=3,6"]))
+        pytorch.from_program(pytorch.read_program(path), settings.parse_shapes(["x_0=3,6"]))
 
 
 def test_a_guard_between_two_sizes_is_refused_unless_the_bounds_keep_it():
