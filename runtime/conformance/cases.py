@@ -173,8 +173,9 @@ def _embedding(m: Maker, dtype: type[np.integer], wrong: int) -> Value:
 
 
 def _gather_nd(m: Maker) -> Value:
-    indices = m.given(_COORDINATES)
-    m.bad[indices] = np.where(_COORDINATES == 3, 6, _COORDINATES)  # It is in range for the other axis.
+    rows_and_columns = np.array([[[5, 0], [-2, 3]], [[1, -6], [1, 5]]], np.int32)
+    indices = m.given(rows_and_columns)
+    m.bad[indices] = np.where(rows_and_columns == 3, 6, rows_and_columns)  # There is a row 6, but no such column.
     return m(ops.GatherNd(1), m.input(*_IMAGE), indices)
 
 
