@@ -41,19 +41,8 @@ BY_PARTS = "batch_norm", "log2", "log10"
 """Like every compound op, these run as their decompositions."""
 
 # Beside the ops that only rearrange, these run on plain integers.
-_PLAIN_OPS = (
-    "reinterpret",
-    "pad",
-    *COMPARISONS,
-    *BITWISE_OPS,
-    "add",
-    "sub",
-    "mul",
-    "maximum",
-    "minimum",
-    "where",
-    "cast",
-)
+_PLAIN_ARITHMETIC = (*COMPARISONS, *BITWISE_OPS, "add", "sub", "mul", "maximum", "minimum")
+_PLAIN_OPS = (*_PLAIN_ARITHMETIC, "where", "cast", "reinterpret", "pad")
 # On quantized tensors these round at most once between dequantizing and quantizing, so every device agrees.
 _EXACT_IN_FLOAT = ("pad", "where", "max_pool", "max", "min", "add", "sub", "mul", "maximum", "minimum", "prelu")
 _QUANTIZED_TYPES = (DType.INT8, DType.UINT8, DType.INT16)
@@ -144,15 +133,12 @@ def _quantized_objection(node: Node) -> str | None:
     op, x = node.op, node.inputs[0]
     if node.output.quantization is None or isinstance(op, ops.Quantize | ops.Reinterpret) or pointwise.uses_table(node):
         return None
+    is_nearest = isinstance(op, ops.Resize) and op.interpolation is ops.Interpolation.NEAREST
     if isinstance(op, ops.Weighted):
         exact = integer.is_integer_layer(node)
     elif any(value.type.dtype.is_float and not value.is_constant for value in node.inputs):
         exact = False  # Only the quantize kernel looks for NaN.
-    elif (
-        op.rearranges
-        or op.name in _EXACT_IN_FLOAT
-        or (isinstance(op, ops.Resize) and op.interpolation is ops.Interpolation.NEAREST)
-    ):
+    elif op.rearranges or op.name in _EXACT_IN_FLOAT or is_nearest:
         exact = True
     elif not integer.all_activations(node):
         exact = False

@@ -43,7 +43,7 @@ UNDER_OCLGRIND = [
     *("float32/conv dilated", "float32/conv_transpose*", "float32/attention with a hidden row", "float32/layer_norm"),
     *("float32/mean over (3,)", "float32/resize cubic half_pixel", "float32/where", "float32/concat channels"),
     *("int8/softmax", "int8/mean over (1, 2)", "int8/average_pool", "int8/tanh", "int8/quantize", "int8/slice"),
-    *("int8/gather*", "int8/pad reflect", "int64/less"),
+    *("int8/gather", "int8/gather by int64", "int8/gather_nd", "int8/pad reflect", "int64/less"),
 ]
 
 

@@ -73,6 +73,7 @@ def test_a_damaged_stream_falls_back(placed):
         assert "npu" not in runs_on(with_partition(placed, blob=b"PGN1 and noise"), ["npu"])
 
 
+@pytest.mark.filterwarnings("ignore:4 calibration sample")
 def test_it_takes_the_parts_of_a_compound_op():
     with mock.patch.dict(ops.OPS):
 
