@@ -235,11 +235,10 @@ def _reciprocal(half: Array) -> Array:
 
 def softmax_table(node: Node) -> Array | None:
     """The int32 `powers` by distance from a row's maximum, or None if the softmax is that of `integer.py`."""
-    assert isinstance(node.op, ops.Softmax)
     (x,) = node.inputs
     if not all_activations(node) or x.dtype is not DType.INT8 or node.output.quantization != PROBABILITIES:
         return None
-    if not 0 < int(x.shape[node.op.axis]) < 1 << _SUM_BITS:
+    if not isinstance(node.op, ops.Softmax) or not 0 < int(x.shape[node.op.axis]) < 1 << _SUM_BITS:
         return None
     multiplier, distances = Multiplier.of(_scale(x) * 2**26), np.arange(256)
     counted = distances <= math.floor(31 * 2.0 ** (26 - int(multiplier.shift)))

@@ -5,24 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from pocketgraph.schema import ops
+from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.ops import BinaryKind, CompareKind, UnaryKind
-
-
-class Emitter(Protocol):
-    def __call__(self, op: ops.Op, /, *inputs: Value) -> Value: ...
-
-    def scalar(self, number: float, like: Value) -> Value: ...
 
 
 @dataclass(frozen=True)
 class Term:
     """A value with operators, so that a formula reads as one."""
 
-    w: Emitter
+    w: Builder
     value: Value
 
     def apply(self, op: ops.Op, *others: Term | float) -> Term:
