@@ -136,9 +136,14 @@ def placement_fields(described: Mapping[str, Any]) -> list[tuple[str, str]]:
 def npu_fields(described: Mapping[str, Any]) -> list[tuple[str, str]]:
     if (figures := described.get("npu")) is None:
         return []
-    traffic, bound = terminal.size(figures["dram_bytes"]), terminal.size(figures["dram_bound_bytes"])
+    traffic, bound, whole = (
+        terminal.size(figures[key]) for key in ("dram_bytes", "dram_bound_bytes", "model_dram_bound_bytes")
+    )
+    nodes = f"{figures['nodes']} of {figures['model_nodes']} nodes"
+    cycles = f"{figures['cycles']:,} simulated; the bound is {figures['cycles_bound']:,}"
     return [
-        ("NPU cycles", f"{figures['cycles']:,} simulated; the bound is {figures['cycles_bound']:,}"),
-        ("NPU traffic", f"{traffic} off chip; the bound is {bound}"),
+        ("NPU share", f"{figures['mac_share']:.0%} of the MACs; {nodes}, in {figures['partitions']} partition(s)"),
+        ("NPU cycles", f"{cycles}; {figures['mac_utilization']:.0%} of the MAC array is used"),
+        ("NPU traffic", f"{traffic} off chip; the bound is {bound}, and the whole model's is {whole}"),
         ("NPU SRAM", f"{terminal.size(figures['sram_peak_bytes'])} at the peak"),
     ]

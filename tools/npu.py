@@ -15,7 +15,7 @@ from typing import Any
 from pocketgraph.converter.options import Progress, silent
 from pocketgraph.delegates.npu.compiler import Compiled, compile_graph
 from pocketgraph.delegates.npu.delegate import NpuDelegate, machine_of
-from pocketgraph.delegates.npu.figures import measure
+from pocketgraph.delegates.npu.figures import coverage, measure
 from pocketgraph.delegates.npu.listing import disassemble
 from pocketgraph.delegates.npu.machine import Engine
 from pocketgraph.delegates.npu.simulator.timing import run_clock
@@ -35,14 +35,14 @@ _NOT_PLACED = (
 
 
 def figures(model: Model) -> dict[str, Any] | None:
-    """The fields of `Figures`, or None if no node is placed on an NPU."""
+    """The fields of `Figures` and `Coverage`, or None if no node is placed on an NPU."""
     parts = _compiled(model)
-    return _total(parts) if parts else None
+    return _total(_graph(model), parts) if parts else None
 
 
-def figures_of(graphs: Sequence[Graph], model: Model) -> dict[str, Any]:
-    """Those of the parts that were given to the NPU at load, where the model stores no plan."""
-    return _total([_delegate(model).compiled(graph) for graph in graphs])
+def figures_of(graphs: Sequence[Graph], whole: Graph, model: Model) -> dict[str, Any]:
+    """Those of the parts of `whole` that were given to the NPU at load, where the model stores no plan."""
+    return _total(whole, [_delegate(model).compiled(graph) for graph in graphs])
 
 
 def listing(model: Model) -> str:
@@ -124,7 +124,7 @@ def sram_sweep(model: Model, progress: Progress = silent) -> list[dict[str, Any]
     """For each size, `sram_kib` with the figures or a `refusal`. Nodes keep their placement, so the sizes compare."""
     graphs = [graph for graph, _ in _partitions(model)]
     require(graphs, _NOT_PLACED)
-    machine, points = machine_of(_profile(model)), []
+    whole, machine, points = _graph(model), machine_of(_profile(model)), []
     sizes = sorted({*_SWEPT_KIB, machine.sram_bytes >> 10})
     for kib in progress(sizes, "Compiling for each size of SRAM", len(sizes)):
         resized = replace(machine, sram_bytes=kib << 10)
@@ -133,12 +133,16 @@ def sram_sweep(model: Model, progress: Progress = silent) -> list[dict[str, Any]
         except Error as error:
             points.append({"sram_kib": kib, "refusal": str(error)})
         else:
-            points.append({"sram_kib": kib, **_total(parts)})
+            points.append({"sram_kib": kib, **_total(whole, parts)})
     return points
 
 
 def _profile(model: Model) -> Profile | None:
     return parse_profile(model.profile) if model.profile else None
+
+
+def _graph(model: Model) -> Graph:
+    return specialize(model.graph, example_sizes(model.graph))
 
 
 def _partitions(model: Model) -> Iterator[tuple[Graph, bytes]]:
@@ -163,5 +167,5 @@ def _compiled(model: Model) -> list[Compiled]:
     return [delegate.compiled(graph, blob) for graph, blob in _partitions(model) if graph.outputs]
 
 
-def _total(parts: Sequence[Compiled]) -> dict[str, Any]:
-    return {**reduce(operator.add, map(measure, parts)).to_json(), "partitions": len(parts)}
+def _total(whole: Graph, parts: Sequence[Compiled]) -> dict[str, Any]:
+    return {**reduce(operator.add, map(measure, parts)).to_json(), **vars(coverage(whole, parts))}

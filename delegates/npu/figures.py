@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 from pocketgraph.delegates.npu.compiler import Compiled
@@ -11,6 +12,8 @@ from pocketgraph.delegates.npu.isa import Transfer
 from pocketgraph.delegates.npu.machine import Engine
 from pocketgraph.delegates.npu.simulator.timing import run_clock
 from pocketgraph.delegates.npu.simulator.traps import accesses, segment_of, sram_peak_bytes
+from pocketgraph.schema.graph import Graph, Value
+from pocketgraph.schema.work import multiply_accumulates
 
 
 @dataclass(frozen=True)
@@ -91,3 +94,32 @@ def measure(compiled: Compiled) -> Figures:
         bus_cycles=sum(busy[engine] for engine in Engine if engine.is_dma),
         instructions=len(executable.stream),
     )
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How the NPU's partitions stand to the whole model. Many small ones can each be near a bound that means little."""
+
+    partitions: int
+    nodes: int
+    model_nodes: int
+    mac_share: float
+    """Of the model's multiply-accumulates."""
+    model_dram_bound_bytes: int
+    """The bound on traffic if all of the model were one partition, with a byte for each float at its edges."""
+
+
+def coverage(model: Graph, parts: Sequence[Compiled]) -> Coverage:
+    constants: dict[Value, int] = {}
+    for node in model.nodes:
+        for place, value in enumerate(node.inputs):
+            if value.is_constant:
+                count = (
+                    min(node.output.type.size, value.type.size) if node.op.reads_part and not place else value.type.size
+                )
+                constants[value] = max(constants.get(value, 0), value.type.nbytes * count // max(value.type.size, 1))
+    edges = sum(v.type.size if v.dtype.is_float else v.type.nbytes for v in {*model.inputs, *model.outputs})
+    nodes = [node for part in parts for node in part.network.nodes]
+    macs, model_macs = (sum(map(multiply_accumulates, each)) for each in (nodes, model.nodes))
+    share = macs / model_macs if model_macs else 1.0
+    return Coverage(len(parts), len(nodes), len(model.nodes), share, sum(constants.values()) + edges)

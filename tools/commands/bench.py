@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> int:
         "results": _race(arguments, model, inputs, threads),
     }
     if simulated:
-        result["npu"] = npu.figures(model) or npu.figures_of(simulated, model)
+        result["npu"] = npu.figures(model) or npu.figures_of(simulated, executable.graph, model)
     if arguments.per_layer or arguments.trace:
         states = [model.states[name].elements for name in entry.reads]
         runs = timing.timeline(executable, [*inputs, *states], 1 if simulated else _PROFILED_RUNS)

@@ -19,8 +19,17 @@ function showHeader() {
     ["Work", `${count(facts.macs)} MACs`, `in ${nodes.length} nodes`],
     ["Arena", bytes(facts.arena_bytes), "on the CPU alone"],
     facts.accuracy.sqnr_db && ["Signal to noise", `${facts.accuracy.sqnr_db} dB`, `on ${facts.accuracy.checked_on}${caveat}`],
-    npu && ["NPU cycles, simulated", count(npu.cycles), `the bound is ${count(npu.cycles_bound)}`],
-    npu && ["NPU off-chip traffic", bytes(npu.dram_bytes), `the bound is ${bytes(npu.dram_bound_bytes)}`],
+    npu && ["NPU share of the MACs", percent(npu.mac_share), `in ${npu.partitions} partition(s)`],
+    npu && [
+      "NPU cycles, simulated",
+      count(npu.cycles),
+      `the bound is ${count(npu.cycles_bound)}; ${percent(npu.mac_utilization)} of the MAC array is used`,
+    ],
+    npu && [
+      "NPU off-chip traffic",
+      bytes(npu.dram_bytes),
+      `the bound is ${bytes(npu.dram_bound_bytes)}, and the whole model's ${bytes(npu.model_dram_bound_bytes)}`,
+    ],
     npu && ["NPU SRAM at its peak", bytes(npu.sram_peak_bytes), `of ${bytes(timeline.sram_bytes)}`],
   ];
   for (const [term, figure, note] of figures.filter(Boolean)) {

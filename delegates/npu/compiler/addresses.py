@@ -6,11 +6,9 @@ overwrites. So to prefetch into a buffer is to put it where SRAM falls free earl
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from pocketgraph.delegates.npu.compiler.emit import Buffer, Draft
+from pocketgraph.delegates.npu.compiler.emit import Draft
 from pocketgraph.delegates.npu.compiler.network import Network, Storage
 from pocketgraph.delegates.npu.compiler.settings import Settings
 from pocketgraph.delegates.npu.executable import Contents, Role, Segment
@@ -33,9 +31,6 @@ Lifetimes = list[tuple[int, int, int]]
 def place_in_sram(draft: Draft, machine: Machine, settings: Settings) -> list[int] | None:
     """An address for each buffer, or None if the gaps between them leave too little room."""
     lifetimes = [(buffer.start, buffer.end, buffer.size) for buffer in draft.buffers]
-    if settings.feature_bytes is not None:
-        addresses = _place_apart(draft.buffers, lifetimes, settings.feature_bytes, machine.sram_bytes)
-        return addresses if arena_bytes(lifetimes, addresses) <= machine.sram_bytes else None
     wanted = _timely_starts(draft, machine, settings)
     for share in _PREFETCH_SHARES:
         longer = _started_early(lifetimes, wanted, int(share * machine.sram_bytes))
@@ -57,15 +52,6 @@ def _started_early(lifetimes: Lifetimes, wanted: dict[int, int], most_bytes: int
         live[earliest:start] += size
         longer[index] = earliest, end, size
     return longer
-
-
-def _place_apart(buffers: Sequence[Buffer], lifetimes: Lifetimes, feature_bytes: int, sram_bytes: int) -> list[int]:
-    weights = [buffer.role is Role.WEIGHTS for buffer in buffers]
-    low = [(start, end, 0 if weight else size) for weight, (start, end, size) in zip(weights, lifetimes, strict=True)]
-    high = [(start, end, size if weight else 0) for weight, (start, end, size) in zip(weights, lifetimes, strict=True)]
-    below, above = plan_memory(low, ALIGNMENT, "best"), plan_memory(high, ALIGNMENT)
-    floor = aligned(feature_bytes) if arena_bytes(low, below) <= feature_bytes else sram_bytes
-    return [floor + up if weight else down for weight, down, up in zip(weights, below, above, strict=True)]
 
 
 def _timely_starts(draft: Draft, machine: Machine, settings: Settings) -> dict[int, int]:

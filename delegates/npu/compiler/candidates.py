@@ -21,7 +21,7 @@ class Candidates:
     def __init__(self, network: Network, last_use: Mapping[Storage, int], sram_bytes: int, settings: Settings) -> None:
         self._network, self._sram_bytes, self._settings = network, sram_bytes, settings
         cuts = range(len(network.layers) + 1)
-        live, room = [0] * len(cuts), settings.feature_bytes or sram_bytes
+        live, room = [0] * len(cuts), sram_bytes
         for tensor in (*network.inputs, *network.makers):
             for cut in range(network.makers.get(tensor, -1) + 1, last_use[tensor] + 1):
                 live[cut] += tensor.nbytes

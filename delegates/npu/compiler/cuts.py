@@ -204,14 +204,13 @@ class _Search:
         """What is left of all SRAM, and of the part for feature maps."""
         taken, usable = sum(aligned(tensor.nbytes) for tensor in resident), 1 if forced else self.usable
         sram_bytes = self.machine.sram_bytes
-        return sram_bytes * usable - taken, (self.settings.feature_bytes or sram_bytes) * usable - taken
+        return sram_bytes * usable - taken, sram_bytes * usable - taken
 
     def _climb(
         self, ladder: list[Group], path: _Path, resident: Resident, after: Resident, room: tuple[float, float]
     ) -> Iterator[_Path]:
         """The first few groups that fit, from the fewest ticks up."""
-        apart = self.settings.feature_bytes
-        weight_limit = room[0] if apart is None else self.machine.sram_bytes - apart
+        weight_limit = room[0]
         if ladder[0].weight_room > weight_limit or ladder[-1].ring_bytes(resident) > min(
             room[0] - ladder[0].weight_room, room[1]
         ):

@@ -27,8 +27,6 @@ class Settings:
     """Whether feature maps may go to DRAM at all."""
     resident_edges: bool = False
     """Hold each input whole in SRAM from the start, and each output to the end, as on a chip with no DRAM."""
-    feature_bytes: int | None = None
-    """Keep feature maps in this many bytes at the bottom of SRAM, and weights above them."""
 
 
 SWITCHES = (

@@ -7,7 +7,6 @@ from pocketgraph.delegates.npu import NpuDelegate
 from pocketgraph.delegates.npu.compiler import Settings, compile_graph
 from pocketgraph.delegates.npu.delegate import NpuProgram
 from pocketgraph.delegates.npu.encoding import encode
-from pocketgraph.delegates.npu.executable import Role
 from pocketgraph.delegates.npu.figures import measure
 from pocketgraph.devices import parse_profile
 from pocketgraph.runtime.delegate import Options
@@ -98,12 +97,11 @@ def test_branches_are_ordered_for_the_lowest_peak():
     assert figures(graph, 8 << 10, cascade=False, reorder=False).spill_bytes > 0
 
 
-def test_feature_maps_can_be_kept_apart_from_weights():
-    graph, settings = residual_network(16, 1), Settings(spill=False, resident_edges=True, feature_bytes=6000)
-    compiled = compile_graph(graph, machine(1 << 20), settings=settings)
-    assert_exact(graph, compiled)
-    for buffer in compiled.executable.allocations:
-        assert buffer.address >= 6000 if buffer.role is Role.WEIGHTS else buffer.address + buffer.size <= 6000
+def test_every_byte_can_be_kept_on_chip():
+    graph = residual_network(16, 1)
+    found = figures(graph, 8000, spill=False, resident_edges=True)
+    assert (found.spill_bytes, found.input_bytes) == (0, graph.inputs[0].type.nbytes)
+    assert found.sram_peak_bytes <= 8000
 
 
 def test_the_same_graph_gives_the_same_bytes():
