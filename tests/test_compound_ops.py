@@ -47,7 +47,16 @@ class Case:
         np.testing.assert_allclose(actual, self.expected(), rtol=1e-4, atol=1e-5, strict=True)
 
 
-CASES: list[Case] = []
+def rotated(x, cos, sin):
+    """As complex numbers, with three pairs."""
+    turned = torch.complex(x[..., :3], x[..., 3:6]) * torch.complex(cos, sin)[:, None]
+    return torch.cat([turned.real, turned.imag, x[..., 6:]], -1)
+
+
+CASES = [
+    Case(ops.Gated(), lambda gate, x: torch.nn.functional.silu(gate) * x, shapes=[(3, 11), (3, 11)]),
+    Case(ops.Rotary(), rotated, shapes=[(4, 2, 8), (4, 3), (4, 3)]),
+]
 
 
 def contributing():
@@ -68,14 +77,14 @@ def nested():
     weight = np.random.default_rng(0).normal(size=(5, 8)).astype(np.float32)
 
     @record
-    class Gated(ops.Compound):
+    class Swished(ops.Compound):
         def decompose(self, emit, x, gate):
             return emit(ops.MUL, x, emit(ops.Unary(ops.UnaryKind.SILU), gate))
 
     @record
     class GatedProjection(ops.Compound):
         def decompose(self, emit, x, gate):
-            return emit(ops.Linear(), emit(Gated(), x, gate), emit.constant(weight))
+            return emit(ops.Linear(), emit(Swished(), x, gate), emit.constant(weight))
 
     def function(x, gate):
         return x * torch.nn.functional.silu(gate) @ torch.tensor(weight).T

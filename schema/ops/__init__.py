@@ -8,6 +8,7 @@ from pocketgraph.schema.op import *
 from pocketgraph.schema.op import OPS
 from pocketgraph.schema.ops.control import *
 from pocketgraph.schema.ops.conversion import *
+from pocketgraph.schema.ops.decoding import *
 from pocketgraph.schema.ops.dense import *
 from pocketgraph.schema.ops.elementwise import *
 from pocketgraph.schema.ops.families import *

@@ -38,6 +38,7 @@ NO_GRADIENT = {
     *("not", "and", "or", "xor", *ops.CompareKind, *ops.ArgKind, "size", "arange", "non_max_suppression"),
     *("quantize", "dequantize", "reinterpret"),  # They pass a gradient straight through: see test_capture.py.
     *("if", "while"),  # See test_control.py.
+    *("cache_write", "cached_attention"),  # Decoding is inference only.
 }
 CASES = [
     *(unary(kind) for kind in ops.UnaryKind if kind not in NO_GRADIENT),
