@@ -34,6 +34,12 @@ class QuantizeOptions:
     io_type: DType = DType.FLOAT32
     float_accumulators: bool = True
     """Whether an integer layer may give floats straight from its accumulator, which not every target can express."""
+    float_epilogues: bool = False
+    """Whether float ops between a layer and its rounding are nearly free, as they are on our CPU kernels."""
+    integer_norms: bool = False
+    """Whether norms, attention and the ops near them are to be integer too, for an NPU."""
+    integer_weights: DType = DType.INT8
+    """How integer layers store their weights."""
     synthetic: bool = False
     """Whether the samples were made up, so that real inputs will reach further than they do."""
 

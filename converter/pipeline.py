@@ -221,7 +221,13 @@ def _choose_scheme(work: _Work) -> _Work:
         warnings.warn(f"with no samples, int8 is int8-dynamic; for full-integer, {advice}", Notice, stacklevel=3)
         scheme = Scheme.INT8_DYNAMIC
     integer_only = settings.format is Format.TFLITE or model.rounding is Rounding.FIXED or npu is not None
-    chosen = settings.quantizing(scheme=scheme, io_type=io_type, float_accumulators=not integer_only)
+    chosen = settings.quantizing(
+        scheme=scheme,
+        io_type=io_type,
+        float_accumulators=not integer_only,
+        float_epilogues=settings.format is Format.FLATBUF and not integer_only,
+        integer_norms=settings.format is Format.FLATBUF and npu is not None,
+    )
     return replace(work, settings=chosen)
 
 

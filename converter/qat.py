@@ -38,7 +38,7 @@ def prepare_qat(
     require(data is not None, "prepare_qat finds the first scales from samples; give them as `calibration`")
     samples = load_samples(data, source.model.entry(), source.model.preprocessing)
     check_samples(passes.optimize(source.model, {"fold_batch_norm"}), samples)
-    job = Job(QuantizeOptions(Scheme.INT8), samples, silent, integer_weights=_WEIGHT_TYPES[weight_bits])
+    job = Job(QuantizeOptions(Scheme.INT8, integer_weights=_WEIGHT_TYPES[weight_bits]), samples, silent)
     floats, recipe = prepare(naming.with_unique_names(passes.optimize(source.model)), job)
     return QuantizedModule(floats, Trainable(Lowering(floats.graph, recipe)))
 

@@ -11,8 +11,11 @@ _ROW = 1024
 
 class Channels:
     def __init__(self, count: int, samples: int) -> None:
-        self._lows, self._highs = np.zeros((2, 2, 2, count), np.float32)
-        """The extremes, widened to hold zero, by whether a sample is odd and whether it is in the later half."""
+        self._lows = np.full((2, 2, count), np.inf, np.float32)
+        """The extremes, by whether a sample is odd and whether it is in the later half."""
+        self._highs = -self._lows
+        self._ends = np.zeros((2, 2, count))
+        """The sums, and the sums of the squares, of each sample's least and greatest numbers."""
         self._middle = samples / 2
         self.samples = self.rows = 0
         self._sums, self._squares = np.zeros(count), np.zeros(count)
@@ -23,9 +26,12 @@ class Channels:
         fold = max(n for n in (1, 2, 4, 7, 8, 16, 32, 64, 256) if n == 1 or (rows % n == 0 and n * count <= _ROW))
         wide = x.reshape(-1, fold * count)
         with np.errstate(all="ignore"):
-            lows, highs = wide.min(axis=0, initial=0), wide.max(axis=0, initial=0)
-            self._lows[part] = np.minimum(self._lows[part], lows.reshape(fold, count).min(axis=0))
-            self._highs[part] = np.maximum(self._highs[part], highs.reshape(fold, count).max(axis=0))
+            lows, highs = wide.min(axis=0, initial=np.inf), wide.max(axis=0, initial=-np.inf)
+            lows, highs = lows.reshape(fold, count).min(axis=0), highs.reshape(fold, count).max(axis=0)
+            self._lows[part] = np.minimum(self._lows[part], lows)
+            self._highs[part] = np.maximum(self._highs[part], highs)
+            if rows:
+                self._ends += np.array([[lows, highs]], np.float64) ** [[[1]], [[2]]]
             self._sums += wide.sum(axis=0).reshape(fold, count).sum(axis=0)
             self._squares += np.einsum("ij,ij->j", wide, wide).reshape(fold, count).sum(axis=0)
         self.rows += rows
@@ -39,18 +45,25 @@ class Channels:
     def high(self) -> Array:
         return np.asarray(self._highs.max(axis=(0, 1)))
 
-    @property
-    def halves(self) -> Array:
-        """(way of halving the samples, half, channel): the greatest absolute values. They differ as unseen ones will.
+    def halves(self, centre: Array) -> Array:
+        """(way of halving the samples, half, channel): the greatest distances from `centre`.
 
-        Samples that are alike, such as crops of one picture, come in runs or in turns. One of the ways parts them.
+        They differ as unseen ones will. Samples that are alike, such as crops of one picture, come in runs or in turns.
+        One of the ways parts them.
         """
-        peaks = np.maximum(self._highs, -self._lows)
+        peaks = np.maximum(self._highs - centre, centre - self._lows).clip(0)
         return np.stack([peaks.max(axis=1), peaks.max(axis=0)])
+
+    def likely_peaks(self, centre: Array, deviations: float) -> Array:
+        """The greatest distances from `centre`, plus so many standard deviations of the samples' own extremes."""
+        means, squares = self._ends / max(self.samples, 1)
+        below, above = deviations * np.sqrt(np.maximum(squares - means**2, 0))
+        return np.asarray(np.maximum(self.high + above - centre, centre - self.low + below))
 
     @property
     def bounds(self) -> Range:
-        return float(self.low.min()), float(self.high.max())
+        """Widened to hold zero."""
+        return float(self.low.min(initial=0)), float(self.high.max(initial=0))
 
     @property
     def magnitude(self) -> float:

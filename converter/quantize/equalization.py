@@ -1,23 +1,27 @@
-"""Evening out the channels of activations, which share one scale, at the expense of the weights around them.
+"""A scale for each channel of an activation, in a graph whose tensors have one scale each.
 
 `layer → relu → layer` computes the same if a channel is multiplied by `t` in the first layer and divided by `t` in the
 second. The first has a scale for each output channel, so it loses nothing. The second gets less even weights, unless it
-is depthwise. So the factors are those that a model of both kinds of rounding noise likes best.
+is depthwise. So the factors are those that a model of both kinds of rounding noise likes best. Where no clamp and no
+padding gives zero a meaning, each channel is centred too, and the biases make up for that.
 
-Where a layer reads a float op such as a GELU, or the model's input, the factors may get a multiplication of their own.
+`chains.py` finds the tensors that share factors. Where a chain meets a wide op, the factors get ops of their own.
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from pocketgraph.converter.quantize.affine import Affine, columns, source_of, takes_offsets
+from pocketgraph.converter.quantize.chains import Chain
 from pocketgraph.converter.quantize.channels import Channels
-from pocketgraph.converter.quantize.layers import activations, groups, is_float, is_layer, rearranges
+from pocketgraph.converter.quantize.precision import Widths
 from pocketgraph.schema import ops
-from pocketgraph.schema.graph import Graph, Node, Value, constant
-from pocketgraph.schema.ops import BinaryKind, ReduceKind
+from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.ops import ReduceKind
 from pocketgraph.schema.types import Array
 
 _STRENGTHS = 0.0, 0.15, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0
@@ -30,10 +34,14 @@ _STEADY = 1.5
 """A channel that fires rarely may reach much further on other inputs. Where one half of the samples goes more than
 `_STEADY` times as far as the other in any channel, every channel is given room for that surprise."""
 
+_DEVIATIONS, _FLOOR = 2.0, 0.4
+"""Beyond its peak, a channel gets room for so many standard deviations of the samples' peaks, and for at least this
+share of the median channel's."""
+
 _FEEDBACK_GAIN = 0.3
 """About how much of the weights' rounding noise is left after `rounding.py`."""
 
-_WORTH_FOLDING, _WORTH_AN_OP = 0.9, 0.6
+WORTH_FOLDING, WORTH_AN_OP, _WORTH_CENTRING = 0.9, 0.6, 0.6
 """The noise, as a share of what it was, from which down a change is made."""
 
 _SCARCE, _WORTH_THE_RISK = 1 << 17, 0.25
@@ -50,140 +58,132 @@ class Steps:
     """From zero to the greatest."""
 
 
-@dataclass
-class _Chain:
-    """Tensors whose channels can only be scaled together, with the nodes at its ends."""
+def evening(
+    chain: Chain, seen: Mapping[Value, Channels], steps: Steps, worth: float, centres: bool, by_row: bool
+) -> dict[Value, Affine]:
+    """What each tensor of the chain is to be put through. Empty unless the noise falls to `worth` of what it was.
 
-    tensors: list[Value] = field(default_factory=list)
-    makers: list[Node] = field(default_factory=list)
-    readers: list[Node] = field(default_factory=list)
-    clamped: dict[Value, ops.Bounds] = field(default_factory=dict)
-    """The tensors that are clamped to something other than zero, as by ReLU6."""
-
-
-def equalize(
-    graph: Graph,
-    seen: Mapping[Value, Channels],
-    floats: Collection[Node],
-    shared: Collection[Value],
-    steps: Steps,
-    through_clamps: bool,
-    at_inputs: bool,
-) -> Graph:
-    """`graph` with its activations evened out for grids of so many `steps`. Weights that are `shared` stay as they are.
-
-    A clamp such as ReLU6 cuts a channel that is scaled up sooner than it did. An 8-bit range does that anyway, so
-    only then should `through_clamps` be set. `at_inputs` allows a multiplication on the graph's inputs.
-    The new multiplications must stay in float: see `is_smoothing`.
+    `centres` allows offsets. `by_row` says that each row will get a scale of its own as the model runs.
     """
-    made: dict[Node, Array] = {}
-    read: dict[Node, Array] = {}
-    for chain in _chains(graph, floats, shared):
-        if chain.clamped and not through_clamps:
-            continue
-        if (factors := _factors(chain, seen, steps, _WORTH_FOLDING)) is not None:
-            made.update(dict.fromkeys(chain.makers, factors))
-            read.update(dict.fromkeys(chain.readers, factors))
-    nodes: list[Node] = []
-    smoothed: dict[Node, Value] = {}
-
-    def smooth(value: Value, name: str) -> None:
-        readers = [r for r in graph.consumers(value) if _takes_factors(r, shared) and r not in floats]
-        if not readers or not read.keys().isdisjoint(readers):
-            return
-        if (factors := _factors(_Chain([value], [], readers), seen, steps, _WORTH_AN_OP)) is not None:
-            nodes.append(Node(ops.MUL, (value, constant(factors, name=name)), (Value(name, value.type),), name))
-            read.update(dict.fromkeys(readers, factors))
-            smoothed.update(dict.fromkeys(readers, nodes[-1].output))
-
-    given = set(activations(graph.inputs) if at_inputs else ())
-    for value in filter(given.__contains__, graph.inputs):
-        smooth(value, value.name + _SUFFIX)
-    for node in graph.nodes:
-        nodes.append(_scaled(node, smoothed.get(node), read.get(node), made.get(node)))
-        if rearranges(node) and all(graph.sole_consumer(v) and v in given for v in activations(node.inputs)):
-            given.update(node.outputs)
-        for value in activations(node.outputs):
-            if node in floats or value in given:
-                smooth(value, node.name + _SUFFIX)
-    return Graph(graph.inputs, tuple(nodes), graph.outputs)
+    if not all(0 < seen[value].magnitude < math.inf for value in chain.tensors):
+        return {}
+    readers = [(_Reader.of(node, seen), chain.tensors[node.inputs[0]]) for node in chain.readers]
+    readers += [(_Reader.of_exit(seen[value]), chain.tensors[value]) for value in chain.exits]
+    plain = _Search(chain, seen, readers, {value: np.zeros(1) for value in chain.tensors}, steps, by_row)
+    search, (factors, noise) = plain, plain.best()
+    if centres and _takes_offsets(chain):
+        centred = replace(plain, centres=_centres(chain, seen))
+        if (found := centred.best())[1] < _WORTH_CENTRING * noise:
+            search, (factors, noise) = centred, found
+    if not by_row and max(seen[value].rows for value in chain.tensors) * len(factors) < _SCARCE:
+        worth = _WORTH_THE_RISK
+    if not noise < worth * plain.noise(np.ones_like(factors)):
+        return {}
+    return {value: Affine(factors[i], -search.centres[value] * factors[i]) for value, i in chain.tensors.items()}
 
 
-def is_smoothing(node: Node) -> bool:
-    return node.op == ops.MUL and node.name.endswith(_SUFFIX)
+@dataclass(frozen=True)
+class _Search:
+    """For the factors of a chain whose tensors have these centres."""
+
+    chain: Chain
+    seen: Mapping[Value, Channels]
+    readers: Sequence[tuple["_Reader", Array]]
+    """Each with the numbers of its channels' factors."""
+    centres: Mapping[Value, Array]
+    steps: Steps
+    by_row: bool
+
+    @cached_property
+    def _ceilings(self) -> dict[Value, float]:
+        return {value: min(abs(end) for end in bounds if end) for value, bounds in self.chain.clamps.items()}
+
+    @cached_property
+    def _extents(self) -> dict[Value, "_Extent"]:
+        return {
+            value: _Extent.of(self.seen[value], centre, self._ceilings.get(value, math.inf), self.by_row)
+            for value, centre in self.centres.items()
+        }
+
+    def _greatest(self, parts: Iterable[tuple[Array, Array]]) -> Array:
+        found = np.zeros(self.chain.factor_count)
+        for values, numbers in parts:
+            np.maximum.at(found, numbers, values)
+        return found
+
+    def best(self) -> tuple[Array, float]:
+        """The factors, and the noise that they leave."""
+        numbers = self.chain.tensors
+        reach = self._greatest((extent.reach, numbers[value]) for value, extent in self._extents.items())
+        peaks = self._greatest((reader.peaks.max(axis=1).ravel(), i) for reader, i in self.readers)
+        peaks = np.maximum(peaks, peaks.max() * _NARROWEST) + 1e-30
+        # No channel may meet a clamp such as ReLU6 sooner than it did.
+        crowding = self._greatest(
+            (self._extents[value].reach * self.seen[value].magnitude / ceiling, numbers[value])
+            for value, ceiling in self._ceilings.items()
+        )
+
+        def candidate(strength: float) -> tuple[Array, float]:
+            factors = peaks ** (1 - strength) / reach**strength
+            factors *= reach.max() / (factors * reach).max()
+            factors = (factors.clip(1, 1 / crowding.clip(1e-9, 1)) if self._ceilings else factors).astype(np.float32)
+            return factors, self.noise(factors)
+
+        return min(map(candidate, _STRENGTHS), key=lambda pair: pair[1])
+
+    def noise(self, factors: Array) -> float:
+        spans = np.array([extent.span(factors[self.chain.tensors[value]]) for value, extent in self._extents.items()])
+        step_power = float(np.square(spans / self.steps.activation).sum())
+        return sum(reader.noise(factors[numbers], step_power, self.steps) for reader, numbers in self.readers)
 
 
-def _has_channels(value: Value, seen: Mapping[Value, Channels]) -> bool:
-    return value.shape[-1:] == (len(seen[value].low),) and 0 < seen[value].magnitude < math.inf
+def _takes_offsets(chain: Chain) -> bool:
+    def passes(op: ops.Op) -> bool:
+        if isinstance(op, ops.Reduce):
+            return op.kind is not ReduceKind.SUM
+        return op in (ops.ADD, ops.SUB) or isinstance(op, ops.MaxPool | ops.Resize | ops.Reshape | ops.Transpose)
+
+    made = all(node.op.clamp == ops.UNBOUNDED and not isinstance(node.op, ops.RmsNorm) for node in chain.makers)
+    return made and all(passes(link.op) for link in chain.links) and all(map(takes_offsets, chain.readers))
 
 
-def _takes_factors(node: Node, shared: Collection[Value]) -> bool:
-    """Whether it is a layer whose weight may be scaled."""
-    return is_layer(node) and node.inputs[1].quantization is None and node.inputs[1] not in shared
+def _centres(chain: Chain, seen: Mapping[Value, Channels]) -> dict[Value, Array]:
+    """The means, since those of a sum's parts add up. The middle of a range would halve the room of rare peaks."""
+    found = {value: seen[value].mean for value in chain.tensors}
+    for link in chain.links:
+        parts = [found[value] for value in link.inputs]
+        found[link.output] = link.op.compute(*parts) if isinstance(link.op, ops.Binary) else parts[0]
+    return found
 
 
-def _makes_factors(node: Node, shared: Collection[Value]) -> bool:
-    is_norm = isinstance(node.op, ops.Norm)
-    return _takes_factors(node, shared) or (is_norm and all(value.is_constant for value in node.inputs[1:]))
+@dataclass(frozen=True)
+class _Extent:
+    """How far each channel of a tensor goes from its centre."""
 
+    low: Array
+    high: Array
+    reach: Array
+    """How much of the tensor's range it may be expected to use."""
+    by_row: bool
 
-def _passes_factors(node: Node) -> bool:
-    """Whether scaling a channel of each input by the same positive number scales that channel of the output by it."""
-    if not all(is_float(v) and not v.is_constant and v.shape[-1:] == node.output.shape[-1:] for v in node.inputs):
-        return False
-    last = node.output.type.rank - 1
-    match node.op:
-        case ops.Binary(kind=kind):
-            return kind in (BinaryKind.ADD, BinaryKind.SUB, BinaryKind.MAXIMUM, BinaryKind.MINIMUM)
-        case ops.Reduce(kind=kind, axes=axes):
-            return kind is not ReduceKind.PROD and node.inputs[0].type.rank - 1 not in axes
-        case ops.Transpose(permutation=permutation):
-            return permutation[-1:] == (last,)
-        case ops.Slice(steps=steps):
-            return steps[-1:] == (1,)
-        case ops.Pad(value=value):
-            return value == 0
-        case ops.Concat(axis=axis):
-            return axis != last
-    return isinstance(node.op, ops.Pool | ops.Resize | ops.Reshape | ops.Clamp | ops.LeakyRelu)
+    @staticmethod
+    def of(channels: Channels, centre: Array, ceiling: float, by_row: bool) -> "_Extent":
+        if by_row:
+            spread = 2 * np.sqrt(channels.variance + (channels.mean - centre) ** 2)
+            return _Extent(-spread, spread, np.maximum(spread / (spread.max() + 1e-30), _NARROWEST), True)
+        halves = channels.halves(centre)
+        lesser, greater = halves.min(axis=(0, 1)), halves.max(axis=(0, 1))
+        surprise = max((greater - _STEADY * lesser).max(), 0)
+        floor = max(surprise, _FLOOR * float(np.median(greater[greater > 0])) if greater.any() else 0)
+        reach = (channels.likely_peaks(centre, _DEVIATIONS) + floor) / (greater.max() + 1e-30)
+        reach = np.clip(reach, _NARROWEST, ceiling / (greater.max() + 1e-30))
+        return _Extent(channels.low - centre, channels.high - centre, reach, False)
 
-
-def _chains(graph: Graph, floats: Collection[Node], shared: Collection[Value]) -> Iterator[_Chain]:
-    visited: set[Value] = set()
-    for start in (node.output for node in graph.nodes if _makes_factors(node, shared)):
-        chain, closed, pending = _Chain(), True, [start]
-        while pending:
-            if (value := pending.pop()) in visited:
-                continue
-            visited.add(value)
-            chain.tensors.append(value)
-            maker = graph.producers.get(value)
-            if maker is None or value in graph.outputs or not is_float(value):
-                closed = False
-            elif _makes_factors(maker, shared):
-                chain.makers.append(maker)
-            elif _passes_factors(maker):
-                pending += maker.inputs
-            else:
-                closed = False
-            for reader in graph.consumers(value):
-                if _takes_factors(reader, shared) and reader not in floats:
-                    chain.readers.append(reader)
-                elif _passes_factors(reader):
-                    pending.append(reader.output)
-                else:
-                    closed = False
-            if maker is not None and any(bound not in (0, -math.inf, math.inf) for bound in maker.op.output_bounds):
-                chain.clamped[value] = low, high = maker.op.output_bounds
-                closed &= low <= 0 <= high and maker not in floats
-        if closed and chain.readers:
-            yield chain
-
-
-def _columns(node: Node) -> Array:
-    """A layer's weight as (groups, output channels of a group, taps, input channels of a group)."""
-    weight = node.inputs[1].real
-    return weight.reshape(groups(node), len(weight) // groups(node), -1, weight.shape[-1])
+    def span(self, factors: Array) -> float:
+        """What one scale has to cover. A row seldom holds the peaks of all its channels."""
+        if self.by_row:
+            return 2 * float(np.linalg.norm(self.high * factors, 4))
+        return float((self.high * factors).max(initial=0) - (self.low * factors).min(initial=0))
 
 
 @dataclass(frozen=True)
@@ -192,76 +192,73 @@ class _Reader:
 
     peaks: Array
     energies: Array
+    """Summed over the output channels."""
     variances: Array
     taps: int
 
     @staticmethod
     def of(node: Node, seen: Mapping[Value, Channels]) -> "_Reader":
-        weight = _columns(node)
-        variances = seen[node.inputs[0]].variance.reshape(len(weight), 1, -1)
+        weight = columns(node)
+        variances = seen[node.inputs[0]].variance.reshape(len(weight), 1, -1).astype(np.float32)
         peaks, energies = np.abs(weight).max(axis=2), np.einsum("gotc,gotc->goc", weight, weight)
         signal = (energies * variances).sum(axis=2, keepdims=True)
         unit = signal + signal.mean() * 0.01 + 1e-30  # Each output channel's noise counts against its own signal.
-        return _Reader(
-            (peaks / np.sqrt(unit)).astype(np.float32), (energies / unit).astype(np.float32), variances, weight.shape[2]
-        )
+        return _Reader(peaks / np.sqrt(unit), (energies / unit).sum(axis=1, keepdims=True), variances, weight.shape[2])
+
+    @staticmethod
+    def of_exit(channels: Channels) -> "_Reader":
+        """A wide op has no weights to round."""
+        variances = channels.variance.reshape(-1, 1, 1)
+        return _Reader(np.zeros_like(variances), np.full_like(variances, 1 / (variances.mean() + 1e-30)), variances, 1)
 
     def noise(self, factors: Array, step_power: float, steps: Steps) -> float:
         t = factors.reshape(self.variances.shape)
-        from_activations = step_power * (self.energies.sum(axis=1, keepdims=True) / t**2).sum()
+        from_activations = step_power * (self.energies / t**2).sum()
         weight_steps = (self.peaks / t).max(axis=2) / steps.weight
         from_weights = (weight_steps**2 * (self.variances * t**2).sum(axis=2)).sum() * self.taps * _FEEDBACK_GAIN
         return float((from_activations + from_weights) / math.prod(self.peaks.shape[:2]))
 
 
-def _factors(chain: _Chain, seen: Mapping[Value, Channels], steps: Steps, worth: float) -> Array | None:
-    if not all(_has_channels(value, seen) for value in chain.tensors):
-        return None
-    tensors = [seen[value] for value in chain.tensors]
-    reach = np.max([_reach(channels) for channels in tensors], axis=0)
-    readers = [_Reader.of(node, seen) for node in chain.readers]
-    peaks = np.max([reader.peaks.max(axis=1).ravel() for reader in readers], axis=0)
-    peaks = np.maximum(peaks, peaks.max() * _NARROWEST) + 1e-30
-    rooms = [_room(seen[value], bounds) for value, bounds in chain.clamped.items()]
+def equalized(widths: Widths, chains: Collection[tuple[Chain, Mapping[Value, Affine]]]) -> tuple[Graph, set[Value]]:
+    """The graph with each chain's tensors put through their functions, and the tensors that hold the results.
 
-    def candidate(strength: float) -> Array:
-        factors = peaks ** (1 - strength) / reach**strength
-        factors /= (factors * reach).max()
-        return np.asarray(factors.clip(1, np.min(rooms, axis=0)) if rooms else factors, np.float32)
+    Each node keeps its outputs. The nodes that are added have to be wide.
+    """
+    graph, functions = widths.graph, {value: each for _, found in chains for value, each in found.items()}
+    makers = {node for chain, _ in chains for node in chain.makers}
+    readers = {node for chain, _ in chains for node in chain.readers}
+    entries = {value for chain, _ in chains for value in chain.entries}
+    exits = {value for chain, _ in chains for value in chain.exits}
+    nodes: list[Node] = []
+    copies: dict[Value, Value] = {}
 
-    def noise(factors: Array) -> float:
-        step_power = sum(
-            (((t.high * factors).max() - (t.low * factors).min()) / steps.activation) ** 2 for t in tensors
-        )
-        return sum(reader.noise(factors, step_power, steps) for reader in readers)
+    def add_copy(value: Value, name: str) -> None:
+        source, function = value, functions[value].inverse
+        if value in entries:
+            source, function = source_of(graph, value, lambda maker: _is_plain(maker, widths, functions))
+            function = function.then(functions[value])
+        added = list(function.nodes(source, name + _SUFFIX))
+        nodes.extend(added)
+        copies[value] = added[-1].output if added else source
 
-    if max(channels.rows for channels in tensors) * len(reach) < _SCARCE:
-        worth = _WORTH_THE_RISK
-    best = min(map(candidate, _STRENGTHS), key=noise)
-    return best if noise(best) < worth * noise(np.ones_like(best)) else None
+    def operand(node: Node, value: Value) -> Value:
+        is_inside = widths.rounds_input(node) or (node in readers and value not in entries)
+        return copies[value] if value in copies and is_inside == (value in entries) else value
+
+    for value in filter(entries.__contains__, graph.inputs):
+        add_copy(value, value.name)
+    for node in graph.nodes:
+        new = replace(node, inputs=tuple(operand(node, value) for value in node.inputs))
+        if node in readers:
+            new = functions[node.inputs[0]].inverse.before(new, new.inputs[0])
+        nodes.append(functions[node.output].after(new) if node in makers else new)
+        for value in node.outputs:
+            if value in entries or value in exits:
+                add_copy(value, node.name)
+    outputs = tuple(copies[value] if value in exits else value for value in graph.outputs)
+    return Graph(graph.inputs, tuple(nodes), outputs).pruned(), {copies[x] if x in entries else x for x in functions}
 
 
-def _reach(channels: Channels) -> Array:
-    """How much of the tensor's range each channel may be expected to use."""
-    lesser, greater = channels.halves.min(axis=(0, 1)), channels.halves.max(axis=(0, 1))
-    surprise = max((greater - _STEADY * lesser).max(), 0)
-    return np.asarray(np.clip((greater + surprise) / channels.magnitude, _NARROWEST, 1))
-
-
-def _room(channels: Channels, bounds: ops.Bounds) -> Array:
-    """The greatest factors with which no channel meets the clamp sooner than it did."""
-    reach = _reach(channels) * channels.magnitude
-    return np.asarray(np.maximum(min(abs(bound) for bound in bounds if bound) / reach, 1))
-
-
-def _scaled(node: Node, source: Value | None, read: Array | None, made: Array | None) -> Node:
-    """The node that takes its input times `read`, from `source`, and gives its output times `made`."""
-    if read is None and made is None:
-        return node
-    parameters = [value.real for value in node.inputs[1:]]
-    if read is not None:
-        parameters[0] = (_columns(node) / read.reshape(groups(node), 1, 1, -1)).reshape(parameters[0].shape)
-    if made is not None:
-        parameters = [array * made.reshape(-1, *(1,) * (array.ndim - 1)) for array in parameters]
-    constants = (constant(array, name=old.name) for array, old in zip(parameters, node.inputs[1:], strict=True))
-    return Node(node.op, (source or node.inputs[0], *constants), node.outputs, node.name)
+def _is_plain(node: Node, widths: Widths, functions: Collection[Value]) -> bool:
+    """Whether a product or sum with a constant is wide, and reads a tensor that keeps its meaning."""
+    return widths.is_wide(node) and not any(value in functions for value in node.inputs)

@@ -38,6 +38,8 @@ class Recipe:
     """What is added to a layer's bias to make up for the rounding of its weight to that type."""
     moments: Mapping[Node, Moments] = field(default_factory=dict)
     """Of the layers' inputs, if their weights are to be rounded again."""
+    int16_accumulators: bool = False
+    """Whether an int8 layer may give int16, for the nodes that read that."""
     boundary: Mapping[Value, DType] = field(default_factory=dict)
     """The inputs and outputs of the model that are to be 8-bit integers."""
 
@@ -128,10 +130,16 @@ class Lowering:
         elif isinstance(node.op, ops.AveragePool):  # TFLite's does not rescale.
             output = self._current(node.inputs[0], dtype)
         else:
-            output = fixed_quantization(node, dtype) or self._wanted(node.output, dtype)
+            narrows = self.recipe.int16_accumulators and (node.op == ops.MUL or isinstance(node.op, ops.Norm))
+            made = DType.INT8 if narrows and self._read_as(node.output) == {DType.INT8} else dtype
+            output = fixed_quantization(node, made) or self._wanted(node.output, made)
+        # A norm's weights and an attention's mask stay float.
+        rounded = node.inputs[
+            : 1 if isinstance(node.op, ops.Norm) else 3 if isinstance(node.op, ops.Attention) else None
+        ]
         inputs = [
             self._as(value, output if value in shared else self._current(value, dtype))
-            if is_real(value)
+            if is_real(value) and value in rounded
             else self._as_given(value)
             for value in node.inputs
         ]
@@ -139,9 +147,12 @@ class Lowering:
 
     def _layer(self, node: Node, dtype: DType) -> tuple[Value, ...]:
         x = self._current(node.inputs[0], dtype)
-        readers = {self.recipe.precision(reader).activations for reader in self.source.consumers(node.output)}
-        readers |= {DType.INT8} if node.output in self.recipe.boundary else set()
-        output = None if self.recipe.float_accumulators and dtype not in readers else self._wanted(node.output, dtype)
+        readers = self._read_as(node.output)
+        if self.recipe.float_accumulators and readers != {dtype}:
+            output = None
+        else:
+            is_wide = self.recipe.int16_accumulators and readers != {DType.INT8} and DType.INT16 in readers
+            output = self._wanted(node.output, DType.INT16 if is_wide else dtype)
         bias = self._bias(node)
         weight = weights.made_safe(
             self.recipe.weight(node.inputs[1], self.recipe.weight_type(node)), weights.least_scales(bias, x, output)
@@ -152,6 +163,12 @@ class Lowering:
             inputs.append(constant(grid.quantize(bias), grid, f"{node.name}.bias"))
         op = node.op.changed(dynamic=False) if node.op.dynamic else node.op
         return self._builder.apply(op, inputs, [output])
+
+    def _read_as(self, value: Value) -> set[DType]:
+        readers = {self.recipe.precision(reader).activations for reader in self.source.consumers(value)}
+        if value in self.source.outputs:
+            readers.add(DType.INT8 if value in self.recipe.boundary else DType.FLOAT32)
+        return readers
 
     def _bias(self, node: Node) -> Array | None:
         shift = self.recipe.bias_shifts.get((node, self.recipe.weight_type(node)))

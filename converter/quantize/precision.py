@@ -7,13 +7,16 @@ float, and draw in the cheap ops near them. That keeps a transformer's residual 
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeAlias
 
+from pocketgraph.converter.quantize.affine import Affine
 from pocketgraph.converter.quantize.histogram import Range
 from pocketgraph.converter.quantize.layers import (
     activations,
     is_depthwise,
+    is_embedding,
     is_float,
     is_layer,
     moved,
@@ -48,6 +51,31 @@ class Precision(StrEnum):
 
 
 Precisions: TypeAlias = dict[Node, Precision]
+
+
+@dataclass(frozen=True)
+class Widths:
+    """Where a graph's activations are rounded to the scheme's integers, and where they are *wide*: float, or int16."""
+
+    graph: Graph
+    wide: Mapping[Node, Precision]
+    """The nodes that do not compute in the scheme's integers."""
+    wide_accumulators: bool
+    """Whether an integer layer can give a wide result."""
+
+    def is_wide(self, node: Node) -> bool:
+        return node in self.wide
+
+    def rounds_input(self, node: Node) -> bool:
+        return self.wide.get(node, Precision.DYNAMIC) is Precision.DYNAMIC
+
+    def is_made_wide(self, value: Value) -> bool:
+        maker = self.graph.producers.get(value)
+        if maker is None or self.is_wide(maker):
+            return True
+        is_wanted = value in self.graph.outputs or any(map(self.is_wide, self.graph.consumers(value)))
+        return is_wanted and self.wide_accumulators and is_layer(maker)
+
 
 _SMALL_WEIGHT = 1024
 """With fewer elements, a weight is not worth storing small unless its layer computes in integers."""
@@ -171,7 +199,7 @@ def _before_layers(graph: Graph) -> set[Node]:
     return found
 
 
-def _after_norms(graph: Graph) -> set[Node]:
+def after_norms(graph: Graph) -> set[Node]:
     """The cheap ops at most two layers after a norm or an attention, where a few channels dwarf all others."""
     distances: dict[Value, float] = {}
     for node in graph.nodes:
@@ -181,23 +209,26 @@ def _after_norms(graph: Graph) -> set[Node]:
     return {node for node in graph.nodes if not is_layer(node) and distances[node.output] <= 2}
 
 
-def float_nodes(entry: Entry, bounds: Mapping[Value, Range], kept: Collection[Node], float_tail: bool) -> set[Node]:
+def float_nodes(
+    entry: Entry, bounds: Mapping[Value, Range], kept: Collection[Node], float_tail: bool, integer_norms: bool = False
+) -> set[Node]:
     """The nodes of a statically quantized entry that compute in float.
 
     With `float_tail`, those that only rearrange or squash the last layers' results are among them.
+    With `integer_norms`, norms, attention and the ops near them are not.
     """
     graph, inner = entry.graph, _before_layers(entry.graph)
-    normed = _after_norms(graph)
+    normed = set() if integer_norms else after_norms(graph)
+    native = set(filter(_is_transformer_op, graph.nodes)) if integer_norms else set()
     found = {
         node
         for node in graph.nodes
         if node in kept
-        or not has_integer_form(node)
         or node in normed
-        or _touches_mask(node, graph, bounds)
+        or (node not in native and (not has_integer_form(node) or _touches_mask(node, graph, bounds)))
         or (node not in inner and range_ratio(node, bounds) > UNLIKE_RANGES)
     }
-    followers = [node for node in graph.nodes if not is_layer(node)]
+    followers = [node for node in graph.nodes if not is_layer(node) and node not in native]
     states = {*graph.inputs[len(entry.input_names) :], *graph.outputs[len(entry.output_names) :]}
     for node in followers:
         inputs = activations(node.inputs)
@@ -210,7 +241,7 @@ def float_nodes(entry: Entry, bounds: Mapping[Value, Range], kept: Collection[No
         if rearranges(node) or isinstance(node.op, ops.Softmax) or node.op in _SQUASHING:
             leaves = float_tail or bool(readers) or not states.isdisjoint(node.outputs)
         else:
-            leaves = any(not moved(reader) for reader in readers) and _needs_float(readers, graph)
+            leaves = any(not moved(reader) for reader in readers) and _needs_float(readers, graph) and not integer_norms
         if leaves:
             found.add(node)
     return found
@@ -222,3 +253,40 @@ def _needs_float(readers: list[Node], graph: Graph) -> bool:
         (isinstance(reader.op, ops.Softmax) or reader.op in _SQUASHING) and reader.output in graph.outputs
         for reader in readers
     )
+
+
+def _is_transformer_op(node: Node) -> bool:
+    """Those that only an NPU computes in integers."""
+    is_norm = isinstance(node.op, ops.Norm) and all(value.is_constant for value in node.inputs[1:])
+    return is_float(node.output) and (is_norm or isinstance(node.op, ops.Attention) or is_embedding(node))
+
+
+def residual_stream(graph: Graph, candidates: Collection[Node]) -> set[Node]:
+    """Those of the `candidates` that need 16 bits: norms and arithmetic, and what moves their tensors about.
+
+    That leaves in 8 bits attention and the reshapes around it, the rows of an embedding, and functions such as GELU,
+    whose tables would be too large.
+    """
+    movers = [node for node in graph.nodes if node in candidates and rearranges(node) and not is_embedding(node)]
+    found = {node for node in candidates if not (rearranges(node) or isinstance(node.op, ops.Attention | ops.Unary))}
+    for node in reversed(movers):
+        found.update([node] if not found.isdisjoint(graph.consumers(node.output)) else [])
+    for node in movers:
+        found.update([node] if any(graph.producers.get(value) in found for value in node.inputs) else [])
+    return found
+
+
+def epilogues(graph: Graph) -> set[Node]:
+    """Functions such as hard-swish that follow a layer, with the products and sums with constants that follow them.
+
+    In float they are part of the layer's epilogue, which rounds only after them, with a scale for each channel.
+    """
+    found = set()
+    for layer in filter(is_layer, graph.nodes):
+        node = graph.sole_consumer(layer.output)
+        belongs = node is not None and isinstance(node.op, ops.Unary) and node.op.kind in _TABULATED
+        while node is not None and belongs:
+            found.add(node)
+            node = graph.sole_consumer(node.output)
+            belongs = node is not None and Affine.of(node) is not None
+    return found

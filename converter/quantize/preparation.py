@@ -7,7 +7,9 @@ from fnmatch import fnmatchcase
 
 from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme
 from pocketgraph.converter.quantize import calibration
-from pocketgraph.converter.quantize.equalization import Steps, equalize, is_smoothing
+from pocketgraph.converter.quantize.affine import fold_into_readers
+from pocketgraph.converter.quantize.chains import find_chains
+from pocketgraph.converter.quantize.equalization import WORTH_AN_OP, WORTH_FOLDING, Steps, equalized, evening
 from pocketgraph.converter.quantize.growth import size_dependent
 from pocketgraph.converter.quantize.histogram import Range
 from pocketgraph.converter.quantize.layers import (
@@ -15,11 +17,23 @@ from pocketgraph.converter.quantize.layers import (
     all_activations,
     all_nodes,
     is_layer,
+    rearranges,
     shared_constants,
     with_graph,
 )
 from pocketgraph.converter.quantize.lowering import Recipe
-from pocketgraph.converter.quantize.precision import Precision, around_values, float_nodes, for_weights, is_mask
+from pocketgraph.converter.quantize.precision import (
+    Precision,
+    Precisions,
+    Widths,
+    after_norms,
+    around_values,
+    epilogues,
+    float_nodes,
+    for_weights,
+    is_mask,
+    residual_stream,
+)
 from pocketgraph.converter.quantize.probe import Sample
 from pocketgraph.converter.quantize.ranges import Ranges
 from pocketgraph.converter.quantize.rounding import Moments, has_patches, round_with_feedback
@@ -27,7 +41,7 @@ from pocketgraph.converter.quantize.techniques import Technique
 from pocketgraph.schema import ops
 from pocketgraph.schema.decomposition import decompose
 from pocketgraph.schema.errors import Notice, quoted, require
-from pocketgraph.schema.graph import Node, Value, constant
+from pocketgraph.schema.graph import Graph, Node, Value, constant
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType, Quantization
 
@@ -51,7 +65,6 @@ class Job:
     progress: Progress
     without: Collection[Technique] = ()
     pinned: Mapping[Value, Quantization] = field(default_factory=dict)
-    integer_weights: DType = DType.INT8
 
     @property
     def wanted(self) -> Precision:
@@ -69,65 +82,155 @@ class Job:
         return self.options.float_accumulators and self.uses(Technique.FLOAT_ACCUMULATORS)
 
     @property
+    def float_epilogues(self) -> bool:
+        is_possible = self.options.float_epilogues and self.float_accumulators and self.wanted is Precision.INT8
+        return is_possible and self.uses(Technique.EPILOGUES)
+
+    @property
     def has_float_io(self) -> bool:
         return self.options.io_type is DType.FLOAT32
 
     def keeps(self, node: Node) -> bool:
-        return is_smoothing(node) or any(fnmatchcase(node.name, glob) for glob in self.options.keep_float)
+        return any(fnmatchcase(node.name, glob) for glob in self.options.keep_float)
 
-    def float_nodes(self, model: Model, bounds: Mapping[Value, Range], raised: Collection[Node] = ()) -> set[Node]:
+    def float_nodes(
+        self, model: Model, bounds: Mapping[Value, Range], raised: Collection[Node] = (), integer_norms: bool = False
+    ) -> set[Node]:
         nodes, varying = model.graph.nodes, size_dependent(model.graph)
         kept = {node for node in nodes if self.keeps(node) or not varying.isdisjoint(node.inputs + node.outputs)}
-        return float_nodes(model.entry(), bounds, kept.union(raised), self.float_accumulators and self.has_float_io)
+        float_tail = self.float_accumulators and self.has_float_io
+        return float_nodes(model.entry(), bounds, kept.union(raised), float_tail, integer_norms)
+
+
+class Survey:
+    """A model, and what a first look at the samples shows of its first entry point. It serves several recipes."""
+
+    def __init__(self, model: Model, job: Job) -> None:
+        wanted = job.wanted
+        require(
+            job.samples or not wanted.is_integer, f"{job.options.scheme} needs samples; give them with --calibration"
+        )
+        entries = (entry.with_graph(decompose(entry.graph, keep=_is_not_compound)) for entry in model.entries)
+        model = replace(model, entries=tuple(entries))
+        self.shared = shared_constants(model)
+        if wanted.is_integer and job.uses(Technique.FOLDING):
+            kept = set(filter(job.keeps, model.graph.nodes))
+            model = with_graph(model, fold_into_readers(model.graph, self.shared, kept))
+        self.model, self.job = model, job
+        self.channels = calibration.survey(model, job.samples, job.depth, job.progress) if wanted.is_integer else {}
+
+    def widths(self, raised: Mapping[Value, Precision], masks: Mapping[Value, Range] | None = None) -> Widths:
+        """By the rules of `precision.py`, and with the nodes that make the tensors in `raised` as it says."""
+        job, graph = self.job, self.model.graph
+        bounds = {value: channels.bounds for value, channels in self.channels.items()} | dict(masks or {})
+        wide = dict.fromkeys(job.float_nodes(self.model, bounds), Precision.FLOAT)
+        integer_norms = job.options.integer_norms and job.wanted is Precision.INT8 and bool(after_norms(graph))
+        if integer_norms:
+            floats = job.float_nodes(self.model, bounds, integer_norms=True)
+            wide = dict.fromkeys(residual_stream(graph, wide.keys() - floats), Precision.INT16)
+            wide |= dict.fromkeys(floats, Precision.FLOAT)
+        if job.float_epilogues:
+            wide |= dict.fromkeys(epilogues(graph), Precision.FLOAT)
+        wide |= {node: raised[node.output] for node in graph.nodes if node.output in raised}
+        return Widths(graph, wide, job.float_accumulators or integer_norms)
+
+    def prepare(self, raised: Mapping[Value, Precision] | None = None) -> tuple[Model, Recipe]:
+        """A float model that computes what this one does but suits integers better, and how to quantize that one."""
+        model, job, wanted = self.model, self.job, self.job.wanted
+        evened: set[Value] = set()
+        if wanted.is_integer and job.uses(Technique.EQUALIZATION):
+            graph, evened = self._equalized(self.widths(raised or {}))
+            model = with_graph(model, graph)
+        # What calibration does not reach, such as the body of a loop, finds its ranges as it runs.
+        stored = Precision.DYNAMIC if wanted is Precision.INT8 else wanted
+        precisions = {node: for_weights(node, stored) for node in all_nodes(model) if not job.keeps(node)}
+        for node in (node for entry in model.entries for node in around_values(entry.graph)):
+            if precisions.get(node) is Precision.INT4_WEIGHTS:
+                precisions[node] = Precision.INT8_WEIGHTS
+        recipe = Recipe(precisions, job.float_accumulators, job.options.integer_weights)
+        if not job.samples or wanted is Precision.FP16_WEIGHTS:
+            return model, recipe
+
+        graph = model.graph
+        layers = [node for node in graph.nodes if is_layer(node) and has_patches(node) and not job.keeps(node)]
+        values = all_activations(graph) if wanted.is_integer else []
+        histograms, moments = calibration.observe(
+            model, values, layers, job.samples, job.depth, job.progress, job.uses(Technique.PADDING)
+        )
+        if wanted.is_integer:
+            ranges = Ranges(
+                graph, histograms, job.uses(Technique.RANGES), dict(job.pinned), job.options.synthetic, evened
+            )
+            masks = {value: bounds for value, bounds in ranges.bounds.items() if is_mask(bounds)}
+            precisions.update(self._precisions(graph, raised or {}, masks))
+            recipe.ranges, recipe.int16_accumulators = {graph: ranges}, job.options.integer_norms
+            _settle_boundary(model, recipe, job)
+        _round_weights(recipe, moments, shared_constants(model), job)
+        recipe.moments = moments if job.options.effort is Effort.BEST else {}
+        return model, recipe
+
+    def _precisions(self, graph: Graph, raised: Mapping[Value, Precision], masks: Mapping[Value, Range]) -> Precisions:
+        """For the equalized `graph`. A float node with weights is left out, as it stores them as it can."""
+        widths, found = self.widths(raised, masks), Precisions()
+        for node in graph.nodes:
+            if (before := widths.graph.producers.get(node.output)) is not None:
+                precision = widths.wide.get(before, self.job.wanted)
+            else:  # Equalization has added it.
+                follows = found.get(graph.producers.get(node.inputs[0], node))
+                precision = Precision.INT16 if follows is Precision.INT16 != self.job.wanted else Precision.FLOAT
+            if precision.is_integer or node.output in raised:
+                found[node] = precision
+        for node in reversed(graph.nodes):  # An input's transpose waits for its rounding until after its factors.
+            readers = graph.consumers(node.output)
+            if (
+                rearranges(node)
+                and readers
+                and not any(x.output in widths.graph.producers or x in found for x in readers)
+            ):
+                found.pop(node, None)
+        return found
+
+    def _equalized(self, widths: Widths) -> tuple[Graph, set[Value]]:
+        job, graph, evened = self.job, widths.graph, []
+        steps = Steps(2**job.wanted.activations.bits - 1, job.options.integer_weights.range[1])
+        # A clamp such as ReLU6 cuts a channel that is scaled up sooner than it did. An 8-bit range does that anyway.
+        through_clamps = job.wanted is Precision.INT8 and (job.options.min_sqnr or 0) <= _CLAMPED_SQNR
+        normed, inputs = after_norms(graph), _rearranged_inputs(graph)
+        moves = (graph.producers[value] for value in inputs.difference(graph.inputs))
+        widths = replace(widths, wide={**widths.wide, **dict.fromkeys(moves, Precision.FLOAT)})
+        for chain in find_chains(widths, self.shared):
+            given = [value for value in chain.entries if value in inputs]
+            if (chain.clamps and not through_clamps) or (given and not (job.has_float_io and steps == Steps(255, 127))):
+                continue
+            # Where float ops are dear, one may follow a chain only in a residual stream, which is float anyway.
+            leaving = [graph.consumers(value) if value not in graph.outputs else [] for value in chain.exits]
+            is_allowed = job.wanted is Precision.INT8 and not job.options.integer_norms
+            if leaving and not (is_allowed and (job.float_epilogues or all(normed.intersection(x) for x in leaving))):
+                continue
+            is_free = not chain.exits and not given and (job.float_epilogues or not chain.entries)
+            centres = job.uses(Technique.CENTRING) and not (chain.entries and job.options.integer_norms)
+            by_row = bool(chain.readers) and all(widths.wide.get(x) is Precision.DYNAMIC for x in chain.readers)
+            worth = WORTH_FOLDING if is_free else WORTH_AN_OP
+            if functions := evening(chain, self.channels, steps, worth, centres, by_row and not chain.links):
+                evened.append((chain, functions))
+        return equalized(widths, evened)
 
 
 def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:
-    """A float model that computes what `model` does but suits integers better, and how to quantize that one."""
-    wanted = job.wanted
-    require(job.samples or not wanted.is_integer, f"{job.options.scheme} needs samples; give them with --calibration")
-    entries = (entry.with_graph(decompose(entry.graph, keep=_is_not_compound)) for entry in model.entries)
-    model = replace(model, entries=tuple(entries))
-    if wanted.is_integer and job.uses(Technique.EQUALIZATION):
-        model = _equalized(model, job)
-    # What calibration does not reach, such as the body of a loop, finds its ranges as it runs.
-    stored = Precision.DYNAMIC if wanted is Precision.INT8 else wanted
-    precisions = {node: for_weights(node, stored) for node in all_nodes(model) if not job.keeps(node)}
-    for node in (node for entry in model.entries for node in around_values(entry.graph)):
-        if precisions.get(node) is Precision.INT4_WEIGHTS:
-            precisions[node] = Precision.INT8_WEIGHTS
-    recipe = Recipe(precisions, job.float_accumulators, job.integer_weights)
-    if not job.samples or wanted is Precision.FP16_WEIGHTS:
-        return model, recipe
+    return Survey(model, job).prepare()
 
-    graph = model.graph
-    layers = [node for node in graph.nodes if is_layer(node) and has_patches(node) and not job.keeps(node)]
-    values = all_activations(graph) if wanted.is_integer else []
-    skip_padding = job.uses(Technique.PADDING)
-    histograms, moments = calibration.observe(model, values, layers, job.samples, job.depth, job.progress, skip_padding)
-    if wanted.is_integer:
-        ranges = Ranges(graph, histograms, job.uses(Technique.RANGES), dict(job.pinned), job.options.synthetic)
-        floats = job.float_nodes(model, ranges.bounds)
-        precisions.update({node: wanted for node in graph.nodes if node not in floats})
-        recipe.ranges = {graph: ranges}
-        _settle_boundary(model, recipe, job)
-    _round_weights(recipe, moments, shared_constants(model), job)
-    recipe.moments = moments if job.options.effort is Effort.BEST else {}
-    return model, recipe
+
+def _rearranged_inputs(graph: Graph) -> set[Value]:
+    found = set(graph.inputs)
+    for node in graph.nodes:
+        if rearranges(node) and all(graph.sole_consumer(x) and x in found for x in activations(node.inputs)):
+            found.update(node.outputs if activations(node.inputs) else ())
+    return found
 
 
 def _is_not_compound(node: Node) -> bool:
     """A compound op is taken apart, so that the layers inside it are quantized like any others."""
     return not isinstance(node.op, ops.Compound)
-
-
-def _equalized(model: Model, job: Job) -> Model:
-    seen = calibration.survey(model, job.samples, job.depth, job.progress)
-    floats = job.float_nodes(model, {value: channels.bounds for value, channels in seen.items()})
-    steps = Steps(2**job.wanted.activations.bits - 1, job.integer_weights.range[1])
-    through_clamps = job.wanted is Precision.INT8 and (job.options.min_sqnr or 0) <= _CLAMPED_SQNR
-    at_inputs = job.has_float_io and steps == Steps(255, 127)
-    graph = equalize(model.graph, seen, floats, shared_constants(model), steps, through_clamps, at_inputs)
-    return with_graph(model, graph)
 
 
 def _settle_boundary(model: Model, recipe: Recipe, job: Job) -> None:

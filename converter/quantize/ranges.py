@@ -1,7 +1,7 @@
 """The scale and zero point of each activation."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,6 +21,10 @@ _INT16_HEADROOM = 2.0
 _SYNTHETIC_HEADROOM, _SYNTHETIC_PEAKS, _MOST_HEADROOM = 1.2, 9.0, 2.5
 """Made-up samples match means and variances, but lack the peaks of real ones. Those stand out most in a tensor of few
 positions, where a channel fires for few inputs. The second figure is divided by the root of their number."""
+
+_OVERSHOOT, _ENOUGH_POSITIONS = 0.08, 20_000
+"""Where every channel fills the range, every one is overshot about once in as many positions as the samples had. So the
+range is widened by the first figure, times the logarithm of how far they fall short of the second."""
 
 _NARROWEST = 1e-12
 
@@ -84,6 +88,8 @@ class Ranges:
     """Those that are not to be chosen here."""
     synthetic: bool = False
     """Whether the histograms are of made-up samples."""
+    evened: Collection[Value] = ()
+    """The tensors whose channels were made to fill the range."""
     _chosen: dict[Value, Range] = field(default_factory=dict)
 
     @property
@@ -106,6 +112,9 @@ class Ranges:
             factor *= min(_SYNTHETIC_HEADROOM + _SYNTHETIC_PEAKS / math.sqrt(positions), _MOST_HEADROOM)
         elif self.by_error:
             factor *= self.histograms[value].growth
+            if value in self.evened:
+                positions = max(self.histograms[value].counts.sum() / channel_count(value), 1)
+                factor *= 1 + _OVERSHOOT * max(math.log(_ENOUGH_POSITIONS / positions), 0)
         low, high = self.graph.producers[value].op.output_bounds if value in self.graph.producers else ops.UNBOUNDED
         return max(bounds[0] * factor, low), min(bounds[1] * factor, high)
 

@@ -150,9 +150,10 @@ def _within_budget(model: Model, recipe: Recipe, job: Job, judge: Judge) -> tupl
         """Cheap nodes that would only convert for a float layer join it."""
         if graph not in tried.ranges:
             return tried
-        raised = [node for node in graph.nodes if not tried.precision(node).is_integer]
+        raised = [n for n in graph.nodes if recipe.precision(n).is_integer and not tried.precision(n).is_integer]
         floats = job.float_nodes(model, tried.ranges[graph].bounds, raised).difference(raised)
-        return replace(tried, precisions={**tried.precisions, **dict.fromkeys(floats, Precision.FLOAT)})
+        joining = (node for node in floats if tried.precision(node) is job.wanted)
+        return replace(tried, precisions={**tried.precisions, **dict.fromkeys(joining, Precision.FLOAT)})
 
     final, score = recipe, judge.score(lower(model, recipe))
     if score.assured < budget:

@@ -90,8 +90,11 @@ def inverted_residual():
     return b.model(b.conv("head", b(ops.ADD, x, b.conv("project", y, 16, 1)), 8, 1))
 
 
-def transformer(tokens=16, width=64, hidden=-np.inf):
-    """One encoder block, with a padding mask and two outlier channels after its first norm."""
+def transformer(tokens=16, width=64, hidden=-np.inf, outliers=False):
+    """One encoder block, with a padding mask and two outlier channels after its first norm.
+
+    With `outliers`, two channels of its residual stream are far larger than the rest too, until a last norm.
+    """
     b, gains = Network(), np.ones(width)
     gains[[3, 40]] = 40
     ids, shown = b.input("ids", (1, tokens), DType.INT64), b.input("shown", (1, 1, 1, tokens), DType.BOOL)
@@ -109,7 +112,12 @@ def transformer(tokens=16, width=64, hidden=-np.inf):
     mixed = b(ops.Reshape((1, tokens, width)), b(ops.Transpose((0, 2, 1, 3)), mixed))
     x = b(ops.ADD, x, b.linear("out", mixed, width))
     y = b(ops.LayerNorm(), x, b.floats(np.ones(width)), b.floats(np.zeros(width)))
-    return b.model(b(ops.ADD, x, b.linear("down", b(ops.Unary(ops.UnaryKind.GELU), b.linear("up", y, 128)), width)))
+    y = b(ops.Unary(ops.UnaryKind.GELU), b.linear("up", y, 128))
+    if not outliers:
+        return b.model(b(ops.ADD, x, b.linear("down", y, width)))
+    with b.named("down"):
+        y = b(ops.Linear(), y, b.normal(width, 128, scale=128**-0.5), b.floats((gains - 1) * 4))
+    return b.model(b(ops.LayerNorm(), b(ops.ADD, x, y), b.floats(1 / gains**2), b.floats(np.zeros(width))))
 
 
 def sentences(count=24, seed=1, tokens=16):

@@ -22,6 +22,7 @@ def fragile(spread=300, classify=False):
     b, gains = Network(), np.geomspace(1 / spread, 1, 16)
     x = b.conv("second", b.conv("first", b.input("x", (1, 8, 8, 8)), 16, clamp=RELU), 16, clamp=RELU)
     x = b.conv("uneven", x, 16, 1, gains=gains)
+    x = b(ops.MaxPool((2, 2)), x)
     with b.named("swish"):
         x = b(ops.Unary(ops.UnaryKind.HARD_SWISH), x)
     x = b.conv("last", b.conv("depthwise", x, 16, groups=16, gains=1 / gains), 16)

@@ -136,3 +136,23 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
             tracemalloc.stop()
 
     assert peak(140) - peak(40) < 100 * 64 * 64 * 4 * 4 / 5
+
+
+def test_a_transformer_whose_layers_all_round_their_outputs_keeps_its_outlier_channels_apart():
+    model, unseen = networks.transformer(outliers=True), sentences(8, seed=2)
+    smooth, plain = (
+        quantized(model, samples=sentences(), without=off, float_accumulators=False)
+        for off in ([], [Technique.EQUALIZATION])
+    )
+    assert all(node.output.dtype is DType.INT8 for node in smooth.graph.nodes if node.op.name == "linear")
+    assert fidelity(model, smooth, unseen) > max(fidelity(model, plain, unseen) + 6, 28)
+
+
+def test_for_an_npu_a_transformer_is_integer_with_a_residual_stream_of_16_bits():
+    model = networks.transformer(outliers=True)
+    result = quantized(model, samples=sentences(), float_accumulators=False, integer_norms=True)
+    made = {(node.op.name, str(node.output.dtype)) for node in result.graph.nodes}
+    assert made >= {("add", "int16"), ("attention", "int8"), ("gelu", "int8"), ("gather", "int8")}
+    assert {name for name, dtype in made if dtype == "float32"} == {"where", "dequantize"}
+    assert (named(result, "down").inputs[0].dtype, named(result, "down").output.dtype) == (DType.INT8, DType.INT16)
+    assert fidelity(model, result, sentences(8, seed=2)) > 28
