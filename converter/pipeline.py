@@ -56,6 +56,7 @@ def convert(
     device: PathLike = "host",
     place: Mapping[str, str] | Iterable[str] | None = None,
     input_shape: Mapping[str, Any] | Iterable[str] | None = None,
+    context: int | None = None,
     channels_last: bool = False,
     io_type: str = "float32",
     target: str = "portable",
@@ -66,12 +67,13 @@ def convert(
     disable_pass: str | Iterable[str] | None = None,
     progress: Progress = silent,
 ) -> Converted:
-    """Convert a pocketgraph or PyTorch module, a function, or a model file. The keywords are the command's flags.
+    """Convert a module of ours or PyTorch's, a function, a file or "hf:ORG/NAME". The keywords are the flags.
 
     `calibration` is a path, "synthetic", arrays stacked on their first axis, or an iterable of arrays, tuples or dicts.
     `progress(items, description, total)` wraps each long loop, as `tqdm` does.
     """
     require(isinstance(device, str | os.PathLike), f"--device is {device!r}; give a name or a profile's path")
+    require(context is None or (type(context) is int and context > 0), f"--context is {context!r}; give a count")
     settings = Settings(
         format=choose("--to", to, Format),
         instruction_set=target,
@@ -94,7 +96,7 @@ def convert(
         progress=progress,
     )
     source = locate(source) if isinstance(source, str | os.PathLike) else source
-    opened = open_source(source, example_inputs, parse_shapes(settings.shapes))
+    opened = open_source(source, example_inputs, parse_shapes(settings.shapes), context)
     work = _Work(settings, opened, opened.model, opened.model, opened.model)
     for stage in _STAGES:
         work = stage(work)

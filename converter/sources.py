@@ -9,6 +9,7 @@ from typing import Any
 
 from pocketgraph.converter import live
 from pocketgraph.converter.formats.common import check_input_names, input_shapes
+from pocketgraph.converter.formats.hub.repository import CONFIG, PREFIX, Repository
 from pocketgraph.converter.formats.runner import Runner
 from pocketgraph.converter.runners import open_file
 from pocketgraph.converter.settings import read_labels, with_preprocessing
@@ -28,10 +29,16 @@ class Location:
     path: Path
     member: str = "model"
     """The name that the model has in a `.py` file."""
+    repository: Repository | None = None
+    """For a model of the hub, or a folder like one."""
 
     @property
     def suffix(self) -> str:
-        return self.path.suffix.lower()
+        return "" if self.repository else self.path.suffix.lower()
+
+    @property
+    def stem(self) -> str:
+        return Path(os.path.abspath(self.path)).name.removeprefix(PREFIX) if self.repository else self.path.stem
 
 
 @dataclass(frozen=True)
@@ -43,10 +50,15 @@ class Source:
     """Opens an entry in the source's own runtime, or raises `Error` with the reason. None if the runtime is ours."""
     is_code: bool = False
     """Whether it is Python, which can do what no graph does."""
+    is_from_hub: bool = False
+    one_trial: bool = False
+    """Whether to check it on its examples alone. Noise would overfill a decoder's cache, and take minutes."""
 
 
 def locate(name: str | os.PathLike[str], suffixes: Sequence[str] = SUFFIXES) -> Location:
     text = os.fspath(name)
+    if text.startswith(PREFIX) or os.path.isfile(Path(text, CONFIG)):
+        return Location(Path(text), repository=Repository(text))
     stem, _, member = text.rpartition(":")
     location = Location(Path(stem), member) if stem.lower().endswith(".py") else Location(Path(text))
     if location.suffix in suffixes:
@@ -55,13 +67,22 @@ def locate(name: str | os.PathLike[str], suffixes: Sequence[str] = SUFFIXES) -> 
     for path in (Path(text + suffix) for suffix in _GUESSED):
         if os.path.isfile(path):
             return Location(path)
-    if os.path.isfile(text) or (location.suffix and os.path.isdir(text)):
-        raise Error(f"{quoted(text)} is not a kind of model that can be read; give a {', '.join(suffixes)} file")
+    if os.path.exists(text):
+        kinds = f"a {', '.join(suffixes)} file, a folder with {CONFIG}, or {PREFIX}ORG/NAME"
+        raise Error(f"{quoted(text)} is not a kind of model that can be read; give {kinds}")
     raise Error(f"there is no model {quoted(text)}, with or without {', '.join(_GUESSED)}; check the path")
 
 
-def open_source(source: Any, example_inputs: Any = None, shapes: InputShapes | None = None) -> Source:
+def open_source(
+    source: Any, example_inputs: Any = None, shapes: InputShapes | None = None, context: int | None = None
+) -> Source:
     """`source` is a path or `Location`, a pocketgraph or PyTorch module, a function, or a `Model`."""
+    if isinstance(source, str | os.PathLike):
+        source = locate(source)
+    if isinstance(source, Location) and source.repository:
+        with located(quoted(source.repository.name)):
+            return _from_repository(source.repository, shapes or {}, context)
+    require(context is None, "--context is for a language model of the hub, or its folder; leave it out")
     try:
         return _opened(source, example_inputs, shapes or {})
     except Error as error:
@@ -71,8 +92,6 @@ def open_source(source: Any, example_inputs: Any = None, shapes: InputShapes | N
 
 
 def _opened(source: Any, example_inputs: Any, shapes: InputShapes) -> Source:
-    if isinstance(source, str | os.PathLike):
-        source = locate(source)
     if not isinstance(source, Location):
         return _from_object(source, example_inputs, shapes)
     if source.suffix == ".pocket":
@@ -91,6 +110,14 @@ def _opened(source: Any, example_inputs: Any, shapes: InputShapes) -> Source:
         return open_file(format, source.path, entry=entry.name if len(model.entries) > 1 else None)
 
     return Source(model, example_inputs, runner=runner)
+
+
+def _from_repository(repository: Repository, shapes: InputShapes, context: int | None) -> Source:
+    from pocketgraph.converter.formats.hub import reader
+
+    require(not shapes, "a language model takes any length; leave out --input-shape, and see --context")
+    model, examples = reader.load(repository, context)
+    return Source(model, examples, is_from_hub=True, one_trial=True)
 
 
 def _from_program(program: Any, example_inputs: Any, shapes: InputShapes) -> Source:

@@ -7,7 +7,7 @@ from typing import NoReturn
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.version import __version__
 
-_MODEL = "a .py, .pt2, .onnx, .tflite or .pocket file; without a suffix, the first of those that exists"
+_MODEL = "a .py, .pt2, .onnx, .tflite or .pocket file (the suffix may be left out), hf:ORG/NAME, or its folder"
 _DATA = "a picture, a .npy, a .npz keyed by input name, or a folder of them"
 
 
@@ -50,6 +50,7 @@ def _convert(command: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="PATH", help="default: the model's name with the format's suffix, in this folder")
     add("--target", default="portable", metavar="ISA", help="with --to c, the kernel set (default: portable)")
     add("--input-shape", action="append", metavar="NAME=SHAPE", help="as in image=1,3,224,224 or ids=1,tokens:1..512")
+    add("--context", type=count, metavar="N", help="the tokens that a language model can hold (default: 2048)")
     add("--channels-last", action="store_true", help="take images as (batch, height, width, channels)")
     add("--disable-pass", action="append", metavar="NAME", help="leave out a graph pass; may repeat")
 

@@ -86,7 +86,7 @@ class Check:
 def check_conversion(versions: Versions, trial: Trial, progress: Progress) -> list[Check]:
     """On `trial`, then at another size, then at the other entry points. It warns of what it finds."""
     checks, entry = [_check(versions, trial, progress)], versions.original.entry()
-    if checks[0].found_fault:
+    if checks[0].found_fault or versions.source.one_trial:
         return checks
     if versions.explain_loss and checks[0].accuracy.score < Precision.of(versions.result):
         versions = replace(versions, explain_loss=lambda trial: None)  # Once is enough.

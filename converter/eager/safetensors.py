@@ -5,8 +5,10 @@ from the hub must load on a phone. The tests hold both directions against that p
 """
 
 import json
+import math
 import struct
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,30 +39,43 @@ def encode(arrays: Mapping[str, Array]) -> Iterator[bytes]:
     yield from (array.tobytes() for _, array in ordered)
 
 
-def decode(content: bytes) -> dict[str, Array]:
-    """By name, in order of name. bfloat16 becomes float32."""
+class Stored(NamedTuple):
+    """A tensor as it lies in the file."""
+
+    kind: str
+    shape: tuple[int, ...]
+    data: memoryview
+
+    def read(self) -> Array:
+        """bfloat16 becomes float32."""
+        if self.kind == "BF16":
+            return np.left_shift(np.frombuffer(self.data, "<u2"), 16, dtype=np.uint32).view("f4").reshape(self.shape)
+        return np.frombuffer(self.data, _TYPES[self.kind]).reshape(self.shape)
+
+
+def index(content: bytes | memoryview) -> dict[str, Stored]:
+    """By name, in order of name. It reads only the header."""
     try:
         start = _LENGTH.size + _LENGTH.unpack_from(content)[0]
-        header, data = json.loads(content[_LENGTH.size : start]), memoryview(content)[start:]
+        header, data = json.loads(bytes(content[_LENGTH.size : start])), memoryview(content)[start:]
         entries = {name: entry for name, entry in header.items() if name != METADATA}
-        arrays, end = {}, 0
+        tensors, end = {}, 0
         for name, entry in sorted(entries.items(), key=lambda pair: pair[1]["data_offsets"]):
-            first, last = entry["data_offsets"]
-            if not end == first <= last:
+            (first, last), kind, shape = entry["data_offsets"], entry["dtype"], tuple(map(int, entry["shape"]))
+            require(kind in (*_TYPES, "BF16"), f"{quoted(name)} has the type {quoted(kind)}; save it as float32")
+            width = 2 if kind == "BF16" else _TYPES[kind].itemsize
+            if first != end or last - first != math.prod(shape) * width or min(shape, default=0) < 0:
                 raise ValueError("its tensors overlap or leave a gap")
-            arrays[name], end = _elements(name, entry["dtype"], data[first:last]).reshape(entry["shape"]), last
+            tensors[name], end = Stored(kind, shape, data[first:last]), last
         if end != len(data):
             raise ValueError("its length is not that of its tensors")
-    except (struct.error, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (struct.error, ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise Error(
             "it is not a whole safetensors file; "
             "pickled checkpoints are not read, so save the state_dict as safetensors or .npz"
         ) from error
-    return dict(sorted(arrays.items()))
+    return dict(sorted(tensors.items()))
 
 
-def _elements(name: str, kind: str, data: memoryview) -> Array:
-    if kind == "BF16":
-        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
-    require(kind in _TYPES, f"{quoted(name)} has the type {quoted(kind)}; save it as float32")
-    return np.frombuffer(data, _TYPES[kind])
+def decode(content: bytes) -> dict[str, Array]:
+    return {name: stored.read() for name, stored in index(content).items()}

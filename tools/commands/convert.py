@@ -21,8 +21,8 @@ def run(arguments: Namespace) -> int:
         key: value for key, value in vars(arguments).items() if key not in ("command", "model", "output", "json")
     }
     location, format = find_model(arguments.model), settings.choose("--to", arguments.to, Format)
-    output = Path(arguments.output or location.path.stem + format.suffix)
-    if not arguments.output and output.exists() and output.samefile(location.path):
+    output = Path(arguments.output or location.stem + format.suffix)
+    if not arguments.output and output.exists() and location.path.exists() and output.samefile(location.path):
         output = output.with_suffix(f".converted{format.suffix}")
     check_destination(output, files_read(location, arguments.calibration, arguments.labels, arguments.device), format)
 
