@@ -22,6 +22,9 @@ FLAGS = [
     "-fvisibility=hidden",
 ]
 
+# The extension exports only its entry point, so that it can share a process with an app's own libpocketgraph.
+PRIVATE = [("PG_API", "")]
+
 # Newer phones have pages of 16 KiB, and load no library that is linked for smaller ones.
 PAGES = ["-Wl,-z,max-page-size=16384"] if hasattr(sys, "getandroidapilevel") else []
 
@@ -48,6 +51,7 @@ setup(
             "pocketgraph.delegates.cpu._native",
             sources=sorted(map(str, NATIVE.rglob("*.c"))),
             depends=sorted(map(str, NATIVE.rglob("*.h"))),
+            define_macros=PRIVATE,
             extra_compile_args=[*FLAGS, "-pthread"],
             extra_link_args=["-pthread", "-lm", *PAGES],
             py_limited_api=True,

@@ -4,7 +4,9 @@ from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 
-from pocketgraph.schema import dims, files, writer
+from pocketgraph.delegates.cpu import program
+from pocketgraph.delegates.cpu.library import known_kernel_sets
+from pocketgraph.schema import dims, files
 from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.specialize import free_sizes, specialize
@@ -33,7 +35,7 @@ def write(
     """Gives what only the exporter knows, for the summary. Each is imported on use, as some need optional packages."""
     match format:
         case Format.FLATBUF:
-            writer.save(model, path)
+            program.save(model, path)
         case Format.TFLITE:
             from pocketgraph.converter.formats.tflite import writer as tflite
 
@@ -55,10 +57,8 @@ def write(
 
 
 def check_target(format: Format, instruction_set: str) -> None:
-    from pocketgraph.delegates.cpu.target import KERNEL_SETS
-
-    known = instruction_set in KERNEL_SETS
-    require(known, f"--target cannot be {quoted(instruction_set)}; choose from {', '.join(KERNEL_SETS)}")
+    known = known_kernel_sets()
+    require(instruction_set in known, f"--target cannot be {quoted(instruction_set)}; choose from {', '.join(known)}")
     require(instruction_set == "portable" or format is Format.C, "--target is for --to c; leave it out")
 
 

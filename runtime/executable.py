@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import starmap
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from pocketgraph.runtime.delegate import ALIGNMENT, Program
 from pocketgraph.runtime.planner import plan_memory
-from pocketgraph.runtime.scheduler import HOST, Schedule, Workers
-from pocketgraph.schema import ops
+from pocketgraph.runtime.scheduler import HOST, Schedule
+from pocketgraph.runtime.workers import Workers
 from pocketgraph.schema.errors import Error, located
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.records import record
@@ -83,9 +83,6 @@ class Executable:
             ([slots[v] for v in s.graph.inputs], [slots[v] for v in s.graph.outputs], slots[s]) for s in steps
         ]
         self._results = [slots[value] for value in graph.outputs]
-        # The usual case, one partition from the inputs to the outputs, needs no bookkeeping as it runs.
-        whole = len(steps) == 1 and (steps[0].graph.inputs, steps[0].graph.outputs) == (graph.inputs, graph.outputs)
-        self._whole = steps[0].program if whole else None
 
     def _plan(self) -> list[Block]:
         users: dict[Value | Step, list[int]] = {}
@@ -109,30 +106,18 @@ class Executable:
                 view = view.view(block.owner.dtype.numpy).reshape(block.owner.type.static_shape)
             self._views.append(view)
 
-    def run(
-        self, inputs: Sequence[Array], arena: Array, run_step: RunStep | None = None, spare: Sequence[Array] = ()
-    ) -> list[Array]:
-        """Gives an array of its own for each output: a new one, or for the last ones maybe those of `spare`.
-
-        `run_step` takes the place of each program's `run`, to time it.
-        """
-        if not self._aliases:
-            return self.compute(inputs, arena, run_step, spare)
+    def run(self, inputs: Sequence[Array], arena: Array, run_step: RunStep | None = None) -> list[Array]:
+        """Gives a new array for each output. `run_step` takes the place of each program's `run`, to time it."""
         results = self.compute(inputs, arena, run_step)
         for i in self._aliases:
             results[i] = results[i].copy()
         return results
 
-    def compute(
-        self, inputs: Sequence[Array], arena: Array, run_step: RunStep | None = None, spare: Sequence[Array] = ()
-    ) -> list[Array]:
+    def compute(self, inputs: Sequence[Array], arena: Array, run_step: RunStep | None = None) -> list[Array]:
         """As `run`, but an output that is an input, a constant or another output is that same array."""
         if arena is not self._arena:
             self.bind(arena)
-        outputs = [*starmap(np.empty, self._layouts[: -len(spare)] if spare else self._layouts), *spare]
-        if self._whole is not None and run_step is None:
-            self._whole.run(inputs, outputs, self._views[0])
-            return outputs
+        outputs = [*starmap(np.empty, self._layouts)]
         array_at = [*inputs, *outputs, *self._views, *self._constants].__getitem__
 
         def run(index: int) -> None:
@@ -141,7 +126,7 @@ class Executable:
             step.program.run(*tensors) if run_step is None else run_step(step, *tensors)
 
         if self._schedule.overlaps:
-            self._workers.run(self._schedule, run)
+            self._schedule.run(self._workers, run)
         else:
             for index in range(len(self.steps)):
                 run(index)
@@ -152,13 +137,13 @@ class ControlProgram(Program):
     """One `If` or `While`. Its subgraphs take turns in its scratch memory."""
 
     def __init__(self, graph: Graph, load: Callable[[Graph], Executable]) -> None:
-        self._graph, self._node = graph, graph.nodes[0]
+        self._graph = graph
+        self._node: Node[Any] = graph.nodes[0]
         self.executables = {subgraph: load(subgraph) for subgraph in self._node.op.subgraphs}
         self.scratch_bytes = max(executable.arena_bytes for executable in self.executables.values())
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array], scratch: Array) -> None:
-        node: Node = self._node
-        assert isinstance(node.op, ops.ControlFlow)
+        node = self._node
         given = dict(zip(self._graph.inputs, inputs, strict=True))
         operands = [value.elements if value.is_constant else given[value] for value in node.inputs]
         with located(str(node)):

@@ -14,8 +14,9 @@ from pocketgraph.devices import host
 from pocketgraph.runtime import registry
 from pocketgraph.runtime.delegate import Delegate, Options
 from pocketgraph.runtime.executable import ControlProgram, Executable, Step
-from pocketgraph.runtime.scheduler import HOST, Workers
-from pocketgraph.schema.errors import Error, Notice, printable, quoted, require
+from pocketgraph.runtime.scheduler import HOST
+from pocketgraph.runtime.workers import Workers, check_threads
+from pocketgraph.schema.errors import Error, Notice, printable, quoted
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Entry, Model, Partition, Plan
 from pocketgraph.schema.specialize import fold_sizes, specialize
@@ -25,17 +26,13 @@ from pocketgraph.schema.verify import check_value
 DelegateChoice: TypeAlias = str | type[Delegate] | Delegate
 
 _FALLBACKS = "cpu", "reference"
-_MAX_THREADS = 256
 
 
 class Loader:
     def __init__(
         self, model: Model, delegates: Iterable[DelegateChoice] | str | None = None, threads: int | None = None
     ) -> None:
-        threads = host.default_threads() if threads is None else threads
-        valid = isinstance(threads, int) and 1 <= threads <= _MAX_THREADS
-        require(valid, f"cannot run on {threads!r} threads; give a whole number from 1 to {_MAX_THREADS}")
-        self._model, self._threads = model, threads
+        self._model, self._threads = model, check_threads(host.default_threads() if threads is None else threads)
         choices = [name.strip() for name in delegates.split(",")] if isinstance(delegates, str) else delegates or ()
         self._named = {_name_of(choice): choice for choice in choices}
         if self._named and all(isinstance(c, str) and not registry.is_installed(c) for c in self._named.values()):
@@ -44,7 +41,7 @@ class Loader:
         self._delegates: dict[str, Delegate | None] = {}
         self._standby: dict[str, str | None] = {}
         self._said: set[str] = set()
-        self.workers = Workers()
+        self._workers = Workers()
 
     def load(self, entry: Entry, sizes: Mapping[str, int]) -> Executable:
         graph, plan = specialize(entry.graph, sizes), entry.plan
@@ -55,11 +52,11 @@ class Loader:
         planned = {node.output: placed.delegate for node, placed in zip(graph.nodes, plan.placements, strict=True)}
         if sizes:  # The partitions were compiled for no particular size.
             return self._executable(graph, planned)
-        return Executable(graph, self._follow(graph, plan, planned), self.workers)
+        return Executable(graph, self._follow(graph, plan, planned), self._workers)
 
     def _executable(self, graph: Graph, planned: Mapping[Value, str] | None = None) -> Executable:
         graph = fold_sizes(graph, self._model.rounding).pruned()
-        return Executable(graph, self._steps(graph, planned or {}), self.workers)
+        return Executable(graph, self._steps(graph, planned or {}), self._workers)
 
     def _follow(self, graph: Graph, plan: Plan, planned: Mapping[Value, str]) -> list[Step]:
         """Keep the partitions as they were planned and compiled, unless no accelerator is left to take any."""
@@ -113,7 +110,7 @@ class Loader:
         try:
             return [Step(graph, name, delegate.load(graph, blob))]
         except Exception as error:  # A plug-in or a driver can fail in any way.
-            if name == "reference":
+            if name == "reference" or _is_our_fault(delegate, error):
                 raise
             self._say(name, f"the delegate {quoted(name)} failed to load, so its nodes run elsewhere: {error}")
             return self._steps(graph, {}, failed | {name})
@@ -146,8 +143,9 @@ class Loader:
                 kind = registry.find(choice) if isinstance(choice, str) else choice
                 self._delegates[name] = kind if isinstance(kind, Delegate) else kind(self._options(name))
             except Exception as error:
-                if name == "cpu" and isinstance(error, Error) and error.__cause__ is None:
-                    raise  # It is there, and objects to a setting such as POCKETGRAPH_ISA.
+                is_ours = isinstance(choice, str) and choice in registry.OURS
+                if is_ours and (name == "cpu" or not isinstance(error, Error)):
+                    raise  # It is there, and is broken or objects to a setting such as POCKETGRAPH_ISA.
                 self._delegates[name] = None
                 self._say(name, f"{error}; its nodes run elsewhere")
         return self._delegates[name]
@@ -164,6 +162,12 @@ class Loader:
         if name not in self._said:
             self._said.add(name)
             warnings.warn(printable(message), Notice, stacklevel=2)
+
+
+def _is_our_fault(delegate: Delegate, error: Exception) -> bool:
+    """Our own delegates turn a partition down with `Error`. Anything else is a bug, which must not be hidden."""
+    kind = type(delegate)
+    return kind.__module__.startswith("pocketgraph.") and kind.name in registry.OURS and not isinstance(error, Error)
 
 
 def _check_types(graph: Graph) -> None:

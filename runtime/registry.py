@@ -35,6 +35,8 @@ def find(name: str) -> type[Delegate]:
     try:
         found = getattr(import_module(module), attribute)
     except Exception as error:  # A plug-in can fail in any way.
+        if name in OURS:
+            raise
         raise Error(f"the delegate {quoted(name)} cannot be imported: {error}") from error
     if not (isinstance(found, type) and issubclass(found, Delegate)):
         raise Error(f"the entry point {quoted(name)} is not a subclass of pocketgraph.Delegate")

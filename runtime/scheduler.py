@@ -5,15 +5,15 @@ Each processor is a lane that runs its steps in order. A step starts once those 
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from pocketgraph.runtime.workers import Workers
 from pocketgraph.schema.graph import Graph
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import Future
 
 HOST = "cpu"
 """The lane of the calling thread."""
@@ -46,24 +46,9 @@ class Schedule:
         mask = sum(1 << step for step in set(users))
         return min(users), 1 + max(i for i, before in enumerate(self._before) if before & mask != mask)
 
-
-class Workers:
-    """One thread for each lane, started when first needed, and again in a forked child."""
-
-    def __init__(self) -> None:
-        self._pools: dict[tuple[int, str], ThreadPoolExecutor] = {}
-
-    def submit(self, lane: str, job: Callable[[], object]) -> Future[object]:
-        from concurrent.futures import ThreadPoolExecutor
-
-        key = os.getpid(), lane
-        if key not in self._pools:
-            self._pools.setdefault(key, ThreadPoolExecutor(1, f"pocketgraph-{lane}"))
-        return self._pools[key].submit(job)
-
-    def run(self, schedule: Schedule, run_step: Callable[[int], object]) -> None:
+    def run(self, workers: Workers, run_step: Callable[[int], object]) -> None:
         """Return, or raise the first failure, only when no step is running: they share the arena."""
-        ended = [threading.Event() for _ in schedule.lanes]
+        ended = [threading.Event() for _ in self.lanes]
         failures: list[BaseException] = []
 
         def fail(error: BaseException) -> None:
@@ -74,7 +59,7 @@ class Workers:
         def run_lane(steps: Iterable[int]) -> None:
             try:
                 for step in steps:
-                    for earlier in schedule.waits[step]:
+                    for earlier in self.waits[step]:
                         ended[earlier].wait()
                     if failures:
                         return
@@ -84,12 +69,12 @@ class Workers:
                 fail(error)
 
         lanes: dict[str, list[int]] = {HOST: []}
-        for step, lane in enumerate(schedule.lanes):
+        for step, lane in enumerate(self.lanes):
             lanes.setdefault(lane, []).append(step)
         running: list[Future[object]] = []
         try:
             for lane in lanes.keys() - {HOST}:
-                running.append(self.submit(lane, lambda steps=lanes[lane]: run_lane(steps)))  # type: ignore[misc]
+                running.append(workers.submit(lane, lambda steps=lanes[lane]: run_lane(steps)))  # type: ignore[misc]
             run_lane(lanes[HOST])
             for future in running:
                 future.result()

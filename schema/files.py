@@ -1,5 +1,6 @@
 """Reading and writing files, with the system's complaints turned into `Error`."""
 
+import mmap
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -24,6 +25,14 @@ def read_bytes(path: PathLike) -> bytes:
     with reading(path):
         limits.FILE_BYTES.check(os.stat(path).st_size, quoted(path))
         return Path(path).read_bytes()
+
+
+def mapped(path: PathLike) -> memoryview:
+    """The file must not be changed in place while this is in use. Replacing it, as `replacing` does, is safe."""
+    with reading(path), open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        limits.FILE_BYTES.check(size, f"{quoted(path)}: it")
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"")
 
 
 def read_text(path: PathLike) -> str:

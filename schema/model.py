@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.errors import Error, quoted
-from pocketgraph.schema.graph import Graph, Value
+from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Rounding
 
@@ -68,6 +68,16 @@ class Plan:
 
 
 @dataclass(frozen=True, eq=False)
+class StoredProgram:
+    """What libpocketgraph runs for an entry. It is made as a model is saved, and Python never reads it back."""
+
+    graph: Graph | None
+    """None if there is a `refusal`, which names the node that has no kernel."""
+    tables: Mapping[Node, Value] = field(default_factory=dict)
+    refusal: str = ""
+
+
+@dataclass(frozen=True, eq=False)
 class Entry:
     """A function of the model.
 
@@ -109,6 +119,8 @@ class Model:
     profile: str = ""
     """The device profile that the plans were made for, as TOML."""
     metadata: Mapping[str, str] = field(default_factory=dict)
+    attachments: Mapping[str, bytes] = field(default_factory=dict)
+    """Files that travel with the model, such as a vocabulary, by name."""
 
     @staticmethod
     def of(graph: Graph, output_names: tuple[str, ...] | None = None) -> Model:

@@ -4,8 +4,6 @@ Python's flatbuffers has no verifier. It does raise on any read past the end, so
 budget of work, into plain objects, and `verify` then judges those.
 """
 
-import mmap
-import os
 import struct
 from collections.abc import Callable, Sequence
 from enum import Enum
@@ -23,7 +21,6 @@ from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Entry, Layout, Model, Partition, Placement, Plan, Preprocessing
 from pocketgraph.schema.ops import OPS, Op
 from pocketgraph.schema.ops.attributes import Attribute, attributes
-from pocketgraph.schema.tables import quicken
 from pocketgraph.schema.types import Array, DType, Quantization, Rounding, TensorType
 from pocketgraph.schema.verify import verify
 
@@ -37,14 +34,12 @@ _TABLE_WORK = 256
 
 
 def load(path: files.PathLike, *, checksum: bool = True) -> Model:
-    """The file must not be changed in place while the model is in use. Replacing it, as `save` does, is safe."""
-    with files.reading(path), open(path, "rb") as file, located(quoted(path)):
-        size = os.fstat(file.fileno()).st_size
-        limits.FILE_BYTES.check(size, "it")
-        return parse(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b"", checksum=checksum)
+    content = files.mapped(path)
+    with located(quoted(path)):
+        return parse(content, checksum=checksum)
 
 
-def parse(content: bytes | mmap.mmap, *, checksum: bool = True) -> Model:
+def parse(content: bytes | memoryview, *, checksum: bool = True) -> Model:
     flatbuffer, segment = unframe(memoryview(content), checksum)
     try:
         model = _Reader(flatbuffer, segment).model()
@@ -78,6 +73,7 @@ class _Reader:
             labels=self._each(root, "Labels", self._text),
             profile=self._text(root.Profile()),
             metadata=dict(self._each(root, "Metadata", lambda t: (self._text(t.Key()), self._text(t.Value())))),
+            attachments=dict(self._each(root, "Attachments", lambda t: (self._text(t.Name()), self._copy(t.Data())))),
         )
 
     def _preprocessing(self, table: Any) -> Preprocessing:
@@ -104,9 +100,7 @@ class _Reader:
             delegate, nodes = self._text(table.Delegate()), self._numbers(table.NodesAsNumpy())
             for index, reason in zip(nodes, self._each(table, "Reasons", self._text), strict=True):
                 placements[index] = Placement(delegate, reason)
-            blob = self._span(table.Blob()) if table.Blob() else memoryview(b"")
-            self._spend(len(blob))
-            return Partition(delegate, nodes, table.Version(), bytes(blob))
+            return Partition(delegate, nodes, table.Version(), self._copy(table.Blob()))
 
         partitions = self._each(entry, "Partitions", partition)
         return Plan(tuple(placements[index] for index in range(len(placements))), partitions)
@@ -120,7 +114,6 @@ class _Reader:
             return tuple(tensors[i] if i >= 0 else self._constants[-1 - i] for i in self._numbers(vector))
 
         def node(table: Any) -> Node:
-            quicken(table)
             name = self._text(table.Name())
             with located(f"node {quoted(name)}"):
                 return Node(self._op(table), values(table.InputsAsNumpy()), values(table.OutputsAsNumpy()), name)
@@ -137,7 +130,6 @@ class _Reader:
         declared = attributes(key)
 
         def attribute(table: Any) -> tuple[str, Any]:
-            quicken(table)
             name = self._text(table.Name())
             if name not in declared:
                 raise Error(f"{key} has no attribute {quoted(name)}: {_NEWER}")
@@ -162,7 +154,6 @@ class _Reader:
         return items if declared.is_tuple else items[0]
 
     def _tensor(self, table: Any) -> Value:
-        quicken(table)
         name, dtype = self._text(table.Name()), _member(DType, fb.DType, table.Dtype())
         shape, quantization, span = self._sizes(table, table.ShapeAsNumpy()), table.Quantization(), table.Data()
         limits.RANK.check(len(shape), "a tensor")
@@ -181,7 +172,6 @@ class _Reader:
         return np.frombuffer(content, type.dtype.numpy).reshape(type.static_shape)
 
     def _quantization(self, table: Any, dtype: DType, shape: Shape) -> Quantization:
-        quicken(table)
         scales, zero_points = table.ScalesAsNumpy(), table.ZeroPointsAsNumpy()
         axis, block_size = table.Axis(), table.BlockSize()
         self._spend(scales.size)
@@ -204,6 +194,11 @@ class _Reader:
         end = start + span.Size()
         require(end <= len(self._segment), "some of its weights lie outside it; copy or convert it again")
         return self._segment[start:end]
+
+    def _copy(self, span: Any) -> bytes:
+        content = self._span(span) if span else b""
+        self._spend(len(content))
+        return bytes(content)
 
     def _each(self, table: Any, field: str, decode: Callable[[Any], T]) -> tuple[T, ...]:
         count, item = getattr(table, f"{field}Length")(), getattr(table, field)

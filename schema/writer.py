@@ -1,8 +1,10 @@
 """From a `Model` to a `.pocket` file. The same model always gives the same bytes."""
 
 import zlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import zip_longest
+from typing import Any, TypeAlias
 
 import flatbuffers
 import numpy as np
@@ -12,29 +14,49 @@ from pocketgraph.schema.container import FORMAT_VERSION, IDENTIFIER, SEGMENT_ALI
 from pocketgraph.schema.dims import Dim, Expr
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.generated import model_generated as fb
-from pocketgraph.schema.graph import Graph, Node, Value
-from pocketgraph.schema.model import Entry, Model, Partition, Plan
+from pocketgraph.schema.graph import Graph, Node, Value, constant
+from pocketgraph.schema.model import Entry, Model, Partition, Plan, StoredProgram
 from pocketgraph.schema.ops.attributes import attributes
 from pocketgraph.schema.specialize import free_sizes
 from pocketgraph.schema.types import Quantization
 from pocketgraph.schema.verify import verify
 
 _SMALL_BYTES, _SMALL_ALIGNMENT = 256, 16
+_PROGRAM_VERSION = 1
+
+Span: TypeAlias = tuple[int, int]
 
 
-def save(model: Model, path: files.PathLike) -> None:
-    files.write_bytes(path, _pieces(model))
+def save(model: Model, path: files.PathLike, programs: Sequence[StoredProgram] = ()) -> None:
+    """`programs` has one for each entry. Without them, only Python can run the file."""
+    files.write_bytes(path, _pieces(model, programs))
 
 
-def serialize(model: Model) -> bytes:
-    return b"".join(_pieces(model))
+def serialize(model: Model, programs: Sequence[StoredProgram] = ()) -> bytes:
+    return b"".join(_pieces(model, programs))
 
 
-def _pieces(model: Model) -> Iterator[bytes | memoryview]:
+def lend(model: Model, programs: Sequence[StoredProgram]) -> tuple[bytes, list[Value]]:
+    """For the C library in this process: a flatbuffer of the programs alone, whose spans are positions in the list."""
+    lent: list[Value] = []
+
+    def place(value: Value) -> Span:
+        lent.append(value)
+        return len(lent) - 1, value.type.nbytes
+
+    return _Writer(place, with_portable_graphs=False).finish(model, programs), lent
+
+
+def stored_bytes(value: Value) -> memoryview:
+    assert value.data is not None
+    return value.data.reshape(-1).view(np.uint8).data
+
+
+def _pieces(model: Model, programs: Sequence[StoredProgram]) -> Iterator[bytes | memoryview]:
     verify(model)
-    writer = _Writer()
-    writer.builder.Finish(writer.model(model), IDENTIFIER)
-    return frame(bytes(writer.builder.Output()), writer.segment.pieces)
+    segment = _Segment()
+    flatbuffer = _Writer(lambda value: segment.place(stored_bytes(value))).finish(model, programs)
+    return frame(flatbuffer, segment.pieces)
 
 
 class _Segment:
@@ -43,7 +65,7 @@ class _Segment:
         self._size = 0
         self._placed: dict[tuple[int, int], tuple[int, memoryview]] = {}
 
-    def place(self, content: memoryview) -> tuple[int, int]:
+    def place(self, content: memoryview) -> Span:
         """The offset and size of `content`, which is added unless the same bytes are there already."""
         key = len(content), zlib.crc32(content)
         if key in self._placed and np.array_equal(self._placed[key][1], content):
@@ -58,14 +80,23 @@ class _Segment:
 class _Writer:
     """Each method adds one table to the flatbuffer, and returns its offset."""
 
-    def __init__(self) -> None:
+    def __init__(self, place: Callable[[Value], Span], with_portable_graphs: bool = True) -> None:
         self.builder = flatbuffers.Builder()
-        self.segment = _Segment()
+        self._place, self._with_portable_graphs = place, with_portable_graphs
         self._constants: dict[Value, int] = {}
         self._quantizations: dict[tuple[Quantization, tuple[int, ...]], int] = {}
+        self._written: dict[Hashable, int] = {}
+        """Tensors, nodes and graphs, which a stored program shares with the portable graph where it can."""
 
-    def model(self, model: Model) -> int:
-        entries = [self._entry(entry) for entry in model.entries]
+    def finish(self, model: Model, programs: Sequence[StoredProgram]) -> bytes:
+        self.builder.Finish(self._model(model, programs), IDENTIFIER)
+        return bytes(self.builder.Output())
+
+    def _model(self, model: Model, programs: Sequence[StoredProgram]) -> int:
+        entries = [self._entry(entry, program) for entry, program in zip_longest(model.entries, programs)]
+        attachments = [
+            self._table("Attachment", Name=n, Data=self._span(data)) for n, data in model.attachments.items()
+        ]
         states = [self._table("State", Name=name, Initial=self._constant(v)) for name, v in model.states.items()]
         preprocessing = model.preprocessing and self._table(
             "Preprocessing",
@@ -85,21 +116,35 @@ class _Writer:
             Labels=list(model.labels),
             Profile=model.profile,
             Metadata=[self._table("Metadata", Key=key, Value=value) for key, value in model.metadata.items()],
+            Attachments=attachments or None,
         )
 
-    def _entry(self, entry: Entry) -> int:
+    def _entry(self, entry: Entry, program: StoredProgram | None) -> int:
         symbols = free_sizes(entry.graph.inputs)
         return self._table(
             "Entry",
             Name=entry.name,
             Symbols=[self._table("Symbol", Name=s.name, Low=s.low, High=min(s.high, 2**63 - 1)) for s in symbols],
-            Graph=self._graph(entry.graph),
+            Graph=self._graph(entry.graph, {}) if self._with_portable_graphs else None,
             InputNames=list(entry.input_names),
             Reads=list(entry.reads),
             OutputNames=list(entry.output_names),
             Writes=list(entry.writes),
             Partitions=entry.plan and [self._partition(part, entry.plan) for part in entry.plan.partitions],
+            Program=program and self._program(program),
         )
+
+    def _program(self, program: StoredProgram) -> int:
+        graph = program.graph and self._graph(program.graph, program.tables)
+        return self._table("Program", Version=_PROGRAM_VERSION, Graph=graph, Refusal=program.refusal or None)
+
+    def _span(self, content: bytes) -> Span:
+        return self._place(constant(np.frombuffer(content, np.uint8)))
+
+    def _once(self, key: Hashable, write: Callable[[], int]) -> int:
+        if key not in self._written:
+            self._written[key] = write()
+        return self._written[key]
 
     def _partition(self, partition: Partition, plan: Plan) -> int:
         return self._table(
@@ -108,38 +153,56 @@ class _Writer:
             Nodes=np.array(partition.nodes, np.int32),
             Reasons=[plan.placements[index].reason for index in partition.nodes],
             Version=partition.version,
-            Blob=self.segment.place(memoryview(partition.blob)) if partition.blob else None,
+            Blob=self._span(partition.blob) if partition.blob else None,
         )
 
-    def _graph(self, graph: Graph) -> int:
+    def _graph(self, graph: Graph, tables: Mapping[Node, Value]) -> int:
         tensors = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
         positions = {value: i for i, value in enumerate(tensors)}
 
-        def references(values: Sequence[Value]) -> Any:
-            return np.array([-1 - self._constant(v) if v.is_constant else positions[v] for v in values], np.int32)
+        def references(values: Sequence[Value]) -> tuple[int, ...]:
+            return tuple(-1 - self._constant(v) if v.is_constant else positions[v] for v in values)
 
         def node_table(node: Node) -> int:
             stated = [
-                self._attribute(name, getattr(node.op, name), attribute.element)
+                (name, self._graph(value, tables) if isinstance(value, Graph) else value, attribute.element)
                 for name, attribute in attributes(node.op.key).items()
-                if attribute.required or getattr(node.op, name) != getattr(type(node.op), name)
+                if (value := getattr(node.op, name)) != getattr(type(node.op), name, None) or attribute.required
             ]
             inputs, outputs = references(node.inputs), references(node.outputs)
-            return self._table(
-                "Node", Name=node.name, Op=node.op.key, Attributes=stated, Inputs=inputs, Outputs=outputs
-            )
+            (lookup,) = references([tables[node]]) if node in tables else (None,)
+            key = node, inputs, outputs, lookup, *(value for _, value, element in stated if element is Graph)
+            return self._once(key, lambda: self._node(node, stated, inputs, outputs, lookup))
 
+        nodes = [node_table(node) for node in graph.nodes]
+        return self._once(
+            (graph, *nodes),
+            lambda: self._table(
+                "Graph",
+                Tensors=[self._once(value, partial(self._tensor, value)) for value in tensors],
+                Nodes=nodes,
+                Inputs=np.array(references(graph.inputs), np.int32),
+                Outputs=np.array(references(graph.outputs), np.int32),
+            ),
+        )
+
+    def _node(
+        self, node: Node, stated: Sequence[Any], inputs: Sequence[int], outputs: Sequence[int], lookup: int | None
+    ) -> int:
         return self._table(
-            "Graph",
-            Tensors=[self._tensor(value) for value in tensors],
-            Nodes=[node_table(node) for node in graph.nodes],
-            Inputs=references(graph.inputs),
-            Outputs=references(graph.outputs),
+            "Node",
+            Name=node.name,
+            Op=node.op.key,
+            Attributes=[self._attribute(*attribute) for attribute in stated],
+            Inputs=np.array(inputs, np.int32),
+            Outputs=np.array(outputs, np.int32),
+            Lookup=lookup,
         )
 
     def _attribute(self, name: str, value: Any, element: object) -> int:
-        if isinstance(value, Graph):
-            return self._table("Attribute", Name=name, Graph=self._graph(value))
+        """A subgraph has been written, and is given by its offset."""
+        if element is Graph:
+            return self._table("Attribute", Name=name, Graph=value)
         if isinstance(value, str):
             return self._table("Attribute", Name=name, Text=str(value))
         items = value if isinstance(value, tuple) else (value,)
@@ -160,7 +223,7 @@ class _Writer:
             Shape=shape,
             Expressions=expressions,
             Quantization=value.quantization and self._quantization(value.quantization),
-            Data=None if value.data is None else self.segment.place(value.data.reshape(-1).view(np.uint8).data),
+            Data=None if value.data is None else self._place(value),
         )
 
     def _quantization(self, quantization: Quantization) -> int:

@@ -17,7 +17,7 @@ from benchmarks.speed import chart, contenders, footprint, overheads
 from benchmarks.speed.cases import Case, Files
 from benchmarks.speed.contenders import LITERT, ONNX_RUNTIME, OPENVINO, OURS
 from benchmarks.speed.race import Outcome, limits, race
-from pocketgraph.delegates.cpu.target import host_kernel_set
+from pocketgraph.delegates.cpu.library import host_kernel_set
 from pocketgraph.devices import host
 from pocketgraph.schema.errors import Notice
 
@@ -99,7 +99,7 @@ def main() -> None:
             files.free_minilm()
         return
 
-    kernel_set, machine = host_kernel_set().name, host.processor_name()
+    kernel_set, machine = host_kernel_set(), host.processor_name()
     rates, versions = limits(kernel_set), ", ".join(f"{peer} {contenders.version(peer)}" for peer in _PEERS)
     print(f"{machine}, kernel set `{kernel_set}`; {versions}.")
     if rates:

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.speed import contenders
 from benchmarks.speed.cases import Case
 from benchmarks.speed.contenders import OURS
-from pocketgraph.delegates.cpu.abi import NATIVE
+from pocketgraph.delegates.cpu.library import NATIVE
 from pocketgraph.runtime.data.metrics import sqnr
 from pocketgraph.tools.timing import interleaved
 

@@ -1,32 +1,68 @@
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from pocketgraph.schema.types import Array
 
-_Tiling: TypeAlias = tuple[int, int, int]
-_Place: TypeAlias = tuple[int, int] | None
-_Call: TypeAlias = tuple[str, bytes, tuple[_Place, ...], _Place, bool]
+_Limits: TypeAlias = tuple[int, int]
+"""The most bytes of a tensor, and the most trips of a loop."""
+_Tensor: TypeAlias = tuple[str, list[int | str], str, float, int]
+"""Name, shape, type, scale (0 if it is not quantized) and zero point."""
 
-def kernel_sets() -> dict[str, _Tiling]:
-    """The sets that this processor can run, slowest first, each with its lanes, panel and dot."""
+class Failure(Exception):
+    """Its arguments are a `pg_status` and the library's message."""
 
-def measure(kernel: str, params: bytes, tiling: _Tiling, /) -> tuple[int, int, tuple[int, ...]]:
-    """A call's tasks, the working space of one, and the bytes that it touches of each operand. Any tiling will do."""
+def usable_sets() -> list[str]:
+    """The kernel sets that this processor can run, slowest first."""
 
-def make_program(
-    kernel_set: str,
-    calls: tuple[_Call, ...],
-    inputs: int,
-    variable_bytes: tuple[int, ...],
-    constants: tuple[Array, ...],
+def known_sets() -> list[str]:
+    """Those that can be planned for."""
+
+def ops() -> list[str]: ...
+
+# Models
+
+def open_file(content: memoryview, checksum: bool, is_mapped: bool, limits: _Limits, /) -> object:
+    """With `is_mapped`, the content is a read-only file's pages, and those that have been packed are dropped."""
+
+def open_parts(
+    flatbuffer: memoryview, constants: tuple[memoryview, ...], caches: tuple[object | None, ...], limits: _Limits, /
+) -> object:
+    """A span of the flatbuffer is a position among the constants. What is packed of one is kept in its cache."""
+
+def new_cache() -> object: ...
+def describe(model: object, /) -> tuple[list[tuple[str, list[_Tensor], list[_Tensor]]], list[str], str]:
+    """Each entry's name, inputs and outputs; the labels; and the other delegates that the file was planned for."""
+
+# Sessions. One thread at a time may use one.
+
+def open_session(
+    model: object,
     threads: int,
+    kernel_set: str,
+    array_type: type,
+    make_array: Callable[..., Array],
+    outputs: tuple[tuple[tuple[str, Any], ...], ...],
     /,
 ) -> object:
-    """A call is its kernel, parameters, operands, working space, and whether threads share its tasks.
+    """`outputs` has, for each entry, each output's name and what `make_array(shape, dtype)` takes as its dtype."""
 
-    A place is a buffer and a byte offset. The variables are numbered first: inputs, outputs, then the scratch.
-    `ValueError` if a call would reach outside a buffer, or write to an input or a constant.
-    """
+def prepare(session: object, entry: int, /) -> None:
+    """For an entry of fixed sizes."""
+
+def run(session: object, entry: int, inputs: tuple[object, ...], /) -> dict[str, Array] | None:
+    """None, without running, unless the inputs are as many contiguous arrays as the entry takes, of its types."""
+
+def reset(session: object, /) -> None: ...
+def states(session: object, /) -> list[bytes]: ...
+
+# Single plans
+
+def make_plan(model: object, entry: int, target: tuple[str, bool, int, int, int, bool, bool], /) -> tuple[object, int]:
+    """The plan and its arena's size. The target is the fields of `plans.Target`."""
+
+def list_plan(plan: object, /) -> list[Any]:
+    """The fields of each `plans.Step`."""
 
 def make_pool(threads: int, /) -> object: ...
-def run(program: object, pool: object, variables: tuple[Array, ...], times: Array = ..., /) -> tuple[int, int] | None:
-    """None, or the index and status of the call that failed. `times` gets each call's nanoseconds, as int64."""
+def run_plan(plan: object, pool: object, memory: tuple[Array, ...], timed: bool, /) -> list[float]:
+    """`memory` is the arena, the inputs and the outputs. If `timed`, it gives each step's seconds."""

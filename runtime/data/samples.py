@@ -14,7 +14,7 @@ import numpy as np
 
 from pocketgraph.runtime.data import array_files
 from pocketgraph.runtime.data.folders import check_stream_order, sample_files
-from pocketgraph.runtime.inputs import by_name, conform
+from pocketgraph.runtime.signature import by_name, conform, describe
 from pocketgraph.schema import dims
 from pocketgraph.schema.errors import Error, Notice, located, printable, quoted, require
 from pocketgraph.schema.graph import Value
@@ -115,7 +115,7 @@ class _Source:
                 yield from self._file(path)
         elif isinstance(data, Mapping):
             with located(origin):
-                columns = list(data.values()) if len(data) == len(names) == 1 else by_name(self.entry, data)
+                columns = list(data.values()) if len(data) == len(names) == 1 else by_name(names, data)
             yield from self._zipped(columns, origin)
         elif hasattr(data, "shape"):
             yield from self._zipped([data], origin)
@@ -232,7 +232,7 @@ class _Source:
         if self.quantize_floats and value.quantization is not None and array.dtype.kind == "f":
             require(np.isfinite(array).all(), f"input {quoted(name)} is not finite; remove or repair that sample")
             array = value.quantization.quantize(array.astype(np.float32))
-        return conform(name, value, array)
+        return conform(describe(name, value), array)
 
 
 def _is_mask(array: Array) -> bool:

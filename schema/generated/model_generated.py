@@ -636,8 +636,15 @@ class Node(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
         return o == 0
 
+    # Node
+    def Lookup(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(14))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Int32Flags, o + self._tab.Pos)
+        return 0
+
 def NodeStart(builder):
-    builder.StartObject(5)
+    builder.StartObject(6)
 
 def NodeAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
@@ -662,6 +669,9 @@ def NodeAddOutputs(builder, outputs):
 
 def NodeStartOutputsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
+
+def NodeAddLookup(builder, lookup):
+    builder.PrependInt32Slot(5, lookup, 0)
 
 def NodeEnd(builder):
     return builder.EndObject()
@@ -946,6 +956,69 @@ def PartitionEnd(builder):
 
 
 
+class Program(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Program()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsProgram(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    @classmethod
+    def ProgramBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x50\x43\x4B\x54", size_prefixed=size_prefixed)
+
+    # Program
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # Program
+    def Version(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint32Flags, o + self._tab.Pos)
+        return 0
+
+    # Program
+    def Graph(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            x = self._tab.Indirect(o + self._tab.Pos)
+            obj = Graph()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+    # Program
+    def Refusal(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+def ProgramStart(builder):
+    builder.StartObject(3)
+
+def ProgramAddVersion(builder, version):
+    builder.PrependUint32Slot(0, version, 0)
+
+def ProgramAddGraph(builder, graph):
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(graph), 0)
+
+def ProgramAddRefusal(builder, refusal):
+    builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(refusal), 0)
+
+def ProgramEnd(builder):
+    return builder.EndObject()
+
+
+
 class Entry(object):
     __slots__ = ['_tab']
 
@@ -1113,8 +1186,18 @@ class Entry(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(18))
         return o == 0
 
+    # Entry
+    def Program(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(20))
+        if o != 0:
+            x = self._tab.Indirect(o + self._tab.Pos)
+            obj = Program()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
 def EntryStart(builder):
-    builder.StartObject(8)
+    builder.StartObject(9)
 
 def EntryAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
@@ -1157,6 +1240,9 @@ def EntryAddPartitions(builder, partitions):
 
 def EntryStartPartitionsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
+
+def EntryAddProgram(builder, program):
+    builder.PrependUOffsetTRelativeSlot(8, flatbuffers.number_types.UOffsetTFlags.py_type(program), 0)
 
 def EntryEnd(builder):
     return builder.EndObject()
@@ -1379,6 +1465,59 @@ def MetadataEnd(builder):
 
 
 
+class Attachment(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Attachment()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsAttachment(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    @classmethod
+    def AttachmentBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x50\x43\x4B\x54", size_prefixed=size_prefixed)
+
+    # Attachment
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # Attachment
+    def Name(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+    # Attachment
+    def Data(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            x = o + self._tab.Pos
+            obj = Span()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+def AttachmentStart(builder):
+    builder.StartObject(2)
+
+def AttachmentAddName(builder, name):
+    builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
+
+def AttachmentAddData(builder, data):
+    builder.PrependStructSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(data), 0)
+
+def AttachmentEnd(builder):
+    return builder.EndObject()
+
+
+
 class Model(object):
     __slots__ = ['_tab']
 
@@ -1548,8 +1687,32 @@ class Model(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(20))
         return o == 0
 
+    # Model
+    def Attachments(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(22))
+        if o != 0:
+            x = self._tab.Vector(o)
+            x += flatbuffers.number_types.UOffsetTFlags.py_type(j) * 4
+            x = self._tab.Indirect(x)
+            obj = Attachment()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+    # Model
+    def AttachmentsLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(22))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Model
+    def AttachmentsIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(22))
+        return o == 0
+
 def ModelStart(builder):
-    builder.StartObject(9)
+    builder.StartObject(10)
 
 def ModelAddFormatVersion(builder, formatVersion):
     builder.PrependUint32Slot(0, formatVersion, 0)
@@ -1591,6 +1754,12 @@ def ModelAddMetadata(builder, metadata):
     builder.PrependUOffsetTRelativeSlot(8, flatbuffers.number_types.UOffsetTFlags.py_type(metadata), 0)
 
 def ModelStartMetadataVector(builder, numElems):
+    return builder.StartVector(4, numElems, 4)
+
+def ModelAddAttachments(builder, attachments):
+    builder.PrependUOffsetTRelativeSlot(9, flatbuffers.number_types.UOffsetTFlags.py_type(attachments), 0)
+
+def ModelStartAttachmentsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
 def ModelEnd(builder):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pocketgraph as pg
+from pocketgraph.delegates.cpu import program
 from pocketgraph.schema import dims, ops, writer
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.graph import constant
@@ -16,10 +17,18 @@ from pocketgraph.schema.types import DType
 from tests.small_models import classifier, collatz, counter, embedder, floats, quantized_dense
 from tests.support import run_reference
 
+ENGINES = {
+    "stored program": (program.serialize, ["cpu"]),
+    "older file": (writer.serialize, ["cpu"]),
+    "partitions": (program.serialize, ["cpu", "reference"]),
+    "reference": (program.serialize, ["reference"]),
+}
 
-@pytest.fixture(params=["cpu", "reference"])
+
+@pytest.fixture(params=ENGINES)
 def load(request):
-    return lambda model, **options: pg.Interpreter(writer.serialize(model), [request.param], **options)
+    serialize, delegates = ENGINES[request.param]
+    return lambda model, **options: pg.Interpreter(serialize(model), delegates, **options)
 
 
 def test_it_describes_its_model(load):
@@ -107,7 +116,7 @@ def test_a_loop_runs_as_often_as_its_data_says_up_to_a_limit(load, monkeypatch):
     assert [interpreter.run(n)["steps"] for n in (1, 6, 27)] == [0, 8, 111]
     monkeypatch.setenv("POCKETGRAPH_MAX_LOOP_TRIPS", "200")
     with pytest.raises(pg.Error, match=r"while.*POCKETGRAPH_MAX_LOOP_TRIPS"):
-        interpreter.run(0)
+        load(collatz()).run(0)
 
 
 def test_sizes_may_change_from_call_to_call_within_their_bounds(load):

@@ -45,7 +45,7 @@ def test_the_check_reports_wrong_answers_crashes_and_broken_plugins(cli, install
     (install_delegates(faulty="faulty:Faulty", broken="nowhere:Nothing") / "faulty.py").write_text(FAULTY)
     plugins = {name: target for name, target in registry.installed().items() if name not in registry.OURS}
     monkeypatch.setattr(registry, "installed", lambda: plugins)
-    monkeypatch.setattr("pocketgraph.delegates.cpu.target.usable_kernel_sets", lambda: ("portable",))
+    monkeypatch.setattr("pocketgraph.delegates.cpu.library.usable_kernel_sets", lambda: ("portable",))
     monkeypatch.setenv("POCKETGRAPH_ISA", "portable")
     text = cli("devices --check", status=1).out
     assert "float32/conv 1x1: 735 of 735 elements" in text

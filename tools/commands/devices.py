@@ -55,9 +55,9 @@ def _kernel_sets() -> dict[str, Any]:
         registry.find("cpu")
     except Error as error:
         return {"kernel_sets": (), "kernel_set": None, "cpu_problem": str(error)}
-    from pocketgraph.delegates.cpu.target import host_kernel_set, usable_kernel_sets
+    from pocketgraph.delegates.cpu.library import host_kernel_set, usable_kernel_sets
 
-    return {"kernel_sets": usable_kernel_sets(), "kernel_set": host_kernel_set().name, "cpu_problem": None}
+    return {"kernel_sets": usable_kernel_sets(), "kernel_set": host_kernel_set(), "cpu_problem": None}
 
 
 def _opencl() -> dict[str, Any]:

@@ -11,9 +11,9 @@ import numpy as np
 from pocketgraph.converter import naming, passes
 from pocketgraph.converter.options import QuantizeOptions, Scheme
 from pocketgraph.converter.quantize.schemes import quantize
+from pocketgraph.delegates.cpu import program
 from pocketgraph.runtime.conformance import Result, Verdict
 from pocketgraph.runtime.interpreter import Interpreter
-from pocketgraph.schema import writer
 from pocketgraph.schema.errors import Notice
 from pocketgraph.schema.evaluate import evaluate_graph
 from pocketgraph.schema.graph import Graph
@@ -61,7 +61,7 @@ class Trial:
     @cached_property
     def content(self) -> bytes:
         """The `.pocket` file."""
-        return writer.serialize(self.model)
+        return program.serialize(self.model)
 
     @cached_property
     def expected(self) -> Outputs:

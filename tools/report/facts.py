@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.delegates.cpu import CpuDelegate, rules
-from pocketgraph.delegates.cpu.calls import lifetimes
-from pocketgraph.delegates.cpu.lowering import ConstantCache
+from pocketgraph.delegates.cpu.delegate import CpuProgram
+from pocketgraph.delegates.cpu.plans import ARENA
 from pocketgraph.devices import parse_profile
 from pocketgraph.runtime import registry
 from pocketgraph.runtime.delegate import Delegate, Options
@@ -85,10 +84,10 @@ def _rounding_db(weight: Value) -> float | None:
 
 def _arena(model: Model, sizes: Mapping[str, int]) -> dict[str, Any]:
     """The arena of a run on the CPU alone. Time is counted in kernel calls."""
-    executable, target = load_on_cpu(model, sizes), CpuDelegate(Options(rounding=model.rounding)).target
-    native = (step for step in executable.steps if step.lane and step.delegate == "cpu")
-    calls = {step: rules.lower(step.graph, target, ConstantCache()).calls for step in native}
-    starts = np.cumsum([0, *(len(calls.get(step, ())) or 1 for step in executable.steps)]).tolist()
+    executable = load_on_cpu(model, sizes)
+    plans = {step: step.program.plan for step in executable.steps if isinstance(step.program, CpuProgram)}
+    lengths = (len(plans[step].steps) if step in plans else 1 for step in executable.steps)
+    starts = np.cumsum([0, *(length or 1 for length in lengths)]).tolist()
     buffers = []
 
     def add(role: str, node: str, address: int, size: int, start: int, end: int) -> None:
@@ -98,15 +97,12 @@ def _arena(model: Model, sizes: Mapping[str, int]) -> dict[str, Any]:
         owner, start = block.owner, starts[block.start]
         if not isinstance(owner, Step):
             add("tensor", owner.name, block.offset, block.size, start, starts[block.end])
-        elif owner not in calls:
+        elif owner not in plans:
             add("workspace", owner.graph.nodes[0].name, block.offset, block.size, start, starts[block.end])
         else:
-            first, last = lifetimes(calls[owner])
-            for buffer, born in first.items():
-                call = calls[owner][born]
-                role, name = (
-                    "workspace" if buffer is call.space else "tensor",
-                    call.nodes[-1].name if call.nodes else "",
-                )
-                add(role, name, block.offset + buffer.position, buffer.nbytes, start + born, start + last[buffer] + 1)
+            for buffer in (buffer for buffer in plans[owner].buffers if buffer.home == ARENA):
+                born = plans[owner].steps[buffer.first - 1]
+                is_space = born.call and born.call.space and born.call.space.buffer == buffer
+                name, life = born.nodes[-1].name if born.nodes else "", (start + buffer.first - 1, start + buffer.last)
+                add("workspace" if is_space else "tensor", name, block.offset + buffer.position, buffer.nbytes, *life)
     return {"calls": starts[-1], "buffers": buffers}

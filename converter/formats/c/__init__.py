@@ -7,18 +7,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pocketgraph import __version__
 from pocketgraph.converter.formats.c import library, text
 from pocketgraph.converter.formats.c.body import ALIGNMENT, HELPERS, Body
 from pocketgraph.converter.formats.c.interface import Interface
-from pocketgraph.converter.formats.c.loading import load_entries
 from pocketgraph.delegates import cpu
+from pocketgraph.delegates.cpu.library import Unsupported
+from pocketgraph.delegates.cpu.plans import Plan, Target, plan_entries
 from pocketgraph.runtime import delegate
-from pocketgraph.schema import files, ops
-from pocketgraph.schema.errors import quoted, require
+from pocketgraph.schema import files
+from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.model import Model
+from pocketgraph.schema.specialize import fold_sizes
+from pocketgraph.schema.version import __version__
 
 __all__ = ["save", "supported_ops"]
+
+_SMALL_CACHE_BYTES = 64 << 10
+"""Portable C may be for a microcontroller, and working space grows with the cache."""
 
 _SETTINGS = """
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -59,7 +64,7 @@ class Exported:
 
 
 def supported_ops() -> frozenset[str]:
-    return cpu.supported_ops() | {ops.If.key, ops.While.key}
+    return cpu.supported_ops()
 
 
 def _prefix(path: Path, taken: frozenset[str]) -> str:
@@ -73,22 +78,33 @@ def _prefix(path: Path, taken: frozenset[str]) -> str:
     )
 
 
+def _plans(model: Model, instruction_set: str) -> list[Plan]:
+    """No algorithm may make the weights larger, since they are written out."""
+    target = Target(instruction_set, is_foreign=True, prefer_memory=True)
+    if instruction_set == "portable":
+        target = target._replace(cache_bytes=_SMALL_CACHE_BYTES, lean=True)
+    try:
+        return plan_entries(model.transformed(lambda graph: fold_sizes(graph, model.rounding).pruned()), target)
+    except Unsupported as error:
+        advice = "end the model before it, or convert --to flatbuf, whose interpreter runs it in NumPy"
+        raise Error(f"cannot write C: {error}; {advice}") from None
+
+
 def save(model: Model, path: Path, instruction_set: str = "portable") -> Exported:
     """Write `path` and the header beside it, for a model of fixed sizes. The C file does not need the header."""
     header_path = path.with_suffix(".h")
     require(header_path != path, f"cannot write {quoted(path)}: that is the header's name; end it in .c")
     require(not header_path.is_dir(), f"cannot write {quoted(header_path)}: it is a folder; choose another name")
-    executables = load_entries(model, instruction_set)
+    plans = _plans(model, instruction_set)
 
     body, interface = Body(), Interface(model, _prefix(path, library.all_names()))
-    definitions = interface.definitions(body, executables)
-    params, arena_bytes = body.params(), max(body.arena_bytes, ALIGNMENT)
-    wanted = {"PG_LANES", *body.kernels, *library.identifiers(HELPERS + params)}
+    definitions = interface.definitions(body, plans)
+    params, arena_bytes = "".join(body.params()), max(body.arena_bytes, ALIGNMENT)
     about = f"Written by pocketgraph {__version__} for the {instruction_set} kernels, with {model.rounding} rounding."
     header = f"{text.comment(about)}\n{interface.header(arena_bytes)}"
 
     def source() -> Iterator[bytes]:
-        kernels = library.kernel_source(instruction_set, body.kernels, wanted)
+        kernels = library.kernel_source(instruction_set, body.kernel_files)
         yield "".join(
             [header, _SETTINGS, kernels, _REQUIREMENT.format(instruction_set), HELPERS, "\n", params]
         ).encode()

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pocketgraph.converter.formats.c import text
-from pocketgraph.converter.formats.c.body import ALIGNMENT, Body, copies, indented, plus
-from pocketgraph.delegates.cpu.schedule import round_up
-from pocketgraph.runtime.executable import Executable
+from pocketgraph.converter.formats.c.body import ALIGNMENT, Body, aligned, copies, plus
+from pocketgraph.delegates.cpu.plans import Plan
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import Entry, Model
 
@@ -17,10 +16,11 @@ _STATUSES = """#ifndef POCKETGRAPH_STATUSES
 #define POCKETGRAPH_STATUSES
 enum {
     POCKETGRAPH_OK,
-    POCKETGRAPH_NOT_A_NUMBER,  /* NaN reached a tensor that is quantized. */
-    POCKETGRAPH_BAD_INDEX,     /* An index is out of range. */
-    POCKETGRAPH_MISALIGNED,    /* The arena or the state is not aligned. */
-    POCKETGRAPH_TOO_MANY_TRIPS /* A loop of the model did not end. */
+    POCKETGRAPH_NOT_A_NUMBER,   /* NaN reached a tensor that is quantized. */
+    POCKETGRAPH_BAD_INDEX,      /* An index is out of range. */
+    POCKETGRAPH_MISALIGNED,     /* The arena or the state is not aligned. */
+    POCKETGRAPH_TOO_MANY_TRIPS, /* A loop of the model did not end. */
+    POCKETGRAPH_DIVIDED_BY_ZERO /* An integer is divided by zero. */
 };
 #endif"""
 
@@ -32,6 +32,7 @@ _MAIN = """
 int main(void) {{
     static const char *const problems[] = {{
         "", "NaN reached a quantized tensor", "an index is out of range", "misaligned memory", "a loop did not end",
+        "an integer is divided by zero",
     }};
     static _Alignas(64) char arena[{macro}_ARENA_BYTES];
 {declarations}
@@ -108,7 +109,7 @@ class Interface:
         self._state_offsets, self._state_bytes = dict[str, int](), 0
         for name, value in model.states.items():
             self._state_offsets[name] = self._state_bytes
-            self._state_bytes += round_up(value.type.nbytes, ALIGNMENT)
+            self._state_bytes += aligned(value.type.nbytes)
 
     @cached_property
     def _functions(self) -> list[_Function]:
@@ -160,13 +161,13 @@ class Interface:
             )
             yield f"{text.comment(about)}\n{self._signature(function)};"
 
-    def definitions(self, body: Body, executables: list[Executable]) -> str:
+    def definitions(self, body: Body, plans: list[Plan]) -> str:
         parts = [self._reset(body)] if self._model.states else []
         if self._model.labels:
             labels = "".join(f"    {text.string(label)},\n" for label in self._model.labels)
             parts.append(f"const char *const {self._prefix}_labels[{self._macro}_LABELS] = {{\n{labels}}};")
-        for function, executable in zip(self._functions, executables, strict=True):
-            statements = "\n".join(indented(self._run(body, function, executable)))
+        for function, plan in zip(self._functions, plans, strict=True):
+            statements = "\n".join(f"    {line}" for line in self._run(body, function, plan))
             parts.append(f"{self._signature(function, '_start')} {{\n{statements}\n}}")
         return "".join(f"\n{part}\n" for part in parts)
 
@@ -182,16 +183,16 @@ class Interface:
         )
         return f"void {self._prefix}_reset(void *state_start) {{\n    " + "\n    ".join(lines) + "\n}"
 
-    def _run(self, body: Body, function: _Function, executable: Executable) -> Iterator[str]:
+    def _run(self, body: Body, function: _Function, plan: Plan) -> Iterator[str]:
         """New states wait in the arena until the end, so that a run that fails leaves the old ones."""
         entry, states = function.entry, [self._model.states[name] for name in function.entry.writes]
-        body.start(executable)
+        body.start(plan)
         waiting = [body.reserve(value) for value in states]
         inputs, outputs = ([f"(char *){each.name}" for each in side] for side in (function.inputs, function.outputs))
         addresses = "((uintptr_t)arena | (uintptr_t)state_start)" if self._model.states else "(uintptr_t)arena"
         yield "char *const arena = arena_start;"
         yield f"if ({addresses} % {self._macro}_ALIGNMENT) return POCKETGRAPH_MISALIGNED;"
-        yield from body.graph(executable, 0, inputs + self._state(entry.reads), outputs + waiting)
+        yield from body.statements(plan, [*inputs, *self._state(entry.reads), *outputs, *waiting])
         yield from copies(self._state(entry.writes), waiting, states)
         yield "return POCKETGRAPH_OK;"
 

@@ -37,13 +37,15 @@ def element_type(dtype: DType) -> str:
     return special.get(dtype, f"{dtype}_t")
 
 
-def _spelling(byte: int) -> bytes:
-    """An octal escape has all three digits, so that a digit may follow it."""
+def _spelling(byte: int, digits: int) -> bytes:
+    """An octal escape needs all three digits only if a digit follows it."""
     plain = 32 <= byte < 127 and chr(byte) not in '"?\\'
-    return (chr(byte) if plain else f"\\{byte:03o}").encode().ljust(4, b"\0")
+    return (chr(byte) if plain else f"\\{byte:0{digits}o}").encode().ljust(4, b"\0")
 
 
-_SPELLINGS = np.frombuffer(b"".join(map(_spelling, range(256))), np.uint32)
+_SPELLINGS, _SHORT_SPELLINGS = (
+    np.frombuffer(b"".join(_spelling(byte, digits) for byte in range(256)), np.uint32) for digits in (3, 1)
+)
 
 
 def string(text: str) -> str:
@@ -56,7 +58,9 @@ def string_rows(data: Array) -> Iterator[bytes]:
     """Bytes as string literals, each on a new line. Compilers read those many times faster than lists of numbers."""
     opening, closing = np.frombuffer(b'\n\0\0""\0\0\0', np.uint32)
     for start in range(0, max(data.size, 1), _ROW_BYTES * _ROWS_AT_ONCE):
-        words = _SPELLINGS[data[start : start + _ROW_BYTES * _ROWS_AT_ONCE]]
+        part = data[start : start + _ROW_BYTES * _ROWS_AT_ONCE]
+        is_before_digit = np.roll((part >= ord("0")) & (part <= ord("7")), -1)
+        words = np.where(is_before_digit, _SPELLINGS[part], _SHORT_SPELLINGS[part])
         rows = np.pad(words, (0, -words.size % _ROW_BYTES if words.size else _ROW_BYTES)).reshape(-1, _ROW_BYTES)
         framed = np.pad(rows, ((0, 0), (1, 1)), constant_values=(opening, closing))
         yield framed.tobytes().replace(b"\0", b"")

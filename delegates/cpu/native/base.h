@@ -2,6 +2,7 @@
 #ifndef PG_BASE_H
 #define PG_BASE_H
 
+#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -32,6 +33,16 @@ PG_INLINE float half_to_float(uint16_t half) {
     float size = (float)rest * 0x1p-24f;
     if (rest >= 0x400) memcpy(&size, &bits, sizeof size);
     return half & 0x8000 ? -size : size;
+}
+
+/* Rounds to nearest, ties to even. */
+PG_INLINE uint16_t float_to_half(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    const uint32_t sign = bits >> 16 & 0x8000, size = bits & 0x7fffffff;
+    if (size >= 0x47800000) return (uint16_t)(sign | (size > 0x7f800000 ? 0x7e00 : 0x7c00));
+    if (size < 0x38800000) return (uint16_t)(sign | (uint32_t)rintf(fabsf(x) * 0x1p24f));
+    return (uint16_t)(sign | (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13);
 }
 
 #endif

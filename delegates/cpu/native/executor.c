@@ -5,20 +5,17 @@
 #define SUBNORMALS_ARE_ZERO 0x8040
 #endif
 
-#define BYTES_BETWEEN_CLOCKS (4 << 20)
-#define NANOSECONDS_BETWEEN_SIGNALS 200000000
-
 typedef struct {
-    const call *call;
+    const pg_step *step;
     void *operands[PG_MAX_OPERANDS];
     char *space;
 } job;
 
-static void *address(const program *p, const Py_buffer *variables, place at) {
-    if (at.buffer < 0) return NULL;
-    const Py_buffer *buffer =
-        at.buffer < p->variable_count ? &variables[at.buffer] : &p->constants[at.buffer - p->variable_count];
-    return (char *)buffer->buf + at.offset;
+static char *address(pg_place place, char *const *memory) {
+    const pg_buffer *buffer = place.buffer;
+    if (!buffer) return NULL;
+    return (buffer->home == PG_CONSTANT ? (char *)buffer->data : memory[buffer->home] + buffer->position) +
+           place.offset;
 }
 
 /* On x86 a subnormal operand costs a hundred cycles, and dead channels are full of them. So matrix products take them
@@ -41,50 +38,79 @@ static void restore_floats(unsigned mode) {
 }
 
 static int do_tasks(const job *j, int32_t first, int32_t end, int thread) {
-    const call *c = j->call;
-    const unsigned mode = c->multiplies ? flush_subnormals() : 0;
-    char *space = j->space ? j->space + thread * c->space_bytes : NULL;
-    int status = PG_OK;
-    for (int32_t task = first; task < end && !status; task++) status = c->kernel(&c->params, j->operands, space, task);
-    if (c->multiplies) restore_floats(mode);
-    return status;
+    const pg_step *step = j->step;
+    const unsigned mode = step->multiplies ? flush_subnormals() : 0;
+    char *space = j->space ? j->space + thread * step->space_bytes : NULL;
+    int outcome = PG_OK;
+    for (int32_t task = first; task < end && !outcome; task++)
+        outcome = step->run(step->params, j->operands, space, task);
+    if (step->multiplies) restore_floats(mode);
+    return outcome;
 }
 
 static int do_task(void *context, int32_t task, int thread) { return do_tasks(context, task, task + 1, thread); }
 
-/* A long run takes the GIL back now and then, so that Ctrl-C can end it. A short one never even reads the clock. */
-typedef struct {
-    PyThreadState *thread;
-    int64_t bytes, since;
-} signal_watch;
-
-static int is_interrupted(signal_watch *watch, int64_t bytes) {
-    if ((watch->bytes += bytes) < BYTES_BETWEEN_CLOCKS) return 0;
-    const int64_t now = pg_nanoseconds();
-    watch->bytes = 0, watch->since = watch->since ? watch->since : now;
-    if (now - watch->since < NANOSECONDS_BETWEEN_SIGNALS) return 0;
-    PyEval_RestoreThread(watch->thread);
-    const int raised = PyErr_CheckSignals();
-    watch->thread = PyEval_SaveThread(), watch->since = now;
-    return raised;
+static void describe_bad_index(const pg_step *step, const pg_node *node, pg_error *problem) {
+    const pg_gather *gather = step->kernel == PG_KERNEL_gather ? step->params : NULL;
+    const pg_scatter *scatter = step->kernel == PG_KERNEL_scatter ? step->params : NULL;
+    pg_report(problem, PG_STATUS_OK, "an index in the tensor \"%.160s\" is out of range",
+              node->inputs[node->input_count > 1]->name);
+    for (int axis = 0; axis < (gather ? gather->depth : scatter ? scatter->depth : 0); axis++)
+        pg_report(problem, PG_STATUS_OK, "%s %s %d", problem->message, axis ? "by" : "for an axis of",
+                  gather ? gather->sizes[axis] : scatter->sizes[axis]);
 }
 
-Py_ssize_t pg_execute(const program *p, pg_pool *pool, const Py_buffer *variables, int64_t *times, int *status) {
-    signal_watch watch = {PyEval_SaveThread(), 0, 0};
-    const int together = p->any_shared && pg_pool_acquire(pool);
-    Py_ssize_t index = 0;
-    job j = {0};
-    for (; index < p->call_count; index++) {
-        const call *c = j.call = &p->calls[index];
-        const int64_t start = times ? pg_nanoseconds() : 0;
-        j.space = address(p, variables, c->space);
-        for (int i = 0; i < c->operand_count; i++) j.operands[i] = address(p, variables, c->operands[i]);
-        *status = together && c->shared ? pg_pool_run(pool, do_task, &j, c->tasks) : do_tasks(&j, 0, c->tasks, 0);
-        if (times) times[index] = pg_nanoseconds() - start;
-        if (!*status && is_interrupted(&watch, c->touched)) *status = PG_INTERRUPTED;
-        if (*status) break;
+static pg_status report_bad_data(const pg_step *step, int outcome, pg_error *error) {
+    const pg_node *node = step->nodes->at[step->nodes->count - 1];
+    pg_error problem = {"an integer is divided by zero"};
+    if (outcome == PG_BAD_INDEX) describe_bad_index(step, node, &problem);
+    if (outcome == PG_NOT_A_NUMBER) {
+        const pg_value *culprit = node->inputs[0];
+        for (int32_t i = node->input_count - 1; i >= 0; i--)
+            if (node->inputs[i]->type == PG_F32) culprit = node->inputs[i];
+        pg_report(&problem, PG_STATUS_OK, "the tensor \"%.160s\" holds NaN, which %s cannot", culprit->name,
+                  pg_type_name(pg_public_type(node->outputs[0]->type)));
     }
-    if (together) pg_pool_release(pool);
-    PyEval_RestoreThread(watch.thread);
-    return index;
+    return pg_report(error, PG_STATUS_BAD_DATA, "%.40s \"%.160s\": %s; check the inputs", node->kind, node->name,
+                     problem.message);
+}
+
+pg_status pg_run_call(const pg_step *step, char *const *memory, pg_pool *pool, pg_error *error) {
+    job j = {.step = step, .space = address(step->space, memory)};
+    for (int i = 0; i < step->operand_count; i++) j.operands[i] = address(step->operands[i], memory);
+    const int outcome =
+        pool && step->is_shared ? pg_pool_run(pool, do_task, &j, step->tasks) : do_tasks(&j, 0, step->tasks, 0);
+    return outcome ? report_bad_data(step, outcome, error) : PG_STATUS_OK;
+}
+
+static pg_status count_trip(const pg_plan *plan, const pg_step *step, int64_t *trips, pg_error *error) {
+    if (++*trips <= plan->max_loop_trips) return PG_STATUS_OK;
+    return pg_report(
+        error, PG_STATUS_OVER_LIMIT,
+        "while \"%.160s\": the loop has passed the limit of %lld trips; if that is meant, raise max_loop_trips",
+        step->nodes->at[0]->name, (long long)plan->max_loop_trips);
+}
+
+pg_status pg_execute(const pg_plan *plan, char *const *memory, const pg_execution *how, pg_error *error) {
+    pg_pool *const pool = plan->is_shared && pg_pool_acquire(how->pool) ? how->pool : NULL;
+    pg_status status = PG_STATUS_OK;
+    for (const pg_step *step = plan->steps; step && !status; step = step->next) {
+        if (how->is_cancelled && how->is_cancelled(how->context)) {
+            status = pg_report(error, PG_STATUS_CANCELLED, "the run was cancelled");
+            break;
+        }
+        const int64_t start = how->nanoseconds ? pg_nanoseconds() : 0;
+        void *const first = step->kind == PG_CALL ? NULL : address(step->operands[0], memory);
+        switch (step->kind) {
+        case PG_CALL: status = pg_run_call(step, memory, pool, error); break;
+        case PG_LABEL: break;
+        case PG_JUMP: step = step->target; break;
+        case PG_JUMP_UNLESS: step = *(const char *)first ? step : step->target; break;
+        case PG_START_LOOP: *(int64_t *)first = 0; break;
+        case PG_COUNT_TRIP: status = count_trip(plan, step, first, error); break;
+        }
+        if (how->nanoseconds) how->nanoseconds[step->number - 1] += pg_nanoseconds() - start;
+    }
+    if (pool) pg_pool_release(pool);
+    return status;
 }

@@ -4,11 +4,6 @@
 
 #include "layout.h"
 
-#define PG_PARAMS_MEMBER(name, params, file) params name;
-typedef union {
-    PG_KERNELS(PG_PARAMS_MEMBER)
-} pg_params;
-
 typedef struct {
     int64_t tasks, space;              /* The space is one task's, in bytes. */
     int64_t operands[PG_MAX_OPERANDS]; /* Bytes from each pointer. */
@@ -16,11 +11,9 @@ typedef struct {
     int multiplies;                    /* Whether it is a matrix product, which runs with subnormal numbers as zero. */
 } pg_extents;
 
-/* The kernel's number, or -1. */
-int pg_find_kernel(const char *name);
 size_t pg_params_bytes(int kernel);
 
 /* Gives 0 if the parameters make no sense. */
-int pg_measure(int kernel, const pg_params *, pg_tiling, pg_extents *);
+int pg_find_extents(int kernel, const void *params, pg_tiling, pg_extents *);
 
 #endif

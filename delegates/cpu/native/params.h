@@ -1,6 +1,6 @@
-/* The kernels and their parameters: the whole contract between the lowering, in Python, and the C.
+/* The kernels and their parameters: the whole contract between the planner and the kernels.
  *
- * `abi.py` reads this file, so keep to its plain style: enums that count from 0, and structs of 32-bit numbers.
+ * The C export prints parameters as words, so a struct here holds only 32-bit numbers.
  * A call is a kernel, its parameters, pointers to its operands in the order that a comment here gives, and working space.
  * It is done by running each of its tasks once, in any order and on any threads. */
 #ifndef PG_PARAMS_H
@@ -53,6 +53,7 @@
     X(choose, pg_copy, scalar)                                                                                         \
     X(cast, pg_rescale, scalar)                                                                                        \
     X(cumsum, pg_reduce, scalar)                                                                                       \
+    X(scatter, pg_scatter, scalar)                                                                                     \
     X(top_k, pg_top, selection)                                                                                        \
     X(suppress, pg_suppress, selection)                                                                                \
     X(reduce_scalar, pg_reduce, scalar)                                                                                \
@@ -68,7 +69,7 @@
 #define PG_RANK 5
 
 /* What a task gives. */
-enum { PG_OK, PG_NOT_A_NUMBER, PG_BAD_INDEX, PG_DIVIDED_BY_ZERO, PG_INTERRUPTED };
+enum { PG_OK, PG_NOT_A_NUMBER, PG_BAD_INDEX, PG_DIVIDED_BY_ZERO };
 
 /* Element types. The last two are the halves of a byte of two int4, which only `cast` reads. */
 enum { PG_F32, PG_I8, PG_I16, PG_I32, PG_I64, PG_U8, PG_BOOL, PG_F16, PG_LOW_I4, PG_HIGH_I4 };
@@ -78,14 +79,15 @@ enum {
     PG_IDENTITY, PG_CLAMP, PG_LEAKY_RELU, PG_ABS, PG_NEG, PG_FLOOR, PG_CEIL, PG_ROUND, PG_RECIPROCAL, PG_SQRT, PG_RSQRT,
     PG_EXP, PG_TANH, PG_ERF, PG_SIGMOID, PG_ELU, PG_HARD_SIGMOID, PG_HARD_SWISH, PG_SILU, PG_GELU, PG_GELU_TANH,
     PG_SIGN, PG_TRUNC, PG_EXPM1, PG_LOG, PG_LOG1P, PG_SIN, PG_COS, PG_TAN, PG_ASIN, PG_ACOS, PG_ATAN, PG_SINH, PG_COSH,
-    PG_ASINH, PG_ACOSH, PG_ATANH, PG_SOFTPLUS
+    PG_ASINH, PG_ACOSH, PG_ATANH, PG_SOFTPLUS, PG_LOG2, PG_LOG10
 };
 
 /* Functions of two, and reductions. `binary` has those before PG_POW. */
 enum {
     PG_ADD, PG_SUB, PG_MUL, PG_DIV, PG_MAXIMUM, PG_MINIMUM, PG_PRELU,
     PG_POW, PG_ATAN2, PG_FLOOR_DIV, PG_TRUNC_DIV, PG_MOD, PG_FMOD, PG_AND, PG_OR, PG_XOR,
-    PG_EQUAL, PG_NOT_EQUAL, PG_LESS, PG_LESS_EQUAL, PG_GREATER, PG_GREATER_EQUAL, PG_ARGMAX, PG_ARGMIN
+    PG_EQUAL, PG_NOT_EQUAL, PG_LESS, PG_LESS_EQUAL, PG_GREATER, PG_GREATER_EQUAL, PG_ARGMAX, PG_ARGMIN,
+    PG_REPLACE
 };
 
 /* What a tile multiplies: floats, pairs of int16, or bytes with a dot-product instruction. */
@@ -299,6 +301,12 @@ typedef struct {
 typedef struct {
     int32_t outer, count, depth, sizes[PG_RANK], bytes, index_type, share;
 } pg_gather;
+
+/* Operands: out, updates, indices. Each of `count` rows of `depth` indices combines `length` updates with the elements of
+ * [sizes...][length] that it picks. */
+typedef struct {
+    int32_t count, depth, sizes[PG_RANK], length, index_type, type, op;
+} pg_scatter;
 
 /* Operands: out, in, starts. Copies a window out of a whole tensor, or `into` one. */
 typedef struct {

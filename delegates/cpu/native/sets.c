@@ -57,11 +57,13 @@ static void find_sets(const pg_kernel_set **found) {
 static void find_sets(const pg_kernel_set **found) { (void)found; }
 #endif
 
-/* Only the extension module calls this, and it holds the GIL. */
-const pg_kernel_set *pg_usable_set(int index) {
-    static const pg_kernel_set *usable[8];
-    if (!usable[0]) usable[0] = &pg_portable, find_sets(usable + 1);
-    return usable[index];
+int pg_usable_sets(const pg_kernel_set *found[PG_MOST_USABLE_SETS]) {
+    memset(found, 0, PG_MOST_USABLE_SETS * sizeof *found);
+    found[0] = &pg_portable;
+    find_sets(found + 1);
+    int count = 1;
+    while (count < PG_MOST_USABLE_SETS && found[count]) count++;
+    return count;
 }
 
 pg_kernel pg_kernel_of(const pg_kernel_set *set, int kernel) {

@@ -1,4 +1,5 @@
-/* Kernel sets. Each file of sets/ compiles the kernels for one instruction set, and exports their table. */
+/* Kernel sets. Each file of sets/ compiles the kernels for one instruction set, and exports their table.
+ * The C export takes such a file with PG_WITHOUT_TABLES, so that the compiler drops the kernels that it does not call. */
 #ifndef PG_SETS_H
 #define PG_SETS_H
 
@@ -54,8 +55,9 @@ typedef struct pg_kernel_set {
 
 extern const pg_kernel_set pg_portable, pg_avx2, pg_avxvnni, pg_avx512, pg_avx512vnni, pg_neon, pg_dotprod, pg_i8mm;
 
-/* The sets that this processor can run, slowest first; NULL after the last. */
-const pg_kernel_set *pg_usable_set(int index);
+/* Lists the sets that this processor can run, slowest first, and gives their count. */
+#define PG_MOST_USABLE_SETS 5
+int pg_usable_sets(const pg_kernel_set *found[PG_MOST_USABLE_SETS]);
 
 pg_kernel pg_kernel_of(const pg_kernel_set *, int kernel);
 

@@ -27,6 +27,7 @@ def spoil_kernels(monkeypatch, applies, spoil):
         return _Wrong(program, spoil) if applies(graph.nodes) else program
 
     monkeypatch.setattr(cpu, "load", wrong_load)
+    monkeypatch.setattr("pocketgraph.delegates.cpu.session.open_session", lambda *_: None)  # It loads no partitions.
 
 
 def damages(call, *arguments, **keywords):

@@ -5,12 +5,13 @@ import mmap
 
 import numpy as np
 
-from pocketgraph.delegates.cpu import rules
-from pocketgraph.delegates.cpu.calls import Home
+from pocketgraph.delegates.cpu.plans import FIRST_INPUT
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _NO_ACCESS = 0
+_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32)
+_OPERANDS = ctypes.c_void_p * 13
 
 
 def _fenced(nbytes, at_end, data=None):
@@ -24,24 +25,19 @@ def _fenced(nbytes, at_end, data=None):
     return array
 
 
-def run_fenced(native, case, target, at_end):
+def run_fenced(delegate, case, at_end):
     """The outputs' bytes. The fence lies right after each buffer, or else right before it."""
-    calls = rules.lower(case.graph, target).calls
-    used = [buffer for call in calls for buffer in (call.space, *(x.buffer for x in call.operands if x)) if buffer]
-    buffers = sorted(dict.fromkeys(used), key=lambda buffer: buffer.home is Home.CONSTANT)
-    contents = [case.inputs[buffer.position] if buffer.home is Home.INPUT else buffer.data for buffer in buffers]
-    arrays = {buffer: _fenced(buffer.nbytes, at_end, data) for buffer, data in zip(buffers, contents, strict=True)}
-    variables = tuple(array for buffer, array in arrays.items() if buffer.home is not Home.CONSTANT)
-    constants = tuple(arrays.values())[len(variables) :]
+    program = delegate.load(case.graph)
+    inputs = dict(enumerate(case.inputs, FIRST_INPUT))
+    buffers = program.plan.buffers
+    arrays = {each.identity: _fenced(each.nbytes, at_end, inputs.get(each.home, each.data)) for each in buffers}
 
-    def described(call):
-        operands = tuple(x and (buffers.index(x.buffer), x.offset) for x in call.operands)
-        return call.kernel, bytes(call.params), operands, call.space and (buffers.index(call.space), 0), call.shared
+    def address(place):
+        return place and arrays[place.buffer.identity].ctypes.data + place.offset
 
-    sizes = tuple(array.size for array in variables)
-    program = native.make_program(
-        target.kernels.name, tuple(map(described, calls)), 0, sizes, constants, target.threads
-    )
-    assert native.run(program, native.make_pool(target.threads), variables) is None
-    outputs = sorted((buffer for buffer in buffers if buffer.home is Home.OUTPUT), key=lambda buffer: buffer.position)
-    return [arrays[buffer].tobytes() for buffer in outputs]
+    for step in program.plan.steps:
+        kernel, operands = _KERNEL(step.call.address), _OPERANDS(*map(address, step.operands))
+        for task in range(step.call.tasks):
+            assert kernel(step.call.params, operands, address(step.call.space), task) == 0
+    outputs = sorted((each for each in buffers if each.home >= FIRST_INPUT + len(inputs)), key=lambda each: each.home)
+    return [arrays[each.identity].tobytes() for each in outputs]

@@ -1,7 +1,5 @@
 """The kernels for microcontrollers and for `fixed` rounding, against the reference and against tflite-micro."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -28,7 +26,7 @@ OTHERS = recipes.matmul, recipes.pooling, recipes.gate, recipes.arithmetic, reci
 
 def lean_delegate(rounding, threads=1):
     delegate = CpuDelegate(Options(threads, rounding))
-    delegate.target = replace(delegate.target, lean=True, shared_cycles=100)
+    delegate.target = delegate.target._replace(lean=True, shared_cycles=100)
     return delegate
 
 

@@ -4,12 +4,10 @@ POCKETGRAPH_TEST_SEEDS sets how many graphs each recipe makes.
 """
 
 import os
-from dataclasses import replace
 
 import pytest
 
-from pocketgraph.delegates.cpu import CpuDelegate, _native, usable_kernel_sets
-from pocketgraph.delegates.cpu.target import KERNEL_SETS
+from pocketgraph.delegates.cpu import CpuDelegate, usable_kernel_sets
 from pocketgraph.runtime.conformance import Verdict, check, check_case
 from pocketgraph.runtime.conformance.cases import make_case
 from pocketgraph.runtime.delegate import Options
@@ -23,9 +21,7 @@ def delegate_for(kernel_set, seed=0):
     """Tiny caches and a low bar for sharing give small tensors the strips, chunks and tasks of large ones."""
     delegate = CpuDelegate(Options(threads=(1, 2, 3, 1, 5)[seed // 2 % 5]))
     cache_bytes = (512 << 10, 8 << 10, 48 << 10, 2 << 20)[seed // 3 % 4]
-    delegate.target = replace(
-        delegate.target, kernels=KERNEL_SETS[kernel_set], cache_bytes=cache_bytes, shared_cycles=100
-    )
+    delegate.target = delegate.target._replace(kernel_set=kernel_set, cache_bytes=cache_bytes, shared_cycles=100)
     return delegate
 
 
@@ -44,20 +40,18 @@ def test_random_graphs_equal_the_reference(recipe):
     assert not (failures := list(failures_of(recipe, usable_kernel_sets()))), "\n".join(failures)
 
 
-def check_fences(native, kernel_set, seeds):
+def check_fences(kernel_set, seeds):
     for recipe, storages in RECIPES.items():
         for seed in range(100, 100 + seeds):
-            case, target = (
-                make_case(storages[seed % len(storages)], recipe, seed),
-                delegate_for(kernel_set, seed).target,
-            )
-            before, after = (run_fenced(native, case, target, at_end) for at_end in (False, True))
+            case = make_case(storages[seed % len(storages)], recipe, seed)
+            delegate = delegate_for(kernel_set, seed)
+            before, after = (run_fenced(delegate, case, at_end) for at_end in (False, True))
             assert before == after != [], f"{recipe.__name__}, seed {seed}"
 
 
 @pytest.mark.parametrize("kernel_set", usable_kernel_sets())
 def test_no_kernel_reaches_outside_its_buffers(kernel_set):
-    check_fences(_native, kernel_set, SEEDS // 3)
+    check_fences(kernel_set, SEEDS // 3)
 
 
 @pytest.mark.parametrize("kernel_set", usable_kernel_sets())

@@ -87,7 +87,7 @@ static inline void filter_plane(const strip *s, finish_function finish, const ch
     const pg_window *w = &p->depthwise.window;
     const char *weights = s->operands[PG_WEIGHTS];
     weights += vector * pg_filter_words(&p->depthwise) * VECTOR_BYTES;
-    filter f = {w, s->at.line, weights, out->channels, p->split_biases, ending_for(out, 1), out->pitch};
+    filter f = {w, s->at.line, weights, out->channels, p->split_biases, register_epilogue_for(out, 1), out->pitch};
     filter_function run = float_filter_for(w);
 #if PG_DOT
     if (has_byte_planes(p)) {
@@ -200,7 +200,7 @@ PG_KERNEL(depthwise_pixel) {
     const sink out = with_constants(tensor_sink(&layer->epilogue, pixel, 1, layer->groups), operands);
     EACH_VECTOR(layer->groups, {
         const sink column = sink_from(out, i / PG_LANES);
-        const filter f = {.channels = column.channels, .split_biases = p->split_biases, .end = ending_for(&column, 1)};
+        const filter f = {.channels = column.channels, .split_biases = p->split_biases, .end = register_epilogue_for(&column, 1)};
         const char *in = image + i * size;
         vf sum[1][PG_PANEL] = {{vf_load(channel_field(column.channels, 0, REAL_BIAS))}};
         for (ptrdiff_t k = 0; k < taps; k++, weights += VECTOR_BYTES) {
@@ -210,14 +210,14 @@ PG_KERNEL(depthwise_pixel) {
         }
         char kept[VECTOR_BYTES];
         end_pixels(&f, sum, f.end.kind == KEEP_SUMS ? kept : column.data, 1, 1);
-        if (f.end.kind == KEEP_SUMS) (real ? finish_real : finish_exact)(&column, kept, 1, 0, 0);
+        if (f.end.kind == KEEP_SUMS) (real ? finish_floats : finish_exact)(&column, kept, 1, 0, 0);
     });
     return PG_OK;
 }
 
 PG_KERNEL(block_float) {
     const engine e = float_engine();
-    run_block(&e, finish_real, &e, params, operands, space, task);
+    run_block(&e, finish_floats, &e, params, operands, space, task);
     return PG_OK;
 }
 

@@ -38,7 +38,7 @@ static void expand_to_floats(const pg_layer *layer, char *to, const char *panel,
     }
 }
 
-PG_INLINE engine float_engine(void) { return (engine){float_sweeps, finish_real, expand_to_floats, real_row_for}; }
+PG_INLINE engine float_engine(void) { return (engine){float_sweeps, finish_floats, expand_to_floats, real_row_for}; }
 
 DEFINE_SWEEPS(pair_sweeps, PG_PAIRS)
 #if PG_DOT

@@ -44,19 +44,19 @@ PG_INLINE sink tensor_sink(const pg_epilogue *how, void *data, int32_t width, in
                   .vector = PG_LANES * size, .columns = channels};
 }
 
-/* The epilogue of `vectors` vectors of channels as an ending, if it is one. A quantized one takes integer sums. */
-PG_INLINE ending ending_for(const sink *s, int vectors) {
+/* The epilogue of `vectors` vectors of channels in registers, if it can be done there. A quantized one takes integer sums. */
+PG_INLINE register_epilogue register_epilogue_for(const sink *s, int vectors) {
     const pg_epilogue *how = s->how;
     const int swish = PG_LANES > 1 && how->has_swish, plain = !s->table && how->activation.op == PG_IDENTITY;
-    if (s->columns < vectors * PG_LANES || s->residual || !(plain || swish)) return (ending){.kind = KEEP_SUMS};
-    const ending_kind kind = s->form == PG_F32 ? STORE_FLOATS : s->form == PG_I8 ? STORE_BYTES
+    if (s->columns < vectors * PG_LANES || s->residual || !(plain || swish)) return (register_epilogue){.kind = KEEP_SUMS};
+    const store_kind kind = s->form == PG_F32 ? STORE_FLOATS : s->form == PG_I8 ? STORE_BYTES
                            : s->form == PG_I16 ? STORE_SHORTS : STORE_CENTERED;
     const int32_t zero_point = (swish ? how->swish.zero_point : how->zero_point) + s->offset;
-    return (ending){kind, how->low, how->high, zero_point, swish ? &how->swish : NULL};
+    return (register_epilogue){kind, how->low, how->high, zero_point, swish ? &how->swish : NULL};
 }
 
 /* Float sums. The first pixel goes `at` bytes into the sink, and the others follow at its step. */
-PG_SHARED void finish_real(const sink *s, char *sums, int32_t count, ptrdiff_t at, int32_t pixel) {
+PG_SHARED void finish_floats(const sink *s, char *sums, int32_t count, ptrdiff_t at, int32_t pixel) {
     (void)pixel;
     const pg_epilogue *how = s->how;
     const int n = lanes_left(s->columns);
@@ -85,7 +85,7 @@ PG_SHARED void finish_real(const sink *s, char *sums, int32_t count, ptrdiff_t a
 }
 
 /* `plain` promises whole vectors, no table and no residual. */
-PG_INLINE void requantize_as(const sink *s, const char *sums, int32_t count, ptrdiff_t at, const int whole_sums,
+PG_INLINE void requantize_as(const sink *s, const char *sums, int32_t count, ptrdiff_t at, const int integer_sums,
                              const int form, const int plain) {
     const pg_epilogue how = *s->how;
     const int n = plain ? PG_LANES : lanes_left(s->columns);
@@ -96,7 +96,7 @@ PG_INLINE void requantize_as(const sink *s, const char *sums, int32_t count, ptr
     const ptrdiff_t step = s->pitch.step;
     char *const out = s->data;
     for (; count > 0; count--, sums += VECTOR_BYTES, at += step) {
-        vf sum = whole_sums ? vf_from_int(vi_load(sums)) : vf_load(sums);
+        vf sum = integer_sums ? vf_from_int(vi_load(sums)) : vf_load(sums);
         vi q = vi_round(vf_clamp(sum * scale, low, high)) + zero_point;
         if (table) q = vi_lookup_i8(table, q);
         if (residual) q = quantized_sum(&how.sum, q, vi_read(residual + at, form, n));
@@ -105,13 +105,13 @@ PG_INLINE void requantize_as(const sink *s, const char *sums, int32_t count, ptr
     }
 }
 
-PG_INLINE void requantize(const sink *s, const char *sums, int32_t count, ptrdiff_t at, const int whole_sums) {
+PG_INLINE void requantize(const sink *s, const char *sums, int32_t count, ptrdiff_t at, const int integer_sums) {
     const int plain = PG_LANES > 1 && s->columns >= PG_LANES && !s->table && !s->residual;
-    if (s->form == CENTERED) requantize_as(s, sums, count, at, whole_sums, CENTERED, 0);
-    else if (s->form == PG_I8 && plain) requantize_as(s, sums, count, at, whole_sums, PG_I8, 1);
-    else if (s->form == PG_I8) requantize_as(s, sums, count, at, whole_sums, PG_I8, 0);
-    else if (plain) requantize_as(s, sums, count, at, whole_sums, PG_I16, 1);
-    else requantize_as(s, sums, count, at, whole_sums, PG_I16, 0);
+    if (s->form == CENTERED) requantize_as(s, sums, count, at, integer_sums, CENTERED, 0);
+    else if (s->form == PG_I8 && plain) requantize_as(s, sums, count, at, integer_sums, PG_I8, 1);
+    else if (s->form == PG_I8) requantize_as(s, sums, count, at, integer_sums, PG_I8, 0);
+    else if (plain) requantize_as(s, sums, count, at, integer_sums, PG_I16, 1);
+    else requantize_as(s, sums, count, at, integer_sums, PG_I16, 0);
 }
 
 /* Integer sums, to a quantized result. */
@@ -142,7 +142,7 @@ PG_SHARED void finish_dequantized(const sink *s, char *sums, int32_t count, ptrd
     } else {
         for (char *p = sums; p != end; p += VECTOR_BYTES) vf_store(p, vf_from_int(vi_load(p)) * scale);
     }
-    finish_real(s, sums, count, at, pixel);
+    finish_floats(s, sums, count, at, pixel);
 }
 
 #endif

@@ -17,7 +17,7 @@ typedef struct {
     ptrdiff_t line; /* Bytes from one line of the plane to the next. */
     const char *weights, *channels;
     int split_biases;
-    ending end;
+    register_epilogue end;
     pixel_pitch out_pitch;
 } filter;
 

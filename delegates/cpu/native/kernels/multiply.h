@@ -36,9 +36,9 @@ PG_INLINE right_matrix right_matrix_of(const pg_layer *layer, const void *weight
 static const char no_bias[PG_PANEL * PG_CHANNEL_FIELDS * VECTOR_BYTES] = {0};
 
 /* The epilogue that a tile can do by itself, if any. */
-PG_INLINE ending tile_ending(const pg_layer *layer, const sink *out, int vectors) {
+PG_INLINE register_epilogue tile_ending(const pg_layer *layer, const sink *out, int vectors) {
     const int possible = layer->arithmetic == PG_FLOAT || out->form == PG_I8 || out->form == CENTERED;
-    return possible ? ending_for(out, vectors) : (ending){.kind = KEEP_SUMS};
+    return possible ? register_epilogue_for(out, vectors) : (register_epilogue){.kind = KEEP_SUMS};
 }
 
 /* Finishes pixels `first` to `first + count`, whose sums lie as [vector][pixel], `next` bytes to a vector. */
@@ -58,7 +58,7 @@ static inline void finish_pixels(finish_function finish, const sink *out, char *
 
 /* Finishes the only pixel, whose sums lie together. */
 static inline void finish_row(const engine *e, const pg_layer *layer, const sink *out, char *sums, int vectors) {
-    const ending end = tile_ending(layer, out, vectors);
+    const register_epilogue end = tile_ending(layer, out, vectors);
     if (end.kind == KEEP_SUMS) finish_pixels(e->finish, out, sums, VECTOR_BYTES, vectors, 1, 0, 1);
     else for (int v = 0; v < vectors; v++, sums += VECTOR_BYTES) {
         char *const to = out->data + v * out->vector;

@@ -8,10 +8,16 @@
 static float sign_of(float x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 static float softplus(float x) { return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x))); }
 
+/* In double, so that they are exact at powers with any C library. */
+static float logarithm_2(float x) { return (float)log2(x); }
+static float logarithm_10(float x) { return (float)log10(x); }
+
 PG_KERNEL(unary_library) {
     (void)space;
-    static float (*const functions[])(float) = {sign_of, truncf, expm1f, logf,  log1pf, sinf,   cosf,   tanf,    asinf,
-                                                acosf,   atanf,  sinhf,  coshf, asinhf, acoshf, atanhf, softplus};
+    static float (*const functions[])(float) = {
+        sign_of, truncf, expm1f, logf,   log1pf, sinf,   cosf,     tanf,        asinf,        acosf,
+        atanf,   sinhf,  coshf,  asinhf, acoshf, atanhf, softplus, logarithm_2, logarithm_10,
+    };
     const pg_unary *p = params;
     EACH_ROW(w, p) {
         for (ptrdiff_t i = 0; i < w.count; i++)
@@ -81,6 +87,15 @@ static float combine_floats(int op, float a, float b) {
     return near - whole > 0.5f ? whole + 1 : whole;
 }
 
+/* A negative power is a fraction, which is cut to 0, of every base but 1 and -1. */
+static int64_t power_of_integer(int64_t base, int64_t exponent) {
+    if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+    uint64_t result = 1;
+    for (uint64_t factor = (uint64_t)base; exponent; exponent >>= 1, factor *= factor)
+        if (exponent & 1) result *= factor;
+    return (int64_t)result;
+}
+
 PG_SHARED int64_t combine_integers(int op, int64_t a, int64_t b) {
     switch (op) {
     case PG_ADD: return (int64_t)((uint64_t)a + (uint64_t)b);
@@ -88,6 +103,8 @@ PG_SHARED int64_t combine_integers(int op, int64_t a, int64_t b) {
     case PG_MUL: return (int64_t)((uint64_t)a * (uint64_t)b);
     case PG_MAXIMUM: return pg_max(a, b);
     case PG_MINIMUM: return pg_min(a, b);
+    case PG_PRELU: return a > 0 ? a : (int64_t)((uint64_t)a * (uint64_t)b);
+    case PG_POW: return power_of_integer(a, b);
     case PG_AND: return a & b;
     case PG_OR: return a | b;
     case PG_XOR: return a ^ b;
@@ -133,14 +150,6 @@ PG_KERNEL(choose) {
         }
     }
     return PG_OK;
-}
-
-/* Rounds to nearest, ties to even. */
-static inline uint16_t float_to_half(float x) {
-    const uint32_t bits = (uint32_t)load_i32(&x), sign = bits >> 16 & 0x8000, size = bits & 0x7fffffff;
-    if (size >= 0x47800000) return (uint16_t)(sign | (size > 0x7f800000 ? 0x7e00 : 0x7c00));
-    if (size < 0x38800000) return (uint16_t)(sign | (uint32_t)rintf(fabsf(x) * 0x1p24f));
-    return (uint16_t)(sign | (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13);
 }
 
 /* A float that no integer of the type is near has no defined result; here it gives the low bits of the least int64. */
@@ -200,6 +209,35 @@ PG_KERNEL(reduce_scalar) {
             else if (beats(operands[1], p.type, p.op, at, first + (ptrdiff_t)result * p.inner)) result = k;
         }
         set_integer(operands[0], p.out_type, out, result);
+    }
+    return PG_OK;
+}
+
+PG_INLINE float scattered_float(int op, float old, float update) {
+    if (op == PG_ADD || op == PG_MUL) return op == PG_ADD ? old + update : old * update;
+    const int keeps_old = old != old || (op == PG_MAXIMUM ? old > update : old < update);
+    return keeps_old ? old : update;
+}
+
+/* One task, since rows may meet: they apply in order. A negative index counts from the end. */
+PG_KERNEL(scatter) {
+    (void)space, (void)task;
+    const pg_scatter p = *(const pg_scatter *)params;
+    const ptrdiff_t bytes = p.length * pg_type_size(p.type);
+    for (ptrdiff_t row = 0; row < p.count; row++) {
+        int64_t at = 0;
+        for (int axis = 0; axis < p.depth; axis++) {
+            const int64_t index = integer_at(operands[2], p.index_type, row * p.depth + axis), size = p.sizes[axis];
+            if (index < -size || index >= size) return PG_BAD_INDEX;
+            at = at * size + (index < 0 ? index + size : index);
+        }
+        void *out = (char *)operands[0] + (ptrdiff_t)at * bytes;
+        const void *updates = (const char *)operands[1] + row * bytes;
+        if (p.op == PG_REPLACE) memcpy(out, updates, (size_t)bytes);
+        for (ptrdiff_t i = 0; p.op != PG_REPLACE && i < p.length; i++) {
+            if (p.type == PG_F32) ((float *)out)[i] = scattered_float(p.op, ((float *)out)[i], ((const float *)updates)[i]);
+            else set_integer(out, p.type, i, combine_integers(p.op, integer_at(out, p.type, i), integer_at(updates, p.type, i)));
+        }
     }
     return PG_OK;
 }

@@ -8,7 +8,7 @@
 #ifndef PG_TILE_H
 #define PG_TILE_H
 
-#include "ending.h"
+#include "register_epilogue.h"
 
 #define STEP_BYTES 4
 
@@ -32,7 +32,7 @@ typedef struct {
     uintptr_t ahead; /* Weights for the next pass, fetched `ahead_step` bytes a step. It may point anywhere. */
     size_t ahead_step;
     const char *channels; /* The sums start from its biases; from what `out` holds if it is NULL. */
-    ending end; /* Never STORE_SHORTS. */
+    register_epilogue end; /* Never STORE_SHORTS. */
     char *out;
     ptrdiff_t out_origin, out_vector; /* The offset of pixel 0 from `out`, and of each vector from the last. */
     pixel_pitch out_pitch;

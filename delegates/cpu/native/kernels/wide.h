@@ -40,7 +40,7 @@ static void multiply_wide(const engine *e, const left_matrix *left, const right_
 
 PG_KERNEL(conv_wide) {
     const pg_conv *p = params;
-    const engine e = integer_engine(&p->layer, p->layer.epilogue.type == PG_F32 ? finish_real : finish_exact);
+    const engine e = integer_engine(&p->layer, p->layer.epilogue.type == PG_F32 ? finish_floats : finish_exact);
     convolve(multiply_wide, &e, p, operands, space, task);
     return PG_OK;
 }

@@ -11,7 +11,9 @@ PG_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,fma,avx512vnni")
 #include "../kernels/all.h"
 PG_END_TARGET
 
+#ifndef PG_WITHOUT_TABLES
 const pg_kernel_set pg_avx512vnni = {
     "avx512vnni", {PG_LANES, PG_PANEL, PG_DOT}, &pg_avx512, {PG_DOT_KERNELS(PG_KERNEL_ENTRY)},
 };
+#endif
 #endif

@@ -11,7 +11,9 @@ PG_BEGIN_TARGET("avx2,fma,f16c,avxvnni")
 #include "../kernels/all.h"
 PG_END_TARGET
 
+#ifndef PG_WITHOUT_TABLES
 const pg_kernel_set pg_avxvnni = {
     "avxvnni", {PG_LANES, PG_PANEL, PG_DOT}, &pg_avx2, {PG_DOT_KERNELS(PG_KERNEL_ENTRY)},
 };
+#endif
 #endif

@@ -11,5 +11,7 @@ PG_BEGIN_TARGET(PG_DOTPROD_FEATURES)
 #include "../kernels/all.h"
 PG_END_TARGET
 
+#ifndef PG_WITHOUT_TABLES
 const pg_kernel_set pg_dotprod = {"dotprod", {PG_LANES, PG_PANEL, PG_DOT}, &pg_neon, {PG_DOT_KERNELS(PG_KERNEL_ENTRY)}};
+#endif
 #endif

@@ -10,7 +10,7 @@ import pytest
 from benchmarks import c_programs
 from benchmarks.c_programs import Toolchain
 from pocketgraph.converter.formats import c
-from pocketgraph.delegates.cpu import rules, usable_kernel_sets
+from pocketgraph.delegates.cpu import usable_kernel_sets
 from pocketgraph.runtime.conformance.cases import CASES
 from pocketgraph.schema.evaluate import evaluate_graph
 from pocketgraph.schema.graph import Graph
@@ -32,7 +32,7 @@ def check_cases(folder, toolchain, instruction_set, rounding=Rounding.FLOAT32, s
     cases = {
         name: case
         for name, case in all_cases().items()
-        if name.startswith(starts) and not any(rules.decline(node, rounding) for node in case.graph.nodes)
+        if name.startswith(starts) and not any(program.decline(node, rounding) for node in case.graph.nodes)
     }
     graphs = [case.graph for case in cases.values()]
     graph = Graph(*(sum((getattr(each, part) for each in graphs), ()) for part in ("inputs", "nodes", "outputs")))

@@ -11,9 +11,10 @@
 
 #include "kernels/all.h"
 
-const pg_kernel_set *pg_usable_set(int index) {
+int pg_usable_sets(const pg_kernel_set *found[PG_MOST_USABLE_SETS]) {
     static const pg_kernel_set set = {NAME, {PG_LANES, PG_PANEL, PG_DOT}, NULL, {PG_KERNELS(PG_KERNEL_ENTRY)}};
-    return index ? NULL : &set;
+    found[0] = &set;
+    return 1;
 }
 
 pg_kernel pg_kernel_of(const pg_kernel_set *set, int kernel) { return set->kernels[kernel]; }
