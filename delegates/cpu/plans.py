@@ -107,4 +107,4 @@ def plan_entries(
 
 
 def _place(fields: Any) -> Place | None:
-    return fields and Place(Buffer._make(fields[0]), fields[1])  # type: ignore[no-any-return]
+    return fields and Place(Buffer._make(fields[0]), fields[1])

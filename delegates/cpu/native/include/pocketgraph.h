@@ -35,7 +35,7 @@ typedef enum pg_status {
     PG_STATUS_UNSUPPORTED = 4,   /* It is sound, but is too old or too new, or has a node with no kernel. */
     PG_STATUS_OUT_OF_MEMORY = 5, /* Nothing has leaked, and the call may be tried again. */
     PG_STATUS_OVER_LIMIT = 6,    /* A limit of `pg_model_options` was passed. */
-    PG_STATUS_BAD_DATA = 7,      /* An index out of range, an integer divided by zero, or NaN into a quantized tensor. */
+    PG_STATUS_BAD_DATA = 7,      /* An index out of range, an integer divided by zero, or NaN to be quantized. */
     PG_STATUS_CANCELLED = 8
 } pg_status;
 
@@ -155,7 +155,7 @@ typedef struct pg_picture {
 } pg_picture;
 
 /* Scales, crops and normalizes a picture for an input, as the file states and as `pocketgraph run` does.
- * It sets the tensor's type and shape. If `tensor->data` is NULL, it only does that, and sets `bytes` to what is needed. */
+ * It sets the tensor's type and shape. If its `data` is NULL, it does only that, and sets the `bytes` needed. */
 PG_API pg_status pg_model_preprocess(const pg_model *model, size_t entry, size_t input, const pg_picture *picture,
                                      pg_tensor *tensor, pg_error *error);
 

@@ -27,8 +27,8 @@ def all_cases():
 
 
 def check_cases(folder, toolchain, instruction_set, rounding=Rounding.FLOAT32, starts=""):
-    for program in toolchain.compiler[:1] + toolchain.emulator[:1]:
-        need_program(program)
+    for name in toolchain.compiler[:1] + toolchain.emulator[:1]:
+        need_program(name)
     cases = {
         name: case
         for name, case in all_cases().items()
