@@ -37,10 +37,10 @@ def refusal(graph: Graph, rounding: Rounding) -> str | None:
     """What keeps the graph out of the library, if anything does."""
     for node in graph.pruned().walk():
         if reason := decline(node, rounding):
-            return f"{node} has no kernel, as {reason}"
+            return f"{node} cannot run natively: {reason}"
     for value in graph.inputs + graph.outputs:
         if reason := support.decline_value(value):
-            return f"the tensor {quoted(value.name)} has no kernel, as {reason}"
+            return f"the tensor {quoted(value.name)} cannot be held natively: {reason}"
     return None
 
 

@@ -1,5 +1,6 @@
 """The exported C as an app meets it: the header, state, entry points, control flow, names and errors."""
 
+import re
 import subprocess
 from dataclasses import replace
 
@@ -182,19 +183,17 @@ def test_every_byte_and_float_survives_as_a_literal(tmp_path):
     assert app_output(tmp_path, source + "\n") == data.tobytes().hex() + floats.tobytes().hex()
 
 
-def test_only_the_kernels_that_run_are_written(tmp_path):
+def test_only_the_kernels_that_run_are_compiled(tmp_path):
     c.save(scaled(2), tmp_path / "m.c")
-    written = (tmp_path / "m.c").read_text()
-    assert [line.split(" ")[0] for line in written.split("\n") if line.startswith("PG_KERNEL(")] == [
-        "PG_KERNEL(binary)"
-    ]
+    assembly = subprocess.check_output([need_program("cc"), "-O1", "-S", tmp_path / "m.c", "-o", "-"], text=True)
+    assert re.findall(r"^_?(unary|binary|affine|copy|gather)\b[\w.]*:", assembly, re.MULTILINE) == ["binary"]
 
 
 def test_what_cannot_be_exported_is_named_and_nothing_is_written(tmp_path):
     b = Builder()
     b.name = "spectrum"
     unsupported = Model.of(b.graph(b(ops.Cast(DType.FLOAT64), b.input("x", (4,)))))
-    with pytest.raises(pg.Error, match=r'cannot write cast "spectrum" as C: .*float64.*--to flatbuf'):
+    with pytest.raises(pg.Error, match=r'cannot write C: cast "spectrum" .*float64.*--to flatbuf'):
         c.save(unsupported, tmp_path / "m.c")
     with pytest.raises(pg.Error, match="the header's name"):
         c.save(scaled(2), tmp_path / "m.h")

@@ -10,7 +10,7 @@ import pytest
 from benchmarks import c_programs
 from benchmarks.c_programs import Toolchain
 from pocketgraph.converter.formats import c
-from pocketgraph.delegates.cpu import usable_kernel_sets
+from pocketgraph.delegates.cpu import program, usable_kernel_sets
 from pocketgraph.runtime.conformance.cases import CASES
 from pocketgraph.schema.evaluate import evaluate_graph
 from pocketgraph.schema.graph import Graph
