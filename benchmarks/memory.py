@@ -4,22 +4,23 @@ import argparse
 import csv
 import time
 from pathlib import Path
-from unittest import mock
 
 import pocketgraph as pg
-from pocketgraph.runtime import planner
+from pocketgraph.converter.result import Conversion
+from pocketgraph.delegates.cpu.library import host_kernel_set
+from pocketgraph.delegates.cpu.plans import ARENA, Target, plan_entries
+from pocketgraph.runtime.delegate import ALIGNMENT
 from pocketgraph.runtime.planner import Buffer, arena_bytes, peak_live_bytes, plan_memory
 
 
-def _problem(path: Path) -> tuple[list[Buffer], int]:
-    """The buffers and their alignment. A model's are the largest request that the CPU delegate makes in loading it."""
+def _problem(path: Path) -> tuple[list[Buffer], int, int | None]:
+    """The buffers, their alignment, and for a model the arena that the C library plans for them."""
     if path.suffix == ".csv":
         rows = csv.DictReader(path.read_text().splitlines())
-        return [(int(row["lower"]), int(row["upper"]), int(row["size"])) for row in rows], 1
-    model = pg.convert(path)
-    with mock.patch("pocketgraph.delegates.cpu.calls.plan_memory", wraps=planner.plan_memory) as spy:
-        pg.Interpreter(model, ["cpu"], threads=1)
-    return max((call.args for call in spy.call_args_list), key=lambda arguments: peak_live_bytes(arguments[0]))
+        return [(int(row["lower"]), int(row["upper"]), int(row["size"])) for row in rows], 1, None
+    plan = plan_entries(Conversion.of(pg.convert(path)).model, Target(host_kernel_set()))[0]
+    buffers = [(each.first, each.last + 1, each.nbytes) for each in plan.buffers if each.home == ARENA]
+    return buffers, ALIGNMENT, plan.arena_bytes
 
 
 def main() -> None:
@@ -27,21 +28,14 @@ def main() -> None:
     parser.add_argument("files", nargs="+", type=Path)
     print("| file | buffers | peak live bytes | effort | arena | over the peak | CPU seconds |\n" + "|---" * 7 + "|")
     for path in parser.parse_args().files:
-        buffers, alignment = _problem(path)
-        peak = peak_live_bytes(buffers)
-        for effort in ("fast", "best") if path.suffix == ".csv" else ("fast",):
+        buffers, alignment, native = _problem(path)
+        peak, results = peak_live_bytes(buffers), [] if native is None else [("the library's", native, "")]
+        for effort in ("fast", "best") if native is None else ("fast",):
             start = time.process_time()
             size = arena_bytes(buffers, plan_memory(buffers, alignment, effort))
-            seconds = time.process_time() - start
-            cells = (
-                path.name,
-                len(buffers),
-                f"{peak:,}",
-                effort,
-                f"{size:,}",
-                f"{size / peak - 1:.1%}",
-                f"{seconds:.2f}",
-            )
+            results.append((effort, size, f"{time.process_time() - start:.2f}"))
+        for effort, size, seconds in results:
+            cells = path.name, len(buffers), f"{peak:,}", effort, f"{size:,}", f"{size / peak - 1:.1%}", seconds
             print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 

@@ -11,7 +11,10 @@ import argparse
 import statistics
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.speed import chart, contenders, footprint, overheads
 from benchmarks.speed.cases import Case, Files
@@ -22,6 +25,7 @@ from pocketgraph.devices import host
 from pocketgraph.schema.errors import Notice
 
 _PARTS = "zoo", "footprint", "public", "unseen", "overheads"
+_FOOTPRINT_ROUNDS = 5
 _PEERS = LITERT, ONNX_RUNTIME, OPENVINO
 _UNFAIR_TO_LITERT = "MobileNetV3", "int8"
 """LiteRT runs it in 22 partitions, so it is shown but kept out of the mean."""
@@ -65,12 +69,27 @@ def _compare(title: str, cases: Sequence[Case], threads: int, rates: dict[str, f
     return results
 
 
-def _footprints(cases: Iterable[Case]) -> Iterator[list[str]]:
+def _footprints(cases: Sequence[Case], runner: Path) -> None:
+    heads = "from Python", "from C", "from C, preferring memory", LITERT
+    medians = []
     for case in cases:
         first = case.pairings[0]
-        found = [footprint.measure(OURS, first.ours, first.inputs)]
-        found += [footprint.measure(peer, each.theirs, each.inputs) for each in case.pairings for peer in each.peers]
-        yield [f"{case.name} {case.precision}", *(f"{s * 1e3:.0f} ms, {peak / 1e6:.0f} MB" for s, peak in found)]
+        ways = (
+            partial(footprint.in_python, OURS, first.ours, first.inputs),
+            partial(footprint.in_c, runner, first.ours, first.inputs),
+            partial(footprint.in_c, runner, first.ours, first.inputs, "--prefer-memory"),
+            partial(footprint.in_python, LITERT, first.theirs, first.inputs),
+        )
+        rounds = [[way() for way in ways] for _ in range(_FOOTPRINT_ROUNDS)]
+        medians.append(np.median(rounds, axis=0))
+    cells = ([str(footprint.Footprint(*each)) for each in row] for row in medians)
+    rows = ([f"{case.name} {case.precision}", *row] for case, row in zip(cases, cells, strict=True))
+    _table("Time to the first result, and peak memory", ["model", *heads], rows)
+    print()
+    ratios = np.array(medians)[:, :-1] / np.array(medians)[:, -1:]
+    for head, (times, peaks) in zip(heads, ratios.transpose(1, 2, 0), strict=False):
+        time, peak = (f"{statistics.geometric_mean(x):.2f} (at most {x.max():.2f})" for x in (times, peaks))
+        print(f"Over LiteRT's, {head}: time {time}, memory {peak}.")
 
 
 def _arguments() -> argparse.Namespace:
@@ -78,6 +97,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("zoo", type=Path, help="the folder that benchmarks.zoo wrote")
     parser.add_argument("--public", type=Path, help="a folder of .tflite files")
     parser.add_argument("--cache", type=Path, help="by default, speed/ in the zoo")
+    parser.add_argument("--runner", type=Path, default="build/pocketgraph-run", help="as CMake builds it")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--models", default="*", help="a glob, such as 'ResNet*'")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="for the zoo; the rest runs on one")
@@ -111,7 +131,7 @@ def main() -> None:
             title = f"Speed over LiteRT's, higher is better ({machine}, {kernel_set}, {count})"
             arguments.chart.write_text(chart.draw(results, title))
     if zoo and "footprint" in parts:
-        _table("Time to the first result, and peak memory", ["model", "ours", *_PEERS], _footprints(zoo))
+        _footprints(zoo, arguments.runner)
     if public:
         _compare("Public TFLite models", public, 1, {})
     if unseen:

@@ -48,10 +48,15 @@ def _litert(module, path: Path, inputs: Sequence[np.ndarray], threads: int) -> C
     return call
 
 
-def _onnx_runtime(module, path: Path, inputs: Sequence[np.ndarray], threads: int) -> Call:
+def onnx_runtime_session(path: Path, threads: int):
+    module = importlib.import_module(MODULES[ONNX_RUNTIME])
     options = module.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = threads, 1, 3
-    session = module.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    return module.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+
+
+def _onnx_runtime(module, path: Path, inputs: Sequence[np.ndarray], threads: int) -> Call:
+    session = onnx_runtime_session(path, threads)
     feeds = {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: session.run(None, feeds)
 

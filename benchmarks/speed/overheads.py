@@ -9,9 +9,10 @@ from functools import partial
 import numpy as np
 
 import pocketgraph as pg
+from benchmarks.speed import contenders
 from benchmarks.speed.cases import Files
 from pocketgraph.runtime.loader import Loader
-from pocketgraph.schema import dims, ops, reader
+from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.specialize import bind
@@ -41,14 +42,41 @@ def _allocation() -> Iterator[Row]:
     yield "allocated by a run of a small network, beside its outputs", f"{peak:,} bytes"
 
 
+def _sentence(tokens: int, count: int) -> list[np.ndarray]:
+    """Token numbers, a mask, and segment numbers if the model takes them."""
+    ids = np.random.default_rng(tokens).integers(1000, 30_000, (1, tokens))
+    return [ids, np.ones_like(ids), np.zeros_like(ids)][:count]
+
+
 def _new_length(files: Files) -> Iterator[Row]:
-    model = reader.load(files.free_minilm())
-    loader, entry, seconds = Loader(model, threads=1), model.entry(), []
-    for tokens in range(20, 130, 7):
-        start = time.perf_counter()
-        loader.load(entry, bind(entry.inputs, [(1, tokens)] * len(entry.inputs)))
-        seconds.append(time.perf_counter() - start)
-    yield "planning MiniLM for a new number of tokens", f"{statistics.median(seconds[1:]) * 1e3:.1f} ms"
+    """The first run at a length less the second. Short sentences show the difference best."""
+    interpreter, extra = pg.Interpreter(files.free_minilm(), threads=1), []
+    for tokens in range(40, 3, -1):
+        inputs, start = _sentence(tokens, len(interpreter.inputs)), time.perf_counter()
+        interpreter.run(*inputs)
+        middle = time.perf_counter()
+        interpreter.run(*inputs)
+        extra.append((middle - start) - (time.perf_counter() - middle))
+    yield "getting MiniLM ready for a new number of tokens", f"{statistics.median(extra[1:]) * 1e3:.2f} ms"
+
+
+def _mixed_lengths(files: Files) -> Iterator[Row]:
+    """Each round has new interpreters, so every length is new once. Packing is done before the clock starts."""
+    (source,) = files.exported("minilm_free")
+    path, lengths = files.converted(source, f"{source.stem}.f32"), np.random.default_rng(0).integers(5, 65, 80).tolist()
+    ratios = []
+    for _ in range(5):
+        ours, theirs = pg.Interpreter(path, threads=1), contenders.onnx_runtime_session(source, 1)
+        names = [port.name for port in ours.inputs]
+        calls, seconds = (ours.run, partial(theirs.run, None)), np.zeros(2)
+        for i, tokens in enumerate([4, *lengths]):
+            feeds = dict(zip(names, _sentence(tokens, len(names)), strict=True))
+            for which, call in enumerate(calls):
+                start = time.perf_counter()
+                call(feeds)
+                seconds[which] += time.perf_counter() - start if i else 0
+        ratios.append(seconds[1] / seconds[0])
+    yield "fp32 MiniLM on 80 sentences of 5 to 64 tokens: speed over ONNX Runtime", f"{statistics.median(ratios):.2f}"
 
 
 def _free_network() -> Model:
@@ -86,4 +114,4 @@ def _idle() -> Iterator[Row]:
 
 
 def measure(files: Files) -> list[Row]:
-    return [*_call(), *_allocation(), *_new_length(files), *_growth(), *_idle()]
+    return [*_call(), *_allocation(), *_new_length(files), *_mixed_lengths(files), *_growth(), *_idle()]

@@ -44,6 +44,10 @@ def refusal(graph: Graph, rounding: Rounding) -> str | None:
     return None
 
 
+def model_refusal(model: Model) -> str | None:
+    return next(filter(None, (refusal(entry.graph, model.rounding) for entry in model.entries)), None)
+
+
 def stored_program(graph: Graph, rounding: Rounding) -> StoredProgram:
     if reason := refusal(graph, rounding):
         return StoredProgram(None, refusal=reason)

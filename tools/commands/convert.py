@@ -10,6 +10,7 @@ from pocketgraph.converter.check.findings import Verdict
 from pocketgraph.converter.pipeline import convert, files_read
 from pocketgraph.converter.result import Conversion, check_destination
 from pocketgraph.converter.targets import Format
+from pocketgraph.delegates.cpu import program
 from pocketgraph.runtime.data.metrics import decibels, percent
 from pocketgraph.tools import terminal
 from pocketgraph.tools.describe import describe, npu_fields, placement_fields
@@ -49,6 +50,7 @@ def _summary(conversion: Conversion) -> dict[str, Any]:
         **{key: checks[0][key] if checks else None for key in ("sqnr_db", "checked_on", "caveat", "checked_against")},
         "checks": checks,
         "notes": conversion.notes,
+        "library_refusal": program.model_refusal(conversion.model),
         **describe(conversion.model),
     }
 
@@ -83,6 +85,12 @@ def _check_fields(check: Check, *others: Check) -> Iterator[tuple[str, str]]:
                 yield "", f"  {subject} {found}"
 
 
+def _library_field(summary: dict[str, Any]) -> tuple[str, str]:
+    if refusal := summary["library_refusal"]:
+        return "in an app", f"libpocketgraph cannot run it, only Python can: {refusal}"
+    return "in an app", "libpocketgraph runs all of it, on the CPU"
+
+
 def _print(summary: dict[str, Any], conversion: Conversion, export: ExportCheck | None) -> None:
     scheme = "" if summary["quantize"] == "none" else f", {summary['quantize']}"
     header = f" and {summary['header']}" if "header" in summary else ""
@@ -94,5 +102,5 @@ def _print(summary: dict[str, Any], conversion: Conversion, export: ExportCheck 
     else:
         rows.append(("arena", terminal.size(summary["arena_bytes"])))
     if summary["format"] is Format.FLATBUF:
-        rows += [*placement_fields(summary), *npu_fields(summary)]
+        rows += [*placement_fields(summary), *npu_fields(summary), _library_field(summary)]
     terminal.fields([*rows, *(("note", note) for note in summary["notes"])])

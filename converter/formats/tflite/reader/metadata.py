@@ -15,7 +15,7 @@ from flatbuffers import encode, number_types, packer, table
 from pocketgraph.converter.formats.annotations import Annotations
 from pocketgraph.converter.formats.tflite.decode import decoding
 from pocketgraph.converter.formats.tflite.file import File
-from pocketgraph.schema.errors import Error, Notice
+from pocketgraph.schema.errors import Error, Notice, require
 from pocketgraph.schema.model import Layout, Model, Preprocessing
 from pocketgraph.schema.types import DType
 from pocketgraph.schema.verify import check_preprocessing
@@ -25,7 +25,7 @@ _SUBGRAPHS, _INPUTS, _OUTPUTS, _PROCESS_UNITS, _FILES = 3, 2, 3, 4, 6
 _UNIT_KIND, _UNIT_OPTIONS, _MEAN, _STD, _FILE_NAME, _FILE_KIND = 0, 1, 0, 1, 0, 2
 _NORMALIZATION, _AXIS_LABELS = 1, 2
 
-_MOST_ITEMS, _MOST_LABEL_BYTES = 64, 16 << 20
+_MOST_ITEMS, _MOST_LABEL_BYTES, _MOST_ATTACHED_BYTES = 64, 16 << 20, 256 << 20
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,16 @@ def _labels(model: Model, described: _Table, content: bytes) -> tuple[str, ...]:
     return ()
 
 
+def _attachments(content: bytes) -> dict[str, bytes]:
+    """The files in the zip after the model, such as a vocabulary."""
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return {}
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        members = [member for member in archive.infolist() if not member.is_dir()]
+        require(sum(member.file_size for member in members) <= _MOST_ATTACHED_BYTES, "its files are too large")
+        return {member.filename: archive.read(member) for member in members}
+
+
 def annotated(model: Model, file: File, content: bytes) -> Model:
     """The model runs without these, so damage to them is only a notice."""
     if (data := file.metadata.get("TFLITE_METADATA")) is None:
@@ -92,6 +102,7 @@ def annotated(model: Model, file: File, content: bytes) -> Model:
                     model = replace(model, preprocessing=_preprocessing(model, described))
                 for described in subgraph.children(_OUTPUTS)[:1]:
                     model = replace(model, labels=_labels(model, described, content))
+            model = replace(model, attachments=_attachments(content))
     except (Error, EOFError, OSError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error):
         text = "the file's metadata cannot be read; give what it held with --labels, --mean and --std"
         warnings.warn(text, Notice, stacklevel=1)
