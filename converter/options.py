@@ -1,7 +1,7 @@
 """The choices of a conversion that more than one stage reads."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Protocol, TypeVar
 
@@ -36,12 +36,17 @@ class QuantizeOptions:
     """Whether an integer layer may give floats straight from its accumulator, which not every target can express."""
     float_epilogues: bool = False
     """Whether float ops between a layer and its rounding are nearly free, as they are on our CPU kernels."""
+    widen: bool = False
+    """Whether nodes of a damaged int8 model may be raised unasked."""
     integer_norms: bool = False
     """Whether norms, attention and the ops near them are to be integer too, for an NPU."""
     integer_weights: DType = DType.INT8
     """How integer layers store their weights."""
     synthetic: bool = False
     """Whether the samples were made up, so that real inputs will reach further than they do."""
+
+    def for_our_kernels(self) -> "QuantizeOptions":
+        return replace(self, float_accumulators=True, float_epilogues=True, integer_norms=False)
 
 
 class Progress(Protocol):

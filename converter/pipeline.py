@@ -4,7 +4,8 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ from pocketgraph.converter.sources import Location, Source, locate, open_source
 from pocketgraph.converter.targets import Format, with_fixed_sizes
 from pocketgraph.devices import load_profile
 from pocketgraph.runtime.data.metrics import Precision
-from pocketgraph.runtime.data.samples import Sample, Samples, load_samples
+from pocketgraph.runtime.data.samples import Sample, Samples, samples_by_entry
 from pocketgraph.schema.errors import BudgetError, Error, Notice, quoted, require
 from pocketgraph.schema.files import PathLike
 from pocketgraph.schema.model import Model
@@ -40,6 +41,9 @@ from pocketgraph.schema.types import DType, Rounding
 from pocketgraph.schema.verify import verify
 
 _STATIC_SCHEMES = Scheme.INT8, Scheme.INT16X8
+
+_USABLE_DB = 20
+"""What an int8 model is to keep on every output."""
 
 
 def convert(
@@ -53,6 +57,7 @@ def convert(
     rounding: str | None = None,
     min_sqnr: float | None = None,
     keep_float: str | Iterable[str] | None = None,
+    no_widen: bool = False,
     device: PathLike = "host",
     place: Mapping[str, str] | Iterable[str] | None = None,
     input_shape: Mapping[str, Any] | Iterable[str] | None = None,
@@ -70,6 +75,7 @@ def convert(
     """Convert a module of ours or PyTorch's, a function, a file or "hf:ORG/NAME". The keywords are the flags.
 
     `calibration` is a path, "synthetic", arrays stacked on their first axis, or an iterable of arrays, tuples or dicts.
+    For a model of several entry points, it may be a dict of those by their names, or a folder of folders so named.
     `progress(items, description, total)` wraps each long loop, as `tqdm` does.
     """
     require(isinstance(device, str | os.PathLike), f"--device is {device!r}; give a name or a profile's path")
@@ -82,6 +88,7 @@ def convert(
             effort=choose("--effort", effort, Effort),
             min_sqnr=min_sqnr,
             keep_float=several("--keep-float", keep_float),
+            widen=not no_widen,
             io_type=choose("--io-type", io_type, (DType.FLOAT32, DType.INT8, DType.UINT8)),
         ),
         calibration=calibration,
@@ -101,7 +108,8 @@ def convert(
     for stage in _STAGES:
         work = stage(work)
     read, notes = files_read(source, calibration, labels, device), work.quantized.notes if work.quantized else ()
-    return Converted(Conversion(work.model, work.settings, read, work.original.node_count, work.checks, notes))
+    remedy = _remedy(work) if work.checks and work.checks[0].is_damaged else ()
+    return Converted(Conversion(work.model, work.settings, read, work.original.node_count, work.checks, notes, remedy))
 
 
 def files_read(source: Any, *others: Any) -> tuple[Path, ...]:
@@ -122,6 +130,8 @@ class _Work:
     """As it was before quantization."""
     samples: Samples | None = None
     """For `original`."""
+    other_samples: Mapping[str, Samples] = field(default_factory=dict)
+    """For those of its other entry points that have any."""
     transposed: Mapping[str, frozenset[str]] | None = None
     """With --channels-last, the inputs of each entry that it has changed."""
     quantized: quantizer.Result | None = None
@@ -173,12 +183,15 @@ def _read_samples(work: _Work) -> _Work:
     if isinstance(data, str) and data == "synthetic":
         samples = quantizer.synthesize(with_batch_norms(), settings.progress)
         return replace(work, samples=samples, settings=settings.quantizing(synthetic=True))
-    samples = load_samples(data() if callable(data) else data, model.entry(), model.preprocessing, quantize_floats=True)
-    for _ in settings.progress(samples, "Reading the samples", len(samples)):  # A bad one should stop the work now.
-        pass
+    samples, *_ = (found := samples_by_entry(data() if callable(data) else data, model)).values()
+    for each in found.values():  # A bad one should stop the work now.
+        for _ in settings.progress(each, "Reading the samples", len(each)):
+            pass
     if settings.quantization.scheme in _STATIC_SCHEMES:
+        samples = quantizer.with_running_inputs(model, samples)
         quantizer.check_samples(with_batch_norms(), samples)
-    return replace(work, samples=samples)
+    others = {name: each for name, each in found.items() if name != model.entry().name}
+    return replace(work, samples=samples, other_samples=others)
 
 
 def _bound_sizes(work: _Work) -> _Work:
@@ -223,11 +236,13 @@ def _choose_scheme(work: _Work) -> _Work:
         warnings.warn(f"with no samples, int8 is int8-dynamic; for full-integer, {advice}", Notice, stacklevel=3)
         scheme = Scheme.INT8_DYNAMIC
     integer_only = settings.format is Format.TFLITE or model.rounding is Rounding.FIXED or npu is not None
+    is_free = settings.format is Format.FLATBUF and not integer_only
     chosen = settings.quantizing(
         scheme=scheme,
         io_type=io_type,
         float_accumulators=not integer_only,
-        float_epilogues=settings.format is Format.FLATBUF and not integer_only,
+        float_epilogues=is_free,
+        widen=options.widen and is_free and io_type is DType.FLOAT32,
         integer_norms=settings.format is Format.FLATBUF and npu is not None,
     )
     return replace(work, settings=chosen)
@@ -240,7 +255,8 @@ def _quantize(work: _Work) -> _Work:
     kept = tuple(part for glob in options.keep_float for part in naming.covering(glob, floats))
     samples = work.samples and work.samples.map(work.as_floats)
     options = replace(options, keep_float=kept)
-    result = quantizer.quantize(floats, options, samples, work.settings.progress)
+    others = {name: each.map(partial(work.as_floats, entry=name)) for name, each in work.other_samples.items()}
+    result = quantizer.quantize(floats, options, samples, work.settings.progress, other_samples=others)
     if samples and not result.budget_met:  # The budget is measured on our kernels, so they may be to blame.
         plain = quantizer.quantize(floats, replace(options, min_sqnr=None, effort=Effort.FAST), samples).model
         kernels = check_kernels(plain, plain.entry(), samples.map(lambda x: quantizer.as_inputs(floats, plain, x)))
@@ -271,10 +287,12 @@ def _check(work: _Work) -> _Work:
         return None if options.min_sqnr is not None else _advice(work, trial)
 
     versions = Versions(work.source, work.original, work.model, work.as_result, explain_loss if quantized else None)
+    if options.scheme is Scheme.INT8:
+        versions = replace(versions, least=_USABLE_DB)
     try:
         held_out = quantized.held_out if quantized else ()
         first = main_trial(work.original, work.source.example_inputs, work.samples, held_out, options.synthetic)
-        checks = check_conversion(versions, first, work.settings.progress)
+        checks = check_conversion(versions, first, work.settings.progress, work.other_samples)
     except Error as error:
         if work.samples is not None or isinstance(error, Mismatch):
             raise
@@ -283,9 +301,14 @@ def _check(work: _Work) -> _Work:
     return replace(work, checks=checks)
 
 
+def _remedy(work: _Work) -> tuple[str, ...]:
+    can_measure = work.quantized and len(work.samples or ()) > 1 and work.settings.quantization.min_sqnr is None
+    return ("--min-sqnr", str(_USABLE_DB)) if can_measure else ()
+
+
 def _advice(work: _Work, trial: Trial) -> str:
     assert work.quantized is not None
-    advice = f"try {'--min-sqnr 25' if work.samples else '--calibration with real samples'} or --keep-float"
+    advice = f"try {' '.join(_remedy(work)) or '--calibration with real samples'} or --keep-float"
     try:
         worst = work.quantized.worst_layers(trial.samples.map(work.as_floats))[:3]
     except Error:

@@ -29,6 +29,8 @@ class Conversion:
     checks: Sequence[Check]
     """The first is on the most real inputs that there were. Empty if the model could be run on none."""
     notes: tuple[str, ...]
+    remedy: tuple[str, ...] = ()
+    """The flags to add, if quantization has damaged the model."""
 
     @staticmethod
     def of(converted: Converted) -> Conversion:

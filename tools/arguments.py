@@ -61,6 +61,7 @@ def _convert(command: argparse.ArgumentParser) -> None:
     add("--rounding", help="float32 (default), or fixed, for processors without floating point")
     add("--min-sqnr", type=decibels, metavar="DB", help="raise layers' precision until signal to noise is this high")
     add("--keep-float", action="append", metavar="GLOB", help="source layers to leave in float; may repeat")
+    add("--no-widen", action="store_true", help="keep every layer in int8, even where that damages the model")
     add("--io-type", default="float32", metavar="TYPE", help="of inputs and outputs: float32 (default), int8 or uint8")
 
     add = command.add_argument_group("placement").add_argument

@@ -47,6 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("always", Notice)
             warnings.showwarning = terminal.WarningPrinter()
             parsed = arguments.parser().parse_args(argv)
+            parsed.words = list(sys.argv[1:] if argv is None else argv)
             status: int = import_module(f"pocketgraph.tools.commands.{parsed.command}").run(parsed)
             sys.stdout.flush()
             return status

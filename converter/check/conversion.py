@@ -5,7 +5,7 @@ the source in its own runtime  ← reading →  the graph as read  ← passes, q
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -28,7 +28,7 @@ from pocketgraph.converter.formats.runner import Run
 from pocketgraph.converter.options import Progress
 from pocketgraph.converter.sources import Source
 from pocketgraph.runtime.data.metrics import Precision
-from pocketgraph.runtime.data.samples import Sample
+from pocketgraph.runtime.data.samples import Sample, Samples
 from pocketgraph.schema.errors import Error, Notice, quoted
 from pocketgraph.schema.model import Entry, Model
 from pocketgraph.schema.specialize import free_sizes
@@ -46,6 +46,8 @@ class Versions:
     """Turns a sample for the named entry of `original` into one for `result`."""
     explain_loss: Callable[[Trial], str | None] | None
     """If this conversion quantized: gives the advice for a low figure, or None where it needs no warning."""
+    least: float | None = None
+    """The signal to noise, in dB, under which the first trial is warned of. None for that of the result's types."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Check:
     """The source's own, if it ran."""
     accuracy: Tally
     """The result against that runtime, or else against the graph as read."""
+    is_damaged: bool = False
+    """Whether the conversion's own loss was warned of."""
 
     @property
     def against(self) -> str:
@@ -83,17 +87,20 @@ class Check:
         return f"{self.accuracy} {self.circumstances}"
 
 
-def check_conversion(versions: Versions, trial: Trial, progress: Progress) -> list[Check]:
-    """On `trial`, then at another size, then at the other entry points. It warns of what it finds."""
+def check_conversion(
+    versions: Versions, trial: Trial, progress: Progress, others: Mapping[str, Samples]
+) -> list[Check]:
+    """On `trial`, then at another size, then at the other entry points, on `others`. It warns of what it finds."""
     checks, entry = [_check(versions, trial, progress)], versions.original.entry()
     if checks[0].found_fault or versions.source.one_trial:
         return checks
-    if versions.explain_loss and checks[0].accuracy.score < Precision.of(versions.result):
+    versions = replace(versions, least=None)
+    if versions.explain_loss and (checks[0].is_damaged or checks[0].accuracy.score < Precision.of(versions.result)):
         versions = replace(versions, explain_loss=lambda trial: None)  # Once is enough.
     if any(symbol.low < symbol.high for symbol in free_sizes(entry.graph.inputs)):
         subject, sizes = "at a second size", islice(trials.other_sizes(trial, entry), _SIZES_TRIED)
         checks += _first_that_runs(versions, sizes, subject, progress)
-    for other in trials.other_entries(versions.original):
+    for other in trials.other_entries(versions.original, others):
         checks += _first_that_runs(versions, [other], f"at the entry point {quoted(other.entry)}", progress)
     return checks
 
@@ -137,6 +144,7 @@ def _check(versions: Versions, trial: Trial, progress: Progress) -> Check:
         warnings.warn(_explain_reading(versions, trial, entry, reading), Damage, stacklevel=1)
     elif (message := _explain_loss(versions, trial, entry, loss)) is not None:
         warnings.warn(message, Damage, stacklevel=1)
+        return Check(trial, examples, kernels, reading, runtime, accuracy, is_damaged=True)
     return Check(trial, examples, kernels, reading, runtime, accuracy)
 
 
@@ -174,7 +182,7 @@ def _explain_reading(versions: Versions, trial: Trial, entry: Entry, reading: Fi
 
 def _explain_loss(versions: Versions, trial: Trial, entry: Entry, loss: Tally) -> str | None:
     precision = Precision.of(versions.result)
-    if loss.score >= precision:
+    if loss.score >= (precision if versions.least is None else versions.least):
         return None
     message = f"the result keeps only {loss} on {trial.description}"
     if versions.explain_loss is not None:

@@ -11,6 +11,7 @@ from pocketgraph.converter.formats.runner import Run
 from pocketgraph.converter.runners import PocketRunner
 from pocketgraph.runtime.data.metrics import EXACT_DB, Agreement, Precision
 from pocketgraph.runtime.data.samples import Sample
+from pocketgraph.runtime.data.tasks import Tasks
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Error, Notice, quoted
 from pocketgraph.schema.graph import Graph, Value
@@ -57,10 +58,11 @@ class Finding:
 
 
 class Tally:
-    """The agreement of each output of an entry, by name."""
+    """The agreement of each output of an entry, by name, and of all in the terms of their task."""
 
     def __init__(self, entry: Entry) -> None:
         self.outputs = {name: Agreement(is_discrete(entry.graph, value)) for name, value in entry.outputs.items()}
+        self.tasks = Tasks(entry)
 
     def add(self, expected: Sequence[Array], actual: Sequence[Array]) -> None:
         if not len(expected) == len(actual) == len(self.outputs):
@@ -69,6 +71,7 @@ class Tally:
             if wanted.shape != found.shape:
                 raise Mismatch(f"output {quoted(name)} has shape {found.shape} where {wanted.shape} is expected")
             agreement.add(wanted, found)
+        self.tasks.add(expected, actual)
 
     @property
     def sqnr(self) -> float | None:

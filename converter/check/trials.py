@@ -51,9 +51,12 @@ def main_trial(model: Model, examples: Any, samples: Samples | None, held_out: S
     return Trial(entry.name, _noise(model, entry), "random inputs", NOISE)
 
 
-def other_entries(model: Model) -> Iterator[Trial]:
+def other_entries(model: Model, samples: Mapping[str, Samples]) -> Iterator[Trial]:
     for entry in model.entries[1:]:
-        if not _has_loop(entry):
+        if entry.name in samples:
+            chosen = samples[entry.name][:_MOST_SAMPLES]
+            yield Trial(entry.name, chosen, f"{len(chosen)} calibration samples of the entry point {entry.name}")
+        elif not _has_loop(entry):
             yield Trial(entry.name, _noise(model, entry), f"random inputs to the entry point {entry.name}", NOISE)
 
 

@@ -81,7 +81,8 @@ def meet_budget(
 def _remedies(graph: Graph, recipe: Recipe, noise: Mapping[NoiseSource, float]) -> Iterator[_Remedy]:
     for source, amount in noise.items():
         if source.cause is Cause.ACTIVATION:
-            nodes = [node for node in _holders(graph, source.value, recipe) if recipe.precision(node).is_integer]
+            nodes = holders(graph, source.value, recipe.float_accumulators)
+            nodes = [node for node in nodes if recipe.precision(node).is_integer]
             is_narrow = any(recipe.precision(node) is Precision.INT8 for node in nodes)
             if is_narrow:
                 yield _Remedy(amount, dict.fromkeys(nodes, Precision.INT16))
@@ -97,17 +98,17 @@ def _remedies(graph: Graph, recipe: Recipe, noise: Mapping[NoiseSource, float]) 
             yield _Remedy(amount, {node: Precision.FLOAT})
 
 
-def _holders(graph: Graph, value: Value, recipe: Recipe) -> Iterable[Node]:
+def holders(graph: Graph, value: Value, float_accumulators: bool) -> list[Node]:
     """The nodes that keep a tensor on its grid: its readers, those behind reshapes and the like, and its maker."""
     maker = graph.producers.get(value)
-    found = dict.fromkeys([] if maker is None or (is_layer(maker) and recipe.float_accumulators) else [maker])
+    found = dict.fromkeys([] if maker is None or (is_layer(maker) and float_accumulators) else [maker])
     pending = [value]
     while pending:
         for reader in graph.consumers(value := pending.pop()):
             if reader not in found and value in selected(reader):
                 pending += activations(reader.outputs)
             found[reader] = None
-    return found
+    return list(found)
 
 
 class _Costs:

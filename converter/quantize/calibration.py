@@ -33,6 +33,9 @@ class Depth:
 
 DEPTHS = {Effort.FAST: Depth(64, 4096, 768), Effort.BEST: Depth(256, 12288, 2304)}
 
+_ROWS_FOR_A_COLUMN = 100
+"""More tell little that is new, and a depthwise layer's are slow to gather."""
+
 
 def survey(model: Model, samples: Sequence[Sample], depth: Depth, progress: Progress) -> dict[Value, Channels]:
     """The channels of every activation of the first entry point."""
@@ -59,7 +62,7 @@ def observe(
     moments = {node: Moments(node, depth.columns) for node in layers}
     masks = _padding_masks(model.graph) if skip_padding else []
     watched = list(dict.fromkeys([*values, *(node.inputs[0] for node in layers), *masks, *model.graph.inputs]))
-    generator, most = np.random.default_rng(0), math.ceil(depth.rows / len(samples))
+    generator = np.random.default_rng(0)
     for arrays in watch(model, watched, progress(samples, "Calibrating", len(samples))):
         found = dict(zip(watched, arrays, strict=True))
         for value, histogram in histograms.items():
@@ -68,7 +71,8 @@ def observe(
         sizes = sizes_of(model, found)
         for node, sums in moments.items():
             x, sized = found[node.inputs[0]], replace(node, op=node.op.substituted(sizes))
-            if np.isfinite(rows := patches(sized, x, most, generator, shown.get(x.shape[:-1]))).all():
+            count = math.ceil(min(depth.rows, _ROWS_FOR_A_COLUMN * max(sums.columns, 16)) / len(samples))
+            if np.isfinite(rows := patches(sized, x, count, generator, shown.get(x.shape[:-1]))).all():
                 sums.add(rows)
     for sums in moments.values():
         sums.flush()

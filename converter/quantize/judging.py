@@ -1,15 +1,18 @@
 """Running a quantized model beside its float source, to see what it has lost."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from pocketgraph.converter.quantize.boundary import as_inputs
 from pocketgraph.converter.quantize.layers import is_float
 from pocketgraph.converter.quantize.probe import Sample, results
-from pocketgraph.runtime.data.metrics import sqnr
+from pocketgraph.runtime.data.metrics import score_mask, sqnr
+from pocketgraph.runtime.data.tasks import Kind, Tasks
+from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array
 
@@ -25,11 +28,12 @@ _LEAST_ELEMENTS = 8
 
 @dataclass(frozen=True)
 class Score:
-    """Of the worst output, in dB."""
+    """Of the worst output, or part of one, in dB."""
 
     mean: float
     assured: float
     """Less the margin for having few samples."""
+    has_sequences: bool
 
 
 @dataclass(frozen=True)
@@ -40,19 +44,42 @@ class LostChannels:
 
 
 class Judge:
-    def __init__(self, floats: Model, samples: Sequence[Sample]) -> None:
-        self._floats, self._samples = floats, samples
+    def __init__(self, floats: Model, samples: Sequence[Sample], unseen: int | None = None) -> None:
+        """The first `unseen` samples, or else all, were kept out of calibration. The rest only narrow the margin."""
+        self._floats, self._samples, self._unseen = floats, samples, unseen or len(samples)
         self._expected = list(results(floats, samples))
 
     def _actual(self, quantized: Model) -> Iterator[list[Array]]:
         return results(quantized, (as_inputs(self._floats, quantized, sample) for sample in self._samples))
 
+    @cached_property
+    def _score_masks(self) -> dict[int, Array]:
+        """By output, where scores stand beside far larger numbers."""
+        masks = {i: mask for i, x in enumerate(self._expected[0]) if (mask := score_mask(x)) is not None}
+        return {i: m for i, m in masks.items() if all(x[i].shape[-m.ndim] == len(m) for x in self._expected)}
+
+    def focus(self, model: Model) -> Mapping[Value, Array] | None:
+        """Numbers the parts of `model`'s outputs that are judged by themselves. None if each output is one."""
+        outputs = enumerate(model.entry().outputs.values())
+        parts = {value: self._score_masks.get(i, np.array(0)) + 1 for i, value in outputs if is_float(value)}
+        return parts if self._score_masks else None
+
+    def _ratios(self, expected: Sequence[Array], actual: Sequence[Array]) -> Iterator[float]:
+        yield from map(sqnr, expected, actual)
+        for i, mask in self._score_masks.items():
+            yield sqnr(expected[i] * mask, actual[i] * mask)
+
     def score(self, quantized: Model) -> Score:
-        pairs = zip(self._expected, self._actual(quantized), strict=True)
-        table = np.array([list(map(sqnr, *pair)) for pair in pairs])
+        tasks, rows = Tasks(self._floats.entry()), []
+        for pair in zip(self._expected, self._actual(quantized), strict=True):
+            tasks.add(*pair)
+            rows.append(list(self._ratios(*pair)))
+        table = np.array(rows)
         margins = _MARGIN * table.std(axis=0) / math.sqrt(max(len(table) - 1, 1))
-        means = table.mean(axis=0)
-        return Score(float(means.min(initial=math.inf)), float((means - margins).min(initial=math.inf)))
+        means = table[: self._unseen].mean(axis=0)
+        assured = np.minimum(means, table.mean(axis=0) - margins)
+        has_sequences = any(figure.kind is Kind.SEQUENCES for figure in tasks.figures())
+        return Score(float(means.min(initial=math.inf)), float(assured.min(initial=math.inf)), has_sequences)
 
     def lost_channels(self, quantized: Model) -> Iterator[LostChannels]:
         """Small channels of the outputs that are mostly noise, such as scores that share a scale with boxes."""

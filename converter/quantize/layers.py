@@ -47,6 +47,13 @@ def is_depthwise(node: Node) -> bool:
     return groups(node) > 1 and node.inputs[1].shape[-1] == 1
 
 
+def is_pointwise(node: Node) -> bool:
+    """Whether a layer is a linear one, or a convolution that computes what a linear one would."""
+    if isinstance(node.op, ops.Conv):
+        return node.op == ops.Conv(clamp=node.op.clamp) and node.inputs[1].shape[1:3] == (1, 1)
+    return isinstance(node.op, ops.Linear)
+
+
 def groups(node: Node) -> int:
     return node.op.groups if isinstance(node.op, ops.Weighted) else 1
 

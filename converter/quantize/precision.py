@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import TypeAlias
 
 from pocketgraph.converter.quantize.affine import Affine
@@ -63,6 +64,10 @@ class Widths:
     wide_accumulators: bool
     """Whether an integer layer can give a wide result."""
 
+    @cached_property
+    def layers(self) -> set[Node]:
+        return set(filter(is_layer, self.graph.nodes))
+
     def is_wide(self, node: Node) -> bool:
         return node in self.wide
 
@@ -74,7 +79,7 @@ class Widths:
         if maker is None or self.is_wide(maker):
             return True
         is_wanted = value in self.graph.outputs or any(map(self.is_wide, self.graph.consumers(value)))
-        return is_wanted and self.wide_accumulators and is_layer(maker)
+        return is_wanted and self.wide_accumulators and maker in self.layers
 
 
 _SMALL_WEIGHT = 1024

@@ -1,5 +1,6 @@
 """From a float model and its samples to a recipe: the steps of `--effort fast`, in order."""
 
+import copy
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -40,9 +41,9 @@ from pocketgraph.converter.quantize.rounding import Moments, has_patches, round_
 from pocketgraph.converter.quantize.techniques import Technique
 from pocketgraph.schema import ops
 from pocketgraph.schema.decomposition import decompose
-from pocketgraph.schema.errors import Notice, quoted, require
+from pocketgraph.schema.errors import Notice, quoted
 from pocketgraph.schema.graph import Graph, Node, Value, constant
-from pocketgraph.schema.model import Model
+from pocketgraph.schema.model import Entry, Model
 from pocketgraph.schema.types import DType, Quantization
 
 _PRECISIONS = {
@@ -57,6 +58,9 @@ _PRECISIONS = {
 _CLAMPED_SQNR = 35
 """What a model is sure to keep, in dB, when it is equalized through its clamps."""
 
+_LARGE_WEIGHT = 1 << 14
+"""From so many elements, the weight of a layer that is raised to float is stored in float16."""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -65,6 +69,8 @@ class Job:
     progress: Progress
     without: Collection[Technique] = ()
     pinned: Mapping[Value, Quantization] = field(default_factory=dict)
+    shared: Collection[Value] = ()
+    """Weights that other graphs read too."""
 
     @property
     def wanted(self) -> Precision:
@@ -105,19 +111,20 @@ class Job:
 class Survey:
     """A model, and what a first look at the samples shows of its first entry point. It serves several recipes."""
 
-    def __init__(self, model: Model, job: Job) -> None:
-        wanted = job.wanted
-        require(
-            job.samples or not wanted.is_integer, f"{job.options.scheme} needs samples; give them with --calibration"
-        )
-        entries = (entry.with_graph(decompose(entry.graph, keep=_is_not_compound)) for entry in model.entries)
-        model = replace(model, entries=tuple(entries))
-        self.shared = shared_constants(model)
-        if wanted.is_integer and job.uses(Technique.FOLDING):
+    def __init__(self, model: Model, job: Job, parts: Sequence[Recipe] = ()) -> None:
+        """`parts` are the recipes of the other graphs that are calibrated."""
+        self.shared = {*shared_constants(model), *job.shared}
+        if job.wanted.is_integer and job.uses(Technique.FOLDING):
             kept = set(filter(job.keeps, model.graph.nodes))
             model = with_graph(model, fold_into_readers(model.graph, self.shared, kept))
-        self.model, self.job = model, job
-        self.channels = calibration.survey(model, job.samples, job.depth, job.progress) if wanted.is_integer else {}
+        self.model, self.job, self.parts = model, job, parts
+        self.channels = calibration.survey(model, job.samples, job.depth, job.progress) if job.wanted.is_integer else {}
+
+    def for_job(self, job: Job) -> "Survey":
+        """With other options for the same samples."""
+        other = copy.copy(self)
+        other.job = job
+        return other
 
     def widths(self, raised: Mapping[Value, Precision], masks: Mapping[Value, Range] | None = None) -> Widths:
         """By the rules of `precision.py`, and with the nodes that make the tensors in `raised` as it says."""
@@ -141,6 +148,8 @@ class Survey:
         if wanted.is_integer and job.uses(Technique.EQUALIZATION):
             graph, evened = self._equalized(self.widths(raised or {}))
             model = with_graph(model, graph)
+        if raised:
+            model = with_graph(model, _by_row(model.graph, raised))
         # What calibration does not reach, such as the body of a loop, finds its ranges as it runs.
         stored = Precision.DYNAMIC if wanted is Precision.INT8 else wanted
         precisions = {node: for_weights(node, stored) for node in all_nodes(model) if not job.keeps(node)}
@@ -148,11 +157,16 @@ class Survey:
             if precisions.get(node) is Precision.INT4_WEIGHTS:
                 precisions[node] = Precision.INT8_WEIGHTS
         recipe = Recipe(precisions, job.float_accumulators, job.options.integer_weights)
+        for part in self.parts:
+            precisions.update(part.precisions)
+            recipe.weights |= part.weights
+            recipe.ranges, recipe.bias_shifts = {**recipe.ranges, **part.ranges}, recipe.bias_shifts | part.bias_shifts
         if not job.samples or wanted is Precision.FP16_WEIGHTS:
             return model, recipe
 
         graph = model.graph
         layers = [node for node in graph.nodes if is_layer(node) and has_patches(node) and not job.keeps(node)]
+        layers = [node for node in layers if (raised or {}).get(node.output) is not Precision.FLOAT]
         values = all_activations(graph) if wanted.is_integer else []
         histograms, moments = calibration.observe(
             model, values, layers, job.samples, job.depth, job.progress, job.uses(Technique.PADDING)
@@ -163,9 +177,9 @@ class Survey:
             )
             masks = {value: bounds for value, bounds in ranges.bounds.items() if is_mask(bounds)}
             precisions.update(self._precisions(graph, raised or {}, masks))
-            recipe.ranges, recipe.int16_accumulators = {graph: ranges}, job.options.integer_norms
+            recipe.ranges, recipe.int16_accumulators = {**recipe.ranges, graph: ranges}, job.options.integer_norms
             _settle_boundary(model, recipe, job)
-        _round_weights(recipe, moments, shared_constants(model), job)
+        _round_weights(recipe, moments, self.shared, job)
         recipe.moments = moments if job.options.effort is Effort.BEST else {}
         return model, recipe
 
@@ -179,7 +193,8 @@ class Survey:
                 follows = found.get(graph.producers.get(node.inputs[0], node))
                 precision = Precision.INT16 if follows is Precision.INT16 != self.job.wanted else Precision.FLOAT
             if precision.is_integer or node.output in raised:
-                found[node] = precision
+                is_large = is_layer(node) and node.inputs[1].type.size >= _LARGE_WEIGHT
+                found[node] = Precision.FP16_WEIGHTS if precision is Precision.FLOAT and is_large else precision
         for node in reversed(graph.nodes):  # An input's transpose waits for its rounding until after its factors.
             readers = graph.consumers(node.output)
             if (
@@ -217,7 +232,30 @@ class Survey:
 
 
 def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:
-    return Survey(model, job).prepare()
+    return Survey(without_compounds(model), job).prepare()
+
+
+def without_compounds(model: Model) -> Model:
+    """A compound op is taken apart, so that the layers inside it are quantized like any others."""
+    graphs = (
+        decompose(entry.graph, keep=lambda node: not isinstance(node.op, ops.Compound)) for entry in model.entries
+    )
+    return replace(model, entries=tuple(map(Entry.with_graph, model.entries, graphs)))
+
+
+def _by_row(graph: Graph, raised: Mapping[Value, Precision]) -> Graph:
+    """With linear layers for the convolutions that are to be dynamic, as those would give a whole image one scale."""
+
+    def linear(node: Node) -> Node:
+        x, weight, *bias = node.inputs
+        matrix = constant(weight.real.reshape(len(weight.real), -1), name=weight.name)
+        return replace(node, op=ops.Linear(node.op.clamp), inputs=(x, matrix, *bias))
+
+    chosen = (
+        node for node in graph.nodes if isinstance(node.op, ops.Conv) and raised.get(node.output) is Precision.DYNAMIC
+    )
+    changed = {node: linear(node) for node in chosen}
+    return Graph(graph.inputs, tuple(changed.get(node, node) for node in graph.nodes), graph.outputs)
 
 
 def _rearranged_inputs(graph: Graph) -> set[Value]:
@@ -226,11 +264,6 @@ def _rearranged_inputs(graph: Graph) -> set[Value]:
         if rearranges(node) and all(graph.sole_consumer(x) and x in found for x in activations(node.inputs)):
             found.update(node.outputs if activations(node.inputs) else ())
     return found
-
-
-def _is_not_compound(node: Node) -> bool:
-    """A compound op is taken apart, so that the layers inside it are quantized like any others."""
-    return not isinstance(node.op, ops.Compound)
 
 
 def _settle_boundary(model: Model, recipe: Recipe, job: Job) -> None:

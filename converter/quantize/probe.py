@@ -17,22 +17,33 @@ T = TypeVar("T")
 
 Sample: TypeAlias = Mapping[str, Array]
 
+STATE = "state:"
+"""A sample may hold the states that go with it, under their names with this before them."""
+
 
 def watch(model: Model, values: Sequence[Value], samples: Iterable[Sample]) -> Iterator[list[Array]]:
     """For each sample, the real numbers in `values`, which are tensors of the first entry point.
 
-    States carry over from one sample to the next, as in a stream.
+    Unless the samples hold states, those carry over from one sample to the next, as in a stream.
     """
-    entry = model.entry()
-    outputs = (*values, *entry.graph.outputs[len(entry.output_names) :])
-    graph = Graph(entry.graph.inputs, entry.graph.nodes, outputs).pruned()
-    opened = replace(entry.with_graph(graph), output_names=tuple(map(str, range(len(values)))))
-    with _quietly():
-        interpreter = Interpreter(replace(model, entries=(opened,), profile=""))
+    entry, interpreter = model.entry(), None
+    opened = replace(entry, output_names=tuple(map(str, range(len(values)))))
     for sample in samples:
-        with _quietly():
-            found = interpreter.run({name: sample[name] for name in entry.input_names})
+        with quietly():
+            if interpreter is None:
+                if entry.reads and STATE + entry.reads[0] in sample:
+                    names = (*entry.input_names, *(STATE + name for name in entry.reads))
+                    opened = replace(opened, input_names=names, reads=(), writes=())
+                outputs = (*values, *entry.graph.outputs[len(entry.output_names) :][: len(opened.writes)])
+                opened = opened.with_graph(Graph(entry.graph.inputs, entry.graph.nodes, outputs).pruned())
+                interpreter = Interpreter(replace(model, entries=(opened,), profile=""))
+            found = interpreter.run({name: sample[name] for name in opened.input_names})
         yield [value.type.to_real(array) for value, array in zip(values, found.values(), strict=True)]
+
+
+def free_sizes_in(model: Model, sample: Sample) -> dict[str, int]:
+    inputs = model.entry().inputs
+    return bind(inputs, [sample[name].shape for name in inputs])
 
 
 def sizes_of(model: Model, arrays: Mapping[Value, Array]) -> dict[str, int]:
@@ -46,7 +57,7 @@ def results(model: Model, samples: Iterable[Sample]) -> Iterator[list[Array]]:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Where the converter's own runs fall back is not news."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", Notice)

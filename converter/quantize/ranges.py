@@ -115,8 +115,17 @@ class Ranges:
             if value in self.evened:
                 positions = max(self.histograms[value].counts.sum() / channel_count(value), 1)
                 factor *= 1 + _OVERSHOOT * max(math.log(_ENOUGH_POSITIONS / positions), 0)
-        low, high = self.graph.producers[value].op.output_bounds if value in self.graph.producers else ops.UNBOUNDED
+        low, high = self._limits(value)
         return max(bounds[0] * factor, low), min(bounds[1] * factor, high)
+
+    def _limits(self, value: Value) -> ops.Bounds:
+        """Those of the clamp that the tensor comes from, even through pools and means."""
+        while (maker := self.graph.producers.get(value)) is not None:
+            averages = isinstance(maker.op, ops.AveragePool) or maker.op.name == ops.ReduceKind.MEAN
+            if not averages and (len(selected(maker)) != 1 or isinstance(maker.op, ops.Pad | ops.Resize)):
+                return maker.op.output_bounds
+            value = (selected(maker) or maker.inputs)[0]
+        return ops.UNBOUNDED
 
     def fit_input(self, value: Value, numbers: Array, may_clip: bool) -> None:
         """Choose an input's grid by `numbers` that it takes. Unless it `may_clip`, it holds all that were seen."""

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -13,25 +13,34 @@ from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Sch
 from pocketgraph.converter.quantize import sensitivity
 from pocketgraph.converter.quantize.boundary import PixelModel, as_inputs, with_pixel_inputs
 from pocketgraph.converter.quantize.budget import meet_budget
+from pocketgraph.converter.quantize.calls import with_states
+from pocketgraph.converter.quantize.fitting import MOST_NAMED, fit
 from pocketgraph.converter.quantize.growth import size_dependent
 from pocketgraph.converter.quantize.judging import Judge
-from pocketgraph.converter.quantize.layers import activations, all_nodes, is_layer, moved, weight_positions, with_graph
+from pocketgraph.converter.quantize.layers import (
+    activations,
+    all_nodes,
+    is_layer,
+    moved,
+    shared_constants,
+    weight_positions,
+    with_graph,
+)
 from pocketgraph.converter.quantize.learning import learn
 from pocketgraph.converter.quantize.lowering import Lowering, Recipe, lower
 from pocketgraph.converter.quantize.precision import Precision
-from pocketgraph.converter.quantize.preparation import Job, prepare
-from pocketgraph.converter.quantize.probe import Sample, spread
+from pocketgraph.converter.quantize.preparation import Job, without_compounds
+from pocketgraph.converter.quantize.probe import Sample, free_sizes_in, spread
 from pocketgraph.converter.quantize.techniques import Technique
 from pocketgraph.runtime.data.samples import Samples
 from pocketgraph.schema.errors import Error, Notice, listed, quoted, require
 from pocketgraph.schema.graph import Node
 from pocketgraph.schema.model import Model
-from pocketgraph.schema.specialize import bind, specialize
+from pocketgraph.schema.specialize import specialize
 from pocketgraph.schema.types import DType
 from pocketgraph.schema.work import multiply_accumulates
 
 _EXAMINED = 16
-_MOST_NAMED = 40
 _QUICKLY_TRACED = 3e9
 """Multiply-accumulates."""
 
@@ -60,7 +69,7 @@ class Result:
 
     def noise_shares(self, samples: Sequence[Sample]) -> dict[str, float]:
         """A rough `worst_layers`, from two samples, to store in the file. Empty where it would take long."""
-        graph = specialize(self._prepared.graph, _sizes(self._prepared, samples[0]))
+        graph = specialize(self._prepared.graph, free_sizes_in(self._prepared, samples[0]))
         if sum(map(multiply_accumulates, graph.nodes)) > _QUICKLY_TRACED:
             return {}
         try:
@@ -76,32 +85,43 @@ def quantize(
     samples: Sequence[Sample] | None = None,
     progress: Progress = silent,
     without: Collection[Technique] = (),
+    other_samples: Mapping[str, Sequence[Sample]] | None = None,
 ) -> Result:
-    """`source` should be optimized, so that ranges are taken after fused clamps."""
+    """`source` should be optimized, so that ranges are taken after fused clamps.
+
+    `samples` are for its first entry point, and `other_samples` for others, by name.
+    """
     samples = _lazy(samples or ())
     _check(source, options, len(samples))
-    fitting, held_out = _split(len(samples), options)
+    fitting, held_out = _split(len(samples), options, is_stream=bool(source.entry().reads))
     pixels = with_pixel_inputs(source) if options.io_type is DType.UINT8 else PixelModel(source)
-    job = Job(
-        replace(options, keep_float=(*options.keep_float, *map(escape, pixels.float_nodes))),
-        samples.select(fitting).map(partial(as_inputs, source, pixels.model)),
-        progress,
-        without,
-        pixels.pinned,
-    )
-    model, recipe = prepare(pixels.model, job)
-    notes, met = list(_coverage(model, recipe, job)), True
-    judge = Judge(source, samples.select(held_out)) if options.min_sqnr is not None else None
-    if judge is not None:
+    floats = without_compounds(pixels.model)
+    given = {source.entry().name: samples.select(fitting).map(partial(as_inputs, source, floats))}
+    given |= {name: _lazy(each) for name, each in (other_samples or {}).items()}
+    others = with_states(floats, given) if samples else given
+    options = replace(options, keep_float=(*options.keep_float, *map(escape, pixels.float_nodes)))
+    job = Job(options, others.pop(source.entry().name), progress, without, pixels.pinned, shared_constants(floats))
+    has_budget, judge = options.min_sqnr is not None, None
+    if samples and (job.wanted.is_integer or job.wanted is Precision.DYNAMIC or has_budget):
+        more = [] if has_budget else [fitting[i] for i in spread(range(len(fitting)), _EXAMINED - len(held_out))]
+        judge = Judge(source, samples.select([*held_out, *more]), len(held_out))
+    is_judged = options.scheme in (Scheme.INT8, Scheme.INT8_DYNAMIC) and not (has_budget or options.synthetic)
+    fitted = fit(floats, job, judge if is_judged else None, others)
+    model, recipe = fitted.model, fitted.recipe
+    notes, met = [*_coverage(model, recipe, job), *fitted.notes], True
+    if judge is not None and has_budget:
         recipe, note, met = _within_budget(model, recipe, job, judge)
         notes = [*notes, note] if met else [note]
     quantized = lower(model, recipe)
     if options.effort is Effort.BEST and options.scheme is not Scheme.FP16 and met:
         learned = with_graph(quantized, learn(model, Lowering(model.graph, recipe), job.samples, progress))
-        quantized = learned if judge is None or judge.score(learned).mean >= judge.score(quantized).mean else quantized
+        quantized = (
+            quantized if judge and has_budget and judge.score(learned).mean < judge.score(quantized).mean else learned
+        )
     result = Result(quantized, tuple(notes), met, held_out, source, model, recipe)
-    if job.wanted.is_integer and met:
-        _warn_of_lost_channels(result, list(spread(samples, _EXAMINED)))
+    if judge is not None and job.wanted.is_integer and met:
+        examined = samples.spread(_EXAMINED)
+        _warn_of_lost_channels(result, Judge(source, examined) if has_budget else judge, examined)
     return result
 
 
@@ -115,6 +135,8 @@ def _check(model: Model, options: QuantizeOptions, samples: int) -> None:
     for glob in options.keep_float:
         found = any(fnmatchcase(name, glob) for name in names)
         require(found, f"--keep-float {quoted(glob)} matches no layer; they have names like {listed(layers, 3)}")
+    if options.scheme in (Scheme.INT8, Scheme.INT16X8):
+        require(samples, f"{options.scheme} needs samples; give them with --calibration")
     if options.io_type is not DType.FLOAT32:
         require(options.scheme is Scheme.INT8, f"--io-type {options.io_type} needs --quantize int8")
         require(len(model.entries) == 1, "--io-type needs a model with one entry point; leave the flag out")
@@ -125,19 +147,14 @@ def _check(model: Model, options: QuantizeOptions, samples: int) -> None:
         require(samples, "--effort best learns from samples; give them with --calibration")
 
 
-def _sizes(model: Model, sample: Sample) -> dict[str, int]:
-    inputs = model.entry().inputs
-    return bind(inputs, [sample[name].shape for name in inputs])
-
-
-def _split(count: int, options: QuantizeOptions) -> tuple[Sequence[int], Sequence[int]]:
+def _split(count: int, options: QuantizeOptions, is_stream: bool) -> tuple[Sequence[int], Sequence[int]]:
     """The samples to calibrate on, and those on which the result is judged. Rounding flatters the first."""
     if options.min_sqnr is not None:
         judged = min(math.ceil(count / 4), 32)
     else:
         spares = count >= 12 and options.scheme is not Scheme.FP16 and not options.synthetic
         judged = min(max(count // 8, 2), 8) if spares else 0
-    held_out = [count - 1 - i for i in spread(range(count), judged)][::-1]
+    held_out = [count - 1 - i for i in (range(judged) if is_stream else spread(range(count), judged))][::-1]
     return sorted(set(range(count)).difference(held_out)), held_out
 
 
@@ -162,7 +179,7 @@ def _within_budget(model: Model, recipe: Recipe, job: Job, judge: Judge) -> tupl
         def suffices(tried: Recipe) -> bool:
             return judge.score(lower(model, settled(tried))).assured >= budget
 
-        final = settled(meet_budget(graph, _sizes(model, job.samples[0]), recipe, noise, suffices, job.progress))
+        final = settled(meet_budget(graph, free_sizes_in(model, job.samples[0]), recipe, noise, suffices, job.progress))
         plain, score = score, judge.score(lower(model, final))
         layers = [node for node in all_nodes(model) if weight_positions(node)]
         if layers and all(final.precision(node) is Precision.FLOAT for node in layers):
@@ -175,7 +192,7 @@ def _within_budget(model: Model, recipe: Recipe, job: Job, judge: Judge) -> tupl
     names: dict[Precision, list[str]] = {}
     for node in named:
         names.setdefault(final.precision(node), []).append(node.name)
-    parts = [f"{precision}: {listed(each, _MOST_NAMED)}" for precision, each in names.items()]
+    parts = [f"{precision}: {listed(each, MOST_NAMED)}" for precision, each in names.items()]
     if score.mean < budget:
         return final, f"the most that was reached is {score.mean:.1f} dB", False
     return final, f"{score.mean:.1f} dB meets --min-sqnr {budget:g}, with {'; '.join(parts) or 'no layer raised'}", True
@@ -185,16 +202,16 @@ def _coverage(model: Model, recipe: Recipe, job: Job) -> Iterator[str]:
     """What did not get the precision that was asked for."""
     weighted = [node for node in all_nodes(model) if weight_positions(node)]
     if kept := [node.name for node in weighted if job.keeps(node)]:
-        yield f"kept in float: {listed(kept, _MOST_NAMED)}"
+        yield f"kept in float: {listed(kept, MOST_NAMED)}"
     if not job.wanted.is_integer:
         if all(recipe.precision(node) is Precision.FLOAT for node in weighted):
             yield "no weight is large enough to be worth storing small, so the model stays in float"
         elif job.wanted is Precision.INT4_WEIGHTS and not job.samples:
             yield "weights are rounded to nearest; with --calibration samples, their errors are made to cancel"
         return
-    own = set(model.graph.nodes)
+    own = {node for graph in recipe.ranges for node in graph.nodes}
     if unseen := [node.name for node in weighted if is_layer(node) and node not in own and not job.keeps(node)]:
-        yield f"not calibrated, being in a branch, loop or second entry point: {listed(unseen, 3)}"
+        yield f"not calibrated, being in a branch, loop or entry point that too few samples reach: {listed(unseen, 3)}"
     varying = size_dependent(model.graph)
     if ranged := [node.name for node in weighted if is_layer(node) and node.inputs[0] in varying]:
         yield f"not calibrated, as their inputs' ranges follow a free size (see --input-shape): {listed(ranged, 3)}"
@@ -207,13 +224,14 @@ def _float_work(nodes: Iterable[Node], recipe: Recipe) -> list[str]:
     names = [
         node.op.name
         for node in nodes
-        if not (recipe.precision(node).is_integer or moved(node) or node.op.subgraphs) and activations(node.inputs)
+        if not (recipe.precision(node).is_integer or recipe.precision(node) is Precision.DYNAMIC)
+        if not (moved(node) or node.op.subgraphs) and activations(node.inputs)
     ]
     return [f"{count} {name}" for name, count in Counter(names).most_common()]
 
 
-def _warn_of_lost_channels(result: Result, samples: Sequence[Sample]) -> None:
-    for lost in Judge(result._source, samples).lost_channels(result.model):
+def _warn_of_lost_channels(result: Result, judge: Judge, samples: Sequence[Sample]) -> None:
+    for lost in judge.lost_channels(result.model):
         focus = {result._prepared.entry().outputs[lost.output]: lost.mask}
         worst = [layer.name for layer in result.worst_layers(samples, focus)[:3] if layer.share > 0.1]
         channels = lost.mask.ravel().nonzero()[0]

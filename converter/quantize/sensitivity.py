@@ -29,7 +29,7 @@ _SAMPLES = 8
 _ALL = np.array(True)
 
 Focus: TypeAlias = Mapping[Value, Array] | None
-"""The outputs that count, each with a mask of its elements that do. None for all of them."""
+"""The outputs that count, or None for all. Each numbers its parts that count by themselves, with 0 for the rest."""
 
 
 class Cause(Enum):
@@ -52,13 +52,13 @@ def attribute(
 ) -> dict[NoiseSource, float]:
     """The noise of each source, as a share of the outputs' signal, if the float `model` follows `recipe`."""
     lowering = Lowering(model.graph, recipe)
-    graph, grids, count = model.graph, _grids(lowering), min(len(samples), _SAMPLES)
+    graph, grids, count = model.graph, _new_grids(lowering), min(len(samples), _SAMPLES)
     weighted = [node for node in graph.nodes if weight_positions(node)]
     noise: dict[NoiseSource, float] = defaultdict(float)
     wanted = {*grids, *(node.output for node in weighted)}
     chosen = progress(spread(samples, count), "Tracing the noise", count)
     for arrays, grads in gradients(model, wanted, chosen, focus):
-        errors = [
+        errors: list[tuple[NoiseSource, Array | float]] = [
             (NoiseSource(value, Cause.ACTIVATION), grid.dequantize(grid.quantize(arrays[value])) - arrays[value])
             for value, grid in grids.items()
         ]
@@ -66,19 +66,26 @@ def attribute(
         with np.errstate(all="ignore"):
             errors += [pair for node in weighted for pair in _layer_errors(node, lowering, arrays, sizes)]
             for source, error in errors:
-                # Channels are rounded independently, so adding their squares gives the same mean, with less scatter.
-                moves = (grads[source.value] * error).reshape(-1, channel_count(source.value)).sum(axis=0)
-                noise[source] += float(np.square(np.nan_to_num(moves), dtype=np.float64).sum()) / count
+                noise[source] += power(source.value, grads, error) / count
     return {source: share for source, share in noise.items() if share > 0}
 
 
-def _grids(lowering: Lowering) -> dict[Value, Quantization]:
+def power(value: Value, grads: Mapping[Value, Array], error: Array | float) -> float:
+    """The noise that an `error` in a tensor makes in the outputs."""
+    # Channels are rounded independently, so adding their squares gives the same mean, with less scatter.
+    moves = grads[value] * error
+    moves = moves.reshape(-1, channel_count(value)).sum(axis=0) if np.ndim(moves) else moves
+    return float(np.square(np.nan_to_num(moves), dtype=np.float64).sum())
+
+
+def coarsest_grids(lowering: Lowering) -> dict[Value, Quantization]:
+    found = ((value, lowering.quantizations(value)) for value in activations(lowering.stored))
+    return {value: max(grids, key=lambda grid: float(grid.scale)) for value, grids in found if grids}
+
+
+def _new_grids(lowering: Lowering) -> dict[Value, Quantization]:
     """The coarsest grid of each activation, unless it was already on that grid before a reshape or the like."""
-    coarsest = {
-        value: max(grids, key=lambda grid: float(grid.scale))
-        for value in activations(lowering.stored)
-        if (grids := lowering.quantizations(value))
-    }
+    coarsest = coarsest_grids(lowering)
 
     def is_new(value: Value) -> bool:
         maker = lowering.source.producers.get(value)
@@ -88,28 +95,36 @@ def _grids(lowering: Lowering) -> dict[Value, Quantization]:
     return {value: grid for value, grid in coarsest.items() if is_new(value)}
 
 
-def _layer_errors(
+def weight_error(
     node: Node, lowering: Lowering, arrays: Mapping[Value, Array], sizes: Mapping[str, int]
-) -> Iterator[tuple[NoiseSource, Array]]:
+) -> Array | float:
+    """What the rounding of a node's weights adds to its output."""
     made, op = lowering.nodes[node], node.op.substituted(sizes)
     if all(made.inputs[i] is node.inputs[i] for i in weight_positions(node)):
-        return
+        return 0
     if isinstance(op, ops.Weighted) and is_layer(node):
-        x, weight = arrays[node.inputs[0]], node.inputs[1].real
+        error = made.inputs[1].real.reshape(node.inputs[1].type.static_shape) - node.inputs[1].real
         shift = sum(bias.real for bias in made.inputs[2:]) - sum(bias.real for bias in node.inputs[2:])
-        passed = (op.clamp[0] < arrays[node.output]) & (arrays[node.output] < op.clamp[1])
-        yield NoiseSource(node.output, Cause.WEIGHT), (op.products(x, made.inputs[1].real - weight) + shift) * passed
-        if made.op.dynamic:
-            steps, scales, zeros = integer.quantize_dynamically(x, (1, 2, 3) if isinstance(op, ops.Conv) else (-1,))
-            error = (steps - zeros) * scales - x
-            yield NoiseSource(node.output, Cause.DYNAMIC), op.products(error, weight) * passed
-        return
+        return np.asarray((op.products(arrays[node.inputs[0]], error) + shift) * _unclamped(node, arrays))
     inputs = [new.real if old.is_constant else arrays[old] for old, new in zip(node.inputs, made.inputs, strict=True)]
     result = op.compute(*inputs)
-    yield (
-        NoiseSource(node.output, Cause.WEIGHT),
-        (result[0] if isinstance(result, tuple) else result) - arrays[node.output],
-    )
+    return np.asarray((result[0] if isinstance(result, tuple) else result) - arrays[node.output])
+
+
+def _layer_errors(
+    node: Node, lowering: Lowering, arrays: Mapping[Value, Array], sizes: Mapping[str, int]
+) -> Iterator[tuple[NoiseSource, Array | float]]:
+    yield NoiseSource(node.output, Cause.WEIGHT), weight_error(node, lowering, arrays, sizes)
+    made, op = lowering.nodes[node], node.op.substituted(sizes)
+    if made.op.dynamic and isinstance(op, ops.Weighted) and is_layer(node):
+        x = arrays[node.inputs[0]]
+        steps, scales, zeros = integer.quantize_dynamically(x, (1, 2, 3) if isinstance(made.op, ops.Conv) else (-1,))
+        error = op.products((steps - zeros) * scales - x, node.inputs[1].real)
+        yield NoiseSource(node.output, Cause.DYNAMIC), error * _unclamped(node, arrays)
+
+
+def _unclamped(node: Node, arrays: Mapping[Value, Array]) -> Array:
+    return np.asarray((node.op.clamp[0] < arrays[node.output]) & (arrays[node.output] < node.op.clamp[1]))
 
 
 def gradients(
@@ -150,9 +165,11 @@ def _sweep(
 
 
 def _direction(y: Array, mask: Array, generator: np.random.Generator) -> Array:
-    counted = np.isfinite(y) & mask
-    length = np.linalg.norm(y[counted].astype(np.float64)) or 1
-    return np.asarray(generator.choice([-1, 1], y.shape) * counted / length, np.float32)
+    weights = np.zeros(y.shape)
+    for part in np.unique(mask[mask > 0]):
+        counted = np.isfinite(y) & (mask == part)
+        weights += counted / (np.linalg.norm(y[counted].astype(np.float64)) or 1)
+    return np.asarray(generator.choice([-1, 1], y.shape) * weights.clip(0, 1e30), np.float32)
 
 
 def _ends(graph: Graph) -> list[Value]:

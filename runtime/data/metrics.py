@@ -16,6 +16,10 @@ _MEAN_OVER_POOLED_DB = 10.0
 """How far the mean of the samples' figures may lie above the figure of all samples taken as one."""
 _DB_PER_NINE = 30
 
+_DWARFING = 16
+_RESOLVED_SCORE = 2**-12
+"""A smaller error in a score is no finding, however small the score is."""
+
 
 class Precision(IntEnum):
     """How coarsely a model stores its numbers. The value is the signal to noise, in dB, below which it is doubted."""
@@ -73,6 +77,22 @@ def least_share(ratio: float) -> float:
     return float(1 - 10 ** (-ratio / _DB_PER_NINE))
 
 
+def score_mask(x: Array) -> Array | None:
+    """Where a tensor holds scores, if a run of its channels is from 0 to 1 and the others are far larger, as boxes are.
+
+    The mask broadcasts against `x`, for any size of its other axes.
+    """
+    if x.dtype.kind != "f" or x.ndim < 2 or not x.size or not _DWARFING < np.abs(x).max() < math.inf:
+        return None
+    for axis in sorted({1, x.ndim - 1}, key=x.shape.__getitem__):
+        rows = np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis])
+        are_scores = (rows.min(axis=0) >= 0) & (rows.max(axis=0) <= 1)
+        runs = np.count_nonzero(np.diff(are_scores, prepend=False, append=False)) // 2
+        if len(rows) >= _DWARFING and runs == 1 and rows[:, are_scores].any():
+            return np.asarray(are_scores.reshape(-1, *(1,) * (x.ndim - 1 - axis)))
+    return None
+
+
 @dataclass
 class Agreement:
     """One output's agreement with its reference, gathered sample by sample."""
@@ -84,6 +104,9 @@ class Agreement:
     samples: int = 0
     max_error: float = 0.0
     worst_sqnr: float = EXACT_DB
+    scores: "Agreement | None" = None
+    """That of the scores alone, if they share the output with far larger numbers."""
+    _score_mask: Array | None = None
     _sqnr: float = 0.0
     _signal: float = 0.0
     _noise: float = 0.0
@@ -96,6 +119,7 @@ class Agreement:
     def add(self, expected: Array, actual: Array) -> None:
         a, b = _comparable(expected, actual)
         ratio = sqnr(a, b)
+        self._add_scores(expected, actual)
         self.samples += 1
         self._elements += expected.size
         self._unequal += int(np.count_nonzero(expected != actual))
@@ -110,6 +134,21 @@ class Agreement:
         if expected.ndim >= 1 and expected.shape[-1] > 1 and expected.size:
             same = np.asarray(expected.argmax(-1) == actual.argmax(-1))
             self._rows, self._agreeing = self._rows + same.size, self._agreeing + int(same.sum())
+
+    def _add_scores(self, expected: Array, actual: Array) -> None:
+        if not self.samples and (mask := score_mask(expected)) is not None:
+            self.scores, self._score_mask = Agreement(), mask
+        if self.scores is not None and (mask := self._score_mask) is not None:
+            if expected.shape[-mask.ndim] != len(mask):  # It is a free size, and so no axis of channels.
+                self.scores = None
+                return
+            where = np.broadcast_to(mask, expected.shape)
+            self.scores.add(expected[where], actual[where])
+
+    @property
+    def _worse_scores(self) -> "Agreement | None":
+        is_resolved = self.scores is not None and self.scores.max_error > _RESOLVED_SCORE
+        return self.scores if is_resolved and self.scores is not None and self.scores.sqnr < self.sqnr else None
 
     @property
     def sqnr(self) -> float:
@@ -133,12 +172,14 @@ class Agreement:
 
     @property
     def score(self) -> float:
-        """What to hold against a bar in dB: the signal to noise, or the inverse of `least_share`."""
+        """What to hold against a bar in dB: the signal to noise of the worse part, or the inverse of `least_share`."""
         if not self.discrete:
-            return self.sqnr
+            return (self._worse_scores or self).sqnr
         return _DB_PER_NINE * math.log10(self._elements / self._unequal) if self._unequal else EXACT_DB
 
     def __str__(self) -> str:
+        if self._worse_scores is not None:
+            return f"{self._worse_scores} in its scores ({decibels(self.sqnr)} in all)"
         return decibels(self.sqnr) if self.share is None else f"{percent(self.share)} agreement"
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from pocketgraph.runtime.signature import by_name, conform, describe
 from pocketgraph.schema import dims
 from pocketgraph.schema.errors import Error, Notice, located, printable, quoted, require
 from pocketgraph.schema.graph import Value
-from pocketgraph.schema.model import Entry, Preprocessing
+from pocketgraph.schema.model import Entry, Model, Preprocessing
 from pocketgraph.schema.specialize import bind, example_sizes, specialize
 from pocketgraph.schema.types import Array
 from pocketgraph.schema.verify import check_value
@@ -70,6 +71,14 @@ class Samples(Sequence[Sample]):
         """At most `count`, evenly spaced."""
         return self if len(self) <= count else self.select(i * len(self) // count for i in range(count))
 
+    def joined(self, more: Sequence[Sample]) -> Samples:
+        """Each sample with the arrays of its counterpart in `more`."""
+
+        def both(item: _Item, arrays: Sample) -> _Item:
+            return _Item(item.origin, lambda: item.read() | arrays)
+
+        return Samples([both(*pair) for pair in zip(self._items, more, strict=True)], self.description)
+
     def map(self, change: Callable[[Sample], Sample]) -> Samples:
         def changed(item: _Item) -> _Item:
             return _Item(item.origin, lambda: change(item.read()))
@@ -95,6 +104,28 @@ def load_samples(
     description = printable(os.fspath(data)) if isinstance(data, str | os.PathLike) else "the given data"
     require(items, f"there are no samples in {description}; give pictures, .npy or .npz files, or arrays")
     return Samples(items, description)
+
+
+def samples_by_entry(data: Any, model: Model) -> dict[str, Samples]:
+    """For the default entry point, and then for each other one that has any.
+
+    A dict, or a folder of folders, may give each its own by its name. Other data serves every one that it fits.
+    """
+    load = partial(load_samples, preprocessing=model.preprocessing, quantize_floats=True)
+    first, *others = model.entries
+    named = data if isinstance(data, Mapping) and first.name not in first.inputs else {}
+    if others and isinstance(data, str | os.PathLike):
+        named = {entry.name: path for entry in model.entries if (path := Path(data, entry.name)).is_dir()}
+    if any(entry.name in named for entry in model.entries if others and entry.name not in first.inputs):
+        require(first.name in named, f"there are samples for some entry points, but none for {quoted(first.name)}")
+        return {name: load(named[name], model.entry(name)) for name in dict.fromkeys([first.name, *named])}
+    data = list(data) if others and isinstance(data, Iterator) else data
+    found = {first.name: load(data, first)}
+    for entry in others:
+        with suppress(Error):
+            if all((samples := load(data, entry)).spread(4)):  # Reading shows whether they fit.
+                found[entry.name] = samples
+    return found
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ def run(arguments: Namespace) -> int:
             "min_sqnr_db": expectation.least,
             "expected_sqnr_db": expectation.usual,
             "outputs": [_figures(name, each, fault or expectation.judge(each)) for name, each in tally.outputs.items()],
+            "tasks": list(map(vars, tally.tasks.figures())),
         }
         if arguments.per_layer:
             layers = compare_layers(reference, other, list(samples[0].values()))
@@ -127,6 +128,7 @@ def _figures(name: str, agreement: Agreement, found: Finding) -> dict[str, Any]:
         "max_error": agreement.max_error,
         "sqnr_db": sqnr,
         "worst_sqnr_db": None if sqnr is None else agreement.worst_sqnr,
+        "scores_sqnr_db": agreement.scores and agreement.scores.sqnr,
         "cosine": agreement.cosine,
         "top1_agreement": agreement.top1,
         "agreement": agreement.share,
@@ -154,6 +156,12 @@ def _print(result: dict[str, Any]) -> None:
         ["model", "runtime", "output", ">max error", ">signal to noise", ">cosine", same, "verdict"],
         ([row["model"], row["runtime"], output["name"], *_cells(output)] for row, output in pairs),
     )
+    for row, output in pairs:
+        if (ratio := output["scores_sqnr_db"]) is not None:
+            terminal.line(f"{row['model']}: the scores in {output['name']}, taken alone, have {decibels(ratio)}")
+    for row in result["comparisons"]:
+        for task in row["tasks"]:
+            terminal.line(f"{row['model']}: {task['text']} ({', '.join(task['outputs'])})")
     for row in (row for row in result["comparisons"] if "layers" in row):
         terminal.line()
         terminal.line(f"Layers of {row['model']}, each on the reference's inputs for the first sample")

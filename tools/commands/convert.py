@@ -1,3 +1,4 @@
+import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,16 +12,16 @@ from pocketgraph.converter.pipeline import convert, files_read
 from pocketgraph.converter.result import Conversion, check_destination
 from pocketgraph.converter.targets import Format
 from pocketgraph.delegates.cpu import program
-from pocketgraph.runtime.data.metrics import decibels, percent
+from pocketgraph.runtime.data.metrics import EXACT_DB, Precision, decibels, percent
 from pocketgraph.tools import terminal
 from pocketgraph.tools.describe import describe, npu_fields, placement_fields
 from pocketgraph.tools.models import find_model
 
+_NOT_KEYWORDS = "command", "words", "model", "output", "json"
+
 
 def run(arguments: Namespace) -> int:
-    keywords = {
-        key: value for key, value in vars(arguments).items() if key not in ("command", "model", "output", "json")
-    }
+    keywords = {key: value for key, value in vars(arguments).items() if key not in _NOT_KEYWORDS}
     location, format = find_model(arguments.model), settings.choose("--to", arguments.to, Format)
     output = Path(arguments.output or location.stem + format.suffix)
     if not arguments.output and output.exists() and location.path.exists() and output.samefile(location.path):
@@ -29,6 +30,9 @@ def run(arguments: Namespace) -> int:
 
     conversion = Conversion.of(convert(location, **keywords, progress=terminal.progress))
     summary = _summary(conversion)
+    summary["remedy"] = shlex.join(["pocketgraph", *arguments.words, *conversion.remedy]) if conversion.remedy else None
+    if conversion.remedy:
+        terminal.say("WARNING", f"to give the damaged layers more bits, run: {summary['remedy']}")
     facts, export = conversion.write(output)
     if export is not None:
         tried = {"runtime": export.runtime, "sqnr_db": export.sqnr} if export.runtime else None
@@ -60,6 +64,8 @@ def _figures(check: Check) -> dict[str, Any]:
         "entry": check.trial.entry,
         "sqnr_db": check.accuracy.sqnr,
         "agreement": {name: each.share for name, each in check.accuracy.outputs.items() if each.discrete},
+        "outputs": {name: each.reported_sqnr for name, each in check.accuracy.outputs.items()},
+        "tasks": list(map(vars, check.accuracy.tasks.figures())),
         "checked_on": check.trial.description,
         "caveat": check.trial.caveat or None,
         "checked_against": check.against,
@@ -72,6 +78,9 @@ def _check_fields(check: Check, *others: Check) -> Iterator[tuple[str, str]]:
     outputs = check.accuracy.outputs
     if ratios := [each.sqnr for each in outputs.values() if not each.discrete]:
         yield "signal to noise", f"{decibels(min(ratios))} {check.circumstances}"
+    if min(ratios, default=EXACT_DB) < Precision.FLOAT32:
+        yield from (("", f"  {name}: {each}") for name, each in outputs.items() if len(ratios) > 1 or each.scores)
+        yield from (("task", figure.text) for figure in check.accuracy.tasks.figures())
     for name, each in outputs.items():
         if each.share is not None:
             yield "agreement", f"{percent(each.share)} of the elements of {name} are equal {check.circumstances}"

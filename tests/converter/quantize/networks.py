@@ -131,3 +131,27 @@ def pictures(count=24, size=12, seed=1):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(count, 3, size, size)).cumsum(2).cumsum(3) * 100 / size + rng.normal(120, 50, (count, 3, 1, 1))
     return x.clip(0, 255).astype(np.uint8)
+
+
+def fragile(spread=300, classify=False):
+    """Behind a function that equalization cannot pass, one layer's channels are of very unlike widths."""
+    b, gains = Network(), np.geomspace(1 / spread, 1, 16)
+    x = b.conv("second", b.conv("first", b.input("x", (1, 8, 8, 8)), 16, clamp=RELU), 16, clamp=RELU)
+    x = b.conv("uneven", x, 16, 1, gains=gains)
+    x = b(ops.MaxPool((2, 2)), x)
+    with b.named("swish"):
+        x = b(ops.Unary(ops.UnaryKind.HARD_SWISH), x)
+    x = b.conv("last", b.conv("depthwise", x, 16, groups=16, gains=1 / gains), 16)
+    return b.model(b(ops.ArgReduce(ops.ArgKind("argmax"), 3), x) if classify else x)
+
+
+def gated(activation, offset=0.5):
+    """A MobileNetV3 block with learned affine steps, whose wide channels differ a hundredfold in width."""
+    b, gains = Network(), np.geomspace(0.01, 1, 32)
+    x = b(activation, b.conv("expand", b.input("x", (1, 12, 12, 16)), 32, 1, gains=gains))
+    x = b(ops.ADD, b(ops.MUL, x, b.floats([0.7])), b.floats(gains * offset))
+    x = b(activation, b.conv("depthwise", x, 32, groups=32, gains=gains[::-1] / gains))
+    mean = b(ops.Reduce(ops.ReduceKind.MEAN, (1, 2), True), x)
+    x = b(ops.MUL, b(ops.Unary(ops.UnaryKind.SIGMOID), b.conv("gate", mean, 32, 1)), x)
+    with b.named("project"):
+        return b.model(b(ops.Conv(), x, b.floats(b.rng.normal(size=(16, 1, 1, 32)) / gains[::-1])))

@@ -11,22 +11,9 @@ from pocketgraph.converter.quantize import calibration, quantize
 from pocketgraph.converter.quantize.lowering import lower
 from pocketgraph.converter.quantize.preparation import Job, prepare
 from pocketgraph.converter.quantize.sensitivity import attribute
-from pocketgraph.schema import ops
 from pocketgraph.schema.errors import BudgetError
 from tests.converter.quantize import networks
-from tests.converter.quantize.networks import RELU, Network, fidelity, named, noise
-
-
-def fragile(spread=300, classify=False):
-    """Behind a function that equalization cannot pass, one layer's channels are of very unlike widths."""
-    b, gains = Network(), np.geomspace(1 / spread, 1, 16)
-    x = b.conv("second", b.conv("first", b.input("x", (1, 8, 8, 8)), 16, clamp=RELU), 16, clamp=RELU)
-    x = b.conv("uneven", x, 16, 1, gains=gains)
-    x = b(ops.MaxPool((2, 2)), x)
-    with b.named("swish"):
-        x = b(ops.Unary(ops.UnaryKind.HARD_SWISH), x)
-    x = b.conv("last", b.conv("depthwise", x, 16, groups=16, gains=1 / gains), 16)
-    return b.model(b(ops.ArgReduce(ops.ArgKind("argmax"), 3), x) if classify else x)
+from tests.converter.quantize.networks import fidelity, fragile, named, noise
 
 
 @pytest.mark.parametrize("scheme", ["int8", "int8-dynamic", "int4"])
@@ -42,7 +29,7 @@ def test_the_traced_noise_adds_up_to_the_measured_noise(scheme):
 def test_damage_is_a_warning_that_names_the_layer_and_the_flag(classify):
     model = fragile(classify=classify)
     with pytest.warns(pg.Notice, match='most noise enters at "(uneven|swish)".*--min-sqnr'):
-        converted = pg.convert(model, quantize="int8", calibration=noise(model))
+        converted = pg.convert(model, quantize="int8", calibration=noise(model), no_widen=True)
     shares = json.loads(converted._model.metadata["noise_by_layer"])
     assert shares["uneven"] + shares["swish"] > 0.9
 

@@ -113,12 +113,12 @@ def test_state_stays_float_and_carries_over():
 def test_an_entry_point_without_samples_is_dynamic_and_is_said_to_be():
     b, other = Network(), Network(1)
     first = b.model(b.linear("first", b.input("x", (4, 64)), 64, RELU))
-    second = other.model(other.linear("second", other.input("x", (4, 64)), 64))
+    second = other.model(other.linear("second", other.input("y", (3, 48)), 64))
     model = Model((first.entry(), replace(second.entry(), name="other")))
     converted = pg.convert(model, quantize="int8", calibration=noise(model))
     assert any("not calibrated" in note and '"second"' in note for note in converted._report.notes)
     assert converted._model.entry("other").graph.nodes[0].op.dynamic
-    x = noise(model, 1)[0]["x"]
+    x = noise(second, 1)[0]["y"]
     assert sqnr(run_reference(second, x)[0], pg.Interpreter(converted).run(x, entry="other")["output"]) > 35
 
 
