@@ -23,8 +23,8 @@ schema:
 clean:
 	rm -rf .venv .venv-demo build dist delegates/cpu/*.so
 
-.venv/installed: WANTED := --group dev -e '.[onnx,tflite,coreml,hub]'
-.venv-demo/installed: WANTED := --group demo -e '.[tflite,hub]'
+.venv/installed: WANTED := --group dev -e '.[onnx,tflite,coreml,speech]'
+.venv-demo/installed: WANTED := --group demo -e '.[tflite,text]'
 .venv/installed .venv-demo/installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install -q 'pip>=25.1'

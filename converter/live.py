@@ -37,6 +37,11 @@ def is_torch(thing: Any, *path: str) -> bool:
     return isinstance(kind, type) and isinstance(thing, kind)
 
 
+def is_hub_generator(module: Any) -> bool:
+    """Whether it is a model of transformers that generates."""
+    return is_torch(module, "nn", "Module") and hasattr(module, "save_pretrained") and hasattr(module, "generate")
+
+
 def arguments(function: Any, examples: Any) -> Any:
     """The example inputs of one module or function, by position or by name."""
     require(callable(function), f"a {type(function).__name__} is not a model; give a module, a function or a path")

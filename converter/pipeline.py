@@ -252,7 +252,8 @@ def _quantize(work: _Work) -> _Work:
     options, floats = work.settings.quantization, work.floats
     if options.scheme is Scheme.NONE:
         return replace(work, model=naming.with_unique_names(floats))
-    kept = tuple(part for glob in options.keep_float for part in naming.covering(glob, floats))
+    globs = *options.keep_float, *work.source.keep_float
+    kept = tuple(part for glob in globs for part in naming.covering(glob, floats))
     samples = work.samples and work.samples.map(work.as_floats)
     options = replace(options, keep_float=kept)
     others = {name: each.map(partial(work.as_floats, entry=name)) for name, each in work.other_samples.items()}

@@ -17,11 +17,13 @@ from pocketgraph.converter.targets import Format
 from pocketgraph.converter.user_code import run_file, user_code
 from pocketgraph.schema import dims, reader
 from pocketgraph.schema.errors import Error, located, quoted, require
+from pocketgraph.schema.files import scratch_folder
 from pocketgraph.schema.model import Entry, InputShapes, Model
 from pocketgraph.schema.specialize import specialize
 
 _GUESSED = ".py", ".pt2", ".onnx", ".tflite"
 SUFFIXES = *_GUESSED, ".pocket"
+_NO_CONTEXT = "--context is for a language model of the hub, or its folder; leave it out"
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Source:
     is_from_hub: bool = False
     one_trial: bool = False
     """Whether to check it on its examples alone. Noise would overfill a decoder's cache, and take minutes."""
+    keep_float: tuple[str, ...] = ()
+    """Globs over layers that no quantization would suit."""
 
 
 def locate(name: str | os.PathLike[str], suffixes: Sequence[str] = SUFFIXES) -> Location:
@@ -82,10 +86,15 @@ def open_source(
     if isinstance(source, Location) and source.repository:
         with located(quoted(source.repository.name)):
             return _from_repository(source.repository, shapes or {}, context)
-    require(context is None, "--context is for a language model of the hub, or its folder; leave it out")
+    if live.is_hub_generator(source) and example_inputs is None:
+        return _from_hub_generator(source, shapes or {}, context)
+    require(context is None, _NO_CONTEXT)
     try:
         return _opened(source, example_inputs, shapes or {})
     except Error as error:
+        if live.is_hub_generator(source) and "Cache" in str(error.__cause__):
+            ways = "leave out example_inputs to get a file for TextGenerator, or set config.use_cache = False"
+            raise Error(f"a graph cannot take or give the cache of a transformers model; {ways}") from error
         if not shapes or "--input-shape" in str(error):
             raise
         raise Error(f"{error} (with the sizes from --input-shape, which the model may not take)") from error
@@ -113,11 +122,26 @@ def _opened(source: Any, example_inputs: Any, shapes: InputShapes) -> Source:
 
 
 def _from_repository(repository: Repository, shapes: InputShapes, context: int | None) -> Source:
-    from pocketgraph.converter.formats.hub import reader
+    from pocketgraph.converter.formats.hub import pretrained, reader
 
-    require(not shapes, "a language model takes any length; leave out --input-shape, and see --context")
-    model, examples = reader.load(repository, context)
-    return Source(model, examples, is_from_hub=True, one_trial=True)
+    if reader.is_ours(repository):
+        require(not shapes, "this model's sizes are its own; leave out --input-shape, and see --context")
+        model, examples = reader.load(repository, context)
+        return Source(model, examples, is_from_hub=True, one_trial=True, keep_float=reader.float_layers(model))
+    require(context is None, _NO_CONTEXT)
+    found = pretrained.load(repository, ", ".join(reader.FAMILIES))
+    source = _from_object(found.module, found.examples, found.shapes_with(shapes))
+    model = replace(source.model, labels=found.labels, preprocessing=found.preprocessing, attachments=found.attachments)
+    return replace(source, model=model, is_from_hub=True)
+
+
+def _from_hub_generator(module: Any, shapes: InputShapes, context: int | None) -> Source:
+    """A graph cannot hold transformers' cache, so the module is read as its checkpoint is, and gets ours."""
+    from pocketgraph.converter.formats.hub import pretrained
+
+    with scratch_folder() as folder:
+        pretrained.save(module, folder)
+        return _from_repository(Repository(str(folder)), shapes, context)
 
 
 def _from_program(program: Any, example_inputs: Any, shapes: InputShapes) -> Source:

@@ -24,4 +24,8 @@ show pocketgraph compare model.pocket --with tflite --inputs photos
 step "Run it as it was placed for a phone, on the simulated NPU"
 show pocketgraph run model.pocket photos/cat.jpg --delegate npu,cpu
 pocketgraph inspect model.pocket --html report.html > /dev/null
+
+step "Convert a language model by its name, and ask it something (the first time, this fetches 270 MB)"
+show convert hf:HuggingFaceTB/SmolLM2-135M-Instruct --quantize int4
+show pocketgraph generate SmolLM2-135M-Instruct.pocket "What is the capital of France?" --temperature 0 --max-tokens 64
 printf '\nOpen %s in a browser.\n' "$PWD/report.html"

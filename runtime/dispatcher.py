@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,9 @@ class Dispatcher(Engine):
         outputs = self._running.run([*arrays, *(self._states[name] for name in chosen.reads)], self._arena)
         self._states |= zip(chosen.writes, outputs[len(chosen.output_names) :], strict=True)
         return dict(zip(chosen.output_names, outputs, strict=False))
+
+    def attachments(self) -> Mapping[str, bytes]:
+        return self._model.attachments
 
     def reset(self) -> None:
         self._states = {name: value.elements for name, value in self._model.states.items()}

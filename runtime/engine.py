@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pocketgraph.runtime.signature import Signature
@@ -40,6 +40,9 @@ class Engine(ABC):
 
     @abstractmethod
     def reset(self) -> None: ...
+
+    @abstractmethod
+    def attachments(self) -> Mapping[str, bytes]: ...
 
     @abstractmethod
     def placement(self) -> dict[str, str]: ...

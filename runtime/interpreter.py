@@ -15,6 +15,7 @@ from pocketgraph.runtime.forks import LOADING
 from pocketgraph.runtime.signature import TensorInfo
 from pocketgraph.runtime.source import ModelSource
 from pocketgraph.runtime.workers import Workers, check_threads
+from pocketgraph.schema.errors import located, quoted, require
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -84,6 +85,19 @@ class Interpreter:
         """The delegate that really runs each node of the entry point that ran last, by node name."""
         with self._lock:
             return self._engine.placement()
+
+    def prepare(self, picture: PathLike) -> Array:
+        """A picture's file as the first input takes it: scaled, cropped and normalized as the model states."""
+        with LOADING:
+            from pathlib import Path
+
+            from pocketgraph.runtime.data.images import load_image
+
+        model = self._source.model
+        require(isinstance(picture, str | os.PathLike), f"the picture is {type(picture).__name__}; give its path")
+        require(model.entry().inputs, "the model takes no input")
+        with located(quoted(picture)):
+            return load_image(Path(picture), *next(iter(model.entry().inputs.items())), model.preprocessing)
 
     def run(self, *inputs: ArrayLike | Mapping[str, ArrayLike], entry: str | None = None) -> dict[str, Array]:
         """Take the inputs by position, or as one dict by name. Return new arrays by name, in the source's order.

@@ -2,18 +2,32 @@
 
 import argparse
 import math
-from typing import NoReturn
+import re
+from typing import Any, NoReturn
 
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.version import __version__
 
 _MODEL = "a .py, .pt2, .onnx, .tflite or .pocket file (the suffix may be left out), hf:ORG/NAME, or its folder"
 _DATA = "a picture, a .npy, a .npz keyed by input name, or a folder of them"
+_FLAG = re.compile(r"-\S+")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise Error(f"{message}; see {self.prog} --help")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        """Before Python 3.12, argparse gives up on an optional PROMPT or DATA at the first flag after the model."""
+        parsed, left = super().parse_known_args(args, namespace)
+        words = left[1:] if left[:1] == ["--"] else [] if any(_FLAG.fullmatch(word) for word in left) else left
+        if words and "data" in parsed:
+            parsed.data += words
+        elif len(words) == 1 and getattr(parsed, "prompt", "") is None:
+            (parsed.prompt,) = words
+        else:
+            return parsed, left
+        return parsed, []
 
 
 def decibels(text: str) -> float:
@@ -32,7 +46,7 @@ def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="pocketgraph", description="Take a neural network from a laptop to a phone.", allow_abbrev=False)
     top.add_argument("--version", action="version", version=f"pocketgraph {__version__}")
     commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for declare in _convert, _run, _compare, _bench, _inspect, _devices:
+    for declare in _convert, _run, _generate, _compare, _bench, _inspect, _devices:
         summary = declare.__doc__
         command = commands.add_parser(declare.__name__[1:], help=summary, description=summary, allow_abbrev=False)
         declare(command)
@@ -85,9 +99,26 @@ def _run(command: argparse.ArgumentParser) -> None:
     """Run a converted model."""
     add = command.add_argument
     add("model", metavar="MODEL.pocket")
-    add("data", nargs="*", metavar="DATA", help=f"{_DATA}; or NAME=FILE for each input (default: seeded noise)")
+    add("data", nargs="*", metavar="DATA", help=f"{_DATA}; NAME=FILE for each input; or sound (default: noise)")
     add("-o", "--output", metavar="OUT.npz", help="save the outputs by name, with samples stacked on the first axis")
     add("--entry", metavar="NAME", help="the entry point (default: the first)")
+    add("--text", action="append", help="a sentence for a text classifier or encoder, in place of DATA; may repeat")
+    add("--language", metavar="CODE", help="of a recording, as in en; by default the model detects it")
+    _execution(command)
+
+
+def _generate(command: argparse.ArgumentParser) -> None:
+    """Answer a prompt with a language model, or chat with it."""
+    add = command.add_argument
+    add("model", metavar="MODEL.pocket")
+    add("prompt", nargs="?", metavar="PROMPT", help="without one, each line of standard input is a turn of a chat")
+    add("--raw", action="store_true", help="continue the prompt as it is, without the chat template")
+    add("--system", metavar="TEXT", help="the system message (default: the model's own)")
+    add("--max-tokens", type=count, metavar="N", help="of each answer (default: until the model ends it)")
+    add("--temperature", type=float, metavar="T", help="0 always takes the likeliest token (default: 0.6)")
+    add("--top-k", type=int, metavar="K", help="choose among the K likeliest tokens (default: 0, for all)")
+    add("--top-p", type=float, metavar="P", help="and among the fewest of those that hold this share (default: 0.9)")
+    add("--seed", type=int, metavar="N", help="makes the choices repeat")
     _execution(command)
 
 

@@ -89,7 +89,7 @@ def open_subject(location: Location, threads: int | None = None, shapes: InputSh
     name, suffix = str(location.path), location.suffix
     if suffix == ".pocket":
         return of_model(name, sources.open_source(location).model, threads)
-    if suffix in (".py", ".pt2"):
+    if suffix in (".py", ".pt2") or location.repository:
         source = sources.open_source(location, None, shapes)
         return Subject(name, _own_runner(source), lambda: _optimized(source.model))
     format = next(format for format in Format if format.suffix == suffix)

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from pocketgraph.schema.errors import printable
 T = TypeVar("T")
 
 _NAME_WIDTH = 64
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def prepare() -> None:
@@ -39,6 +41,11 @@ class WarningPrinter:
 
 def line(text: str = "") -> None:
     print(printable(text))
+
+
+def stream(text: str) -> None:
+    """A piece of what a model says. Lines, tabs and joined emoji stay, and nothing can drive the terminal."""
+    print(_CONTROLS.sub(lambda found: printable(found[0]), text), end="", flush=True)
 
 
 def fields(rows: Iterable[tuple[str, str]]) -> None:

@@ -49,7 +49,8 @@ class Stored(NamedTuple):
     def read(self) -> Array:
         """bfloat16 becomes float32."""
         if self.kind == "BF16":
-            return np.left_shift(np.frombuffer(self.data, "<u2"), 16, dtype=np.uint32).view("f4").reshape(self.shape)
+            widened: Array = np.left_shift(np.frombuffer(self.data, "<u2"), 16, dtype=np.uint32)
+            return widened.view(np.float32).reshape(self.shape)
         return np.frombuffer(self.data, _TYPES[self.kind]).reshape(self.shape)
 
 

@@ -33,6 +33,19 @@ def new_cache() -> object: ...
 def describe(model: object, /) -> tuple[list[tuple[str, list[_Tensor], list[_Tensor]]], list[str], str]:
     """Each entry's name, inputs and outputs; the labels; and the other delegates that the file was planned for."""
 
+def attachments(model: object, /) -> list[tuple[bytes, bytes]]:
+    """The name of each, and a copy of its content."""
+
+# Text. `tables` is a model's attachment "tokenizer".
+
+def tokenize(tables: bytes, text: bytes | list[bytes], /) -> list[int]:
+    """A plain prompt, or parts of which every second is literal."""
+
+def token_text(tables: bytes, token: int, /) -> bytes | None:
+    """None for an end token."""
+
+def sample(logits: Array, temperature: float, top_k: int, top_p: float, uniform: float, /) -> int: ...
+
 # Sessions. One thread at a time may use one.
 
 def open_session(

@@ -72,7 +72,7 @@ class Session(Engine):
         kernel_set: str,
     ) -> None:
         super().__init__(signatures, labels)
-        self._source = source
+        self._source, self._handle = source, handle
         self._positions: dict[str | None, int] = {None: 0} | {name: i for i, name in enumerate(signatures)}
         self._latest: str | None = None
         outputs = tuple(tuple((info.name, info.dtype) for info in each.outputs) for each in signatures.values())
@@ -100,6 +100,11 @@ class Session(Engine):
 
     def reset(self) -> None:
         _native.reset(self._session)
+
+    def attachments(self) -> dict[str, bytes]:
+        if self._source.content is None:
+            return dict(self._source.model.attachments)
+        return {name.decode(errors="replace"): content for name, content in _native.attachments(self._handle)}
 
     def placement(self) -> dict[str, str]:
         return {node.name: "cpu" for node in self._source.model.entry(self._latest).graph.walk()}

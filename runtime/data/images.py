@@ -51,7 +51,7 @@ def is_picture(path: Path) -> bool:
         return False
 
 
-def load_image(path: Path, name: str, value: Value, preprocessing: Preprocessing | None) -> Array:
+def load_image(source: Path | Image.Image, name: str, value: Value, preprocessing: Preprocessing | None) -> Array:
     """The picture as a batch of one for the input `value`, in that input's layout and stored type.
 
     Without stored pre-processing, a float input gets pixels from 0 to 1, and an 8-bit one their whole range.
@@ -63,7 +63,9 @@ def load_image(path: Path, name: str, value: Value, preprocessing: Preprocessing
     channels, height, width = shape[1:] if layout is Layout.NCHW else (shape[3], *shape[1:3])
     require(channels in (1, 3), f"input {quoted(name)} has {channels} channels, which is no picture; use .npy")
     side = max(steps.resize, dims.bounds(height)[1], dims.bounds(width)[1])
-    picture = _fit(_decode(path, "L" if channels == 1 else "RGB", side), height, width, steps.resize)
+    mode = "L" if channels == 1 else "RGB"
+    picture = source.convert(mode) if isinstance(source, Image.Image) else _decode(source, mode, side)
+    picture = _fit(picture, height, width, steps.resize)
     pixels = np.asarray(picture).reshape(picture.height, picture.width, -1)
     if value.dtype in (DType.UINT8, DType.INT8) and (preprocessing is None or value.quantization is None):
         stored = (pixels.astype(np.int16) + value.dtype.range[0]).astype(value.dtype.numpy)

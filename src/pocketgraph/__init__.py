@@ -13,18 +13,22 @@ _HOMES = {
     "Notice": "schema.errors",
     "Delegate": "runtime.delegate",
     "Interpreter": "runtime.interpreter",
+    "TextGenerator": "language.generator",
+    "Transcriber": "language.transcriber",
     "convert": "converter.pipeline",
     "prepare_qat": "converter.qat",
 }
 _FRONT_END = "converter.eager"
 """Every name in its `__all__` is offered here too."""
 
-_FOLDERS = "schema", "devices", "runtime", "delegates", "converter", "tools"
+_FOLDERS = "schema", "devices", "runtime", "delegates", "language", "converter", "tools"
 
 if TYPE_CHECKING:
     from pocketgraph.converter.eager import *  # noqa: F403
     from pocketgraph.converter.pipeline import convert as convert
     from pocketgraph.converter.qat import prepare_qat as prepare_qat
+    from pocketgraph.language.generator import TextGenerator as TextGenerator
+    from pocketgraph.language.transcriber import Transcriber as Transcriber
     from pocketgraph.runtime.delegate import Delegate as Delegate
     from pocketgraph.runtime.interpreter import Interpreter as Interpreter
     from pocketgraph.schema.errors import Error as Error

@@ -11,7 +11,7 @@ from pocketgraph.converter.targets import Format
 from pocketgraph.runtime.data.metrics import Agreement, Precision, decibels, percent
 from pocketgraph.runtime.data.samples import Samples, load_samples, random_samples
 from pocketgraph.schema.errors import quoted
-from pocketgraph.tools import reconcile, subjects, terminal
+from pocketgraph.tools import reconcile, subjects, terminal, text_comparison
 from pocketgraph.tools.cli import FAILED
 from pocketgraph.tools.expectations import Expectation
 from pocketgraph.tools.layers import compare_layers
@@ -24,6 +24,8 @@ _OUR_BUG = "a bug in pocketgraph's CPU kernels"
 
 def run(arguments: Namespace) -> int:
     locations = [find_model(name, subjects.SUFFIXES) for name in (arguments.model, *arguments.others)]
+    if text_comparison.is_for_text(arguments, locations):
+        return text_comparison.compare(arguments, locations)
     reference, others = _subjects(locations, arguments.formats or "")
     reconcile.share_preprocessing([reference, *others])
     samples, on_noise = _samples(arguments.inputs, reference), arguments.inputs is None

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pocketgraph.language import attachments
+from pocketgraph.language.encoders import text_inputs
 from pocketgraph.runtime.data.array_files import write_arrays
 from pocketgraph.runtime.data.classes import top_classes
 from pocketgraph.runtime.data.folders import IMAGE_SUFFIXES
@@ -17,7 +19,7 @@ from pocketgraph.schema.files import check_destination
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import Entry, Model
 from pocketgraph.schema.types import Array
-from pocketgraph.tools import terminal
+from pocketgraph.tools import speech, terminal
 
 _VALUES_PRINTED, _VALUES_IN_JSON = 8, 4096
 
@@ -30,15 +32,20 @@ def run(arguments: Namespace) -> int:
             arguments.output, arguments.model, *(text.partition("=")[2] or text for text in arguments.data)
         )
         require(Path(arguments.output).suffix.lower() != ".npy", "outputs are saved by name; end -o in .npz")
-    samples = _samples(arguments.data, entry, model)
+    if attachments.SPEECH in model.attachments and not all(
+        Path(name).suffix in (".npy", ".npz") for name in arguments.data
+    ):
+        return speech.transcribe(arguments)
+    require(arguments.language is None, "--language is for a speech model and a recording; leave it out")
+    samples = _samples(arguments.data, entry, model) if arguments.text is None else _texts(arguments, entry, model)
     interpreter = Interpreter(model, arguments.delegate, arguments.threads)
     results, kept = [], []
     for index, sample in enumerate(samples):
-        origin = samples.origin(index)
+        origin = quoted(arguments.text[index]) if arguments.text else samples.origin(index)
         with located(origin):
             outputs = interpreter.run(sample, entry=entry.name)
         kept += [outputs] * bool(arguments.output)
-        picture = origin.rstrip('"').lower().endswith(IMAGE_SUFFIXES)
+        picture = not arguments.text and origin.rstrip('"').lower().endswith(IMAGE_SUFFIXES)
         described = [
             _output(name, value, outputs[name], model.labels, picture) for name, value in entry.outputs.items()
         ]
@@ -69,6 +76,13 @@ def _samples(texts: Sequence[str], entry: Entry, model: Model) -> Samples:
         raise Error(f"the model has no input {quoted(named[0][0])}; its input is {quoted(entry.input_names[0])}")
     data = {name: Path(file) for name, _, file in named} if named else texts[0] if len(texts) == 1 else texts
     return load_samples(data, entry, model.preprocessing, keep_batch=True)
+
+
+def _texts(arguments: Namespace, entry: Entry, model: Model) -> Samples:
+    require(not arguments.data, "give DATA or --text, not both")
+    require(attachments.CONTEXT not in model.attachments, "it is a language model; use `pocketgraph generate`")
+    rows = [text_inputs(text, entry, model.attachments) for text in arguments.text]
+    return load_samples(rows, entry, keep_batch=True)
 
 
 def _output(name: str, value: Value, stored: Array, labels: Sequence[str], picture: bool) -> dict[str, Any]:

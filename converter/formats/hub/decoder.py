@@ -32,8 +32,8 @@ class Decoder(Module):
         """(tokens, vocabulary), or one row."""
         raise NotImplementedError
 
-    def forward(self, tokens: Tensor, last_only: bool) -> Tensor:
-        logits = self.logits(tokens, self.length + arange(tokens.shape[0], dtype=DType.INT32), last_only)
+    def forward(self, tokens: Tensor, last_only: bool, *others: Tensor) -> Tensor:
+        logits = self.logits(tokens, self.length + arange(tokens.shape[0], dtype=DType.INT32), last_only, *others)
         self.length += tokens.shape[0]
         return logits[0] if last_only else logits
 

@@ -197,6 +197,39 @@ PG_API pg_status pg_session_run(pg_session *session, size_t entry, const pg_tens
 /* Puts the state that persists between runs back to what it starts from. */
 PG_API void pg_session_reset(pg_session *session);
 
+/* ---- Text, from a language model that `convert hf:ORG/NAME` wrote ---- */
+
+typedef struct pg_generator pg_generator;
+
+/* `size` and zeros are as in `pg_model_options`. */
+typedef struct pg_generator_options {
+    size_t size;
+    float temperature;  /* 0 always takes the likeliest token. */
+    int32_t top_k;      /* Chooses among this many of the likeliest tokens. All by default. */
+    float top_p;        /* And among the fewest of those that hold this share of the chance. All by default. */
+    uint64_t seed;      /* The same seed gives the same text. */
+    const char *system; /* The system message of every chat, which is copied. By default, the model's own. */
+} pg_generator_options;
+
+/* It has a session of its own, and one thread at a time uses it. Either options may be NULL. */
+PG_API pg_status pg_generator_open(pg_model *model, const pg_session_options *session_options,
+                                   const pg_generator_options *options, pg_generator **generator, pg_error *error);
+PG_API void pg_generator_close(pg_generator *generator);
+
+/* Adds a turn of the user's to the chat, and starts the answer. An answer that was not read to its end stays as far as
+ * it came. If the turn does not fit the model's context, the status is PG_STATUS_OVER_LIMIT and it is not added. */
+PG_API pg_status pg_generator_chat(pg_generator *generator, const char *message, pg_error *error);
+
+/* Forgets all before, and starts on what follows `prompt`, with no chat template. */
+PG_API pg_status pg_generator_complete(pg_generator *generator, const char *prompt, pg_error *error);
+
+/* Generates one token. `piece` holds whole characters, so it may be empty, and stays until the next call. It is NULL
+ * once the model has ended its text. PG_STATUS_OVER_LIMIT means that the context is full. */
+PG_API pg_status pg_generator_next(pg_generator *generator, const char **piece, pg_error *error);
+
+/* Forgets the chat. */
+PG_API void pg_generator_reset(pg_generator *generator);
+
 #ifdef __cplusplus
 }
 #endif

@@ -41,6 +41,6 @@ static inline pg_tensor pg_declared_tensor(const pg_tensor_info *input) {
 /* Appends a new reference to a list, or on failure clears the list. Either may be NULL. */
 void pg_append_to(PyObject **list, PyObject *item);
 
-extern PyMethodDef pg_session_methods[], pg_plan_methods[];
+extern PyMethodDef pg_session_methods[], pg_plan_methods[], pg_text_methods[];
 
 #endif

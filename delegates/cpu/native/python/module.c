@@ -161,6 +161,17 @@ static PyObject *describe(PyObject *module, PyObject *capsule) {
     return Py_BuildValue("NNs", entries, labels, labels ? model->info.planned_for : "");
 }
 
+static PyObject *attachments(PyObject *module, PyObject *capsule) {
+    (void)module;
+    const pg_model *model = pg_model_in(capsule);
+    PyObject *list = model ? PyList_New(0) : NULL;
+    const pg_attachment *found;
+    for (size_t i = 0; list && (found = pg_model_attachment(model, i)); i++)
+        pg_append_to(&list,
+                     Py_BuildValue("yy#", found->name, found->bytes ? found->data : "", (Py_ssize_t)found->bytes));
+    return list;
+}
+
 /* ---- What this build has ---- */
 
 static PyObject *usable_sets(PyObject *module, PyObject *unused) {
@@ -191,6 +202,7 @@ static PyMethodDef methods[] = {
     {"open_parts", open_parts, METH_VARARGS, NULL},
     {"new_cache", new_cache, METH_NOARGS, NULL},
     {"describe", describe, METH_O, NULL},
+    {"attachments", attachments, METH_O, NULL},
     {"usable_sets", usable_sets, METH_NOARGS, NULL},
     {"known_sets", known_sets, METH_NOARGS, NULL},
     {"ops", ops, METH_NOARGS, NULL},
@@ -203,7 +215,8 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     failure = module ? PyErr_NewException("_native.Failure", NULL, NULL) : NULL;
     if (!failure || PyModule_AddObjectRef(module, "Failure", failure) ||
-        PyModule_AddFunctions(module, pg_session_methods) || PyModule_AddFunctions(module, pg_plan_methods))
+        PyModule_AddFunctions(module, pg_session_methods) || PyModule_AddFunctions(module, pg_plan_methods) ||
+        PyModule_AddFunctions(module, pg_text_methods))
         Py_CLEAR(module);
     return module;
 }

@@ -1,0 +1,175 @@
+"""Speech to text with Whisper, by the method of its paper (Radford and others, 2022), with greedy decoding.
+
+A window of 30 seconds is heard at a time. The model marks the times at which its sentences end, and the next window
+starts at the last of those, so that a sentence which the window cut short is heard again whole.
+"""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pocketgraph.language import attachments, sound
+from pocketgraph.language.agreement import log_softmax
+from pocketgraph.language.tokenizer import Tokenizer, sample
+from pocketgraph.runtime.interpreter import Interpreter
+from pocketgraph.schema.errors import Error, quoted, require
+from pocketgraph.schema.types import Array
+
+_SAMPLES_PER_TIMESTAMP = 320
+_LATEST_FIRST_TIMESTAMP = 50
+
+# A transcript that compresses too well is a loop, and an unlikely one a guess. Either is tried again with more chance.
+_TEMPERATURES = 0.0, 0.2, 0.4, 0.6, 0.8, 1.0
+_MOST_COMPRESSION, _LEAST_LOG_PROBABILITY = 2.4, -1.0
+_SILENCE_PROBABILITY = 0.6
+
+
+@dataclass(frozen=True)
+class SpeechSettings:
+    window: int
+    """In samples."""
+    context: int
+    end: int
+    no_timestamps: int
+    """The token before it says that there is no speech, and those after it are the timestamps."""
+    suppressed: Sequence[int]
+    suppressed_first: Sequence[int]
+    languages: Mapping[str, int] = field(default_factory=dict)
+    """Empty for a model that knows only English, which takes no `task` either."""
+    task: int = 0
+
+    def stored(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+    @staticmethod
+    def read(stored: bytes, window: Any, vocabulary: Any) -> SpeechSettings:
+        try:
+            found = SpeechSettings(**json.loads(stored))
+            tokens = found.end, found.no_timestamps, found.task, *found.languages.values()
+            tokens = *tokens, *found.suppressed, *found.suppressed_first
+            are_counts = all(type(number) is int and number >= 0 for number in (found.context, *tokens))
+            if are_counts and found.window == window and max(tokens) < vocabulary:
+                return found
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            pass
+        raise Error("its settings for speech are damaged; copy or convert it again")
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    tokens: list[int]
+    text: str
+    log_probability: float
+    """The mean for a token."""
+
+    @property
+    def loops(self) -> bool:
+        return len(self.text.encode()) > _MOST_COMPRESSION * len(zlib.compress(self.text.encode()))
+
+    @property
+    def is_likely(self) -> bool:
+        return self.log_probability >= _LEAST_LOG_PROBABILITY
+
+
+class Transcriber:
+    """Runs a Whisper file, given as `Interpreter` takes one. One thread at a time may use it."""
+
+    def __init__(self, model: Any, threads: int | None = None) -> None:
+        self._interpreter = interpreter = model if isinstance(model, Interpreter) else Interpreter(model, None, threads)
+        stored = interpreter._engine.attachments()
+        is_whisper = {attachments.SPEECH, attachments.TOKENIZER} <= stored.keys()
+        require(is_whisper, "it is no speech model; make one with `convert hf:openai/whisper-tiny`")
+        self._tokenizer = Tokenizer(stored[attachments.TOKENIZER])
+        sizes = interpreter.inputs[0].shape[-1], interpreter.outputs[0].shape[-1]
+        self._settings = SpeechSettings.read(stored[attachments.SPEECH], *sizes)
+
+    def transcribe(self, sound: Any, language: str | None = None) -> str:
+        """The words of a sound file, or of float samples at 16 kHz. `language` is a code like "en", or is detected."""
+        return "".join(self._windows(sound, language)).strip()
+
+    def _windows(self, recording: Any, language: str | None) -> Iterator[str]:
+        """The text of each window in turn."""
+        settings, known = self._settings, list(self._settings.languages or ["en"])
+        require(language in (None, *known), f"the model knows no language {quoted(language)}; give {', '.join(known)}")
+        blocks, unheard, random = sound.blocks(recording), np.zeros(0, np.float32), np.random.default_rng(0)
+        while True:
+            while len(unheard) <= settings.window and (block := next(blocks, None)) is not None:
+                unheard = np.concatenate([unheard, block])
+            if not len(unheard):
+                return
+            window = unheard[: settings.window]
+            if not window.any():
+                unheard = unheard[settings.window :]
+                continue
+            first = self._interpreter.run(np.pad(window, (0, settings.window - len(window))))["logits"]
+            spoken = language or max(known, key=lambda code: first[settings.languages.get(code, 0)])
+            prompt = [settings.languages[spoken], settings.task] if settings.languages else []
+            attempt = self._best_attempt(first, prompt, random)
+            tokens, heard = ([], len(window)) if attempt is None else self._finished(attempt.tokens, len(unheard))
+            yield self._text(tokens)
+            language, unheard = spoken if tokens else language, unheard[heard:]
+
+    def _best_attempt(self, first: Array, prompt: Sequence[int], random: np.random.Generator) -> _Attempt | None:
+        """None for silence."""
+        may_be_silent = np.exp(log_softmax(first)[self._settings.no_timestamps - 1]) > _SILENCE_PROBABILITY
+        attempts = []
+        for temperature in _TEMPERATURES:
+            attempts.append(attempt := self._decode(first, prompt, temperature, random))
+            if may_be_silent and not attempt.is_likely:
+                return None
+            if attempt.is_likely and not attempt.loops:
+                break
+        return max(attempts, key=lambda attempt: (not attempt.loops, attempt.log_probability))
+
+    def _decode(self, first: Array, prompt: Sequence[int], temperature: float, random: np.random.Generator) -> _Attempt:
+        self._interpreter.run(np.int32(1), entry="rewind")
+        tokens: list[int] = []
+        total, unfed = 0.0, prompt
+        while len(tokens) < self._settings.context - 1 - len(prompt):
+            logits = self._interpreter.run(np.array(unfed, np.int32), entry="next")["logits"] if unfed else first.copy()
+            allowed = self._allowed(logits, tokens)
+            token = sample(allowed, temperature, 0, 1.0, random.random())
+            total += float(allowed[token])
+            if token == self._settings.end:
+                break
+            tokens.append(token)
+            unfed = [token]
+        return _Attempt(tokens, self._text(tokens), total / (len(tokens) + 1))
+
+    def _allowed(self, logits: Array, tokens: Sequence[int]) -> Array:
+        """Log probabilities under the rules of a transcript: each sentence lies between two times, which rise."""
+        settings = self._settings
+        zero = settings.no_timestamps + 1
+        logits[list(settings.suppressed)] = logits[settings.end + 1 : zero] = -np.inf
+        times = [token for token in tokens if token >= zero]
+        closes = len(tokens) > 1 and tokens[-1] >= zero > tokens[-2]
+        if not tokens:
+            logits[:zero] = logits[zero + _LATEST_FIRST_TIMESTAMP + 1 :] = -np.inf
+        elif closes:
+            logits[: settings.end] = logits[zero : times[-1]] = -np.inf
+        elif tokens[-1] >= zero:
+            logits[zero:] = -np.inf
+        else:
+            logits[zero : times[-1] + 1] = -np.inf
+        logits = log_softmax(logits)
+        if np.exp(logits[zero:]).sum() > np.exp(logits[:zero].max()):  # The times share their chance among many tokens.
+            logits[:zero] = -np.inf
+            return log_softmax(logits)
+        return logits
+
+    def _finished(self, tokens: list[int], unheard: int) -> tuple[list[int], int]:
+        """The tokens to keep, and the samples that they cover."""
+        zero, window = self._settings.no_timestamps + 1, self._settings.window
+        closings = [i for i in range(1, len(tokens)) if tokens[i] >= zero > tokens[i - 1]]
+        if not closings or (unheard <= window and closings[-1] == len(tokens) - 1):
+            return tokens, window
+        return tokens[: closings[-1]], min((tokens[closings[-1]] - zero) * _SAMPLES_PER_TIMESTAMP, window)
+
+    def _text(self, tokens: Sequence[int]) -> str:
+        return self._tokenizer.decode(token for token in tokens if token < self._settings.end)
