@@ -1,0 +1,30 @@
+package pocketgraph;
+
+import java.util.List;
+
+/** A function of a model. */
+public final class Entry {
+    final int index;
+    private final String name;
+    private final List<TensorInfo> inputs;
+    private final List<TensorInfo> outputs;
+
+    Entry(int index, String name, List<TensorInfo> inputs, List<TensorInfo> outputs) {
+        this.index = index;
+        this.name = name;
+        this.inputs = inputs;
+        this.outputs = outputs;
+    }
+
+    public String getName() {
+        return name;
+    }
+
+    public List<TensorInfo> getInputs() {
+        return inputs;
+    }
+
+    public List<TensorInfo> getOutputs() {
+        return outputs;
+    }
+}
