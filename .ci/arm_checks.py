@@ -37,7 +37,7 @@ def check(folder, kernel_set):
     from tests.delegates.cpu.test_properties import failures_of
 
     delegate = CpuDelegate()
-    require(delegate.target.kernels.name == kernel_set, f"{delegate.target.kernels.name} is picked, not {kernel_set}")
+    require(delegate.target.kernel_set == kernel_set, f"{delegate.target.kernel_set} is picked, not {kernel_set}")
 
     # The later sets have only integer kernels of their own.
     results = list(conformance.check(delegate, ["*"] if kernel_set == "neon" else INTEGER_CASES))

@@ -84,6 +84,7 @@ def main():
                 passed &= check(path, arguments, Path(folder))
             except pg.Error as error:
                 print(f"{path.name}: refused: {error}", flush=True)
+                passed = False
     return 0 if passed else 1
 
 
