@@ -34,7 +34,7 @@ class Conversion:
 
     @staticmethod
     def of(converted: Converted) -> Conversion:
-        return converted._report
+        return converted._conversion
 
     def write(self, path: Path) -> tuple[dict[str, object], ExportCheck | None]:
         """Gives what only the format's writer knows, and the check of a file that another runtime runs."""
@@ -48,7 +48,7 @@ class Converted:
     """A converted model. Save it, or give it to `Interpreter` as it is."""
 
     def __init__(self, conversion: Conversion) -> None:
-        self._report = conversion
+        self._conversion = conversion
         self._model = conversion.model  # `Interpreter`, which may not import the converter, looks for this name.
 
     @property
@@ -57,17 +57,17 @@ class Converted:
 
         Print the model to see on which inputs. Integer outputs that differ, such as class numbers, have no such figure.
         """
-        return self._report.checks[0].accuracy.sqnr if self._report.checks else None
+        return self._conversion.checks[0].accuracy.sqnr if self._report.checks else None
 
     def save(self, path: PathLike) -> None:
         """Write it in the format that `convert` was asked for: whole or not at all, and over no file that it read.
 
         A file for another runtime is then tried in that runtime, with a warning if it gives other results.
         """
-        self._report.write(Path(path))
+        self._conversion.write(Path(path))
 
     def __repr__(self) -> str:
-        settings, checks = self._report.settings, self._report.checks
+        settings, checks = self._conversion.settings, self._report.checks
         what = f"{settings.format}, {settings.quantization.scheme}, {self._model.node_count} ops"
         return f"<converted model: {what}, {checks[0] if checks else 'not checked'}>"
 

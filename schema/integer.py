@@ -25,7 +25,6 @@ from pocketgraph.schema.types import Array, DType, Quantization
 Kernel: TypeAlias = Callable[..., Array | None]
 """`kernel(op, node, *stored inputs)` gives the stored output, or None if the node's types are not its case."""
 
-Weighted: TypeAlias = ops.Weighted
 
 SOFTMAX_BITS = 20
 RESIZE_BITS = 11

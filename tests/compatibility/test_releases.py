@@ -9,7 +9,7 @@ import pytest
 
 import pocketgraph as pg
 from tests.compatibility import release
-from tests.support import need, need_program
+from tests.support import need_program
 
 each_release = pytest.mark.parametrize("folder", sorted(release.HERE.glob("v*")), ids=lambda folder: folder.name)
 
@@ -29,7 +29,6 @@ def test_a_released_file_gives_what_it_gave(path, delegates):
 
 @each_release
 def test_a_released_checkpoint_loads(folder):
-    need("safetensors")
     network = release.checkpointed()
     network.load_state_dict(pg.load(folder / "checkpoint.safetensors"))
     np.testing.assert_allclose(network(pg.eye(2)).detach().numpy(), np.load(folder / "checkpoint.npy"), rtol=1e-5)

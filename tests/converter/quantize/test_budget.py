@@ -40,7 +40,7 @@ def test_a_budget_raises_only_what_it_must_and_holds_on_unseen_samples():
     assert fidelity(model, converted._model) > 27
     inputs = {name: named(converted._model, name).inputs[0].dtype for name in ("first", "second", "depthwise", "last")}
     assert inputs == {"first": "int8", "second": "int8", "depthwise": "int16", "last": "int8"}
-    assert any('int16: "depthwise"' in note for note in converted._report.notes)
+    assert any('int16: "depthwise"' in note for note in converted._conversion.notes)
 
 
 def test_a_budget_that_is_already_met_raises_nothing():

@@ -116,7 +116,7 @@ def test_an_entry_point_without_samples_is_dynamic_and_is_said_to_be():
     second = other.model(other.linear("second", other.input("y", (3, 48)), 64))
     model = Model((first.entry(), replace(second.entry(), name="other")))
     converted = pg.convert(model, quantize="int8", calibration=noise(model))
-    assert any("not calibrated" in note and '"second"' in note for note in converted._report.notes)
+    assert any("not calibrated" in note and '"second"' in note for note in converted._conversion.notes)
     assert converted._model.entry("other").graph.nodes[0].op.dynamic
     x = noise(second, 1)[0]["y"]
     assert sqnr(run_reference(second, x)[0], pg.Interpreter(converted).run(x, entry="other")["output"]) > 35

@@ -7,9 +7,8 @@ import pytest
 
 from benchmarks.native_build import EMULATED_SETS, build_emulated
 from pocketgraph.delegates.cpu import delegate, library, plans, program, usable_kernel_sets
-from pocketgraph.runtime.conformance import Verdict, check
 from tests.delegates.cpu.recipes import RECIPES
-from tests.delegates.cpu.test_properties import SEEDS, check_fences, delegate_for, failures_of
+from tests.delegates.cpu.test_properties import SEEDS, check_conformance, check_fences, failures_of
 from tests.support import need_program
 
 
@@ -45,6 +44,4 @@ def test_no_kernel_reaches_outside_its_buffers(emulated):
 
 
 def test_conformance(emulated):
-    results = list(check(delegate_for(emulated), ["int8/*", "float*/*", "int16x8/*"]))
-    assert [result for result in results if result.verdict is Verdict.FAILED] == []
-    assert any(result.verdict is Verdict.PASSED for result in results)
+    check_conformance(emulated, ["int8/*", "float*/*", "int16x8/*"])

@@ -16,6 +16,13 @@ from tests.delegates.cpu.recipes import RECIPES
 
 SEEDS = int(os.environ.get("POCKETGRAPH_TEST_SEEDS", 33))
 
+INEXACT = ["div", "floor_div", "trunc_div", "mod", "fmod", "pow", "atan2"]
+INEXACT += [f"resize cubic {mode}" for mode in ("half_pixel", "asymmetric", "align_corners")]
+NOT_IN_INT16 = ["matmul", "matmul broadcast", "matmul by one matrix", "resize linear of one image"]
+NOT_IN_INT16 += [f"resize linear {mode}" for mode in ("half_pixel", "asymmetric", "align_corners")]
+DECLINED = {f"{storage}/{name}" for storage in ("int8", "uint8", "int16x8") for name in INEXACT}
+DECLINED |= {f"int16x8/{name}" for name in NOT_IN_INT16}
+
 
 def delegate_for(kernel_set, seed=0):
     """Tiny caches and a low bar for sharing give small tensors the strips, chunks and tasks of large ones."""
@@ -54,8 +61,13 @@ def test_no_kernel_reaches_outside_its_buffers(kernel_set):
     check_fences(kernel_set, SEEDS // 3)
 
 
+def check_conformance(kernel_set, patterns):
+    results = list(check(delegate_for(kernel_set), patterns))
+    assert results
+    for result in results:
+        assert result.verdict is (Verdict.DECLINED if result.case in DECLINED else Verdict.PASSED), result
+
+
 @pytest.mark.parametrize("kernel_set", usable_kernel_sets())
 def test_conformance(kernel_set):
-    results = list(check(delegate_for(kernel_set)))
-    assert [result for result in results if result.verdict is Verdict.FAILED] == []
-    assert sum(result.verdict is Verdict.PASSED for result in results) > 0.85 * len(results)
+    check_conformance(kernel_set, ["*"])
