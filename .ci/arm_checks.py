@@ -13,7 +13,7 @@ import numpy as np
 import pocketgraph as pg
 
 SEEDS = 5
-INTEGER_CASES = "int8/*", "uint8/*", "int16x8/*", "dynamic/*"
+INTEGER_CASES = "int8/*", "uint8/*", "int16x8/*", "dynamic/*", "decoding/*"
 
 
 def require(condition, problem):

@@ -17,6 +17,7 @@ class Scheme(StrEnum):
     INT16X8 = "int16x8"
     FP16 = "fp16"
     INT4 = "int4"
+    INT4_DYNAMIC = "int4-dynamic"
 
 
 class Effort(StrEnum):

@@ -17,6 +17,7 @@ from pocketgraph.converter.check.kernels import check_kernels, kernel_fault
 from pocketgraph.converter.check.trials import Trial, main_trial
 from pocketgraph.converter.formats.annotations import Annotations
 from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme, silent
+from pocketgraph.converter.quantize.int4 import scheme as int4
 from pocketgraph.converter.result import Conversion, Converted
 from pocketgraph.converter.settings import (
     Settings,
@@ -135,6 +136,8 @@ class _Work:
     transposed: Mapping[str, frozenset[str]] | None = None
     """With --channels-last, the inputs of each entry that it has changed."""
     quantized: quantizer.Result | None = None
+    in_blocks: int4.Result | None = None
+    """In place of that, for int4-dynamic."""
     checks: Sequence[Check] = ()
 
     def as_floats(self, sample: Sample, entry: str | None = None) -> Sample:
@@ -235,6 +238,11 @@ def _choose_scheme(work: _Work) -> _Work:
         require(io_type is DType.FLOAT32, f"--io-type {io_type} needs integer activations; {advice}")
         warnings.warn(f"with no samples, int8 is int8-dynamic; for full-integer, {advice}", Notice, stacklevel=3)
         scheme = Scheme.INT8_DYNAMIC
+    elif scheme is Scheme.INT4 and work.source.is_from_hub and settings.format is Format.FLATBUF:
+        warnings.warn("for a model of the hub, int4 is int4-dynamic, which multiplies in int8", Notice, stacklevel=3)
+        scheme = Scheme.INT4_DYNAMIC
+    elif scheme is Scheme.INT4_DYNAMIC:
+        require(settings.format.is_ours, f"--to {settings.format} has no int4-dynamic; use --quantize int4")
     integer_only = settings.format is Format.TFLITE or model.rounding is Rounding.FIXED or npu is not None
     is_free = settings.format is Format.FLATBUF and not integer_only
     chosen = settings.quantizing(
@@ -256,6 +264,9 @@ def _quantize(work: _Work) -> _Work:
     kept = tuple(part for glob in globs for part in naming.covering(glob, floats))
     samples = work.samples and work.samples.map(work.as_floats)
     options = replace(options, keep_float=kept)
+    if options.scheme is Scheme.INT4_DYNAMIC:
+        blocks = int4.quantize(floats, options, samples, work.settings.progress)
+        return replace(work, model=naming.with_unique_names(blocks.model), in_blocks=blocks)
     others = {name: each.map(partial(work.as_floats, entry=name)) for name, each in work.other_samples.items()}
     result = quantizer.quantize(floats, options, samples, work.settings.progress, other_samples=others)
     if samples and not result.budget_met:  # The budget is measured on our kernels, so they may be to blame.
@@ -279,10 +290,12 @@ def _place(work: _Work) -> _Work:
 
 
 def _check(work: _Work) -> _Work:
-    options, quantized = work.settings.quantization, work.quantized
+    options, quantized = work.settings.quantization, work.quantized or work.in_blocks
     verify(work.model)
 
     def explain_loss(trial: Trial) -> str | None:
+        if work.in_blocks is not None:
+            return work.in_blocks.advice
         if trial is not first:
             return "calibrate on samples like those too, narrow --input-shape, or try --keep-float"
         return None if options.min_sqnr is not None else _advice(work, trial)
@@ -319,10 +332,11 @@ def _advice(work: _Work, trial: Trial) -> str:
 
 def _store_figures(work: _Work) -> _Work:
     """What quantization has cost, for `inspect`. It changes nothing but the metadata."""
-    if work.quantized is None or not work.checks:
+    if not (work.quantized or work.in_blocks) or not work.checks:
         return work
     trial, sqnr = work.checks[0].trial, work.checks[0].accuracy.sqnr
-    shares = work.settings.format is Format.FLATBUF and work.quantized.noise_shares(trial.samples.map(work.as_floats))
+    traced = work.settings.format is Format.FLATBUF and work.quantized
+    shares = traced and traced.noise_shares(trial.samples.map(work.as_floats))
     figures = {
         "sqnr_db": "" if sqnr is None else f"{sqnr:.1f}",
         "checked_on": trial.description,

@@ -29,6 +29,10 @@ Kernel: TypeAlias = Callable[..., Array | None]
 SOFTMAX_BITS = 20
 RESIZE_BITS = 11
 
+BLOCK = 32
+"""The inputs that share a scale in a dynamic layer whose weight is in blocks."""
+_LEAST_BLOCK = np.float32(1e-30)
+
 
 def is_activation(value: Value) -> bool:
     """Whether integer kernels can read or write it: quantized per tensor, in 8 or 16 bits."""
@@ -39,6 +43,15 @@ def is_weight(value: Value) -> bool:
     """Whether integer kernels can multiply by it: at most 8 bits, with one scale or one for each output channel."""
     found = value.quantization
     return found is not None and value.dtype.bits <= 8 and found.axis in (None, 0) and not found.block_size
+
+
+def is_block_weight(value: Value) -> bool:
+    """Whether it is a matrix of int4, or of symmetric int8, with a compact scale for each `BLOCK` of a row."""
+    found = value.quantization
+    if found is None or not value.is_constant or not found.compact or (found.axis, found.block_size) != (1, BLOCK):
+        return False
+    is_narrow = value.dtype is DType.INT4 or (value.dtype is DType.INT8 and found.symmetric)
+    return is_narrow and value.type.rank == 2 and value.shape[1] % BLOCK == 0
 
 
 def is_integer_layer(node: Node) -> bool:
@@ -114,8 +127,19 @@ def quantize_dynamically(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array,
     return np.clip(np.rint(x * inverse) + zero_points, -128, 127), scales, zero_points
 
 
+def round_blocks(x: Array) -> Array:
+    """The numbers that `x` stands for in symmetric int8, with a scale for each `BLOCK` of its last axis."""
+    blocks = x.reshape(-1, BLOCK)
+    largest = np.abs(blocks).max(1, keepdims=True)
+    inverse = np.where(largest < _LEAST_BLOCK, 0, 127 / np.maximum(largest, _LEAST_BLOCK))
+    return np.asarray(np.rint(blocks * inverse) * (largest / 127)).reshape(x.shape)
+
+
 def _dynamic_layer(op: ops.Weighted, node: Node, x: Array, weight: Array, bias: Array | None) -> Array:
     """The integers are exact. The float32 steps after them may differ by rounding between backends."""
+    if is_block_weight(node.inputs[1]):
+        biases = [] if bias is None else [node.inputs[2].type.to_real(bias)]
+        return op.compute(round_blocks(node.inputs[0].type.to_real(x)), node.inputs[1].type.to_real(weight), *biases)
     axes = (1, 2, 3) if isinstance(op, ops.Conv) else (-1,)
     stored, scales, zero_points = quantize_dynamically(node.inputs[0].type.to_real(x), axes)
     total = op.products((stored - zero_points).astype(np.float64), centred(node.inputs[1], weight, np.float64))

@@ -21,7 +21,7 @@ from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Entry, Layout, Model, Partition, Placement, Plan, Preprocessing
 from pocketgraph.schema.ops import OPS, Op
 from pocketgraph.schema.ops.attributes import Attribute, attributes
-from pocketgraph.schema.types import Array, DType, Quantization, Rounding, TensorType
+from pocketgraph.schema.types import Array, DType, Quantization, Rounding, TensorType, unpack_int4
 from pocketgraph.schema.verify import verify
 
 T = TypeVar("T")
@@ -174,11 +174,15 @@ class _Reader:
     def _quantization(self, table: Any, dtype: DType, shape: Shape) -> Quantization:
         scales, zero_points = table.ScalesAsNumpy(), table.ZeroPointsAsNumpy()
         axis, block_size = table.Axis(), table.BlockSize()
+        if compact := table.ScalesIsNone():
+            scales = np.frombuffer(self._span(table.HalfScales()), np.float16)
+            if dtype is DType.INT4:
+                zero_points = unpack_int4(np.frombuffer(self._span(table.Int4ZeroPoints()), np.uint8), scales.shape)
         self._spend(scales.size)
         if block_size:
             blocks = dims.static((*shape[:axis], dims.ceil_div(shape[axis], block_size), *shape[axis + 1 :]))
             scales, zero_points = scales.reshape(blocks), zero_points.reshape(blocks if zero_points.size > 1 else ())
-        return Quantization(dtype, scales, zero_points, None if axis < 0 else axis, block_size)
+        return Quantization(dtype, scales, zero_points, None if axis < 0 else axis, block_size, compact)
 
     def _sizes(self, table: Any, vector: Any) -> Shape:
         integers, texts = self._numbers(vector), self._each(table, "Expressions", self._text)

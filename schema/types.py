@@ -93,9 +93,17 @@ class Quantization:
     zero_points: Array
     axis: int | None
     block_size: int
+    compact: bool
+    """Whether block-wise scales are all float16 numbers, and a file stores them so."""
 
     def __init__(
-        self, dtype: DType, scales: ArrayLike, zero_points: ArrayLike = 0, axis: int | None = None, block_size: int = 0
+        self,
+        dtype: DType,
+        scales: ArrayLike,
+        zero_points: ArrayLike = 0,
+        axis: int | None = None,
+        block_size: int = 0,
+        compact: bool = False,
     ) -> None:
         scales, zero_points = np.atleast_1d(np.asarray(scales, np.float32)), np.asarray(zero_points)
         require(dtype.is_integer, f"a quantized tensor must hold integers, not {dtype}")
@@ -106,6 +114,8 @@ class Quantization:
         low, high = dtype.range
         require(((low <= zero_points) & (zero_points <= high)).all(), f"a zero point is outside the range of {dtype}")
         require(axis is not None or (scales.shape == (1,) and not block_size), "several scales need an axis")
+        if compact:
+            require(block_size and np.array_equal(scales.astype(np.float16), scales), "compact scales are float16")
         zero_points = zero_points.astype(np.int32).reshape(() if zero_points.size == 1 else scales.shape)
         vars(self).update(
             dtype=dtype,
@@ -113,6 +123,7 @@ class Quantization:
             zero_points=np.broadcast_to(zero_points, scales.shape),
             axis=axis,
             block_size=block_size,
+            compact=compact,
         )
 
     @property
@@ -160,7 +171,7 @@ class Quantization:
 
     @cached_property
     def _key(self) -> tuple[object, ...]:
-        return self.dtype, self.axis, self.block_size, self.scales.tobytes(), self.zero_points.tobytes()
+        return self.dtype, self.axis, self.block_size, self.compact, self.scales.tobytes(), self.zero_points.tobytes()
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Quantization) and self._key == other._key)

@@ -89,7 +89,9 @@ def _check_node(node: Node) -> None:
         declared = ", ".join(str(value.type) for value in node.outputs)
         raise Error(f"it gives ({', '.join(map(str, inferred))}), but its outputs are declared ({declared})")
     if node.op.dynamic:
-        require(integer.is_weight(node.inputs[1]), "a dynamic layer needs a weight quantized by output channel")
+        has_blocks = isinstance(node.op, ops.Linear) and integer.is_block_weight(node.inputs[1])
+        suits = has_blocks or integer.is_weight(node.inputs[1])
+        require(suits, "a dynamic layer needs a weight quantized by output channel, or in compact blocks")
         require(node.output.quantization is None, "a dynamic layer gives floats")
     elif isinstance(node.op, ops.Weighted) and integer.is_integer_layer(node):
         x, weight, *bias = map(integer.quantization, node.inputs)

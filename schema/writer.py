@@ -18,7 +18,7 @@ from pocketgraph.schema.graph import Graph, Node, Value, constant
 from pocketgraph.schema.model import Entry, Model, Partition, Plan, StoredProgram
 from pocketgraph.schema.ops.attributes import attributes
 from pocketgraph.schema.specialize import free_sizes
-from pocketgraph.schema.types import Quantization
+from pocketgraph.schema.types import DType, Quantization, pack_int4
 from pocketgraph.schema.verify import verify
 
 _SMALL_BYTES, _SMALL_ALIGNMENT = 256, 16
@@ -229,11 +229,15 @@ class _Writer:
     def _quantization(self, quantization: Quantization) -> int:
         key = quantization, quantization.scales.shape
         if key not in self._quantizations:
-            zero_points = quantization.zero_points.ravel()
+            scales, zero_points = quantization.scales.ravel(), quantization.zero_points.ravel()
+            has_nibbles = quantization.compact and quantization.dtype is DType.INT4
+            shared = zero_points[:1] if (zero_points == zero_points[0]).all() else zero_points
             self._quantizations[key] = self._table(
                 "Quantization",
-                Scales=quantization.scales.ravel(),
-                ZeroPoints=zero_points[:1] if (zero_points == zero_points[0]).all() else zero_points,
+                Scales=None if quantization.compact else scales,
+                HalfScales=self._place(constant(scales.astype(np.float16))) if quantization.compact else None,
+                ZeroPoints=None if has_nibbles else shared,
+                Int4ZeroPoints=self._place(constant(pack_int4(zero_points))) if has_nibbles else None,
                 Axis=quantization.axis,
                 BlockSize=quantization.block_size,
             )

@@ -69,7 +69,7 @@ def _convert(command: argparse.ArgumentParser) -> None:
     add("--disable-pass", action="append", metavar="NAME", help="leave out a graph pass; may repeat")
 
     add = command.add_argument_group("quantization").add_argument
-    add("--quantize", metavar="SCHEME", help="none (default), int8, int8-dynamic, int16x8, fp16 or int4")
+    add("--quantize", metavar="SCHEME", help="none (default), int8, int8-dynamic, int16x8, fp16, int4 or int4-dynamic")
     add("--calibration", metavar="DATA", help=f"{_DATA}; or 'synthetic', to make samples from batch norm statistics")
     add("--effort", default="fast", help="fast (default), or best, which learns how to round each weight")
     add("--rounding", help="float32 (default), or fixed, for processors without floating point")
@@ -137,7 +137,7 @@ def _bench(command: argparse.ArgumentParser) -> None:
     """Time a converted model, interleaved with other runtimes."""
     add = command.add_argument
     add("model", metavar="MODEL.pocket")
-    add("--against", nargs="+", action="extend", default=[], metavar="FILE", help=".tflite, .onnx or .pocket files")
+    add("--against", nargs="+", action="extend", default=[], metavar="FILE", help=".tflite, .onnx, .gguf or .pocket")
     add("--inputs", metavar="DATA", help=f"{_DATA}; the first sample is used (default: seeded noise)")
     add("--per-layer", action="store_true", help="time each fused step")
     add("--trace", metavar="OUT.json", help="write a timeline for Perfetto, with a track for each processor")

@@ -122,7 +122,7 @@ def _layer(node: Node[Any]) -> str | None:
         return None if is_product else "its weight or bias is not a constant"
     if isinstance(node.op, ops.ConvTranspose) and math.prod(node.op.strides) > _MOST_PHASES:
         return "its strides are too long"
-    if node.op.dynamic:
+    if node.op.dynamic and not integer.is_block_weight(node.inputs[1]):
         return None if _depth(node) * 255 * 255 < 2**31 else _TOO_LARGE
     if has_integers and _largest_bias(node) + (_depth(node) * 255 << node.inputs[0].dtype.bits) >= 2**40:
         return _TOO_LARGE
@@ -181,6 +181,10 @@ def _reduce(node: Node) -> str | None:
     return _TOO_LARGE if is_integer and _depth(node) << node.inputs[0].dtype.bits >= 2**31 else None
 
 
+def _gated(node: Node[ops.Gated]) -> str | None:
+    return None if node.op.activation in ("silu", "gelu", "gelu_tanh", "sigmoid") else "its gate has no kernel"
+
+
 def _indexing(node: Node) -> str | None:
     return f"it has more than {_MOST_INDEXED_AXES} axes" if len(node.inputs[0].shape) > _MOST_INDEXED_AXES else None
 
@@ -194,6 +198,7 @@ _RULES: list[tuple[Any, Callable[[Node[Any]], str | None]]] = [
     (ops.Activation, _activation),
     (ops.Binary, _binary),
     (ops.Reduce, _reduce),
+    (ops.Gated, _gated),
     (ops.GatherNd | ops.GatherElements | ops.ScatterNd | ops.ScatterElements, _indexing),
     (ops.DynamicSlice | ops.UpdateSlice, _indexing),
 ]

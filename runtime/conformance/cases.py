@@ -19,6 +19,7 @@ from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.evaluate import evaluate
 from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.integer import BLOCK
 from pocketgraph.schema.types import Array, DType, Quantization
 
 
@@ -231,6 +232,69 @@ def _recurrent(m: Maker, op: ops.Op, gates: int) -> Value:
     return m(op, m.input(2, 4, 6), *states, *weights, *(m.constant(gates * 5) for _ in range(5 - gates)))
 
 
+def _block_weight(m: Maker, dtype: DType, columns: int, blocks: int) -> Value:
+    """With every integer that the type has, and in int4 every zero point."""
+    low, high = dtype.range
+    scales = m.random.uniform(0.1, 1, (columns, blocks)) / (8 * high)
+    zero_points = m.random.integers(low, high + 1, scales.shape) if dtype is DType.INT4 else 0
+    found = Quantization(dtype, scales.astype(np.float16), zero_points, 1, BLOCK, compact=True)
+    return m.builder.constant(m.random.integers(low, high + 1, (columns, blocks * BLOCK)), found)
+
+
+def _in_blocks(m: Maker, dtype: DType, rows: int) -> Value:
+    real = m.random.normal(size=(rows, 3 * BLOCK)).astype(np.float32)
+    real[0, :BLOCK] = 0
+    y = m(ops.Linear((-2, 3), dynamic=True), m.given(real), _block_weight(m, dtype, 71, 3), m.constant(71))
+    return m(ops.ADD, m(ops.Unary(ops.UnaryKind.GELU), y), m.input(rows, 71))
+
+
+def _extreme_blocks(m: Maker, dtype: DType) -> Value:
+    """The largest sums that 16 bits are asked to hold, and a row with NaN."""
+    real = np.repeat(np.array([[1], [-1], [1], [-1], [1], [-1]], np.float32), 2 * BLOCK, 1)
+    real[[2, 5], 40] = np.nan
+    found = Quantization(dtype, np.ones((2, 2)), 0, 1, BLOCK, compact=True)
+    weight = m.builder.constant(np.repeat(np.array(dtype.range)[:, None], 2 * BLOCK, 1), found)
+    return m(ops.Linear(dynamic=True), m.given(real), weight)
+
+
+def _tied_blocks(m: Maker, dtype: DType) -> Sequence[Value]:
+    indices, table = m.given(np.array([0, 69, -70, 33, 17], np.int32)), _block_weight(m, dtype, 70, 2)
+    m.bad[indices] = np.array([0, 1, 70, 3, 4], np.int32)
+    return m(ops.Gather(), table, indices), m(ops.Linear(dynamic=True), m.input(4, 2 * BLOCK), table)
+
+
+def _cached(m: Maker, positions: int, start: int, group: int, features: int, causal: bool = True) -> Sequence[Value]:
+    """What lies beyond the filled length is NaN, and must not be read."""
+    old = m.random.normal(size=(2, 2, 3 * ops.CACHE_TILE, features)).astype(np.float16)
+    old[:, :, start:] = np.nan
+    keys, values = old.reshape(2, 2, 3, ops.CACHE_TILE, features)
+    first, length = m.given(np.int32(start)), m.given(np.int32(start + positions))
+    overflowing = first if causal else length
+    m.bad[overflowing] = np.array(3 * ops.CACHE_TILE + 1 - (positions if causal else 0), np.int32)
+    keys = m(ops.CacheWrite(True), m.given(keys.swapaxes(2, 3).copy()), m.input(positions, 2, features), first)
+    values = m(ops.CacheWrite(), m.given(values), m.input(positions, 2, features), first)
+    return m(ops.CachedAttention(0.1, causal), m.input(positions, 2 * group, features), keys, values, length), keys
+
+
+_BLOCK_RECIPES: dict[str, Callable[..., Value | Sequence[Value]]] = {
+    "linear of one row": partial(_in_blocks, rows=1),
+    "linear": partial(_in_blocks, rows=135),
+    "linear of extreme products": _extreme_blocks,
+    "tied embedding": _tied_blocks,
+}
+_BLOCKS: dict[str, _Recipe] = {
+    f"{name} in blocks of {dtype}": partial(recipe, dtype=dtype)
+    for dtype in (DType.INT4, DType.INT8)
+    for name, recipe in _BLOCK_RECIPES.items()
+}
+
+_CACHES: dict[str, _Recipe] = {
+    "cached_attention of one query": partial(_cached, positions=1, start=128, group=3, features=64),
+    "cached_attention of a prompt": partial(_cached, positions=67, start=0, group=1, features=22),
+    "cached_attention that fills the cache": partial(_cached, positions=13, start=179, group=2, features=80),
+    "cached_attention that is not causal": partial(_cached, positions=5, start=62, group=1, features=16, causal=False),
+}
+
 _LAYERS: dict[str, _Recipe] = {
     "conv 1x1": _layer(ops.Conv(), (1, 5, 7, 19), 21, 1, 1, 19),
     "conv 3x3 of three channels": _layer(ops.Conv((2, 2), (0, 1, 0, 1), clamp=_RELU6), (2, 10, 8, 3), 16, 3, 3, 3),
@@ -342,6 +406,8 @@ _FLOAT_OPS: dict[str, _Recipe] = {
     "attention": partial(_attention, causal=False, masked=False),
     "attention causal": partial(_attention, causal=True, masked=False),
     "attention with a hidden row": partial(_attention, causal=False, masked=True),
+    "rotary": _one(ops.Rotary(), (5, 3, 44), (5, 19), (5, 19)),
+    "gated": _one(ops.Gated(), (3, 101), (3, 101)),
     "lstm": partial(_recurrent, op=ops.Lstm(), gates=4),
     "gru": partial(_recurrent, op=ops.Gru(), gates=3),
 }
@@ -404,4 +470,5 @@ CASES: dict[str, Callable[[], Case]] = {
         for dtype, chosen in [(DType.INT32, _ON_INTEGERS), (DType.INT64, _ON_INTEGERS), (DType.BOOL, _ON_BOOLS)]
         for op in chosen
     },
+    **{f"decoding/{name}": partial(make_case, Storage.FLOAT32, each) for name, each in (_BLOCKS | _CACHES).items()},
 }

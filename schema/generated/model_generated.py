@@ -206,8 +206,28 @@ class Quantization(object):
             return self._tab.Get(flatbuffers.number_types.Int32Flags, o + self._tab.Pos)
         return 0
 
+    # Quantization
+    def HalfScales(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
+        if o != 0:
+            x = o + self._tab.Pos
+            obj = Span()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+    # Quantization
+    def Int4ZeroPoints(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(14))
+        if o != 0:
+            x = o + self._tab.Pos
+            obj = Span()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
 def QuantizationStart(builder):
-    builder.StartObject(4)
+    builder.StartObject(6)
 
 def QuantizationAddScales(builder, scales):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(scales), 0)
@@ -226,6 +246,12 @@ def QuantizationAddAxis(builder, axis):
 
 def QuantizationAddBlockSize(builder, blockSize):
     builder.PrependInt32Slot(3, blockSize, 0)
+
+def QuantizationAddHalfScales(builder, halfScales):
+    builder.PrependStructSlot(4, flatbuffers.number_types.UOffsetTFlags.py_type(halfScales), 0)
+
+def QuantizationAddInt4ZeroPoints(builder, int4ZeroPoints):
+    builder.PrependStructSlot(5, flatbuffers.number_types.UOffsetTFlags.py_type(int4ZeroPoints), 0)
 
 def QuantizationEnd(builder):
     return builder.EndObject()

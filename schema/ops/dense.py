@@ -41,7 +41,7 @@ class Linear(Weighted):
 
     clamp: Bounds = UNBOUNDED
     dynamic: bool = False
-    """Each row is quantized on its own. The weight must be int8."""
+    """Each row is quantized on its own, or each block of it if the weight is: see `integer.is_block_weight`."""
 
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
         check_bounds(self.clamp)

@@ -15,6 +15,7 @@ from pocketgraph.schema.specialize import bind
 from pocketgraph.schema.types import Array
 from pocketgraph.schema.work import multiply_accumulates
 from pocketgraph.tools import npu, reconcile, subjects, terminal, timing
+from pocketgraph.tools.commands import bench_tokens
 from pocketgraph.tools.describe import npu_fields
 from pocketgraph.tools.models import find_model
 from pocketgraph.tools.timing import Span
@@ -26,6 +27,8 @@ def run(arguments: Namespace) -> int:
     model, threads = reader.load(arguments.model), arguments.threads or host.default_threads()
     if arguments.sram_sweep:
         return _sweep(model, arguments.json)
+    if model.metadata.get("task") == "generate" and not (arguments.per_layer or arguments.trace or arguments.inputs):
+        return bench_tokens.run(arguments, model, threads)
     if arguments.trace:
         files.check_destination(arguments.trace, arguments.model, *arguments.against, arguments.inputs or "")
     entry = model.entry()

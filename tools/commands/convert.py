@@ -1,6 +1,6 @@
 import shlex
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +52,20 @@ def _summary(conversion: Conversion) -> dict[str, Any]:
         "ops_before": conversion.ops_before,
         "ops_after": conversion.model.node_count,
         **{key: checks[0][key] if checks else None for key in ("sqnr_db", "checked_on", "caveat", "checked_against")},
+        **_agreement(conversion.model.metadata),
         "checks": checks,
         "notes": conversion.notes,
         "library_refusal": program.model_refusal(conversion.model),
         **describe(conversion.model),
     }
+
+
+def _agreement(metadata: Mapping[str, str]) -> dict[str, Any]:
+    """Of a quantized language model with the float one."""
+    if "compared_on" not in metadata:
+        return {}
+    figures = {key: float(metadata[key]) for key in ("kl_divergence", "same_top_token")}
+    return {**figures, "compared_on": metadata["compared_on"]}
 
 
 def _figures(check: Check) -> dict[str, Any]:
@@ -105,6 +114,10 @@ def _print(summary: dict[str, Any], conversion: Conversion, export: ExportCheck 
     header = f" and {summary['header']}" if "header" in summary else ""
     terminal.line(f"Wrote {summary['output']} ({terminal.size(summary['size_bytes'])}{scheme}){header}")
     rows = [("ops", f"{summary['ops_before']} before, {summary['ops_after']} after")]
+    if "compared_on" in summary:
+        unseen = f"against float, on {summary['compared_on']}, which calibration did not see"
+        rows.append(("KL divergence", f"{summary['kl_divergence']:.3f} {unseen}"))
+        rows.append(("same top token", percent(summary["same_top_token"])))
     rows += _check_fields(*conversion.checks) if conversion.checks else [("result", "not checked")]
     if export is not None:
         rows.append(("export", str(export.finding)))

@@ -64,6 +64,8 @@ static pg_status report_bad_data(const pg_step *step, int outcome, pg_error *err
     const pg_node *node = step->nodes->at[step->nodes->count - 1];
     pg_error problem = {"an integer is divided by zero"};
     if (outcome == PG_BAD_INDEX) describe_bad_index(step, node, &problem);
+    if (outcome == PG_OUTSIDE_CACHE)
+        pg_report(&problem, PG_STATUS_OK, "its positions lie outside the cache, which may be full");
     if (outcome == PG_NOT_A_NUMBER) {
         const pg_value *culprit = node->inputs[0];
         for (int32_t i = node->input_count - 1; i >= 0; i--)

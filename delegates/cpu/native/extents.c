@@ -1,5 +1,6 @@
 #include "extents.h"
 
+#include "extents/decoding.h"
 #include "extents/others.h"
 #include "extents/products.h"
 

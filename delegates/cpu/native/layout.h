@@ -200,4 +200,28 @@ PG_INLINE pg_attention_layout pg_attention_layout_of(const pg_attention *p, pg_t
                                  scores + row * PG_ATTENTION_ROWS};
 }
 
+/* A panel of `width` columns of block weights has a header for each block, and then the words as [block][step][column].
+ * A header is the columns' float16 scales, and for int4 their zero points, a byte each. */
+PG_INLINE int64_t pg_block_header_bytes(int bits, int64_t width) { return (bits == 4 ? 3 : 2) * width; }
+
+PG_INLINE int64_t pg_block_headers_bytes(const pg_block_weights *w, int64_t width) {
+    return pg_aligned(w->blocks * pg_block_header_bytes(w->bits, width));
+}
+
+PG_INLINE int64_t pg_block_panel_bytes(const pg_block_weights *w, int64_t width) {
+    return pg_block_headers_bytes(w, width) + w->blocks * width * PG_BLOCK * w->bits / 8;
+}
+
+/* Bytes 0 to 7 in the order 0 2 4 6 1 3 5 7, which is how the low and the high nibbles of a word of int4 lie. */
+PG_INLINE uint64_t pg_evens_first(uint64_t bytes) {
+    uint64_t moved = (bytes ^ bytes >> 8) & 0x0000ff000000ff00u;
+    bytes ^= moved ^ moved << 8;
+    moved = (bytes ^ bytes >> 16) & 0x00000000ffff0000u;
+    return bytes ^ moved ^ moved << 16;
+}
+
+/* Cached attention holds the scores of so many queries. Their rows are an odd count of cache lines apart. */
+#define PG_MOST_CACHED_ROWS 6
+PG_INLINE int64_t pg_scores_row(const pg_cache_sizes *cache) { return (int64_t)cache->tiles * PG_CACHE_TILE + 16; }
+
 #endif

@@ -16,6 +16,7 @@
     X(conv_wide, pg_conv, wide)                                                                                        \
     X(winograd_integer, pg_conv, winograd)                                                                             \
     X(block_quantized, pg_block, depthwise)                                                                            \
+    X(linear_blocks, pg_linear_blocks, blocks)                                                                         \
     X(matmul_integer, pg_matmul, matmul)
 #define PG_VECTOR_KERNELS(X)                                                                                           \
     X(conv_float, pg_conv, conv)                                                                                       \
@@ -25,6 +26,11 @@
     X(depthwise_pixel, pg_block, depthwise)                                                                            \
     X(matmul_float, pg_matmul, matmul)                                                                                 \
     X(attention, pg_attention, matmul)                                                                                 \
+    X(quantize_blocks, pg_quantize_blocks, blocks)                                                                     \
+    X(cache_write, pg_cache_write, decoding)                                                                           \
+    X(cached_attention, pg_cached_attention, decoding)                                                                 \
+    X(rotary, pg_rotary, decoding)                                                                                     \
+    X(gated, pg_gated, decoding)                                                                                       \
     X(lstm, pg_recurrent, recurrent)                                                                                   \
     X(gru, pg_recurrent, recurrent)                                                                                    \
     X(unary, pg_unary, elementwise)                                                                                    \
@@ -47,6 +53,7 @@
     X(softmax_quantized, pg_softmax, rows)                                                                             \
     X(copy, pg_copy, movement)                                                                                         \
     X(gather, pg_gather, movement)                                                                                     \
+    X(gather_blocks, pg_gather_blocks, blocks)                                                                         \
     X(copy_window, pg_copy_window, movement)                                                                           \
     X(unary_library, pg_unary, scalar)                                                                                 \
     X(binary_scalar, pg_binary, scalar)                                                                                \
@@ -69,7 +76,7 @@
 #define PG_RANK 5
 
 /* What a task gives. */
-enum { PG_OK, PG_NOT_A_NUMBER, PG_BAD_INDEX, PG_DIVIDED_BY_ZERO };
+enum { PG_OK, PG_NOT_A_NUMBER, PG_BAD_INDEX, PG_DIVIDED_BY_ZERO, PG_OUTSIDE_CACHE };
 
 /* Element types. The last two are the halves of a byte of two int4, which only `cast` reads. */
 enum { PG_F32, PG_I8, PG_I16, PG_I32, PG_I64, PG_U8, PG_BOOL, PG_F16, PG_LOW_I4, PG_HIGH_I4 };
@@ -367,6 +374,70 @@ typedef struct {
     int32_t boxes, limit;
     float iou_threshold, score_threshold;
 } pg_suppress;
+
+/* The inputs that share a scale, in a weight and in the activations that it multiplies. */
+#define PG_BLOCK 32
+#define PG_LEAST_BLOCK 1e-30f /* Activations that are all smaller count as zeros. */
+
+/* Within each eight steps, the even ones come first. `sum` is that of the numbers which they stand for. */
+typedef struct {
+    int8_t steps[PG_BLOCK];
+    float scale, sum;
+} pg_quantized_block;
+
+/* Operands: out, in. */
+typedef struct {
+    int32_t count, share;
+} pg_quantize_blocks;
+
+typedef struct {
+    int32_t columns, blocks, bits;
+} pg_block_weights;
+
+/* Operands: out, quantized blocks, packed weights, bias, residual. The split's lines are rows. */
+typedef struct {
+    pg_block_weights weights;
+    pg_split split;
+    int32_t rows, has_bias;
+    pg_epilogue epilogue;
+} pg_linear_blocks;
+
+/* Operands: out, packed weights, indices. */
+typedef struct {
+    pg_block_weights weights;
+    int32_t panel_columns, count, share, index_type;
+} pg_gather_blocks;
+
+#define PG_CACHE_TILE 64
+
+typedef struct {
+    int32_t heads, tiles, features;
+} pg_cache_sizes;
+
+/* Operands: cache, positions, start. A task is one head. */
+typedef struct {
+    pg_cache_sizes cache;
+    int32_t positions, transposed;
+} pg_cache_write;
+
+/* Operands: out, query, keys, values, length. Each head of the cache is an image of the split, and serves `group`. */
+typedef struct {
+    pg_cache_sizes cache;
+    pg_split split;
+    int32_t positions, group, causal;
+    float scale;
+} pg_cached_attention;
+
+/* Operands: out, in, cosines, sines. */
+typedef struct {
+    int32_t positions, heads, features, pairs, share;
+} pg_rotary;
+
+/* Operands: out, gate, in. */
+typedef struct {
+    int32_t count, share;
+    pg_activation function;
+} pg_gated;
 
 typedef int (*pg_kernel)(const void *params, void *const *operands, char *space, int32_t task);
 

@@ -8,7 +8,8 @@
 
 #define KEPT_PLANS 64
 
-/* A run writes the new contents beside the old, and the two swap only if it succeeds. */
+/* A run writes the new contents beside the old, and the two swap only if it succeeds. A cache that is written in
+ * place never touches its `next`, which then takes no memory. */
 typedef struct {
     char *present, *next;
 } state;
@@ -247,13 +248,17 @@ pg_status pg_session_run(pg_session *session, size_t index, const pg_tensor *inp
     for (size_t i = 0; i < input_count; i++) *home++ = inputs[i].data;
     for (size_t i = 0; i < read_count; i++) *home++ = session->states[entry->reads[i]].present;
     for (size_t i = 0; i < output_count; i++) *home++ = outputs[i].data;
-    for (size_t i = 0; i < write_count; i++) *home++ = session->states[entry->writes[i]].next;
+    const bool *is_in_place = plan->is_in_place + output_count;
+    for (size_t i = 0; i < write_count; i++) {
+        const state *written = &session->states[entry->writes[i]];
+        *home++ = is_in_place[i] ? written->present : written->next;
+    }
     status = pg_execute(plan, session->memory, &session->execution, error);
     if (status) return status;
 
     for (size_t i = 0; i < write_count; i++) {
         state *written = &session->states[entry->writes[i]];
-        *written = (state){written->next, written->present};
+        if (!is_in_place[i]) *written = (state){written->next, written->present};
     }
     describe_outputs(plan, outputs);
     return PG_STATUS_OK;

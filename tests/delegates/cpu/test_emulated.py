@@ -44,4 +44,4 @@ def test_no_kernel_reaches_outside_its_buffers(emulated):
 
 
 def test_conformance(emulated):
-    check_conformance(emulated, ["int8/*", "float*/*", "int16x8/*"])
+    check_conformance(emulated, ["int8/*", "float*/*", "int16x8/*", "decoding/*"])

@@ -35,7 +35,7 @@ DECLINED = {
     ]
     for storage in storages
     for name in names
-}
+} | {name for name in CASES if name.startswith("decoding/")}
 RESERVED = r"\b(quad\d*|complex|imaginary|generic|pipe|uniform)\b"  # Clang lets these be names, but a driver need not.
 UNDER_OCLGRIND = [
     *(f"{storage}/chain with a residual" for storage in Storage if storage is not Storage.INT4),

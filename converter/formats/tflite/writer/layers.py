@@ -45,7 +45,7 @@ def _is_dynamic(node: Node) -> bool:
     weight = node.inputs[1]
     if not node.op.dynamic or not weight.is_constant:
         return False
-    return weight.dtype is not DType.UINT8 and integer.quantization(weight).symmetric
+    return weight.dtype is not DType.UINT8 and integer.is_weight(weight) and integer.quantization(weight).symmetric
 
 
 def _has_blocks(node: Node) -> bool:

@@ -14,7 +14,14 @@
 
 /* The fields of schema/model.fbs, in their order there. */
 enum { SYMBOL_NAME, SYMBOL_LOW, SYMBOL_HIGH };
-enum { QUANTIZATION_SCALES, QUANTIZATION_ZERO_POINTS, QUANTIZATION_AXIS, QUANTIZATION_BLOCK_SIZE };
+enum {
+    QUANTIZATION_SCALES,
+    QUANTIZATION_ZERO_POINTS,
+    QUANTIZATION_AXIS,
+    QUANTIZATION_BLOCK_SIZE,
+    QUANTIZATION_HALF_SCALES,
+    QUANTIZATION_INT4_ZERO_POINTS
+};
 enum { TENSOR_NAME, TENSOR_DTYPE, TENSOR_SHAPE, TENSOR_EXPRESSIONS, TENSOR_QUANTIZATION, TENSOR_DATA };
 enum { ATTRIBUTE_NAME, ATTRIBUTE_INTEGERS, ATTRIBUTE_EXPRESSIONS, ATTRIBUTE_FLOATS, ATTRIBUTE_TEXT, ATTRIBUTE_GRAPH };
 enum { NODE_NAME, NODE_OP, NODE_ATTRIBUTES, NODE_INPUTS, NODE_OUTPUTS, NODE_LOOKUP };
@@ -120,6 +127,20 @@ static int decode_type(decoder *d, pg_table tensor) {
     return types[number];
 }
 
+/* Scales in the segment, which only a constant in blocks may have. */
+static void decode_compact_scales(decoder *d, pg_table table, int type, pg_quantization *q) {
+    const pg_loan scales = decode_span(d, table, QUANTIZATION_HALF_SCALES);
+    const bool has_blocks = q->axis >= 0 && q->block_size > 0 && scales.bytes <= 2 * PG_MOST_ELEMENTS;
+    pg_expect(d->guard, has_blocks && scales.bytes % 2 == 0, "a tensor's scales make no sense");
+    q->count = (int32_t)(scales.bytes / 2);
+    q->half_scales = pg_aligned_data(&d->file, scales.data, scales.bytes, 2);
+    if (type != PG_I4) return;
+    const pg_loan zero_points = decode_span(d, table, QUANTIZATION_INT4_ZERO_POINTS);
+    pg_expect(d->guard, zero_points.bytes == (q->count + 1LL) / 2, "a tensor's zero points make no sense");
+    q->int4_zero_points = zero_points.data;
+    q->zero_point_count = q->count;
+}
+
 static pg_quantization decode_quantization(decoder *d, pg_table table, int type) {
     pg_quantization q = {.axis = -1};
     if (!table.is_present) return q;
@@ -127,12 +148,16 @@ static pg_quantization decode_quantization(decoder *d, pg_table table, int type)
     q.zero_points = pg_numbers_field(table, QUANTIZATION_ZERO_POINTS, sizeof(int32_t), &q.zero_point_count);
     pg_read_field(table, QUANTIZATION_AXIS, &q.axis, sizeof q.axis);
     pg_read_field(table, QUANTIZATION_BLOCK_SIZE, &q.block_size, sizeof q.block_size);
+    if (!q.count) decode_compact_scales(d, table, type, &q);
 
     bool sound = q.count > 0 && (q.zero_point_count == 1 || q.zero_point_count == q.count);
     sound &= type != PG_F32 && type != PG_F16 && type != PG_BOOL;
     sound &= q.axis >= 0 ? q.block_size >= 0 : q.count == 1 && !q.block_size;
-    for (int32_t i = 0; i < q.count; i++) sound &= q.scales[i] > 0 && q.scales[i] < INFINITY;
-    for (int32_t i = 0; i < q.zero_point_count; i++)
+    if (q.half_scales)
+        for (int32_t i = 0; i < q.count; i++) sound &= (uint16_t)(q.half_scales[i] - 1) < 0x7bff;
+    else
+        for (int32_t i = 0; i < q.count; i++) sound &= q.scales[i] > 0 && q.scales[i] < INFINITY;
+    for (int32_t i = 0; !q.int4_zero_points && i < q.zero_point_count; i++)
         sound &= q.zero_points[i] >= pg_least(type) && q.zero_points[i] <= pg_greatest(type);
     pg_expect(d->guard, sound, "a tensor's scales or zero points make no sense");
     return q;

@@ -29,6 +29,8 @@ typedef struct {
     int32_t zero_point_count, axis, block_size;
     const float *scales;
     const int32_t *zero_points;
+    const uint16_t *half_scales;     /* If present, in place of `scales`. */
+    const uint8_t *int4_zero_points; /* Likewise, two to a byte. */
 } pg_quantization;
 
 typedef struct pg_node pg_node;
@@ -162,11 +164,15 @@ static inline bool pg_is_activation(const pg_value *value) {
 }
 
 static inline float pg_scale(const pg_value *value, int64_t i) {
-    return value->quantization.scales[value->quantization.count > 1 ? i : 0];
+    const pg_quantization *q = &value->quantization;
+    if (q->count == 1) i = 0;
+    return q->half_scales ? half_to_float(q->half_scales[i]) : q->scales[i];
 }
 
 static inline int32_t pg_zero_point(const pg_value *value, int64_t i) {
-    return value->quantization.zero_points[value->quantization.zero_point_count > 1 ? i : 0];
+    const pg_quantization *q = &value->quantization;
+    if (q->zero_point_count == 1) i = 0;
+    return q->int4_zero_points ? ((q->int4_zero_points[i / 2] >> i % 2 * 4 & 15) ^ 8) - 8 : q->zero_points[i];
 }
 
 /* The type of the numbers that it stands for. */

@@ -57,7 +57,21 @@ PG_INLINE vi vi_dot_pairs(vi sum, vi a, vi b) {
     return (vi)((vu)sum + (vu)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
 }
 
-#if PG_DOT
+PG_INLINE vi vi_low_halves(vi bytes) { return (vi)vandq_u8((uint8x16_t)bytes, vdupq_n_u8(15)); }
+PG_INLINE vi vi_high_halves(vi bytes) { return (vi)vshrq_n_u8((uint8x16_t)bytes, 4); }
+
+#if !PG_DOT
+typedef struct {
+    int16x8_t low, high;
+} vs;
+
+PG_INLINE vs vs_zero(void) { return (vs){vdupq_n_s16(0), vdupq_n_s16(0)}; }
+PG_INLINE vi vs_total(vs sum) { return vpaddlq_s16(vpaddq_s16(sum.low, sum.high)); }
+PG_INLINE vs vs_dot_nibbles(vs sum, vi nibbles, vi bytes) {
+    const int8x16_t x = (int8x16_t)nibbles, y = (int8x16_t)bytes;
+    return (vs){vmlal_s8(sum.low, vget_low_s8(x), vget_low_s8(y)), vmlal_high_s8(sum.high, x, y)};
+}
+#else
 PG_INLINE vi vi_dot_bytes(vi sum, vi a, vi b) {
     __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
     return sum;
@@ -75,6 +89,12 @@ PG_INLINE vi multiply_blocks(vi sum, vi two_rows, vi two_columns) {
 #endif
     (void)two_rows, (void)two_columns;
     return sum;
+}
+
+/* `a` gets the first two words of both, in turn, and `b` the last two. */
+PG_INLINE void zip_words(vi *a, vi *b) {
+    const vi first = *a, second = *b;
+    *a = vzip1q_s32(first, second), *b = vzip2q_s32(first, second);
 }
 
 /* `a` gets both low halves, and `b` both high ones. */

@@ -56,6 +56,7 @@ PG_INLINE vf vf_from_int(vi v) { return _mm256_cvtepi32_ps((__m256i)v); }
 PG_INLINE vf vf_round(vf v) { return _mm256_round_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 PG_INLINE vi vi_round(vf v) { return (vi)_mm256_cvtps_epi32(v); }
 PG_INLINE vf vf_load_f16(const void *p) { return _mm256_cvtph_ps(_mm_loadu_si128(p)); }
+PG_INLINE void vf_store_f16(void *p, vf v) { _mm_storeu_si128(p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
 
 PG_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 PG_INLINE vf vf_sqrt(vf v) { return _mm256_sqrt_ps(v); }

@@ -51,6 +51,7 @@ PG_INLINE vf vf_from_int(vi v) { return _mm512_cvtepi32_ps((__m512i)v); }
 PG_INLINE vf vf_round(vf v) { return _mm512_roundscale_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 PG_INLINE vi vi_round(vf v) { return (vi)_mm512_cvtps_epi32(v); }
 PG_INLINE vf vf_load_f16(const void *p) { return _mm512_cvtph_ps(_mm256_loadu_si256(p)); }
+PG_INLINE void vf_store_f16(void *p, vf v) { _mm256_storeu_si256(p, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
 
 PG_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 PG_INLINE vf vf_sqrt(vf v) { return _mm512_sqrt_ps(v); }

@@ -64,6 +64,7 @@ PG_INLINE vf vf_from_int(vi v) { return vcvtq_f32_s32(v); }
 PG_INLINE vf vf_round(vf v) { return vrndnq_f32(v); }
 PG_INLINE vi vi_round(vf v) { return vcvtnq_s32_f32(v); }
 PG_INLINE vf vf_load_f16(const void *p) { return vcvt_f32_f16(vreinterpret_f16_s8(vld1_s8(p))); }
+PG_INLINE void vf_store_f16(void *p, vf v) { vst1_s8(p, vreinterpret_s8_f16(vcvt_f16_f32(v))); }
 
 PG_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 PG_INLINE vf vf_sqrt(vf v) { return vsqrtq_f32(v); }

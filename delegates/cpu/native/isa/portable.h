@@ -52,6 +52,7 @@ PG_INLINE vf vf_from_int(vi v) { return (float)v; }
 PG_INLINE vf vf_round(vf v) { return rintf(v); }
 PG_INLINE vi vi_round(vf v) { return v == v ? (int32_t)rintf(v) : 0; }
 PG_INLINE vf vf_load_f16(const void *p) { return half_to_float((uint16_t)vi_load_i16(p)); }
+PG_INLINE void vf_store_f16(void *p, vf v) { vi_store_i16(p, float_to_half(v)); }
 
 /* a * b + c, fused or not. */
 PG_INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
@@ -84,6 +85,22 @@ PG_INLINE vi vi_dot_pairs(vi sum, vi a, vi b) {
     vi_store(x, a);
     vi_store(y, b);
     return (vi)((vu)sum + (vu)(x[0] * y[0]) + (vu)(x[1] * y[1]));
+}
+
+/* The low and the high four bits of each byte, unsigned. */
+PG_INLINE vi vi_low_halves(vi bytes) { return bytes & 0x0f0f0f0f; }
+PG_INLINE vi vi_high_halves(vi bytes) { return vi_low_halves((vi)((vu)bytes >> 4)); }
+
+/* A set without PG_DOT offers short sums, `vs`. Each lane takes the four products of its nibbles, one to a byte, and its
+ * signed bytes, which are not -128. Eight such steps cannot overflow. */
+typedef int32_t vs;
+PG_INLINE vs vs_zero(void) { return 0; }
+PG_INLINE vi vs_total(vs sum) { return sum; }
+PG_INLINE vs vs_dot_nibbles(vs sum, vi nibbles, vi bytes) {
+    int8_t x[4], y[4];
+    vi_store(x, nibbles);
+    vi_store(y, bytes);
+    return sum + x[0] * y[0] + x[1] * y[1] + x[2] * y[2] + x[3] * y[3];
 }
 
 /* A set with PG_DOT also offers:

@@ -1,5 +1,7 @@
 /* Every kernel. The compiler drops those that a set's table does not name. */
+#include "blocks.h"
 #include "conv.h"
+#include "decoding.h"
 #include "depthwise.h"
 #include "direct.h"
 #include "elementwise.h"

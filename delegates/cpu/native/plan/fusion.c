@@ -28,6 +28,8 @@ static bool is_integer_weight(const pg_value *weight) {
 
 pg_mode pg_mode_of(pg_planner *p, const pg_node *node) {
     if (pg_integer_attribute(p, node, "dynamic", 0)) {
+        if (pg_is(node, "linear") && pg_is_block_weight(node->inputs[1]) && node->outputs[0]->type == PG_F32)
+            return PG_BLOCKS;
         const bool is_sound = is_integer_weight(node->inputs[1]) && node->outputs[0]->type == PG_F32;
         pg_expect(&p->guard, is_sound, "a dynamic layer needs int8 weights, and gives floats");
         return PG_DYNAMIC;

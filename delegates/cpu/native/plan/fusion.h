@@ -4,8 +4,8 @@
 
 #include "planner.h"
 
-/* What a layer multiplies. Dynamic layers quantize their float input as they run. */
-typedef enum { PG_FLOATS, PG_INTEGERS, PG_DYNAMIC } pg_mode;
+/* What a layer multiplies. Dynamic layers quantize their float input as they run: by rows, or by blocks. */
+typedef enum { PG_FLOATS, PG_INTEGERS, PG_DYNAMIC, PG_BLOCKS } pg_mode;
 
 /* A convolution or linear node with constant weights, and the activation and the residual sum that follow it. */
 typedef struct {

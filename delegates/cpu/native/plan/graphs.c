@@ -82,7 +82,7 @@ void pg_lower_graph(pg_planner *p, const pg_graph *graph) {
 static void deliver(pg_planner *p, const pg_value *value, int32_t home) {
     pg_work_on(p, (pg_nodes){value->maker != NULL, {value->maker}});
     const pg_array x = pg_stored_array(p, value);
-    if (x.buffer->home == PG_ARENA && pg_fills_buffer(&x)) {
+    if ((x.buffer->home == PG_ARENA || x.buffer->home == home) && pg_fills_buffer(&x)) {
         x.buffer->home = home;
         return;
     }
@@ -109,6 +109,7 @@ static void plan_entry(void *context) {
         plan->inputs[i] = pg_shape_of(p, graph->inputs[i]);
         pg_result(p, graph->inputs[i]).buffer->home = PG_FIRST_INPUT + i;
     }
+    plan->is_in_place = PG_NEW(&p->guard, &plan->region, graph->output_count, bool);
     pg_lower_graph(p, graph);
     plan->outputs = PG_NEW(&p->guard, &plan->region, graph->output_count, pg_shape);
     for (int32_t i = 0; i < graph->output_count; i++) {

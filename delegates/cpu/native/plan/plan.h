@@ -100,6 +100,7 @@ typedef struct {
     bool is_shared; /* Whether any step is. */
     int64_t arena_bytes, max_loop_trips;
     pg_shape *inputs, *outputs; /* Of the entry's graph, states included. */
+    bool *is_in_place;          /* For each of those outputs: whether it is a state that is changed where it lies. */
 } pg_plan;
 
 /* Gives each node its rule. It fails for an op, a kind or an attribute that this release does not know. */

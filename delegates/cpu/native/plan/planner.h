@@ -156,6 +156,7 @@ pg_array pg_destination(pg_planner *, const pg_value *);
 pg_array pg_dense(pg_planner *, pg_array);
 
 /* Two arrays that hold a form of a computed value which several nodes may read. They have no buffers at first. */
+enum { PG_REAL_FORM = -1, PG_BLOCKS_FORM = -2 };
 pg_array *pg_derived_form(pg_planner *, const pg_value *, int64_t form);
 
 /* ---- calls.c ---- */

@@ -14,8 +14,6 @@ struct pg_derived {
     pg_array arrays[2];
 };
 
-enum { REAL_FORM = -1 };
-
 static int64_t bytes_of(pg_planner *p, int type, const pg_shape *shape) {
     int64_t count = 1;
     for (int axis = 0; axis < shape->rank; axis++) count = pg_size(p, count * shape->at[axis]);
@@ -77,7 +75,7 @@ pg_array pg_real_array(pg_planner *p, const pg_value *value) {
     if (pg_real_type(value) == value->type) return pg_stored_array(p, value);
     if (value->data)
         return pg_constant_at(p, pg_converted_constant(p, value, PG_AS_REAL), PG_F32, pg_shape_of(p, value));
-    pg_array *real = pg_derived_form(p, value, REAL_FORM);
+    pg_array *real = pg_derived_form(p, value, PG_REAL_FORM);
     if (!real->buffer) *real = pg_widened(p, pg_stored_array(p, value), value);
     return *real;
 }

@@ -6,7 +6,7 @@
 #define BATCH 64
 #define MOST_COLUMNS 64
 
-enum { PACKED_KEY, SUMS_KEY, CONVERTED_KEY };
+enum { PACKED_KEY = PG_BLOCKS_KEY + 1, SUMS_KEY, CONVERTED_KEY };
 
 /* ---- Elements ---- */
 

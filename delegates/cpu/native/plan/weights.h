@@ -4,6 +4,9 @@
 
 #include "planner.h"
 
+/* The first number of a key in a constant's cache tells what is kept. This one is rules/blocks.c's. */
+enum { PG_BLOCKS_KEY };
+
 /* What becomes of each element. The last two take the quantization in place of the elements, a float each. */
 typedef enum {
     PG_AS_STORED,

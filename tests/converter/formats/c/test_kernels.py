@@ -80,4 +80,4 @@ def test_fixed_rounding_in_the_instructions_of_a_cortex_m0(tmp_path):
 
 
 def test_i8mm_under_qemu(tmp_path):
-    check_cases(tmp_path, c_programs.AARCH64, "i8mm", starts="int8/")
+    check_cases(tmp_path, c_programs.AARCH64, "i8mm", starts=("int8/", "decoding/"))

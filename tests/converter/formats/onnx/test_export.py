@@ -38,7 +38,7 @@ def test_every_op_is_supported():
     assert supported_ops() == set(ops.NAMES) - {"cache_write", "cached_attention"}
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if "nan" not in name.lower()])
+@pytest.mark.parametrize("name", [name for name in CASES if "nan" not in name.lower() and "decoding/" not in name])
 def test_the_conformance_cases(name):
     """ONNX does not say what becomes of NaN."""
     case = CASES[name]()

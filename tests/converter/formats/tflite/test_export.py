@@ -46,7 +46,7 @@ def check(graph, inputs, tolerance=1e-5, steps_per_node=1):
 REFUSED = [f"{dtype}/{op}" for dtype in ("int32", "int64") for op in ("and", "or")]
 NARROWED = ["int64/floor_div", "int64/trunc_div"]
 PASS_OVER_NAN = ["float32/max keeps NaN", "float32/max_pool keeps NaN"]
-BEYOND_TFLITE = {*REFUSED, *NARROWED, *PASS_OVER_NAN}
+BEYOND_TFLITE = {*REFUSED, *NARROWED, *PASS_OVER_NAN, *(name for name in CASES if name.startswith("decoding/"))}
 
 
 @pytest.mark.parametrize("name", REFUSED)

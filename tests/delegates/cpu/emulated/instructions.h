@@ -94,6 +94,10 @@ INSTRUCTION(__m512i, shuffle_epi8, (__m512i x, __m512i index),
 INSTRUCTION(__m512i, broadcast_i32x4, (__m128i x), LANES(d, 16, x, a.d[i % 4]).si)
 INSTRUCTION(__m512i, rorv_epi32, (__m512i x, __m512i y),
             LANES2(u, 16, x, y, a.u[i] >> (b.u[i] & 31) | a.u[i] << (-b.u[i] & 31)).si)
+INSTRUCTION(__m256i, cvtps_ph, (__m512 x, int mode), LANES(w, 16, x, mode ? 0 : (int16_t)float_to_half(a.f[i])).half)
+#define UNSIGNED_BYTE(k) (uint8_t)a.b[2 * i + k] * b.b[2 * i + k]
+INSTRUCTION(__m512i, maddubs_epi16, (__m512i x, __m512i y),
+            LANES2(w, 32, x, y, (int16_t)pg_clamp(UNSIGNED_BYTE(0) + UNSIGNED_BYTE(1), INT16_MIN, INT16_MAX)).si)
 #define PAIR(k) (uint32_t)(b.w[2 * i + k] * c.w[2 * i + k])
 #define BYTE(k) (uint32_t)((uint8_t)b.b[4 * i + k] * c.b[4 * i + k])
 INSTRUCTION(__m512i, dpwssd, (__m512i sum, __m512i x, __m512i y),
@@ -104,6 +108,7 @@ INSTRUCTION(__m512i, dpbusd, (__m512i sum, __m512i x, __m512i y),
 #undef _mm256_dpwssd_avx_epi32
 #undef _mm256_dpbusd_avx_epi32
 #undef _mm512_roundscale_ps
+#undef _mm512_cvtps_ph
 #undef _mm512_cmp_ps_mask
 #undef _mm512_mask_blend_ps
 #undef _mm512_mask_blend_epi32
@@ -117,6 +122,8 @@ INSTRUCTION(__m512i, dpbusd, (__m512i sum, __m512i x, __m512i y),
 #define _mm512_cvtepi32_ps cvtepi32_ps
 #define _mm512_cvtps_epi32 cvtps_epi32
 #define _mm512_cvtph_ps cvtph_ps
+#define _mm512_cvtps_ph cvtps_ph
+#define _mm512_maddubs_epi16 maddubs_epi16
 #define _mm512_roundscale_ps roundscale_ps
 #define _mm512_fmadd_ps fmadd_ps
 #define _mm512_sqrt_ps sqrt_ps

@@ -215,6 +215,10 @@ static void work_on_layers(pg_planner *p, const pg_fused_layer *expand, const pg
 
 void pg_lower_layer(pg_planner *p, const pg_fused_layer *layer) {
     work_on_layers(p, NULL, layer, NULL);
+    if (layer->mode == PG_BLOCKS) {
+        pg_lower_block_layer(p, layer);
+        return;
+    }
     const pg_layer_arrays arrays = arrays_of(p, layer, layer);
     if (pg_is(layer->node, "conv_transpose")) lower_transposed(p, layer, &arrays);
     else lower_plain(p, layer, arrays);

@@ -65,6 +65,7 @@ static void infer_gather(pg_planner *p, const pg_node *node) {
 static bool has_row_scales(const pg_value *table) {
     const pg_quantization *q = &table->quantization;
     if (!table->data || !q->count || table->shape.count != 2) return false;
+    if (q->half_scales) return pg_is_block_weight(table);
     const int64_t width = table->shape.numbers[1];
     const bool is_by_row = q->block_size ? q->axis == 1 && width % q->block_size == 0 : q->axis == 0;
     return is_by_row && (table->type == PG_I8 || (table->type == PG_I4 && width % 2 == 0));
@@ -87,6 +88,7 @@ static pg_array take_integers(pg_planner *p, const pg_value *table, pg_array ind
 
 static pg_array embed(pg_planner *p, const pg_value *table, pg_array indices) {
     const pg_quantization *q = &table->quantization;
+    if (q->half_scales) return pg_embed_blocks(p, table, indices);
     const pg_shape shape = pg_shape_of(p, table), by_row = PG_SHAPE(shape.at[0], q->count / shape.at[0], 1);
     pg_array x = take_integers(p, table, indices);
     x = pg_reshaped(x, PG_SHAPE(x.shape.at[0], by_row.at[1], shape.at[1] / by_row.at[1]));

@@ -6,7 +6,7 @@
 #include "../algorithms.h"
 
 extern const pg_rule pg_control_rules[], pg_convolution_rules[], pg_elementwise_rules[], pg_indexing_rules[],
-    pg_movement_rules[], pg_product_rules[], pg_reduction_rules[], pg_spatial_rules[];
+    pg_movement_rules[], pg_product_rules[], pg_reduction_rules[], pg_decoding_rules[], pg_spatial_rules[];
 
 typedef void (*pg_lowering)(pg_planner *, const pg_node *);
 
@@ -28,6 +28,15 @@ pg_lowering pg_target_rule(pg_planner *, const pg_node *);
 bool pg_is_int8_layer(pg_planner *, const pg_node *);
 void pg_lower_direct_layer(pg_planner *, const pg_node *);
 void pg_lower_direct_matmul(pg_planner *, const pg_node *);
+
+/* ---- blocks.c ---- */
+
+/* Whether it is a constant matrix of int4, or of symmetric int8, with a float16 scale for each PG_BLOCK of a row. */
+bool pg_is_block_weight(const pg_value *);
+void pg_lower_block_layer(pg_planner *, const pg_fused_layer *);
+
+/* The rows of such a matrix, as floats. */
+pg_array pg_embed_blocks(pg_planner *, const pg_value *table, pg_array indices);
 
 /* ---- convolution.c ---- */
 

@@ -1,0 +1,1 @@
+"""The scheme `int4-dynamic`. `scheme.py` has its steps."""
