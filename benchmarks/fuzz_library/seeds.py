@@ -13,6 +13,7 @@ from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType, Quantization, Rounding
 from tests import small_models
+from tests.delegates.cpu import test_decoding
 from tests.delegates.cpu.recipes import RECIPES
 from tests.library import models
 from tests.schema import damage, test_ops
@@ -69,7 +70,8 @@ def _whole_models():
         {"quantize": "fp16"},
     ]:
         yield pg.convert(models.convolutions(), **options)._model
-    for scheme in "int8-dynamic", "int4":
+    yield test_decoding.converted()._model
+    for scheme in "int8-dynamic", "int4", "int4-dynamic":
         yield pg.convert(models.encoder(), quantize=scheme)._model
 
 

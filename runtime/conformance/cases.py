@@ -232,7 +232,7 @@ def _recurrent(m: Maker, op: ops.Op, gates: int) -> Value:
     return m(op, m.input(2, 4, 6), *states, *weights, *(m.constant(gates * 5) for _ in range(5 - gates)))
 
 
-def _block_weight(m: Maker, dtype: DType, columns: int, blocks: int) -> Value:
+def block_weight(m: Maker, dtype: DType, columns: int, blocks: int) -> Value:
     """With every integer that the type has, and in int4 every zero point."""
     low, high = dtype.range
     scales = m.random.uniform(0.1, 1, (columns, blocks)) / (8 * high)
@@ -244,7 +244,7 @@ def _block_weight(m: Maker, dtype: DType, columns: int, blocks: int) -> Value:
 def _in_blocks(m: Maker, dtype: DType, rows: int) -> Value:
     real = m.random.normal(size=(rows, 3 * BLOCK)).astype(np.float32)
     real[0, :BLOCK] = 0
-    y = m(ops.Linear((-2, 3), dynamic=True), m.given(real), _block_weight(m, dtype, 71, 3), m.constant(71))
+    y = m(ops.Linear((-2, 3), dynamic=True), m.given(real), block_weight(m, dtype, 71, 3), m.constant(71))
     return m(ops.ADD, m(ops.Unary(ops.UnaryKind.GELU), y), m.input(rows, 71))
 
 
@@ -258,12 +258,12 @@ def _extreme_blocks(m: Maker, dtype: DType) -> Value:
 
 
 def _tied_blocks(m: Maker, dtype: DType) -> Sequence[Value]:
-    indices, table = m.given(np.array([0, 69, -70, 33, 17], np.int32)), _block_weight(m, dtype, 70, 2)
+    indices, table = m.given(np.array([0, 69, -70, 33, 17], np.int32)), block_weight(m, dtype, 70, 2)
     m.bad[indices] = np.array([0, 1, 70, 3, 4], np.int32)
     return m(ops.Gather(), table, indices), m(ops.Linear(dynamic=True), m.input(4, 2 * BLOCK), table)
 
 
-def _cached(m: Maker, positions: int, start: int, group: int, features: int, causal: bool = True) -> Sequence[Value]:
+def cached(m: Maker, positions: int, start: int, group: int, features: int, causal: bool = True) -> Sequence[Value]:
     """What lies beyond the filled length is NaN, and must not be read."""
     old = m.random.normal(size=(2, 2, 3 * ops.CACHE_TILE, features)).astype(np.float16)
     old[:, :, start:] = np.nan
@@ -289,10 +289,10 @@ _BLOCKS: dict[str, _Recipe] = {
 }
 
 _CACHES: dict[str, _Recipe] = {
-    "cached_attention of one query": partial(_cached, positions=1, start=128, group=3, features=64),
-    "cached_attention of a prompt": partial(_cached, positions=67, start=0, group=1, features=22),
-    "cached_attention that fills the cache": partial(_cached, positions=13, start=179, group=2, features=80),
-    "cached_attention that is not causal": partial(_cached, positions=5, start=62, group=1, features=16, causal=False),
+    "cached_attention of one query": partial(cached, positions=1, start=128, group=3, features=64),
+    "cached_attention of a prompt": partial(cached, positions=67, start=0, group=1, features=22),
+    "cached_attention that fills the cache": partial(cached, positions=13, start=179, group=2, features=80),
+    "cached_attention that is not causal": partial(cached, positions=5, start=62, group=1, features=16, causal=False),
 }
 
 _LAYERS: dict[str, _Recipe] = {

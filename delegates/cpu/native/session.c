@@ -12,6 +12,7 @@
  * place never touches its `next`, which then takes no memory. */
 typedef struct {
     char *present, *next;
+    void *blocks[2]; /* What holds those. */
 } state;
 
 struct pg_session {
@@ -27,6 +28,20 @@ struct pg_session {
 
 /* ---- Opening and closing ---- */
 
+/* Zeros are not written, so the pages of a cache take memory only as it fills. */
+static bool start_state(state *s, const pg_value *initial) {
+    const int64_t bytes = pg_constant_bytes(initial);
+    if (bytes > PTRDIFF_MAX / 2) return false;
+    char *cleared = s->blocks[0] = calloc((size_t)bytes + PG_CACHE_LINE, 1);
+    s->next = s->blocks[1] = pg_allocate_lines(bytes);
+    if (!cleared || !s->next) return false;
+    s->present = cleared + (-(uintptr_t)cleared & (PG_CACHE_LINE - 1));
+    const char *first = initial->data;
+    if (first && bytes && (*first || memcmp(first, first + 1, (size_t)bytes - 1)))
+        memcpy(s->present, first, (size_t)bytes);
+    return true;
+}
+
 static bool allocate_parts(pg_session *session) {
     const pg_model *model = session->model;
     int64_t most_tensors = 0;
@@ -38,11 +53,8 @@ static bool allocate_parts(pg_session *session) {
     session->states = calloc((size_t)model->state_count + 1, sizeof *session->states);
     session->execution.pool = pg_pool_create(session->target.threads);
     if (!session->memory || !session->states || !session->execution.pool) return false;
-    for (int32_t i = 0; i < model->state_count; i++) {
-        const int64_t bytes = pg_constant_bytes(model->states[i].initial);
-        session->states[i] = (state){pg_allocate_lines(bytes), pg_allocate_lines(bytes)};
-        if (!session->states[i].present || !session->states[i].next) return false;
-    }
+    for (int32_t i = 0; i < model->state_count; i++)
+        if (!start_state(&session->states[i], model->states[i].initial)) return false;
     return true;
 }
 
@@ -71,7 +83,6 @@ pg_status pg_session_open(pg_model *model, const pg_session_options *given, pg_s
         pg_session_close(session);
         return pg_report(error, PG_STATUS_OUT_OF_MEMORY, "there is no memory for a session and its state");
     }
-    pg_session_reset(session);
     *result = session;
     return PG_STATUS_OK;
 }
@@ -80,8 +91,8 @@ void pg_session_close(pg_session *session) {
     if (!session) return;
     for (int i = 0; i < session->plan_count; i++) pg_free_plan(session->plans[i]);
     for (int32_t i = 0; session->states && i < session->model->state_count; i++) {
-        free(session->states[i].present);
-        free(session->states[i].next);
+        free(session->states[i].blocks[0]);
+        free(session->states[i].blocks[1]);
     }
     if (session->execution.pool) pg_pool_destroy(session->execution.pool);
     if (session->memory) free(session->memory[PG_ARENA]);
@@ -258,7 +269,10 @@ pg_status pg_session_run(pg_session *session, size_t index, const pg_tensor *inp
 
     for (size_t i = 0; i < write_count; i++) {
         state *written = &session->states[entry->writes[i]];
-        if (!is_in_place[i]) *written = (state){written->next, written->present};
+        if (is_in_place[i]) continue;
+        char *const old = written->present;
+        written->present = written->next;
+        written->next = old;
     }
     describe_outputs(plan, outputs);
     return PG_STATUS_OK;

@@ -1,6 +1,6 @@
 """Random graphs for the property tests. Each recipe draws its sizes from the maker's seeded generator."""
 
-from pocketgraph.runtime.conformance.cases import Storage
+from pocketgraph.runtime.conformance.cases import Storage, block_weight, cached
 from pocketgraph.schema import ops
 from pocketgraph.schema.types import DType, Quantization
 
@@ -246,6 +246,22 @@ def attention(m):
     return m(order, m(ops.Attention(0.3, pick(m, True, False)), *operands, *([m.input(*mask)] if mask else [])))
 
 
+def blocks(m):
+    columns, count, dtype = pick(m, *CHANNELS), between(m, 1, 5), pick(m, DType.INT4, DType.INT8)
+    weight, x = block_weight(m, dtype, columns, count), m.input(pick(m, 1, 2, 3, 4, 7, 130), 32 * count)
+    y = m(ops.Linear(dynamic=True), x, weight, *pick(m, (), [m.constant(columns)]))
+    rows = m(ops.Gather(), weight, m.given(m.random.integers(-columns, columns, 3)))
+    return pick(m, y, m(ops.ADD, y, m.input(*y.shape))), rows
+
+
+def decoding(m):
+    positions, features = pick(m, 1, 1, 2, 5, 70), pick(m, *CHANNELS)
+    start = pick(m, 0, between(m, 0, 100), 3 * ops.CACHE_TILE - positions)
+    mixed, keys = cached(m, positions, start, between(m, 1, 7), 2 * features, pick(m, True, False))
+    pairs = pick(m, features, between(m, 1, features))
+    return m(ops.Gated(), m(ops.Rotary(), mixed, *(m.input(positions, pairs) for _ in range(2))), mixed), keys
+
+
 def recurrent(m):
     gates, batch, inputs, size = pick(m, 3, 4), between(m, 1, 3), pick(m, *CHANNELS), pick(m, *CHANNELS[:12])
     op = (ops.Gru if gates == 3 else ops.Lstm)(reverse=pick(m, True, False))
@@ -265,6 +281,8 @@ RECIPES = {
     inverted_residual: _WEIGHTS,
     transposed_convolution: _WEIGHTS,
     linear: (*_WEIGHTS, Storage.DYNAMIC, Storage.DYNAMIC),
+    blocks: (Storage.FLOAT32,),
+    decoding: (Storage.FLOAT32,),
     matmul: (Storage.INT8, Storage.FLOAT32),
     pooling: _ACTIVATIONS,
     gate: _ACTIVATIONS,

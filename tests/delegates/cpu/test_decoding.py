@@ -33,12 +33,15 @@ def positions(count, seed=0):
     return [rng.normal(size=(count, heads, FEATURES)).astype(np.float32) for heads in (HEADS, KEY_HEADS, KEY_HEADS)]
 
 
-def opened(delegate="cpu", **options):
+def converted(**options):
     shapes = {
         name: f"n,{x.shape[1]},{FEATURES}" for name, x in zip(("query", "key", "value"), positions(1), strict=True)
     }
-    model = pg.convert(Attending(**options).eval(), (*positions(3), np.int32([0])), input_shape=shapes)
-    return pg.Interpreter(model, [delegate], threads=2)
+    return pg.convert(Attending(**options).eval(), (*positions(3), np.int32([0])), input_shape=shapes)
+
+
+def opened(delegate="cpu", **options):
+    return pg.Interpreter(converted(**options), [delegate], threads=2)
 
 
 def feed(interpreter, inputs, first=0, end=None, index=0):
