@@ -31,7 +31,7 @@ from pocketgraph.converter.settings import (
     with_preprocessing,
 )
 from pocketgraph.converter.sources import Location, Source, locate, open_source
-from pocketgraph.converter.targets import Format, with_fixed_sizes
+from pocketgraph.converter.targets import Format, check_sizes_from_data, with_fixed_sizes
 from pocketgraph.devices import load_profile
 from pocketgraph.runtime.data.metrics import Precision
 from pocketgraph.runtime.data.samples import Sample, Samples, samples_by_entry
@@ -167,6 +167,7 @@ def _annotate(work: _Work) -> _Work:
 def _fix_sizes(work: _Work) -> _Work:
     settings, model = work.settings, work.model
     integers = settings.quantization.scheme in _STATIC_SCHEMES or Precision.of(model) is Precision.QUANTIZED
+    check_sizes_from_data(model, settings.format)
     if settings.format is Format.C:
         model = with_fixed_sizes(model, "--to c")
     elif settings.planned and settings.profile.npu and integers:

@@ -26,7 +26,8 @@ class PocketRunner(_GraphRunner):
     ) -> None:
         runtime = "pocketgraph" if delegates is None else f"pocketgraph ({delegates})"
         super().__init__(runtime, model, model.entry(entry))
-        self.delegates, self._entry, self._interpreter = delegates, entry, Interpreter(model, delegates, threads)
+        self.delegates, self._entry = delegates, entry
+        self._interpreter = Interpreter(model, delegates, threads, seed=0)  # Two of ours then draw alike.
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
         return list(self._interpreter.run(*inputs, entry=self._entry).values())

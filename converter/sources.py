@@ -19,6 +19,7 @@ from pocketgraph.schema import dims, reader
 from pocketgraph.schema.errors import Error, located, quoted, require
 from pocketgraph.schema.files import scratch_folder
 from pocketgraph.schema.model import Entry, InputShapes, Model
+from pocketgraph.schema.randomness import with_key
 from pocketgraph.schema.specialize import specialize
 
 _GUESSED = ".py", ".pt2", ".onnx", ".tflite"
@@ -90,7 +91,8 @@ def open_source(
         return _from_hub_generator(source, shapes or {}, context)
     require(context is None, _NO_CONTEXT)
     try:
-        return _opened(source, example_inputs, shapes or {})
+        opened = _opened(source, example_inputs, shapes or {})
+        return replace(opened, model=with_key(opened.model))
     except Error as error:
         if live.is_hub_generator(source) and "Cache" in str(error.__cause__):
             ways = "leave out example_inputs to get a file for TextGenerator, or set config.use_cache = False"

@@ -9,6 +9,7 @@ from pocketgraph.delegates.cpu.library import known_kernel_sets
 from pocketgraph.schema import dims, files
 from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.model import Model
+from pocketgraph.schema.randomness import without_key
 from pocketgraph.schema.specialize import free_sizes, specialize
 
 
@@ -39,15 +40,15 @@ def write(
         case Format.TFLITE:
             from pocketgraph.converter.formats.tflite import writer as tflite
 
-            files.write_bytes(path, tflite.export(model))
+            files.write_bytes(path, tflite.export(without_key(model)))
         case Format.ONNX:
             from pocketgraph.converter.formats.onnx import writer as onnx
 
-            files.write_bytes(path, onnx.export(model))
+            files.write_bytes(path, onnx.export(without_key(model)))
         case Format.COREML:
             from pocketgraph.converter.formats import coreml
 
-            coreml.save(model, path, float16)
+            coreml.save(without_key(model), path, float16)
         case Format.C:
             from pocketgraph.converter.formats import c
 
@@ -60,6 +61,16 @@ def check_target(format: Format, instruction_set: str) -> None:
     known = known_kernel_sets()
     require(instruction_set in known, f"--target cannot be {quoted(instruction_set)}; choose from {', '.join(known)}")
     require(instruction_set == "portable" or format is Format.C, "--target is for --to c; leave it out")
+
+
+def check_sizes_from_data(model: Model, format: Format) -> None:
+    """C and Core ML plan their memory before they see any data."""
+    for entry in model.entries if format in (Format.C, Format.COREML) else ():
+        for node in entry.graph.binders.values():
+            raise Error(
+                f"--to {format} needs sizes that are known before the model runs, and {quoted(node.name)} computes "
+                "one; convert to flatbuf, onnx or tflite, or cut the model before that node"
+            )
 
 
 def with_fixed_sizes(model: Model, needed_by: str) -> Model:

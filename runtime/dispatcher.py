@@ -14,6 +14,7 @@ from pocketgraph.runtime.forks import LOADING
 from pocketgraph.runtime.loader import DelegateChoice, Loader
 from pocketgraph.runtime.signature import Signature
 from pocketgraph.schema.model import Entry, Model
+from pocketgraph.schema.randomness import with_seed
 from pocketgraph.schema.specialize import bind, example_sizes, free_sizes
 from pocketgraph.schema.types import Array
 
@@ -21,9 +22,9 @@ _CACHED_SIZES = 64
 
 
 class Dispatcher(Engine):
-    def __init__(self, model: Model, delegates: Iterable[DelegateChoice] | None, threads: int) -> None:
+    def __init__(self, model: Model, delegates: Iterable[DelegateChoice] | None, threads: int, seed: int) -> None:
         super().__init__({entry.name: Signature.of(entry) for entry in model.entries}, model.labels)
-        self._model, self._loader = model, Loader(model, delegates, threads)
+        self._model, self._loader = with_seed(model, seed), Loader(model, delegates, threads)
         self._latest = model.entry()
         self._executables: dict[tuple[object, ...], Executable] = {}
         self._running: Executable | None = None
@@ -56,7 +57,9 @@ class Dispatcher(Engine):
 
     def placement(self) -> dict[str, str]:
         with LOADING:
-            executable = self._running or self._loader.load(self._latest, example_sizes(self._latest.graph))
+            executable = self._running
+            if executable is None or not executable.steps:
+                executable = self._loader.load(self._latest, example_sizes(self._latest.graph))
         # What depends on sizes alone was worked out at load, by the reference.
         return {node.name: "reference" for node in self._latest.graph.walk()} | _placement(executable)
 

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from importlib import import_module
+from numbers import Integral
 from typing import TYPE_CHECKING, cast
 
 from pocketgraph.devices import host
@@ -39,6 +40,7 @@ class Interpreter:
 
     `delegates` lists backends in order of preference, by name or as `Delegate` classes. `threads` defaults to the
     number of big cores. `checksum=False` skips reading every byte at load; the structure is verified all the same.
+    With a `seed`, the model's random ops give the same numbers each time that it is loaded or reset.
 
     Calls from several threads take turns. Separate interpreters run in parallel.
     """
@@ -50,13 +52,14 @@ class Interpreter:
         threads: int | None = None,
         *,
         checksum: bool = True,
+        seed: int | None = None,
     ) -> None:
-        self._delegates = _listed(delegates)
+        self._delegates, self._seed = _listed(delegates), _chosen_seed(seed)
         self._threads = check_threads(host.default_threads() if threads is None else threads)
         with LOADING:
             self._source = ModelSource(model, checksum)
             sessions = import_module(_SESSIONS) if self._delegates in ([], ["cpu"]) else None
-        session = sessions and sessions.open_session(self._source, self._threads, bool(self._delegates))
+        session = sessions and sessions.open_session(self._source, self._threads, bool(self._delegates), self._seed)
         self._engine: Engine = session or self._dispatcher()
         self._lock, self._workers = threading.Lock(), Workers()
         _ALIVE.add(self)
@@ -128,7 +131,15 @@ class Interpreter:
         with LOADING:
             from pocketgraph.runtime.dispatcher import Dispatcher
 
-            return Dispatcher(self._source.model, self._delegates, self._threads)
+            return Dispatcher(self._source.model, self._delegates, self._threads, self._seed)
+
+
+def _chosen_seed(seed: int | None) -> int:
+    if seed is None:
+        return int.from_bytes(os.urandom(8)) >> 1
+    valid = isinstance(seed, Integral) and 0 <= seed < 1 << 63
+    require(valid, f"the seed is {seed!r}; give a whole number from 0 to 2**63 - 1")
+    return int(seed)
 
 
 def _listed(delegates: Iterable[DelegateChoice] | str | None) -> list[DelegateChoice]:

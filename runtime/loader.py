@@ -15,6 +15,7 @@ from pocketgraph.runtime import registry
 from pocketgraph.runtime.delegate import Delegate, Options
 from pocketgraph.runtime.executable import ControlProgram, Executable, Step
 from pocketgraph.runtime.scheduler import HOST
+from pocketgraph.runtime.stretched import Stretched
 from pocketgraph.runtime.workers import Workers, check_threads
 from pocketgraph.schema.errors import Error, Notice, printable, quoted
 from pocketgraph.schema.graph import Graph, Node, Value
@@ -44,6 +45,8 @@ class Loader:
         self._workers = Workers()
 
     def load(self, entry: Entry, sizes: Mapping[str, int]) -> Executable:
+        if any(symbol.name not in sizes for symbol in entry.graph.binders):
+            return self._stretched(entry, sizes)
         graph, plan = specialize(entry.graph, sizes), entry.plan
         if sizes:
             _check_types(graph)
@@ -53,6 +56,17 @@ class Loader:
         if sizes:  # The partitions were compiled for no particular size.
             return self._executable(graph, planned)
         return Executable(graph, self._follow(graph, plan, planned), self._workers)
+
+    def _stretched(self, entry: Entry, sizes: Mapping[str, int]) -> Executable:
+        placements = entry.plan.placements if entry.plan else ()
+        planned = {node: placed.delegate for node, placed in zip(entry.graph.nodes, placements, strict=False)}
+
+        def load(part: Graph, sizes: Mapping[str, int]) -> Executable:
+            _check_types(graph := specialize(part, sizes))
+            pairs = zip(part.nodes, graph.nodes, strict=True)
+            return self._executable(graph, {new.output: planned[old] for old, new in pairs if planned})
+
+        return Stretched(entry.graph, sizes, load)
 
     def _executable(self, graph: Graph, planned: Mapping[Value, str] | None = None) -> Executable:
         graph = fold_sizes(graph, self._model.rounding).pruned()

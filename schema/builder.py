@@ -10,15 +10,19 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pocketgraph.schema import dims, ops
+from pocketgraph.schema import dims, limits, ops
 from pocketgraph.schema.dims import Dim, Expr, Shape
-from pocketgraph.schema.errors import located, quoted, require
+from pocketgraph.schema.errors import Error, located, quoted, require
 from pocketgraph.schema.graph import Graph, Node, Value, constant, needed
 from pocketgraph.schema.op import Op
 from pocketgraph.schema.types import DType, Quantization, TensorType
 
 Operand: TypeAlias = Value | Dim | float
 """A number or a size takes the type of the tensor that it meets."""
+
+
+class SizeInSubgraph(Error):
+    """A size depends on data inside a branch or a loop. An importer may then try without the subgraph."""
 
 
 class Builder:
@@ -35,6 +39,12 @@ class Builder:
         self.producers: dict[Value, Node] = {}
         self.name = ""
         """The source name that new nodes get. Without one they are named after their op."""
+        self.bound: dict[Value, Dim] = {}
+        """The size that each count has been made."""
+        self.depth = 0
+        """How many branches and loops the new nodes lie in."""
+        self._renamed: dict[Dim, Dim] = {}
+        self._positions: dict[Value, Value] = {}
 
     def input(
         self, name: str, shape: Iterable[Dim], dtype: DType = DType.FLOAT32, quantization: Quantization | None = None
@@ -106,11 +116,54 @@ class Builder:
         """The nodes that `build(*inputs)` adds, kept out of this graph. They may read its values: see `close`."""
         inputs = tuple(Value(f"input{i}", type) for i, type in enumerate(types))
         outer, self.nodes = self.nodes, []
+        self.depth += 1
         try:
             outputs = tuple(map(self.widened, build(*inputs)))
             return Graph(inputs, needed(self.nodes, outputs), outputs)
         finally:
             self.nodes = outer
+            self.depth -= 1
+
+    def bind(self, count: Value, most: Dim | None = None) -> Dim:
+        """An integer that the model computes, as a size from 0 to `most`, or else to `limits.DATA_SIZE`."""
+        if known := self.known_sizes(count):
+            return known[0]
+        return self._new_size(count, most)
+
+    def renamed(self, size: Dim) -> Dim:
+        """A symbol that stands for `size`, and keeps later expressions short."""
+        if size not in self._renamed:
+            self._renamed[size] = self._new_size(self(ops.Size(size)), size)
+        return self._renamed[size]
+
+    def _new_size(self, count: Value, most: Dim | None) -> Dim:
+        if count not in self.bound:
+            if self.depth:
+                raise SizeInSubgraph("a size cannot depend on data inside a branch or a loop; move it outside")
+            is_limit, most = most is None, limits.DATA_SIZE.value if most is None else most
+            taken = {symbol.name for value in self.inputs for symbol in dims.symbols(value.shape)}
+            name = f"count{len(self.bound)}"
+            while name in taken:
+                name += "_"
+            size = self.bound[count] = dims.symbol(name, 0, min(dims.bounds(most)[1], 1 << 61))
+            if isinstance(size, Expr):
+                self(ops.BindSize(size, most, is_limit), self.cast(self.reshape(count, ()), DType.INT64))
+        return self.bound[count]
+
+    def known_sizes(self, value: Value) -> Shape | None:
+        """Its elements, if they are sizes already."""
+        whole = value.is_constant and not (value.type.real.dtype.is_float and (value.real % 1).any())
+        return tuple(map(int, value.real.ravel().tolist())) if whole else None
+
+    def true_positions(self, mask: Value) -> Value:
+        """Where a tensor is not 0, counted in row-major order. One mask gives one size, however often it is used."""
+        if mask.is_constant:
+            return constant(np.flatnonzero(mask.real).astype(np.int64))
+        if mask not in self._positions or self.depth:
+            flat = self.reshape(self.cast(self.widened(mask), DType.BOOL), (dims.product(mask.shape),))
+            positions, count = self.apply(ops.NonZero(), [flat])
+            self._positions[mask] = self.slice(positions, 0, 0, self.bind(count, flat.shape[0]))
+        return self._positions[mask]
 
     # Shorthands. None adds a node that would give back its input, and axes are never negative.
 
@@ -135,6 +188,9 @@ class Builder:
             require(fits, f"the sizes {shape} do not fit in {dtype}")
             return constant(np.array(shape, dtype.numpy))
         return self.cast(self.concat([self.reshape(self(ops.Size(size)), (1,)) for size in shape], 0), dtype)
+
+    def draw(self, kind: str, shape: Shape) -> Value:
+        return self(ops.Random(ops.RandomKind(kind), shape))
 
     def cast(self, x: Value, dtype: DType) -> Value:
         return x if x.type.real.dtype is dtype else self(ops.Cast(dtype), x)

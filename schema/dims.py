@@ -139,6 +139,11 @@ class Expr:
         return low, high
 
     @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        atoms = (atom for monomial, _ in self.terms for atom in monomial)
+        return frozenset().union(*({a} if isinstance(a, Symbol) else symbols(vars(a).values()) for a in atoms))
+
+    @cached_property
     def _text(self) -> str:
         text = ""
         for monomial, coefficient in self.terms:
@@ -242,16 +247,12 @@ def static(dims: Iterable[Dim]) -> tuple[int, ...]:
 
 
 def symbols(dims: Iterable[Dim]) -> set[Symbol]:
-    found: set[Symbol] = set()
-    for dim in dims:
-        for atom in (atom for monomial, _ in _terms(dim) for atom in monomial):
-            found |= {atom} if isinstance(atom, Symbol) else symbols(vars(atom).values())
-    return found
+    return {symbol for dim in dims if isinstance(dim, Expr) for symbol in dim.symbols}
 
 
 def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     """`dim` with the symbols named in `sizes` replaced."""
-    if not isinstance(dim, Expr):
+    if not isinstance(dim, Expr) or not any(symbol.name in sizes for symbol in dim.symbols):
         return dim
 
     def replace(atom: Atom) -> Dim:

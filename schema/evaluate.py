@@ -4,13 +4,13 @@ A node is its op applied to the real numbers that its inputs stand for, stored i
 So a float op may read a float16 or quantized weight. Where `integer.py` or `fixed_point.py` has a kernel, that rules.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from pocketgraph.schema import fixed_point, integer, ops
-from pocketgraph.schema.errors import Error, quoted
+from pocketgraph.schema.errors import Error, located, quoted
 from pocketgraph.schema.graph import Graph, Node, Value, constant
 from pocketgraph.schema.ops.indexing import OutOfRange, in_range
 from pocketgraph.schema.types import Array, Quantization, Rounding
@@ -88,13 +88,19 @@ def lookup_table(node: Node, rounding: Rounding = Rounding.FLOAT32) -> Array:
 
 
 def trace(
-    graph: Graph, inputs: Sequence[Array], rounding: Rounding = Rounding.FLOAT32
+    graph: Graph, inputs: Sequence[Array], rounding: Rounding = Rounding.FLOAT32, sizes: Mapping[str, int] | None = None
 ) -> Iterator[tuple[Node, list[Array], tuple[Array, ...]]]:
-    """Run a graph of static sizes, giving each node with its inputs and outputs. Only live tensors are kept."""
-    live = dict(zip(graph.inputs, inputs, strict=True))
+    """Run a graph whose inputs have static sizes, giving each node with its inputs and outputs.
+
+    Only live tensors are kept. `sizes` is for a subgraph: those that have come from data so far.
+    """
+    live, found = dict(zip(graph.inputs, inputs, strict=True)), dict(sizes or {})
     for node in graph.nodes:
         operands = [value.elements if value.is_constant else live[value] for value in node.inputs]
-        outputs = evaluate(node, operands, rounding)
+        if found or node.op.binds:
+            outputs = _evaluate_at(node, operands, rounding, found)
+        else:
+            outputs = evaluate(node, operands, rounding)
         live.update(zip(node.outputs, outputs, strict=True))
         for value in node.inputs:
             if graph.consumers(value)[-1] is node:
@@ -102,9 +108,27 @@ def trace(
         yield node, operands, outputs
 
 
-def evaluate_graph(graph: Graph, inputs: Sequence[Array], rounding: Rounding = Rounding.FLOAT32) -> tuple[Array, ...]:
-    """The outputs of a graph of static sizes."""
+def _evaluate_at(node: Node, inputs: Sequence[Array], rounding: Rounding, sizes: dict[str, int]) -> tuple[Array, ...]:
+    """With the sizes that have come from data. A node that binds another adds it."""
+    op = node.op.substituted(sizes)
+    with located(str(node)):
+        if isinstance(op, ops.BindSize) and op.binds is not None:
+            sizes[op.binds.name] = op.checked(int(inputs[0]))
+            return tuple(inputs)
+        if isinstance(op, ops.ControlFlow):
+            return tuple(op.execute(partial(evaluate_graph, rounding=rounding, sizes=sizes), inputs))
+        pairs = zip(node.inputs, inputs, strict=True)
+        given = tuple(v if v.is_constant else Value(v.name, v.type.with_shape(x.shape)) for v, x in pairs)
+        types = op.output_types([v.type for v in given], [v.quantization for v in node.outputs])
+    outputs = tuple(Value(v.name, type) for v, type in zip(node.outputs, types, strict=True))
+    return evaluate(Node(op, given, outputs, node.name), inputs, rounding)
+
+
+def evaluate_graph(
+    graph: Graph, inputs: Sequence[Array], rounding: Rounding = Rounding.FLOAT32, sizes: Mapping[str, int] | None = None
+) -> tuple[Array, ...]:
+    """The outputs of a graph whose inputs have static sizes."""
     wanted, found = set(graph.outputs), dict(zip(graph.inputs, inputs, strict=True))
-    for node, _, outputs in trace(graph, inputs, rounding):
+    for node, _, outputs in trace(graph, inputs, rounding, sizes):
         found.update((value, array) for value, array in zip(node.outputs, outputs, strict=True) if value in wanted)
     return tuple(value.elements if value.is_constant else found[value] for value in graph.outputs)

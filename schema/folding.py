@@ -45,7 +45,7 @@ class Folding:
     def wants(self, node: Node) -> bool:
         """Layers are left alone even on constants, as their work is not bounded by their sizes."""
         op, inputs, outputs = node.op, node.inputs, node.outputs
-        if not all(value.is_constant for value in inputs) or op.sizes or op.subgraphs:
+        if not all(value.is_constant for value in inputs) or op.sizes or op.subgraphs or not op.folds:
             return False
         if isinstance(op, ops.Windowed | ops.ConvTranspose | ops.Recurrent):
             return False
@@ -141,14 +141,27 @@ class FoldingBuilder(Builder):
         return tuple(self.array(value, role).ravel().tolist())
 
     def sizes_in(self, value: Value, role: str) -> Shape:
-        """The inverse of `shape_tensor`."""
+        """The inverse of `shape_tensor`. An element that only the running model knows becomes a size from data."""
+        require(value.type.real.dtype.is_integer or not value.is_constant, f"its {role} must be integers")
+        if (known := self.known_sizes(value)) is not None:
+            return known
+        fixed = dims.is_static(value.shape) and is_small(value)
+        require(fixed, f"its {role} ({quoted(value.name)}) has no fixed length; export it as a constant")
+        match self.producers.get(value):
+            case Node(ops.Concat(), parts) if value.type.rank == 1:
+                return tuple(size for part in parts for size in self.sizes_in(part, role))
+            case Node(ops.Reshape() | ops.Cast(DType.INT64), (source,)) if source.dtype.is_integer:
+                return self.sizes_in(source, role)
+        flat, count = self.reshape(value, (-1,)), value.type.size
+        sizes = (self.bind(value),) if count == 1 else tuple(self.bind(self.pick(flat, 0, i)) for i in range(count))
+        self.folding.known.state(value, sizes)
+        return sizes
+
+    def known_sizes(self, value: Value) -> Shape | None:
         if value.is_constant:
-            return self.ints(value, role)
+            return super().known_sizes(value)
         known = self.elements(value)
-        if known is None or not self.folding.known.are_sizes(known.flat):
-            way = "if it follows from the inputs' sizes, fix those with --input-shape; else export it as a constant"
-            raise Error(f"its {role} ({quoted(value.name)}) decides a size, which cannot depend on data; {way}")
-        return tuple(known.flat)
+        return tuple(known.flat) if known is not None and self.folding.known.are_sizes(known.flat) else None
 
     def size_in(self, value: Value, role: str) -> Dim:
         found = self.sizes_in(value, role)

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeGuard, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pocketgraph.schema.dims import Shape
+from pocketgraph.schema import dims
+from pocketgraph.schema.dims import Shape, Symbol
 from pocketgraph.schema.errors import printable, quoted
 from pocketgraph.schema.op import Op
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType, pack_int4, unpack_int4
@@ -91,6 +92,12 @@ class Node(Generic[OpT]):
     def output(self) -> Value:
         return self.outputs[0]
 
+    @property
+    def symbols(self) -> set[Symbol]:
+        """Those that its attributes and subgraphs need, beyond what its inputs' shapes hold."""
+        inner = (node.symbols for subgraph in self.op.subgraphs for node in subgraph.nodes)
+        return (dims.symbols(self.op.sizes) - {self.op.binds}).union(*inner)
+
     def __str__(self) -> str:
         return f"{self.op.name} {quoted(self.name)}"
 
@@ -117,6 +124,11 @@ class Graph:
     @cached_property
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.outputs}
+
+    @cached_property
+    def binders(self) -> dict[Symbol, Node]:
+        """The sizes that depend on data, in order, and the node that gives each its value."""
+        return {symbol: node for node in self.nodes if (symbol := node.op.binds) is not None}
 
     @cached_property
     def _consumers(self) -> dict[Value, list[Node]]:
@@ -200,10 +212,12 @@ class Graph:
 
 
 def needed(nodes: Iterable[Node], roots: Iterable[Value]) -> tuple[Node, ...]:
-    """Those of `nodes`, in their order, that `roots` depend on."""
-    live, kept = set(roots), []
-    for node in reversed(list(nodes)):
-        if not live.isdisjoint(node.outputs):
-            live.update(node.inputs)
+    """Those of `nodes`, in their order, that `roots` depend on, for a tensor or for a size."""
+    ordered, kept = list(nodes), []
+    live: set[Value | Symbol] = set(roots)
+    any_binds = any(node.op.binds for node in ordered)
+    for node in reversed(ordered):
+        if not live.isdisjoint(node.outputs) or (any_binds and node.op.binds in live):
+            live.update(node.inputs, node.symbols if any_binds else ())
             kept.append(node)
     return tuple(reversed(kept))

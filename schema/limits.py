@@ -35,4 +35,6 @@ NODES = Limit("POCKETGRAPH_MAX_NODES", 1_000_000, "nodes")
 RANK = Limit("POCKETGRAPH_MAX_RANK", 12, "axes")
 TENSOR_BYTES = Limit("POCKETGRAPH_MAX_TENSOR_BYTES", 4 << 30, "bytes")
 NESTING = Limit("POCKETGRAPH_MAX_NESTING", 32, "levels of subgraphs")
+DATA_SIZE = Limit("POCKETGRAPH_MAX_DATA_SIZE", 1 << 20, "elements")
+"""Of an axis whose size the model computes, where nothing else bounds it. It is read when the model is converted."""
 LOOP_TRIPS = Limit("POCKETGRAPH_MAX_LOOP_TRIPS", 1_000_000, "trips")

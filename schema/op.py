@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 from numpy.typing import ArrayLike
 
 from pocketgraph.schema import dims
-from pocketgraph.schema.dims import Dim, Expr
+from pocketgraph.schema.dims import Dim, Expr, Symbol
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType
@@ -71,6 +71,8 @@ class Op:
     """Whether the output holds elements of the moved inputs and no others, chosen by position alone."""
     reads_part: ClassVar[bool] = False
     """Whether it reads only as much of its first input as it writes."""
+    folds: ClassVar[bool] = True
+    """Whether its result on constants may be stored in its place."""
     weight_inputs: ClassVar[tuple[int, ...]] = ()
     """The inputs that are matrices or filters, with one output channel to each row."""
 
@@ -183,6 +185,11 @@ class Op:
         """The symbolic sizes among the attributes."""
         values = (v for value in vars(self).values() for v in (value if isinstance(value, tuple) else (value,)))
         return [value for value in values if isinstance(value, Expr)]
+
+    @property
+    def binds(self) -> Symbol | None:
+        """The symbol to which it gives a value as the model runs."""
+        return None
 
     def substituted(self, sizes: Mapping[str, Dim]) -> Self:
         def fill(value: Any) -> Any:

@@ -91,6 +91,10 @@ class KnownElements:
         if (known := self.of(same)) is not None:
             self._known[value] = known
 
+    def state(self, value: Value, elements: Sequence[Element]) -> None:
+        """Note what a small tensor holds."""
+        self._known[value] = _array(elements, value.type.static_shape)
+
     def learn(self, node: Node) -> Array | None:
         """Work out a node's output, if it is size arithmetic. If no symbol is left in it, give its elements."""
         if len(node.outputs) != 1 or node.output.quantization or not all(map(is_small, node.inputs + node.outputs)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from pocketgraph.schema import dims
+from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim, Expr, Shape, Symbol
 from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.evaluate import folded
@@ -16,6 +16,15 @@ _FOLD_BYTES = 1 << 20
 def free_sizes(values: Iterable[Value]) -> list[Symbol]:
     """The symbols in the shapes of `values`, by name."""
     return sorted(dims.symbols(size for value in values for size in value.shape), key=str)
+
+
+def with_counts(graph: Graph, sizes: Mapping[str, int], guess: int = 128) -> dict[str, int]:
+    """The inputs' sizes, and for each size that depends on data a guess within its bound, to estimate work by."""
+    found = dict(sizes)
+    for symbol, node in graph.binders.items():
+        if isinstance(node.op, ops.BindSize):
+            found[symbol.name] = min(int(dims.substitute(node.op.most, found)), symbol.high, guess)
+    return found
 
 
 def bind(inputs: Mapping[str, Value], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
@@ -105,13 +114,17 @@ def _check_declared(node: Node, inputs: Sequence[Value], sizes: Mapping[str, Dim
 
 
 def example_sizes(graph: Graph) -> dict[str, int]:
-    """Sizes that the graph accepts, for when none are given: a batch of one, and ordinary images and sequences."""
+    """Sizes that the graph accepts, for when none are given: a batch of one, and ordinary images and sequences.
+
+    A size that depends on data is as large as a sequence, or as it can be if that is less.
+    """
     batches = dims.symbols(value.shape[0] for value in graph.inputs if len(value.shape) > 1)
     images = dims.symbols(size for value in graph.inputs if len(value.shape) == 4 for size in value.shape)
     failures = []
     for guess in None, 256, 512, 64, 16, 1:
         wanted = {s: 1 if s in batches else guess or (224 if s in images else 128) for s in free_sizes(graph.inputs)}
         sizes = {s.name: min(max(size, s.low), s.high) for s, size in wanted.items()}
+        sizes = with_counts(graph, sizes, guess or 128)
         try:
             specialize(graph, sizes)
         except Error as error:
@@ -128,7 +141,7 @@ def fold_sizes(graph: Graph, rounding: Rounding = Rounding.FLOAT32) -> Graph:
     for node in graph.nodes:
         if any(value in known for value in node.inputs):
             node = Node(node.op, tuple([known.get(value, value) for value in node.inputs]), node.outputs, node.name)
-        is_known = all(value.is_constant for value in node.inputs) and not node.op.subgraphs
+        is_known = all(value.is_constant for value in node.inputs) and not node.op.subgraphs and node.op.folds
         if is_known and all(value.type.nbytes <= _FOLD_BYTES for value in node.outputs):
             known.update(zip(node.outputs, folded(node, rounding), strict=True))
         else:

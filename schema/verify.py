@@ -7,11 +7,11 @@ import numpy as np
 from pocketgraph.schema import dims, integer, limits, ops
 from pocketgraph.schema.dims import Symbol
 from pocketgraph.schema.errors import Error, located, quoted, require
-from pocketgraph.schema.graph import Graph, Node, Value
+from pocketgraph.schema.graph import Graph, Node, Value, has_op
 from pocketgraph.schema.model import Entry, Model, Plan, Preprocessing
 from pocketgraph.schema.ops.base import same_shape
 from pocketgraph.schema.specialize import free_sizes
-from pocketgraph.schema.types import DType
+from pocketgraph.schema.types import DType, TensorType
 
 
 def verify(model: Model) -> None:
@@ -20,6 +20,7 @@ def verify(model: Model) -> None:
     for name, state in model.states.items():
         require(state.is_constant and state.dtype is not DType.INT4, f"state {quoted(name)} has no first value")
         check_value(state)
+        require(name != ops.RANDOM_KEY or state.type == TensorType(DType.INT64, (2,)), "its random key is no key")
     for entry in model.entries:
         with located(f"entry {quoted(entry.name)}"):
             verify_graph(entry.graph)
@@ -32,7 +33,7 @@ def verify(model: Model) -> None:
 
 def verify_graph(graph: Graph) -> None:
     symbols = free_sizes(graph.inputs)
-    _check_unique("size", [symbol.name for symbol in symbols])
+    _check_unique("size", [symbol.name for symbol in (*symbols, *graph.binders)])
     _check_graph(graph, set(symbols), depth=0)
 
 
@@ -61,6 +62,8 @@ def _check_graph(graph: Graph, symbols: set[Symbol], depth: int) -> None:
         with located(str(node)):
             for value in node.inputs:
                 use(value)
+            if has_op(node, ops.BindSize):
+                symbols = symbols | _bound(node, graph, symbols, depth)
             _check_symbols(node.op.sizes, symbols)
             for subgraph in node.op.subgraphs:
                 _check_graph(subgraph, symbols, depth + 1)
@@ -69,6 +72,16 @@ def _check_graph(graph: Graph, symbols: set[Symbol], depth: int) -> None:
                 define(value)
     for value in graph.outputs:
         use(value)
+
+
+def _bound(node: Node[ops.BindSize], graph: Graph, symbols: set[Symbol], depth: int) -> set[Symbol]:
+    if (symbol := node.op.binds) is None:
+        require(isinstance(node.op.size, int), "it binds no plain symbol")
+        return set()
+    require(not depth, "a size cannot depend on data inside a branch or a loop; move it outside")
+    require(symbol not in symbols | dims.symbols([node.op.most]) and not symbol.low, f"it cannot bind {symbol}")
+    require(not any(graph.consumers(v) or v in graph.outputs for v in node.outputs), "its output is read")
+    return {symbol}
 
 
 def _check_symbols(sizes: Sequence[dims.Dim], symbols: set[Symbol]) -> None:

@@ -120,7 +120,7 @@ class _Writer:
         )
 
     def _entry(self, entry: Entry, program: StoredProgram | None) -> int:
-        symbols = free_sizes(entry.graph.inputs)
+        symbols = *free_sizes(entry.graph.inputs), *entry.graph.binders
         return self._table(
             "Entry",
             Name=entry.name,

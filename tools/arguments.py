@@ -100,10 +100,11 @@ def _run(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("model", metavar="MODEL.pocket")
     add("data", nargs="*", metavar="DATA", help=f"{_DATA}; NAME=FILE for each input; or sound (default: noise)")
-    add("-o", "--output", metavar="OUT.npz", help="save the outputs by name, with samples stacked on the first axis")
+    add("-o", "--output", metavar="OUT", help="a .npz of the outputs, a picture with boxes, or a voice's .wav")
     add("--entry", metavar="NAME", help="the entry point (default: the first)")
     add("--text", action="append", help="a sentence for a text classifier or encoder, in place of DATA; may repeat")
     add("--language", metavar="CODE", help="of a recording, as in en; by default the model detects it")
+    add("--seed", type=int, metavar="N", help="make the model's random ops repeat")
     _execution(command)
 
 

@@ -76,7 +76,10 @@ def _graph_of(subject: Subject) -> Model:
 def _ready(model: Model, inputs: Sequence[Array]) -> tuple[Graph, list[Array]]:
     entry = model.entry()
     graph = specialize(entry.graph, bind(entry.inputs, [array.shape for array in inputs]))
-    return graph, [*inputs, *(model.states[name].elements for name in entry.reads)]
+    arrays = [*inputs, *(model.states[name].elements for name in entry.reads)]
+    counted = trace(graph, arrays, model.rounding) if graph.binders else ()
+    counts = {node.op.binds.name: int(operands[0]) for node, operands, _ in counted if node.op.binds}
+    return specialize(graph, counts).pruned() if counts else graph, arrays
 
 
 def _kind(node: Node) -> tuple[object, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from pocketgraph.converter import passes
 from pocketgraph.converter.formats.runner import Port, pairing
+from pocketgraph.schema import dims
 from pocketgraph.schema.errors import Error, located, quoted
 from pocketgraph.schema.model import Layout, Preprocessing
 from pocketgraph.schema.types import Array
@@ -66,7 +67,16 @@ def outputs_like(expected: Sequence[Array], other: Subject, reference: Subject, 
     with located(quoted(other.name)):
         actual, ports = real_outputs(other, inputs_for(other, reference, inputs)), reference.runner.outputs
         matches = zip(ports, expected, _paired("output", other.runner.outputs, ports), strict=True)
-        return [fitted(actual[index], wanted.shape, f"output {quoted(port.name)}") for port, wanted, index in matches]
+        shapes = [(port, _fixed_sizes(reference, port, wanted), index) for port, wanted, index in matches]
+        return [fitted(actual[index], shape, f"output {quoted(port.name)}") for port, shape, index in shapes]
+
+
+def _fixed_sizes(reference: Subject, port: Port, output: Array) -> list[int | None]:
+    """None for a size that depends on data, at which two versions may part."""
+    entry = reference.entry
+    declared = entry.outputs[port.name].shape if entry.graph.binders and port.name in entry.outputs else ()
+    counted = [axis for axis, size in enumerate(declared) if dims.symbols([size]) & entry.graph.binders.keys()]
+    return [None if axis in counted else size for axis, size in enumerate(output.shape)]
 
 
 def _channel_axis(subject: Subject, port: Port) -> int | None:

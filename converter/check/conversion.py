@@ -12,6 +12,7 @@ from itertools import islice
 
 from pocketgraph.converter.check import trials
 from pocketgraph.converter.check.findings import (
+    OWN_NUMBERS,
     Damage,
     Finding,
     Mismatch,
@@ -31,6 +32,7 @@ from pocketgraph.runtime.data.metrics import Precision
 from pocketgraph.runtime.data.samples import Sample, Samples
 from pocketgraph.schema.errors import Error, Notice, quoted
 from pocketgraph.schema.model import Entry, Model
+from pocketgraph.schema.randomness import draws
 from pocketgraph.schema.specialize import free_sizes
 
 _SIZES_TRIED = 3
@@ -124,7 +126,9 @@ def _check(versions: Versions, trial: Trial, progress: Progress) -> Check:
     examples = [versions.as_result(trial.entry, sample) for sample in trial.samples[:3]]
     kernels = check_kernels(versions.result, versions.result.entry(trial.entry), examples)
     reading, runtime = None, None
-    if versions.source.runner is not None:
+    if versions.source.runner is not None and draws(entry.graph):
+        reading = Finding(Verdict.UNCHECKED, OWN_NUMBERS.format("the source"))
+    elif versions.source.runner is not None:
         try:
             runner = versions.source.runner(entry)
             loss, imported, accuracy = _measure(versions, trial, runner.adapted(entry), progress)

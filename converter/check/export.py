@@ -6,12 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pocketgraph.converter.check.conversion import Check
-from pocketgraph.converter.check.findings import Damage, Finding, Tally, Verdict, finding, judge, our_run, warn_of_doubt
+from pocketgraph.converter.check.findings import (
+    OWN_NUMBERS,
+    Damage,
+    Finding,
+    Tally,
+    Verdict,
+    finding,
+    judge,
+    our_run,
+    warn_of_doubt,
+)
 from pocketgraph.converter.runners import open_file
 from pocketgraph.converter.targets import Format
 from pocketgraph.runtime.data.metrics import Precision
 from pocketgraph.schema.errors import Error, Notice, quoted
 from pocketgraph.schema.model import Model
+from pocketgraph.schema.randomness import draws, without_key
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,10 @@ def check_export(model: Model, format: Format, path: Path, checks: Sequence[Chec
             place = f" on {check.trial.description}"
             if entry.reads and check is not checks[0]:
                 runner = open_file(format, path)
+            if draws(entry.graph):
+                runner.adapted(without_key(model).entry())(check.examples[0])
+                reason = f"it runs, but {OWN_NUMBERS.format(runner.runtime)}"
+                return ExportCheck(Finding(Verdict.UNCHECKED, reason), runner.runtime)
             delegate = "reference" if check.kernels.verdict is Verdict.DIFFERS else "cpu"
             ours, theirs, tally = our_run(model, entry, delegate), runner.adapted(entry), Tally(entry)
             for sample in check.examples:

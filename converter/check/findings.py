@@ -12,7 +12,7 @@ from pocketgraph.converter.runners import PocketRunner
 from pocketgraph.runtime.data.metrics import EXACT_DB, Agreement, Precision
 from pocketgraph.runtime.data.samples import Sample
 from pocketgraph.runtime.data.tasks import Tasks
-from pocketgraph.schema import ops
+from pocketgraph.schema import dims, ops
 from pocketgraph.schema.errors import Error, Notice, quoted
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.model import Entry, Model
@@ -28,6 +28,8 @@ _UNRELATED_DB = 6
 """Under this, rounding explains nothing, even in a quantized model whose inputs cannot be nudged."""
 _APPROXIMATED = 2**-21
 """Runtimes approximate a sigmoid to about this absolute error, which is all of a score near 0."""
+
+OWN_NUMBERS = "the model is random, and {} draws its own numbers"
 
 
 class Damage(Notice):
@@ -63,15 +65,27 @@ class Tally:
     def __init__(self, entry: Entry) -> None:
         self.outputs = {name: Agreement(is_discrete(entry.graph, value)) for name, value in entry.outputs.items()}
         self.tasks = Tasks(entry)
+        self._counted = {
+            name: [bool(dims.symbols([size]) & entry.graph.binders.keys()) for size in value.shape]
+            for name, value in entry.outputs.items()
+        }
+        self.uneven = False
+        """Whether the two runs came to different sizes from their data. What only one has then meets zeros."""
 
     def add(self, expected: Sequence[Array], actual: Sequence[Array]) -> None:
         if not len(expected) == len(actual) == len(self.outputs):
             raise Mismatch(f"there are {len(actual)} output(s) where {len(expected)} are expected")
         for (name, agreement), wanted, found in zip(self.outputs.items(), expected, actual, strict=True):
             if wanted.shape != found.shape:
-                raise Mismatch(f"output {quoted(name)} has shape {found.shape} where {wanted.shape} is expected")
+                counted = self._counted[name]
+                axes = zip(wanted.shape, found.shape, counted, strict=False)
+                if not wanted.ndim == found.ndim == len(counted) or any(a != b and not free for a, b, free in axes):
+                    raise Mismatch(f"output {quoted(name)} has shape {found.shape} where {wanted.shape} is expected")
+                shape, self.uneven = np.maximum(wanted.shape, found.shape), True
+                wanted, found = (np.pad(x, [(0, more) for more in shape - x.shape]) for x in (wanted, found))
             agreement.add(wanted, found)
-        self.tasks.add(expected, actual)
+        if not self.uneven:
+            self.tasks.add(expected, actual)
 
     @property
     def sqnr(self) -> float | None:
@@ -89,7 +103,8 @@ class Tally:
             blank = self.outputs and all(agreement.is_blank for agreement in self.outputs.values())
             return "exact (but the outputs hold only zeros or NaN)" if blank else "exact"
         name = min(self.outputs, key=lambda name: self.outputs[name].score)
-        return f"{self.outputs[name]}" + (f" in output {quoted(name)}" if len(self.outputs) > 1 else "")
+        where = f" in output {quoted(name)}" if len(self.outputs) > 1 else ""
+        return f"{self.outputs[name]}{where}" + " (whose size, which depends on the data, differs)" * self.uneven
 
 
 def is_discrete(graph: Graph, value: Value) -> bool:

@@ -1,7 +1,7 @@
 """Holding the CPU's kernels against the reference, on the graph that they will run.
 
 The two cannot be compared by a model's outputs alone. A last softmax can hide a wrong layer, and a float that differs
-in its last bit can round to another integer, which later layers magnify. So the graph is cut into short stretches, and
+in its last bit can round to another integer, which later layers magnify. So the graph is cut into short groups, and
 each runs on the reference's inputs. Inside one, fusions still fire, and integers must be equal bit for bit.
 """
 
@@ -19,10 +19,13 @@ from pocketgraph.schema.errors import Error, Notice
 from pocketgraph.schema.evaluate import evaluate_graph
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Entry, Model
+from pocketgraph.schema.ops import RANDOM_KEY
+from pocketgraph.schema.randomness import with_seed
 from pocketgraph.schema.specialize import bind, fold_sizes, specialize
+from pocketgraph.schema.stretches import Stretch, run_stretches, stretches
 from pocketgraph.schema.types import Array, DType, Rounding
 
-_LONGEST_STRETCH = 16
+_LONGEST_GROUP = 16
 CALLS_WITH_STATE = 3
 """A state starts as zeros, on which most wrong kernels are right."""
 
@@ -33,16 +36,21 @@ class _Departure(Exception):
 
 def check_kernels(model: Model, entry: Entry, samples: Sequence[Sample]) -> Finding:
     """On the first sample, or the first few if there is state. It costs one run of the reference for each."""
-    samples = samples[: CALLS_WITH_STATE if entry.reads else 1]
+    samples = samples[: CALLS_WITH_STATE if set(entry.reads) - {RANDOM_KEY} else 1]
     native, tally = our_run(model, entry), Tally(entry)
-    states = {name: value.elements for name, value in model.states.items()}
+    states = {name: value.elements for name, value in with_seed(model, 0).states.items()}
+    parts = stretches(entry.graph)
+
+    def run(part: Stretch, sizes: dict[str, int], inputs: list[Array]) -> list[Array]:
+        graph = fold_sizes(specialize(part.graph, sizes), model.rounding).pruned()
+        return _run_in_parts(graph, _groups(graph), inputs, model.rounding)
+
     for sample in samples:
         actual = native(sample)
-        graph = specialize(entry.graph, bind(entry.inputs, [array.shape for array in sample.values()]))
-        graph = fold_sizes(graph, model.rounding).pruned()
+        sizes = bind(entry.inputs, [array.shape for array in sample.values()])
         inputs = [*sample.values(), *(states[name] for name in entry.reads)]
         try:
-            expected = _run_in_parts(graph, _stretches(graph), inputs, model.rounding)
+            expected = run_stretches(entry.graph, parts, inputs, sizes, run)
         except _Departure as departure:
             return Finding(Verdict.DIFFERS, str(departure))
         except Error as error:
@@ -63,14 +71,14 @@ def kernel_fault(found: Finding) -> str:
     )
 
 
-def _stretches(graph: Graph) -> Iterator[list[Node]]:
+def _groups(graph: Graph) -> Iterator[list[Node]]:
     """A node that rounds floats gets them from the reference, and control flow, which may round inside, runs alone."""
     nodes: list[Node] = []
     for node in graph.nodes:
         rounds = node.op.dynamic or node.op.discontinuous or not all(value.dtype.is_float for value in node.outputs)
         reads_floats = any(value.dtype.is_float and graph.producers.get(value) in nodes for value in node.inputs)
         apart = (rounds and reads_floats) or node.op.subgraphs or any(last.op.subgraphs for last in nodes[-1:])
-        if nodes and (apart or len(nodes) == _LONGEST_STRETCH):
+        if nodes and (apart or len(nodes) == _LONGEST_GROUP):
             yield nodes
             nodes = []
         nodes.append(node)

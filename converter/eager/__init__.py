@@ -18,6 +18,7 @@ from pocketgraph.converter.eager.core.context import (
     set_grad_enabled,
 )
 from pocketgraph.converter.eager.core.tensor import Tensor
+from pocketgraph.converter.eager.functions.counting import nonzero, unique
 from pocketgraph.converter.eager.functions.creation import (
     arange,
     as_tensor,
@@ -44,7 +45,6 @@ from pocketgraph.converter.eager.functions.indexing import (
     gather,
     index_select,
     masked_select,
-    nonzero,
     scatter,
     scatter_add,
 )
@@ -140,6 +140,7 @@ from pocketgraph.converter.eager.functions.pointwise import (
 )
 from pocketgraph.converter.eager.functions.products import bmm, dot, einsum, matmul, mm, outer
 from pocketgraph.converter.eager.functions.randomness import (
+    Generator,
     bernoulli,
     manual_seed,
     multinomial,
@@ -166,6 +167,7 @@ from pocketgraph.converter.eager.functions.reductions import (
     logsumexp,
     max,
     mean,
+    median,
     min,
     norm,
     prod,
@@ -192,6 +194,7 @@ cuda = SimpleNamespace(is_available=lambda: False)
 __all__ = [
     "FloatTensor",
     "Function",
+    "Generator",
     "LongTensor",
     "Size",
     "Tensor",
@@ -301,6 +304,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "median",
     "meshgrid",
     "min",
     "minimum",
@@ -371,6 +375,7 @@ __all__ = [
     "uint8",
     "unbind",
     "unflatten",
+    "unique",
     "unsqueeze",
     "utils",
     "var",

@@ -12,6 +12,7 @@ from pocketgraph.converter.eager.core.symbolic import SymbolicSize
 from pocketgraph.converter.eager.core.tensor import Tensor, sharing, snapshot
 from pocketgraph.converter.eager.core.views import assign
 from pocketgraph.converter.eager.functions import (
+    counting,
     creation,
     indexing,
     movement,
@@ -37,9 +38,10 @@ _PLAIN = {
         maximum minimum ne""",
     movement: """broadcast_to chunk contiguous expand flatten flip is_contiguous movedim narrow numel permute repeat
         repeat_interleave reshape roll select split squeeze t tile transpose unbind unflatten unsqueeze view""",
-    indexing: "copy_ diag diagonal gather index_select masked_select nonzero",
-    reductions: """all allclose amax amin any argmax argmin argsort cumsum equal log_softmax logsumexp max mean min norm
-        prod softmax sort std sum topk var""",
+    indexing: "copy_ diag diagonal gather index_select masked_select",
+    counting: "nonzero unique",
+    reductions: """all allclose amax amin any argmax argmin argsort cumsum equal log_softmax logsumexp max mean median
+        min norm prod softmax sort std sum topk var""",
     products: "bmm dot matmul mm outer",
     autograd: "backward register_hook retain_grad",
 }
@@ -118,6 +120,14 @@ def _maker(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda self, *arguments, dtype=None, **options: make(*arguments, dtype=dtype or self.dtype, **options)
 
 
+def _uniform(self: Tensor, a: float = 0.0, b: float = 1.0, **source: Any) -> Tensor:
+    return indexing.copy_(self, randomness.rand_like(self, **source) * (b - a) + a)
+
+
+def _normal(self: Tensor, mean: float = 0.0, std: float = 1.0, **source: Any) -> Tensor:
+    return indexing.copy_(self, randomness.randn_like(self, **source) * std + mean)
+
+
 _OTHERS: dict[str, Any] = {
     "__getitem__": indexing.get_item,
     "__setitem__": indexing.set_item,
@@ -131,6 +141,7 @@ _OTHERS: dict[str, Any] = {
     "__rmatmul__": _operator(products.matmul, reflected=True),
     "T": property(lambda self: movement.permute(self, range(self.ndim)[::-1])),
     "mT": property(lambda self: movement.transpose(self, -1, -2)),
+    "_as_size": counting.as_size,
     "to": to,
     "type": lambda self, dtype: cast(self, dtype),
     "type_as": to,
@@ -145,8 +156,8 @@ _OTHERS: dict[str, Any] = {
     "where": lambda self, condition, other: pointwise.where(condition, self, other),
     "fill_": indexing.copy_,
     "zero_": lambda self: indexing.copy_(self, 0),
-    "uniform_": lambda self, a=0.0, b=1.0: indexing.copy_(self, randomness.rand_like(self) * (b - a) + a),
-    "normal_": lambda self, mean=0.0, std=1.0: indexing.copy_(self, randomness.randn_like(self) * std + mean),
+    "uniform_": _uniform,
+    "normal_": _normal,
 }
 
 

@@ -24,6 +24,7 @@ from pocketgraph.converter.passes.reshapes import sink_reshapes
 from pocketgraph.converter.passes.shapes import infer_shapes
 from pocketgraph.converter.passes.signature import channels_first_inputs, with_channels_last
 from pocketgraph.converter.passes.subexpressions import merge_subexpressions
+from pocketgraph.converter.passes.suppression import limit_suppression
 from pocketgraph.schema.errors import quoted, require
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import Model
@@ -53,6 +54,7 @@ _PASSES: dict[str, Callable[[Graph], Graph]] = {
     "fold_batch_norm": fold_batch_norm,
     "fold_affine": fold_affine,
     "fuse_clamps": fuse_clamps,
+    "limit_suppression": limit_suppression,
 }
 
 NAMES = tuple(_PASSES)

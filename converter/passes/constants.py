@@ -23,7 +23,7 @@ def fold_constants(graph: Graph) -> Graph:
     def fold(b: Rewriter, node: Node) -> Value | tuple[Value, ...] | None:
         if not all(value.is_constant for value in node.inputs) or node.op.subgraphs or node.op.sizes:
             return None
-        if not all(dims.is_static(value.shape) for value in node.outputs):
+        if not node.op.folds or not all(dims.is_static(value.shape) for value in node.outputs):
             return None
         widens = any(map(_is_narrow, node.inputs)) and not _is_narrow(node.output)
         if widens and node.output not in exposed and (kept := _still_narrow(node)):

@@ -12,6 +12,8 @@ def merge_subexpressions(graph: Graph) -> Graph:
     seen: dict[Hashable, Node] = {}
 
     def merge(b: Rewriter, node: Node) -> tuple[Value, ...] | None:
+        if not node.op.folds:
+            return None
         key = node.op, tuple(map(_identity, node.inputs)), tuple(value.type for value in node.outputs)
         first = seen.setdefault(key, node)
         return None if first is node else first.outputs

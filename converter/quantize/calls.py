@@ -47,7 +47,7 @@ def with_states(model: Model, samples: Mapping[str, Samples]) -> dict[str, Sampl
         return dict(samples)
     recordings = {entry.name: _Recording(np.inf) for entry in entries}
     with quietly():
-        interpreter = Interpreter(replace(model, entries=tuple(map(_showing_states, entries)), profile=""))
+        interpreter = Interpreter(replace(model, entries=tuple(map(_showing_states, entries)), profile=""), seed=0)
         for turn in range(max(map(len, samples.values()))):
             for entry in (entry for entry in entries if turn < len(samples[entry.name])):
                 recordings[entry.name].add(interpreter.run(samples[entry.name][turn], entry=entry.name))

@@ -10,7 +10,7 @@ from pocketgraph.runtime.interpreter import Interpreter
 from pocketgraph.schema.errors import Notice
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.model import Model
-from pocketgraph.schema.specialize import bind
+from pocketgraph.schema.specialize import bind, with_counts
 from pocketgraph.schema.types import Array
 
 T = TypeVar("T")
@@ -36,14 +36,14 @@ def watch(model: Model, values: Sequence[Value], samples: Iterable[Sample]) -> I
                     opened = replace(opened, input_names=names, reads=(), writes=())
                 outputs = (*values, *entry.graph.outputs[len(entry.output_names) :][: len(opened.writes)])
                 opened = opened.with_graph(Graph(entry.graph.inputs, entry.graph.nodes, outputs).pruned())
-                interpreter = Interpreter(replace(model, entries=(opened,), profile=""))
+                interpreter = Interpreter(replace(model, entries=(opened,), profile=""), seed=0)
             found = interpreter.run({name: sample[name] for name in opened.input_names})
         yield [value.type.to_real(array) for value, array in zip(values, found.values(), strict=True)]
 
 
 def free_sizes_in(model: Model, sample: Sample) -> dict[str, int]:
     inputs = model.entry().inputs
-    return bind(inputs, [sample[name].shape for name in inputs])
+    return with_counts(model.graph, bind(inputs, [sample[name].shape for name in inputs]))
 
 
 def sizes_of(model: Model, arrays: Mapping[Value, Array]) -> dict[str, int]:

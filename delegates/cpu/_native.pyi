@@ -52,6 +52,7 @@ def open_session(
     model: object,
     threads: int,
     kernel_set: str,
+    seed: int,
     array_type: type,
     make_array: Callable[..., Array],
     outputs: tuple[tuple[tuple[str, Any], ...], ...],

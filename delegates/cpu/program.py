@@ -3,6 +3,7 @@
     an op with no kernel              its decomposition
     integer arithmetic on uint8       that on int8, between two requantizations
     a function of quantized integers  a table, made by the reference
+    sizes that depend on data         the nodes in the order that gives the fewest stretches
 
 Fusion, algorithms, multipliers and packing follow from the graph alone, so the library finds those itself.
 """
@@ -22,6 +23,7 @@ from pocketgraph.schema.errors import quoted
 from pocketgraph.schema.evaluate import lookup_table
 from pocketgraph.schema.graph import Graph, Node, Value, constant
 from pocketgraph.schema.model import Model, StoredProgram
+from pocketgraph.schema.stretches import in_stretches
 from pocketgraph.schema.types import Array, DType, Rounding
 
 
@@ -55,6 +57,7 @@ def stored_program(graph: Graph, rounding: Rounding) -> StoredProgram:
         graph = pruned
     graph = decompose(graph, lambda node: support.decline(node, rounding) is None)
     graph, twins = unsigned.as_signed(graph, lambda node: not support.has_fixed_kernel(node, rounding))
+    graph = in_stretches(graph)
     tables = {
         node: constant(_table(node, Rounding.FLOAT32 if node.output in twins else rounding))
         for node in graph.walk()

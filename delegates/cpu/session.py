@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pocketgraph.schema.types import Array
 
 
-def open_session(source: ModelSource, threads: int, is_cpu_named: bool) -> Session | None:
+def open_session(source: ModelSource, threads: int, is_cpu_named: bool, seed: int) -> Session | None:
     """None if a node has no kernel, or if the plan asks for another delegate and the user did not overrule it."""
     kernel_set, handle = library.host_kernel_set(), _open_file(source) or _open_decoded(source)
     if handle is None:
@@ -30,7 +30,7 @@ def open_session(source: ModelSource, threads: int, is_cpu_named: bool) -> Sessi
         return None
     signatures = {name: Signature(*(tuple(map(_info, side)) for side in sides)) for name, *sides in entries}
     try:
-        return Session(source, handle, signatures, labels, threads, kernel_set)
+        return Session(source, handle, signatures, labels, threads, kernel_set, seed)
     except Handover:
         return None
 
@@ -70,6 +70,7 @@ class Session(Engine):
         labels: list[str],
         threads: int,
         kernel_set: str,
+        seed: int,
     ) -> None:
         super().__init__(signatures, labels)
         self._source, self._handle = source, handle
@@ -77,7 +78,7 @@ class Session(Engine):
         self._latest: str | None = None
         outputs = tuple(tuple((info.name, info.dtype) for info in each.outputs) for each in signatures.values())
         try:
-            self._session = _native.open_session(handle, threads, kernel_set, np.ndarray, np.empty, outputs)
+            self._session = _native.open_session(handle, threads, kernel_set, seed, np.ndarray, np.empty, outputs)
         except _native.Failure as failure:
             raise library.as_error(failure) from None
         if all(isinstance(size, int) for info in self.signature(None).inputs for size in info.shape):

@@ -22,7 +22,10 @@ _MOST_ELEMENTS = 2**31 - 2**16
 _LONGEST_STEP = 2**16
 _MOST_PHASES = 1024
 _LEAST_LONG_SHIFT = 12
-_TAKES_EMPTY_INPUTS = ops.Concat | ops.Pad | ops.ScatterNd | ops.ScatterElements | ops.UpdateSlice | ops.ControlFlow
+_TAKES_EMPTY_INPUTS = (
+    *(ops.Concat, ops.Pad, ops.ScatterNd, ops.ScatterElements, ops.UpdateSlice, ops.ControlFlow),
+    *(ops.Reduce, ops.Linear, ops.Matmul, ops.NonZero, ops.NonMaxSuppression),
+)
 _INTEGER_ARITHMETIC = BinaryKind.ADD, BinaryKind.SUB, BinaryKind.MUL
 _ALWAYS_FINITE = *_INTEGER_ARITHMETIC, BinaryKind.MAXIMUM, BinaryKind.MINIMUM, BinaryKind.PRELU
 
@@ -199,6 +202,8 @@ _RULES: list[tuple[Any, Callable[[Node[Any]], str | None]]] = [
     (ops.Binary, _binary),
     (ops.Reduce, _reduce),
     (ops.Gated, _gated),
+    (ops.Random, lambda node: None if node.inputs else "it has no key"),
+    (ops.BindSize, lambda node: None if node.op.binds else "it only checks a size"),
     (ops.GatherNd | ops.GatherElements | ops.ScatterNd | ops.ScatterElements, _indexing),
     (ops.DynamicSlice | ops.UpdateSlice, _indexing),
 ]

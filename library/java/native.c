@@ -90,7 +90,7 @@ static pg_tensor *read_tensors(JNIEnv *env, jclass native, jobjectArray layouts,
     }
     for (jsize i = 0; buffers && i < count; i++) {
         jobject buffer = (*env)->GetObjectArrayElement(env, buffers, i);
-        read_buffer(env, buffer, &tensors[i]);
+        if (buffer) read_buffer(env, buffer, &tensors[i]);
         (*env)->DeleteLocalRef(env, buffer);
     }
     return tensors;
@@ -144,6 +144,10 @@ NATIVE(jobjectArray, labels)(JNIEnv *env, jclass native, jlong model) {
 NATIVE(jbyteArray, entryName)(JNIEnv *env, jclass native, jlong model, jint entry) {
     const pg_entry_info *info = pg_model_entry(pointer(model), (size_t)entry);
     return info ? new_text(env, info->name) : NULL;
+}
+
+NATIVE(jboolean, hasSizesFromData)(JNIEnv *env, jclass native, jlong model, jint entry) {
+    return pg_model_entry(pointer(model), (size_t)entry)->has_sizes_from_data;
 }
 
 NATIVE(jobject, tensorInfo)(JNIEnv *env, jclass native, jlong model, jint entry, jboolean is_output, jint index) {
@@ -203,11 +207,12 @@ static bool is_cancelled(void *context) {
 }
 
 NATIVE(jlong, openSession)(JNIEnv *env, jclass native, jlong model, jint threads, jboolean prefer_memory,
-                           jbyteArray kernel_set) {
+                           jbyteArray kernel_set, jlong seed) {
     jbyte *name = kernel_set ? (*env)->GetByteArrayElements(env, kernel_set, NULL) : NULL;
     if (kernel_set && !name) return 0;
     java_session *self = calloc(1, sizeof *self);
-    const pg_session_options options = {sizeof options, threads, prefer_memory, (const char *)name, is_cancelled, self};
+    const pg_session_options options = {sizeof options, threads, prefer_memory, (const char *)name,
+                                        is_cancelled,   self,    seed >= 0,     (uint64_t)seed};
     pg_error error = {"there is no memory for a session"};
     pg_status status = PG_STATUS_OUT_OF_MEMORY;
     if (self) status = pg_session_open(pointer(model), &options, &self->session, &error);
@@ -245,8 +250,22 @@ NATIVE(jobjectArray, prepare)(JNIEnv *env, jclass native, jlong session, jint en
     return layouts;
 }
 
+/* Copies an output that the session has lent into a new tensor. */
+static bool add_output(JNIEnv *env, jclass native, jobject made, const pg_tensor *lent) {
+    jmethodID add = (*env)->GetStaticMethodID(env, native, "addOutput", "(Ljava/util/List;[J)Ljava/nio/ByteBuffer;");
+    jlongArray layout = add ? new_layout(env, lent) : NULL;
+    jobject buffer = layout ? (*env)->CallStaticObjectMethod(env, native, add, made, layout) : NULL;
+    if ((*env)->ExceptionCheck(env)) return false;
+    pg_tensor copy = {0};
+    read_buffer(env, buffer, &copy);
+    if (copy.bytes) memcpy(copy.data, lent->data, copy.bytes);
+    (*env)->DeleteLocalRef(env, layout);
+    (*env)->DeleteLocalRef(env, buffer);
+    return true;
+}
+
 NATIVE(void, run)(JNIEnv *env, jclass native, jlong session, jint entry, jobjectArray input_layouts,
-                  jobjectArray buffers, jobject should_stop) {
+                  jobjectArray buffers, jobject made, jobject should_stop) {
     java_session *self = pointer(session);
     jclass supplier = (*env)->GetObjectClass(env, should_stop);
     jmethodID get_as_boolean = (*env)->GetMethodID(env, supplier, "getAsBoolean", "()Z");
@@ -259,8 +278,13 @@ NATIVE(void, run)(JNIEnv *env, jclass native, jlong session, jint entry, jobject
     const pg_status status =
         pg_session_run(self->session, entry, tensors, input_count, tensors + input_count, count - input_count, &error);
     self->env = NULL;
+    bool is_well = check(env, native, status, error.message);
+    for (jsize i = input_count; is_well && i < count; i++) {
+        jobject buffer = (*env)->GetObjectArrayElement(env, buffers, i);
+        if (buffer) (*env)->DeleteLocalRef(env, buffer);
+        else is_well = add_output(env, native, made, &tensors[i]);
+    }
     free(tensors);
-    check(env, native, status, error.message);
 }
 
 NATIVE(void, reset)(JNIEnv *env, jclass native, jlong session) {

@@ -1,6 +1,7 @@
 #include "arguments.h"
 
 #include <getopt.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -17,17 +18,19 @@ static const char HELP[] =
     "  --entry NAME     the entry point; by default, the model's first\n"
     "  --threads N      1 by default\n"
     "  --repeat N       how many runs follow the first; 1 by default\n"
+    "  --seed N         makes the model's random ops repeat\n"
     "  --prefer-memory  leave out the algorithms that take more memory to be faster\n"
     "\n"
     "POCKETGRAPH_ISA names the kernel set; by default it is the fastest that the processor can run.\n";
 
 /* What getopt_long gives. With a leading "-" in its list of letters, a word that is no flag comes in its turn too. */
-enum { OPERAND = 1, ENTRY = 256, THREADS, REPEAT, PREFER_MEMORY };
+enum { OPERAND = 1, ENTRY = 256, THREADS, REPEAT, SEED, PREFER_MEMORY };
 
 static const struct option FLAGS[] = {
     {"entry", required_argument, NULL, ENTRY},
     {"threads", required_argument, NULL, THREADS},
     {"repeat", required_argument, NULL, REPEAT},
+    {"seed", required_argument, NULL, SEED},
     {"prefer-memory", no_argument, NULL, PREFER_MEMORY},
     {"help", no_argument, NULL, 'h'},
     {NULL, 0, NULL, 0},
@@ -42,7 +45,7 @@ static int parse_count(const char *flag, const char *text, int least, int most) 
 }
 
 arguments parse_arguments(int count, char **words) {
-    arguments parsed = {.threads = 1, .repeat = 1};
+    arguments parsed = {.threads = 1, .repeat = 1, .seed = -1};
     int operand_count = 0; /* They are gathered at the front of `words`, which getopt_long has done with. */
     for (;;) {
         const char *word = words[optind];
@@ -54,6 +57,7 @@ arguments parse_arguments(int count, char **words) {
         case ENTRY: parsed.entry = optarg; break;
         case THREADS: parsed.threads = parse_count("--threads", optarg, 1, 256); break;
         case REPEAT: parsed.repeat = parse_count("--repeat", optarg, 0, 10000000); break;
+        case SEED: parsed.seed = parse_count("--seed", optarg, 0, INT_MAX); break;
         case PREFER_MEMORY: parsed.prefer_memory = true; break;
         case 'h': fputs(HELP, stdout); exit(0);
         case ':': fail("%s needs a value; see --help", word);

@@ -13,6 +13,7 @@ typedef struct arguments {
     const char *entry; /* NULL for the model's default. */
     int threads;
     int repeat;
+    int seed; /* -1 for none. */
     bool prefer_memory;
 } arguments;
 

@@ -11,7 +11,7 @@
 #include "npy.h"
 #include "outputs.h"
 
-/* The arguments of `pg_session_run`. The tensors' memory is ours, not the library's. */
+/* The arguments of `pg_session_run`. The tensors' memory is ours, but for outputs whose sizes depend on data. */
 typedef struct call {
     size_t entry;
     pg_tensor *inputs, *outputs;
@@ -37,6 +37,8 @@ static pg_session *open_session(pg_model *model, const arguments *command) {
         .size = sizeof options,
         .threads = command->threads,
         .prefer_memory = command->prefer_memory,
+        .has_seed = command->seed >= 0,
+        .seed = (uint64_t)command->seed,
         .kernel_set = kernel_set && *kernel_set ? kernel_set : NULL,
     };
     pg_session *session;
@@ -114,7 +116,8 @@ int main(int word_count, char **words) {
     pg_model *model = open_model(command.model);
     pg_session *session = open_session(model, &command);
     const call c = make_call(model, &command, inputs);
-    allocate_outputs(session, &c);
+    const bool borrows_outputs = pg_model_entry(model, c.entry)->has_sizes_from_data;
+    if (!borrows_outputs) allocate_outputs(session, &c);
     run(session, &c);
     const double load_ms = now_ms() - start;
 
@@ -127,7 +130,7 @@ int main(int word_count, char **words) {
     printf("{\"load_ms\": %.6f, \"run_ms\": %s}\n", load_ms, run_ms);
 
     free_tensors(c.inputs, c.input_count);
-    free_tensors(c.outputs, c.output_count);
+    free_tensors(c.outputs, borrows_outputs ? 0 : c.output_count);
     pg_session_close(session);
     pg_model_close(model);
     if (fflush(stdout)) fail("cannot write to standard output");

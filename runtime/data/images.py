@@ -82,6 +82,19 @@ def load_image(source: Path | Image.Image, name: str, value: Value, preprocessin
     return stored[None] if len(value.shape) == 4 else stored
 
 
+def seen_part(
+    path: Path, name: str, value: Value, shape: tuple[int, ...], preprocessing: Preprocessing | None
+) -> tuple[Image.Image, Array, Array, Array]:
+    """The upright picture, then the corner and the size of the part that became an input of `shape`, and that size
+    in the input's pixels. Each is a width and a height.
+    """
+    steps, picture = preprocessing or Preprocessing(), _decode(path, "RGB", _HUGE_PIXELS)
+    rows, columns = shape[-2:] if (steps.layout or _layout(name, value)) is Layout.NCHW else shape[-3:-1]
+    pixels, whole = np.array([columns, rows]), np.array(picture.size)
+    size = pixels / max(steps.resize / whole.min(), *(pixels / whole))
+    return picture, (whole - size) / 2, size, pixels
+
+
 def _layout(name: str, value: Value) -> Layout:
     first, last = (len(value.shape) >= 3 and value.shape[axis] in (1, 3) for axis in (-3, -1))
     if first == last:

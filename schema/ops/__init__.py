@@ -6,8 +6,10 @@ Whatever a family's module defines is a name of this package, so a new op needs 
 # ruff: noqa: F403
 from pocketgraph.schema.op import *
 from pocketgraph.schema.op import OPS
+from pocketgraph.schema.ops.chance import *
 from pocketgraph.schema.ops.control import *
 from pocketgraph.schema.ops.conversion import *
+from pocketgraph.schema.ops.counting import *
 from pocketgraph.schema.ops.decoding import *
 from pocketgraph.schema.ops.dense import *
 from pocketgraph.schema.ops.elementwise import *

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pocketgraph.schema.errors import require
+from pocketgraph.schema.op import Op
 from pocketgraph.schema.ops.families import (
     Conversion,
 )
@@ -32,6 +33,27 @@ class Cast(Conversion):
 
     def compute(self, x: Array) -> Array:
         return x.astype(self.dtype.numpy)
+
+
+@record
+class BitCast(Op):
+    """The same bits as another type of the same width."""
+
+    dtype: DType
+
+    elementwise = sees_storage = True
+
+    @property
+    def discontinuous(self) -> bool:
+        return True
+
+    def infer(self, x: TensorType) -> TensorType:
+        plain = x.quantization is None and self.dtype not in (DType.BOOL, DType.INT4)
+        require(plain and x.dtype.bits == self.dtype.bits, f"the bits of {x.dtype} cannot be read as {self.dtype}")
+        return TensorType(self.dtype, x.shape)
+
+    def compute(self, x: Array) -> Array:
+        return x.view(self.dtype.numpy)
 
 
 @record

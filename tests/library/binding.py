@@ -29,6 +29,8 @@ SessionOptions = struct(
     kernel_set=c.c_char_p,
     is_cancelled=IsCancelled,
     context=c.c_void_p,
+    has_seed=c.c_bool,
+    seed=c.c_uint64,
 )
 Picture = struct(pixels=c.c_void_p, width=c.c_int32, height=c.c_int32, pixel_bytes=c.c_int32, row_bytes=c.c_size_t)
 ModelInfo = struct(
@@ -38,7 +40,7 @@ ModelInfo = struct(
     attachment_count=c.c_size_t,
     planned_for=c.c_char_p,
 )
-EntryInfo = struct(name=c.c_char_p, input_count=c.c_size_t, output_count=c.c_size_t)
+EntryInfo = struct(name=c.c_char_p, input_count=c.c_size_t, output_count=c.c_size_t, has_sizes_from_data=c.c_bool)
 TensorInfo = struct(
     name=c.c_char_p,
     type=c.c_int,

@@ -8,6 +8,7 @@ from pocketgraph.delegates.cpu import program
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.model import Model
+from pocketgraph.schema.randomness import with_key
 from pocketgraph.schema.types import DType
 from tests import small_models
 from tests.small_models import floats
@@ -59,6 +60,15 @@ def encoder():
     mixed = b(ops.Attention(8**-0.5), heads(4), heads(5), heads(6), bias)
     tokens = b.reshape(b.transpose(mixed, (0, 2, 1, 3)), (1, length, 16))
     return Model.of(b.graph(tokens, b.reduce("sum", mask, (1,))), ("tokens", "count"))
+
+
+def selector():
+    """Of `x` (6,), the elements above 0, each with a uniform draw added, and then their sum."""
+    b = Builder()
+    x = b.input("x", (6,))
+    kept = b(ops.Gather(), x, b.true_positions(b.compare("greater", x, 0)))
+    noisy = b.plus(kept, b.draw("uniform", kept.shape))
+    return with_key(Model.of(b.graph(noisy, b.reduce("sum", kept, [0]))))
 
 
 ALL = *small_models.ALL, convolutions, encoder

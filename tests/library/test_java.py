@@ -22,7 +22,7 @@ def test_the_binding_works_and_the_jvm_has_no_complaint(javac, build, saved, tmp
     classifier = small_models.classifier()
     labels = ("ant", "🐝", "猫", *map(str, range(500)))
     saved(replace(classifier, labels=labels, attachments={"語彙🐝": b"a\0b"}), "classifier-🐝.pocket")
-    for make in small_models.counter, small_models.collatz, small_models.embedder, models.encoder:
+    for make in small_models.counter, small_models.collatz, small_models.embedder, models.encoder, models.selector:
         saved(make(), f"{make.__name__}.pocket")
     saved(models.identity((2,), quantization=Quantization(DType.UINT8, 0.25, 7)), "bytes.pocket")
     content = (tmp_path / "classifier-🐝.pocket").read_bytes()

@@ -63,8 +63,7 @@ def test_placeholders_cancel_but_may_be_negative():
     b = FoldingBuilder(Folding(known=KnownElements(placeholders=True)))
     i = b.input("i", (1,), DType.INT32)
     assert b.ints(b.binary("sub", b.plus(i, 3), i), "length") == (3,)
-    with pytest.raises(Error, match="cannot depend on data"):
-        b.sizes_in(b.binary("minimum", i, 0), "shape")
+    assert b.known_sizes(b.binary("minimum", i, 0)) is None
 
 
 def test_sizes_are_written_in_terms_of_the_inputs_axes():

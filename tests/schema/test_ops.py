@@ -212,6 +212,7 @@ def test_suppression_keeps_the_best_of_boxes_that_overlap():
 def test_no_op_is_left_unchecked():
     elsewhere = {"lstm", "gru", "non_max_suppression", "if", "while", "quantize", "dequantize", "reinterpret"}
     elsewhere |= {"cache_write", "cached_attention"}
+    elsewhere |= {"bind_size", "non_zero", *ops.RandomKind, "roi_align", "bit_cast"}
     assert with_compounds(op.name for op, _, _ in CASES) | elsewhere == set(ops.NAMES)
 
 

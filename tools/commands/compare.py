@@ -3,14 +3,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from pocketgraph.converter import settings
-from pocketgraph.converter.check.findings import Finding, Tally, Verdict
+from pocketgraph.converter.check.findings import OWN_NUMBERS, Finding, Tally, Verdict
 from pocketgraph.converter.check.kernels import CALLS_WITH_STATE, check_kernels, kernel_fault
 from pocketgraph.converter.check.trials import NOISE, ONE_SAMPLE
+from pocketgraph.converter.runners import PocketRunner
 from pocketgraph.converter.sources import Location, open_source
 from pocketgraph.converter.targets import Format
 from pocketgraph.runtime.data.metrics import Agreement, Precision, decibels, percent
 from pocketgraph.runtime.data.samples import Samples, load_samples, random_samples
 from pocketgraph.schema.errors import quoted
+from pocketgraph.schema.randomness import draws
 from pocketgraph.tools import reconcile, subjects, terminal, text_comparison
 from pocketgraph.tools.cli import FAILED
 from pocketgraph.tools.expectations import Expectation
@@ -40,6 +42,8 @@ def run(arguments: Namespace) -> int:
     for other, tally in zip(others, tallies, strict=True):
         wrong = _has_wrong_kernels(other, reference, samples) or reference_is_wrong
         fault = Finding(Verdict.DIFFERS, _OUR_BUG) if wrong else None
+        if fault is None and _draw_apart(reference, other):
+            fault = Finding(Verdict.UNCHECKED, OWN_NUMBERS.format("each runtime"))
         expectation = Expectation.of(reference, other, arguments.min_sqnr, on_noise)
         row: dict[str, Any] = {
             "model": other.name,
@@ -69,13 +73,19 @@ def run(arguments: Namespace) -> int:
         output
         for row in rows
         for output in row["outputs"]
-        if output["verdict"] is not Verdict.AGREES and output["reason"] != _OUR_BUG
+        if output["verdict"] in (Verdict.DOUBTFUL, Verdict.DIFFERS) and output["reason"] != _OUR_BUG
     ]
     if unexplained:
         _suggest_causes(locations, [reference, *others], on_noise)
         if not arguments.per_layer:
             terminal.say("note", "--per-layer shows where two models part")
     return 0 if result["passed"] else FAILED
+
+
+def _draw_apart(*versions: Subject) -> bool:
+    """Whether they draw random numbers, and not all from our generator."""
+    is_random = any(each.model is not None and draws(each.model.graph) for each in versions)
+    return is_random and not all(isinstance(each.runner, PocketRunner) for each in versions)
 
 
 def _has_wrong_kernels(subject: Subject, reference: Subject, samples: Samples) -> bool:

@@ -17,9 +17,11 @@ from pocketgraph.schema import reader
 from pocketgraph.schema.errors import Error, located, quoted, require
 from pocketgraph.schema.files import check_destination
 from pocketgraph.schema.graph import Value
+from pocketgraph.schema.meanings import Detections
 from pocketgraph.schema.model import Entry, Model
 from pocketgraph.schema.types import Array
 from pocketgraph.tools import speech, terminal
+from pocketgraph.tools.renditions import renderer
 
 _VALUES_PRINTED, _VALUES_IN_JSON = 8, 4096
 
@@ -38,7 +40,8 @@ def run(arguments: Namespace) -> int:
         return speech.transcribe(arguments)
     require(arguments.language is None, "--language is for a speech model and a recording; leave it out")
     samples = _samples(arguments.data, entry, model) if arguments.text is None else _texts(arguments, entry, model)
-    interpreter = Interpreter(model, arguments.delegate, arguments.threads)
+    render = arguments.output and renderer(model, entry, Path(arguments.output), arguments.data, len(samples))
+    interpreter = Interpreter(model, arguments.delegate, arguments.threads, seed=arguments.seed)
     results, kept = [], []
     for index, sample in enumerate(samples):
         origin = quoted(arguments.text[index]) if arguments.text else samples.origin(index)
@@ -46,15 +49,16 @@ def run(arguments: Namespace) -> int:
             outputs = interpreter.run(sample, entry=entry.name)
         kept += [outputs] * bool(arguments.output)
         picture = not arguments.text and origin.rstrip('"').lower().endswith(IMAGE_SUFFIXES)
-        described = [
-            _output(name, value, outputs[name], model.labels, picture) for name, value in entry.outputs.items()
-        ]
+        ranking = ((), False) if Detections.of(model, entry) else (model.labels, picture)
+        described = [_output(name, value, outputs[name], *ranking) for name, value in entry.outputs.items()]
         results.append(
             {"input": origin.removeprefix('"').removesuffix('"') if picture else origin, "outputs": described}
         )
         if not arguments.json:
             _print(results[-1])
-    if arguments.output:
+    if render:
+        terminal.say("note", f"wrote {quoted(arguments.output)}, with {render(samples[0], kept[0])}")
+    elif arguments.output:
         write_arrays(
             arguments.output, {name: _stacked(name, [each[name] for each in kept]) for name in entry.output_names}
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from pocketgraph.schema.errors import located
 from pocketgraph.schema.evaluate import evaluate
 from pocketgraph.schema.graph import Graph, Node, Value, constant
 from pocketgraph.schema.specialize import bind, specialize
+from pocketgraph.schema.stretches import Stretch, run_stretches, stretches
 from pocketgraph.schema.types import DType, Quantization
 
 
@@ -54,7 +56,25 @@ def run_graph(
     node of `graph` makes, and may return a tensor to take its place.
     """
     declared = {f"{i}": value for i, value in enumerate(graph.inputs)}
-    static = specialize(graph, bind(declared, [x.shape for x in inputs]))
+    sizes = bind(declared, [x.shape for x in inputs])
+    if not graph.binders:
+        return _run_at(graph, sizes, inputs, replaced, observe)
+
+    def run(part: Stretch, sizes: Mapping[str, int], tensors: Any) -> Any:
+        return _run_at(part.graph, sizes, tensors, replaced, observe)
+
+    results: list[Any] = run_stretches(graph, stretches(graph), cast(Any, inputs), sizes, run)
+    return [wrap(v.real) if v.is_constant else x for v, x in zip(graph.outputs, results, strict=True)]
+
+
+def _run_at(
+    graph: Graph,
+    sizes: Mapping[str, int],
+    inputs: Sequence[Tensor],
+    replaced: Mapping[Value, Tensor],
+    observe: Callable[[Value, Tensor], Tensor | None] | None,
+) -> list[Tensor]:
+    static = specialize(graph, sizes)
     live = dict(zip(static.inputs, inputs, strict=True))
 
     def read(value: Value) -> Tensor:

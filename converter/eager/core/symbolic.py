@@ -117,6 +117,8 @@ def as_dim(size: Any) -> Dim:
         return size
     if isinstance(size, SymbolicSize):
         return size.expression
+    if (convert := getattr(size, "_as_size", None)) is not None:
+        return convert()  # type: ignore[no-any-return]
     try:
         return operator.index(size)
     except TypeError:

@@ -61,12 +61,19 @@ class Trace:
         if self.deploying or self._depth:
             place = "a converted model" if self.deploying else "pg.cond or pg.while_loop under capture"
             raise user_error(
-                f"random numbers, as in dropout, cannot be drawn in {place}; "
+                f"these random numbers, as in dropout, cannot be drawn in {place}; "
                 "call .eval() on the model, or pass them as an input"
             )
         value = self.input(Value("random", TensorType.of(sample(np.random.default_rng(0)))))
         self.draws[value] = sample
         return value
+
+    def counting_builder(self) -> Builder:
+        """For nodes that give a size which depends on data."""
+        if not self.deploying or self._depth:
+            place = "pg.cond or pg.while_loop" if self.deploying else "pg.jit"
+            raise user_error(f"a size cannot depend on data inside {place}; select outside it, or use pg.where")
+        return self.builder
 
     def value(self, payload: Array | Value, storage: Hashable) -> Value:
         if not isinstance(payload, Value):

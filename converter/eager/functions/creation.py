@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pocketgraph.converter.eager.core.symbolic import SymbolicSize, as_dim, as_shape
-from pocketgraph.converter.eager.core.tensor import Tensor, apply, elements_or_zeros, wrap
+from pocketgraph.converter.eager.core.tensor import Tensor, apply, elements_or_zeros, is_traced, wrap
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.types import Array, DType
@@ -119,7 +119,7 @@ def typed_constructor(dtype: DType) -> Callable[..., Tensor]:
 def arange(start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
     start, end = (0, start) if end is None else (start, end)
     require(step != 0, "the step of arange cannot be 0")
-    if isinstance(start, SymbolicSize) or isinstance(end, SymbolicSize):
+    if any(isinstance(x, SymbolicSize) or (isinstance(x, Tensor) and is_traced(x)) for x in (start, end)):
         length = dims.maximum(-((as_dim(start) - as_dim(end)) // as_dim(step)), 0)
         counted = apply(ops.Arange(length))
         counted = counted if step == 1 else counted * step

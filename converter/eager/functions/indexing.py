@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from pocketgraph.converter.eager.core.symbolic import OutOfRange, SymbolicSize, as_axis, as_dim
-from pocketgraph.converter.eager.core.tensor import Tensor, apply, is_traced, snapshot, wrap
+from pocketgraph.converter.eager.core.tensor import Tensor, apply, is_traced, snapshot
 from pocketgraph.converter.eager.core.views import apply_view, assign, positions, scattered
+from pocketgraph.converter.eager.functions.counting import nonzero, slice_end
 from pocketgraph.converter.eager.functions.creation import as_tensor, cast, eye
 from pocketgraph.converter.eager.functions.movement import broadcast, movedim, reshaped, stack
 from pocketgraph.converter.eager.functions.pointwise import where
@@ -16,15 +17,10 @@ from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.ops.base import broadcast as broadcast_shapes
+from pocketgraph.schema.ops.base import same_shape
 from pocketgraph.schema.types import DType
 
 _INTEGERS = int, np.integer, SymbolicSize
-
-
-def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    """Its size depends on the elements, so it cannot be captured."""
-    found = np.nonzero(np.atleast_1d(input._array("selecting by it, which gives a size that depends on data,")))
-    return tuple(wrap(axis.astype(np.int64)) for axis in found) if as_tuple else wrap(np.stack(found, 1))
 
 
 def where_or_nonzero(condition: Tensor, input: Any = None, other: Any = None) -> Any:
@@ -75,7 +71,7 @@ def _items(x: Tensor, index: Any) -> list[Any]:
             items += [slice(None)] * (x.ndim - used)
         elif _is_mask(item) and item.ndim:
             axis = sum(earlier is not None for earlier in items)
-            if item._shape != x._shape[axis : axis + item.ndim]:
+            if not same_shape(item._shape, x._shape[axis : axis + item.ndim]):
                 raise Error(f"a mask of shape {item.shape} does not fit a tensor of shape {x.shape} at axis {axis}")
             items += nonzero(item, as_tuple=True)
         elif isinstance(item, Tensor) and item.dtype.is_integer and item.dtype is not DType.UINT8:
@@ -93,13 +89,20 @@ def as_indices(x: Tensor) -> Tensor:
     return x if x.dtype is DType.INT32 else cast(x, DType.INT64)
 
 
+def _end(end: Any, size: Dim, step: int) -> Dim | None:
+    if isinstance(end, Tensor) and is_traced(end):
+        require(step > 0, "a slice with a computed end needs a positive step; flip the result instead")
+        return slice_end(end, size)
+    return None if end is None else as_dim(end)
+
+
 def _range(item: Any, size: Dim) -> tuple[Dim, Dim, int]:
     """The start, length and step that an item takes of an axis."""
     if isinstance(item, Tensor):
         return 0, size, 1
     if isinstance(item, slice):
-        start, stop = (None if end is None else as_dim(end) for end in (item.start, item.stop))
         step = 1 if item.step is None else int(as_dim(item.step))
+        start, stop = (_end(end, size, step) for end in (item.start, item.stop))
         return *ops.Slice.extent(size, start, stop, step), step
     position = as_dim(item)
     if dims.at_most(size, position) or dims.at_most(position + 1, -size):

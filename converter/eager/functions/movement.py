@@ -8,6 +8,7 @@ from typing import Any
 from pocketgraph.converter.eager.core.symbolic import as_axis, as_dim, as_shape, numpy_spelling, shown
 from pocketgraph.converter.eager.core.tensor import Tensor, apply
 from pocketgraph.converter.eager.core.views import apply_view
+from pocketgraph.converter.eager.functions.counting import repeated_positions
 from pocketgraph.converter.eager.functions.creation import arange, as_tensor
 from pocketgraph.converter.eager.functions.pointwise import clone, promoted, where
 from pocketgraph.schema import ops
@@ -151,7 +152,7 @@ def _stretched(x: Tensor, axis: int, count: Dim, inner: bool) -> Tensor:
 def repeat_interleave(input: Tensor, repeats: Any, dim: int | None = None) -> Tensor:
     x, axis = (flatten(input), 0) if dim is None else (input, as_axis(dim, input.ndim))
     if isinstance(repeats, Tensor):
-        return apply(ops.Gather(axis), x, as_tensor(arange(x.shape[axis]).numpy().repeat(repeats.numpy())))
+        return apply(ops.Gather(axis), x, repeated_positions(broadcast(repeats, (x._shape[axis],))))
     return _stretched(x, axis, as_dim(repeats), inner=True)
 
 

@@ -202,6 +202,20 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: b
     return sort(input, dim, descending).indices
 
 
+@numpy_spelling
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Of two middle elements, the lower; NaN if any is. With `dim`, `(values, indices)`."""
+    x = reshaped(input, (dims.product(input._shape),)) if dim is None or not input.ndim else input
+    axis = as_axis(dim or 0, x.ndim)
+    order = argsort(x, axis)
+    middle = apply(ops.Slice.along(order._shape, axis, (x._shape[axis] - 1) // 2, 1), order)
+    spoilt = cast(x.ne(x), DType.INT32)
+    chosen = pointwise.where(amax(spoilt, axis, True) > 0, argmax(spoilt, axis, True), middle)
+    shape = chosen._shape if keepdim and x is input else chosen._shape[:axis] + chosen._shape[axis + 1 :]
+    values = reshaped(apply(ops.GatherElements(axis), x, chosen), shape)
+    return values if dim is None else Ranked(values, reshaped(chosen, shape))
+
+
 def equal(input: Tensor, other: Tensor) -> bool:
     return np.array_equal(input.numpy(), as_tensor(other).numpy())
 

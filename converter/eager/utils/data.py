@@ -10,7 +10,7 @@ from typing import Any
 from pocketgraph.converter.eager.core.tensor import Tensor
 from pocketgraph.converter.eager.functions.creation import as_tensor, tensor
 from pocketgraph.converter.eager.functions.movement import stack
-from pocketgraph.converter.eager.functions.randomness import randperm
+from pocketgraph.converter.eager.functions.randomness import Generator, randperm
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.types import DType
 
@@ -48,14 +48,14 @@ class Subset(Dataset):
         return self.dataset[self.indices[index]]
 
 
-def random_split(dataset: Any, lengths: Sequence[float]) -> list[Subset]:
+def random_split(dataset: Any, lengths: Sequence[float], generator: Generator | None = None) -> list[Subset]:
     """`lengths` are counts, or fractions that add up to 1."""
     counts = [math.floor(length) for length in lengths]
     if math.isclose(sum(lengths), 1):
         counts = [math.floor(len(dataset) * fraction) for fraction in lengths]
         counts = [count + (i < len(dataset) - sum(counts)) for i, count in enumerate(counts)]
     require(sum(counts) == len(dataset), f"the lengths {lengths} do not add up to 1, or to {len(dataset)}")
-    order = iter(randperm(len(dataset)).tolist())
+    order = iter(randperm(len(dataset), generator=generator).tolist())
     return [Subset(dataset, list(itertools.islice(order, count))) for count in counts]
 
 
@@ -84,17 +84,19 @@ class DataLoader:
         drop_last: bool = False,
         num_workers: int = 0,
         pin_memory: bool = False,
+        generator: Generator | None = None,
     ) -> None:
         """`num_workers` and `pin_memory` have no effect."""
         require(batch_size > 0, f"batch_size is {batch_size}; give 1 or more")
         self.dataset, self.batch_size, self.shuffle = dataset, batch_size, shuffle
-        self.collate_fn, self.drop_last = collate_fn, drop_last
+        self.collate_fn, self.drop_last, self.generator = collate_fn, drop_last, generator
 
     def __len__(self) -> int:
         return (len(self.dataset) + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
 
     def __iter__(self) -> Iterator[Any]:
-        order = randperm(len(self.dataset)).tolist() if self.shuffle else list(range(len(self.dataset)))
+        count = len(self.dataset)
+        order = randperm(count, generator=self.generator).tolist() if self.shuffle else list(range(count))
         for batch in range(len(self)):
             indices = order[batch * self.batch_size : (batch + 1) * self.batch_size]
             if type(self.dataset) is TensorDataset and self.collate_fn is None:

@@ -62,7 +62,8 @@ def save(model: Model, path: files.PathLike, float16: bool = False) -> None:
 
 
 def supported_ops() -> frozenset[str]:
-    missing = {key for key, op in ops.OPS.items() if op not in WRITERS and op.decompose is ops.Op.decompose}
+    lacking = (op for op in ops.OPS.values() if op not in WRITERS and op.decompose is ops.Op.decompose)
+    missing = {name for op in lacking for name in op.names()}
     return frozenset(ops.NAMES) - (missing - {ops.Transpose.key})  # The emitter itself carries transposes.
 
 

@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pocketgraph.converter.formats.pytorch import (  # noqa: F401 (each module adds its ops to the table)
+    chance,
     control,
+    counting,
     dense,
     elementwise,
     indexing,

@@ -25,6 +25,7 @@ def _subgraph(
 ) -> Graph:
     """A graph of the carried tensors and then the computed ones among `others`."""
     g = FxBuilder(outer.sizes, outer.inline_module)
+    g.depth = outer.depth + 1
     arguments = [g.input(x.name, x.shape, x.dtype) for x in carried]
     inner = {x: g.input(x.name, x.shape, x.dtype) for x in _computed(others)}
     results = outer.inline_module(g, module, [*arguments, *(inner.get(x, x) for x in others)])

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from pocketgraph.converter.formats.pytorch.builder import FxBuilder, axis_of, converts, replaced
 from pocketgraph.converter.formats.pytorch.movement import window_corner
-from pocketgraph.converter.formats.pytorch.tensors import Untranslatable
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Operand
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.ops.base import broadcast
+from pocketgraph.schema.selection import columns
 from pocketgraph.schema.types import DType
 
 _COMBINE = {
@@ -117,17 +117,26 @@ def _scatter_add(g: FxBuilder, x: Value, dim: int, indices: Value, source: Value
     return _scatter(g, x, dim, indices, source, "add")
 
 
+def _without_masks(g: FxBuilder, indices: Sequence[Value | None]) -> list[Value | None]:
+    """A mask stands for the coordinates of its true elements, one vector for each of its axes."""
+    plain: list[Value | None] = []
+    for index in indices:
+        if index is None or index.dtype not in (DType.BOOL, DType.UINT8):
+            plain.append(index)
+        else:
+            plain += columns(g, g.true_positions(index), index.shape)
+    return plain
+
+
 class _Selection:
     """NumPy's advanced indexing, as `GatherNd` or `ScatterNd` on a tensor whose indexed axes come first."""
 
     def __init__(self, g: FxBuilder, x: Value, indices: Sequence[Value | None]) -> None:
         given = {axis: index for axis, index in enumerate(indices) if index is not None}
-        if any(index.dtype in (DType.BOOL, DType.UINT8) for index in given.values()):
-            raise Untranslatable("by a mask, whose size depends on data (use torch.where)")
         self.order = (*given, *(axis for axis in range(x.type.rank) if axis not in given))
         self.shape = broadcast(*(index.shape for index in given.values()))
-        columns = [g.broadcast(g.tensor(index, DType.INT64), self.shape) for index in given.values()]
-        self.coordinates = g.concat([g.unsqueeze(column, len(self.shape)) for column in columns], len(self.shape))
+        parts = [g.broadcast(g.tensor(index, DType.INT64), self.shape) for index in given.values()]
+        self.coordinates = g.concat([g.unsqueeze(column, len(self.shape)) for column in parts], len(self.shape))
         self.rest: Shape = tuple(x.shape[axis] for axis in self.order[len(given) :])
         # Indexed axes that are neighbours keep their place in the result; others go to the front.
         place, count = min(given) if max(given) - min(given) < len(given) else 0, len(self.shape)
@@ -138,8 +147,9 @@ class _Selection:
 
 @converts("index.Tensor", "_unsafe_index.Tensor")
 def _index(g: FxBuilder, x: Value, indices: Sequence[Value | None]) -> Value:
+    indices = _without_masks(g, indices)
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if len(given) == 1 and given[0][1].dtype in (DType.INT32, DType.INT64):
+    if len(given) == 1:
         return g(ops.Gather(given[0][0]), x, given[0][1])
     selection = _Selection(g, x, indices)
     picked = g(ops.GatherNd(), g.transpose(x, selection.order), selection.coordinates)
@@ -153,7 +163,7 @@ def _index_put(g: FxBuilder, x: Value, indices: Sequence[Value | None], values: 
         mask = g.reshape(mask, (*mask.shape, *(1,) * (x.type.rank - len(indices) + 1 - mask.type.rank)))
         values = g.reshape(values, ())
         return g.choice(mask, g.promoted("add", x, values) if accumulate else values, x)
-    selection = _Selection(g, x, indices)
+    selection = _Selection(g, x, _without_masks(g, indices))
     shape = tuple((*selection.shape, *selection.rest)[axis] for axis in selection.result.permutation)
     values = g.broadcast(g.reshape(values, values.shape[max(values.type.rank - len(shape), 0) :]), shape)
     op = ops.ScatterNd(ops.Combine.ADD if accumulate else ops.Combine.REPLACE)

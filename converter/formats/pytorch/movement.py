@@ -10,7 +10,7 @@ from pocketgraph.converter.formats.pytorch.builder import CONVERTERS, FxBuilder,
 from pocketgraph.converter.formats.pytorch.elementwise import scaled
 from pocketgraph.converter.formats.pytorch.signal import frames
 from pocketgraph.converter.formats.pytorch.tensors import Untranslatable, constant_of
-from pocketgraph.schema import dims, ops
+from pocketgraph.schema import dims, ops, selection
 from pocketgraph.schema.builder import Operand
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.graph import Value
@@ -50,7 +50,10 @@ def _scalar(g: FxBuilder, number: Operand) -> Value:
 
 @converts("arange.start_step")
 def _arange(g: FxBuilder, start: Operand, end: Operand, step: Operand) -> Value:
-    (length,) = g.shape
+    if g.sizes.knows(*g.result.shape):
+        (length,) = g.shape
+    else:
+        length = selection.range_length(g, g.tensor(start), g.tensor(end), g.tensor(step))
     if isinstance(length, int) and isinstance(start, int | float) and isinstance(step, int | float):
         return g.constant((start + np.arange(length) * step).astype(g.dtype.numpy))
     steps = scaled(g, g(ops.Arange(length)), step)
@@ -71,15 +74,15 @@ def _permute(g: FxBuilder, x: Value, order: Sequence[int]) -> Value:
 
 @converts("cat")
 def _cat(g: FxBuilder, parts: Sequence[Value], dim: int) -> Value:
-    rank = len(g.shape)  # A tensor of shape (0,) joins tensors of any rank.
+    rank = g.result.ndim  # A tensor of shape (0,) joins tensors of any rank.
     return g.concat([g.tensor(part) for part in parts if part.type.rank == rank], dim % rank)
 
 
 @converts("split_with_sizes", "split_with_sizes_copy")
-def _split(g: FxBuilder, x: Value, lengths: Sequence[Dim], dim: int) -> list[Value]:
+def _split(g: FxBuilder, x: Value, lengths: Sequence[Dim | Value], dim: int) -> list[Value]:
     parts = []
     start: Dim = 0
-    for length in lengths:
+    for length in (g.bind(each) if isinstance(each, Value) else each for each in lengths):
         parts.append(g.slice(x, axis_of(x, dim), start, length))
         start += length
     return parts
@@ -108,10 +111,18 @@ def _from_front(size: Dim, index: Dim) -> Dim:
 
 @converts("slice.Tensor", "slice_copy.Tensor")
 def _slice(g: FxBuilder, x: Value, dim: int, start: Dim | Value | None, end: Any, step: int) -> Value:
-    axis = dim % len(g.shape)
-    if isinstance(start, Value) and step == 1:
+    axis, step = axis_of(x, dim), int(known(step, "step"))
+    size, is_sized = x.shape[axis], g.sizes.knows(*g.result.shape)
+    if isinstance(start, Value) and step == 1 and is_sized:
         return g(ops.DynamicSlice(g.shape), x, window_corner(g, x, axis, start))
-    return g.slice(x, axis, _first(x.shape[axis], _size(start)), g.shape[axis], int(known(step, "step")))
+    if isinstance(start, Value) or (isinstance(end, Value) and not is_sized):
+        begin, finish = g.tensor(start or 0, DType.INT64), g.tensor(size if end is None else end, DType.INT64)
+        return selection.computed_slice(g, x, axis, begin, finish, step)
+    first = _first(size, start)
+    if is_sized:
+        return g.slice(x, axis, first, g.shape[axis], step)
+    stop = size if end is None else _first(size, end)
+    return g.slice(x, axis, first, dims.ceil_div(dims.maximum(stop - first, 0), step), step)
 
 
 def _size(size: Dim | Value | None) -> Dim | None:
@@ -168,9 +179,9 @@ def _roll(g: FxBuilder, x: Value, shifts: Sequence[Dim], axes: Sequence[int]) ->
 
 
 @converts("repeat")
-def _repeat(g: FxBuilder, x: Value, counts: Sequence[Dim]) -> Value:
+def _repeat(g: FxBuilder, x: Value, counts: Sequence[Dim | Value]) -> Value:
     x = g.reshape(x, (1,) * (len(counts) - x.type.rank) + x.shape)
-    for axis, count in enumerate(counts):
+    for axis, count in enumerate(g.bind(each) if isinstance(each, Value) else each for each in counts):
         if count != 1:
             size, shape = x.shape[axis], x.shape
             copies = g.broadcast(g.reshape(x, replaced(shape, axis, 1, size)), replaced(shape, axis, count, size))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from pocketgraph.converter.formats.pytorch.builder import CONVERTERS, FxBuilder, axis_of, converts, known
-from pocketgraph.converter.formats.pytorch.tensors import Untranslatable
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import Operand
 from pocketgraph.schema.dims import Dim
@@ -98,8 +97,7 @@ CONVERTERS.update(
 
 @converts("topk")
 def _topk(g: FxBuilder, x: Value, k: Dim | Value, dim: int, largest: bool, in_order: bool) -> tuple[Value, ...]:
-    if isinstance(k, Value):
-        raise Untranslatable("with a k that depends on data")
+    k = g.bind(k, (x.shape or (1,))[dim]) if isinstance(k, Value) else k
     ranked = g.apply(ops.TopK(k, axis_of(x, dim), largest), [g.reshape(x, x.shape or (1,))])
     return tuple(result if x.shape else g.reshape(result, ()) for result in ranked)
 

@@ -1,10 +1,13 @@
 """Python arithmetic on sizes and on `Tensor.item()`. A result that is a size stays symbolic; others are tensors."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pocketgraph.converter.formats.pytorch.builder import FxBuilder
 from pocketgraph.converter.formats.pytorch.elementwise import COMPARISONS
+from pocketgraph.converter.formats.pytorch.sizes import expression_of
 from pocketgraph.converter.formats.pytorch.tensors import Untranslatable, torch
 from pocketgraph.schema.builder import Operand
 from pocketgraph.schema.graph import Value
@@ -27,11 +30,18 @@ def convert_scalar(g: FxBuilder, name: str, args: Sequence[Any]) -> Operand:
     result = g.node.meta["val"]
     if isinstance(result, int | float):
         return result
-    if isinstance(result, torch().SymInt):
-        try:
+    if not isinstance(result, torch().SymInt):
+        return _computed(g, name, args, result)
+    if g.sizes.knows(result):
+        with suppress(Untranslatable):
             return g.sizes.dim(result)
-        except Untranslatable:
-            pass  # It depends on data, so it is computed as the model runs.
+    value = _computed(g, name, args, result)
+    if (symbol := expression_of(result)).is_Symbol:
+        g.sizes.items.setdefault(symbol, partial(g.bind, value))
+    return value
+
+
+def _computed(g: FxBuilder, name: str, args: Sequence[Any], result: Any) -> Value:
     dtype = scalar_dtype(result)
     if name in COMPARISONS:
         common = DType.FLOAT32 if any(_is_float(x) for x in args) else DType.INT64
@@ -42,6 +52,8 @@ def convert_scalar(g: FxBuilder, name: str, args: Sequence[Any]) -> Operand:
         return g.unary(_UNARY[name], g.tensor(args[0], dtype))
     if name in _ROUNDING and len(args) == 1:
         return g.tensor(g.unary(name, g.tensor(args[0], DType.FLOAT32)), dtype)
+    if name == "sym_size.int":
+        return g.tensor(args[0].shape[args[1]], dtype)
     if name in ("item", "_local_scalar_dense", "sym_float"):
         return g.reshape(g.tensor(args[0], dtype), ())
     raise Untranslatable("on a number that depends on data")

@@ -1,7 +1,7 @@
 """PyTorch's symbolic sizes, which are SymPy expressions, as ours."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -26,6 +26,10 @@ class Sizes:
         self.assumptions: list[str] = []
         """Conditions on which the conversion holds, as Python text over PyTorch's symbols and the `named` sizes."""
         self.named: dict[Dim, str] = {}
+        self.counted: dict[Any, Dim] = {}
+        """The symbols that depend on data, which PyTorch calls unbacked."""
+        self.items: dict[Any, Callable[[], Dim]] = {}
+        """Those that are the `item()` of a tensor. One becomes a size only if a shape holds it."""
         self._ranges = ranges
         for name, shape in asked.items():
             for size, wanted in zip(inputs[name].shape, shape, strict=False):
@@ -52,6 +56,17 @@ class Sizes:
 
     def shape(self, tensor: Any) -> Shape:
         return tuple(map(self.dim, tensor.shape))
+
+    def knows(self, *sizes: Any) -> bool:
+        """Whether these follow from the sizes so far."""
+        free = (getattr(expression_of(size), "free_symbols", ()) for size in sizes)
+        return all(symbol in self.symbols or symbol in self.counted for symbols in free for symbol in symbols)
+
+    def adopt(self, tensor: Any, shape: Shape) -> None:
+        """Learn the new symbols of a tensor from the shape that its converter has given it."""
+        for size, found in zip(tensor.shape, shape, strict=False):
+            if getattr(symbol := expression_of(size), "is_Symbol", False) and not self.knows(size):
+                self.counted[symbol] = found
 
     def assume(self, condition: str, *sizes: Dim) -> None:
         """Narrow the model to where `condition` holds, which has a `{}` for each of the sizes."""
@@ -88,9 +103,11 @@ class Sizes:
             fraction = Fraction(str(expression)).limit_denominator(1 << 20)
             return fraction.numerator, fraction.denominator
         if expression.is_Symbol:
-            if expression not in self.symbols:
-                raise Untranslatable("with a size that depends on data")
-            return self.symbols[expression], 1
+            if not self.knows(expression):
+                if expression not in self.items:
+                    raise Untranslatable("with a size that depends on data")
+                self.counted[expression] = self.items[expression]()
+            return (self.symbols if expression in self.symbols else self.counted)[expression], 1
         parts = [self._ratio(argument) for argument in expression.args]
         match type(expression).__name__, parts:
             case "Add", _:

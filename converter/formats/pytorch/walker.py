@@ -16,7 +16,7 @@ from pocketgraph.schema.graph import Value
 from pocketgraph.schema.ops.base import same_shape
 from pocketgraph.schema.types import TensorType
 
-_IMMATERIAL = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad"}
+_IMMATERIAL = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad", "generator"}
 """Arguments that say where a result lies, or what its type is, which is read off the result."""
 
 _MISSING = object()
@@ -109,6 +109,7 @@ def _checked(g: FxBuilder, result: Any, expected: Any) -> Any:
     if isinstance(result, Complex):
         return Complex(*(g.broadcast(g.tensor(part), g.sizes.shape(expected)) for part in (result.real, result.imag)))
     if isinstance(result, Value) and torch().is_tensor(expected):
+        g.sizes.adopt(expected, result.shape)
         if not same_shape(result.shape, shape := g.sizes.shape(expected)):
             raise Error(f"it converts to shape {result.shape}, where PyTorch has {shape}; please report this")
         return g.tensor(result, dtype_of(expected.dtype))
@@ -128,11 +129,6 @@ def _stand_in(g: FxBuilder, expected: Any) -> Any:
 
 
 def _why_not(node: Any) -> str:
-    tags = getattr(node.target, "tags", ())
-    if torch().Tag.nondeterministic_seeded in tags:
-        return "with random results"
-    if node.meta.get("unbacked_bindings"):
-        return "with a size that depends on data"
     return "with these arguments" if {(name := _function_name(node)), f"_{name}"} & CONVERTERS.keys() else ""
 
 

@@ -109,4 +109,13 @@ class TfliteRunner(Runner):
             for index, x in zip(signature.inputs.values(), arrays, strict=True):
                 interpreter.set_tensor(index, x)
             interpreter.invoke()
-            return [interpreter.get_tensor(index) for index in signature.outputs.values()]
+            return [self._output(index) for index in signature.outputs.values()]
+
+    def _output(self, index: int) -> Array:
+        try:
+            return np.asarray(self._interpreter.get_tensor(index))
+        except ValueError:  # LiteRT does not hand out a tensor that is empty.
+            found = next(each for each in self._interpreter.get_output_details() if each["index"] == index)
+            if found["shape"].all():
+                raise
+            return np.empty(found["shape"], found["dtype"])

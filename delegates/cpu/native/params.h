@@ -1,8 +1,8 @@
 /* The kernels and their parameters: the whole contract between the planner and the kernels.
  *
  * The C export prints parameters as words, so a struct here holds only 32-bit numbers.
- * A call is a kernel, its parameters, pointers to its operands in the order that a comment here gives, and working space.
- * It is done by running each of its tasks once, in any order and on any threads. */
+ * A call is a kernel, its parameters, pointers to its operands in the order that a comment here gives, and working
+ * space. It is done by running each of its tasks once, in any order and on any threads. */
 #ifndef PG_PARAMS_H
 #define PG_PARAMS_H
 
@@ -48,6 +48,7 @@
     X(reduce_quantized, pg_reduce, reduce)                                                                             \
     X(softmax_float, pg_softmax, rows)                                                                                 \
     X(normalize, pg_normalize, rows)                                                                                   \
+    X(roi_align, pg_regions, signals)                                                                                  \
     X(interleave, pg_interleave, movement)
 #define PG_SCALAR_KERNELS(X)                                                                                           \
     X(softmax_quantized, pg_softmax, rows)                                                                             \
@@ -63,6 +64,9 @@
     X(scatter, pg_scatter, scalar)                                                                                     \
     X(top_k, pg_top, selection)                                                                                        \
     X(suppress, pg_suppress, selection)                                                                                \
+    X(non_zero, pg_mask, selection)                                                                                    \
+    X(draw, pg_draw, signals)                                                                                          \
+    X(fourier, pg_transform, signals)                                                                                  \
     X(reduce_scalar, pg_reduce, scalar)                                                                                \
     X(conv_direct, pg_direct, direct)                                                                                  \
     X(conv_fixed, pg_direct, direct)                                                                                   \
@@ -83,17 +87,74 @@ enum { PG_F32, PG_I8, PG_I16, PG_I32, PG_I64, PG_U8, PG_BOOL, PG_F16, PG_LOW_I4,
 
 /* Functions of one number. `unary` and epilogues have those before PG_SIGN, and `unary_library` the rest. */
 enum {
-    PG_IDENTITY, PG_CLAMP, PG_LEAKY_RELU, PG_ABS, PG_NEG, PG_FLOOR, PG_CEIL, PG_ROUND, PG_RECIPROCAL, PG_SQRT, PG_RSQRT,
-    PG_EXP, PG_TANH, PG_ERF, PG_SIGMOID, PG_ELU, PG_HARD_SIGMOID, PG_HARD_SWISH, PG_SILU, PG_GELU, PG_GELU_TANH,
-    PG_SIGN, PG_TRUNC, PG_EXPM1, PG_LOG, PG_LOG1P, PG_SIN, PG_COS, PG_TAN, PG_ASIN, PG_ACOS, PG_ATAN, PG_SINH, PG_COSH,
-    PG_ASINH, PG_ACOSH, PG_ATANH, PG_SOFTPLUS, PG_LOG2, PG_LOG10
+    PG_IDENTITY,
+    PG_CLAMP,
+    PG_LEAKY_RELU,
+    PG_ABS,
+    PG_NEG,
+    PG_FLOOR,
+    PG_CEIL,
+    PG_ROUND,
+    PG_RECIPROCAL,
+    PG_SQRT,
+    PG_RSQRT,
+    PG_EXP,
+    PG_TANH,
+    PG_ERF,
+    PG_SIGMOID,
+    PG_ELU,
+    PG_HARD_SIGMOID,
+    PG_HARD_SWISH,
+    PG_SILU,
+    PG_GELU,
+    PG_GELU_TANH,
+    PG_SIGN,
+    PG_TRUNC,
+    PG_EXPM1,
+    PG_LOG,
+    PG_LOG1P,
+    PG_SIN,
+    PG_COS,
+    PG_TAN,
+    PG_ASIN,
+    PG_ACOS,
+    PG_ATAN,
+    PG_SINH,
+    PG_COSH,
+    PG_ASINH,
+    PG_ACOSH,
+    PG_ATANH,
+    PG_SOFTPLUS,
+    PG_LOG2,
+    PG_LOG10
 };
 
 /* Functions of two, and reductions. `binary` has those before PG_POW. */
 enum {
-    PG_ADD, PG_SUB, PG_MUL, PG_DIV, PG_MAXIMUM, PG_MINIMUM, PG_PRELU,
-    PG_POW, PG_ATAN2, PG_FLOOR_DIV, PG_TRUNC_DIV, PG_MOD, PG_FMOD, PG_AND, PG_OR, PG_XOR,
-    PG_EQUAL, PG_NOT_EQUAL, PG_LESS, PG_LESS_EQUAL, PG_GREATER, PG_GREATER_EQUAL, PG_ARGMAX, PG_ARGMIN,
+    PG_ADD,
+    PG_SUB,
+    PG_MUL,
+    PG_DIV,
+    PG_MAXIMUM,
+    PG_MINIMUM,
+    PG_PRELU,
+    PG_POW,
+    PG_ATAN2,
+    PG_FLOOR_DIV,
+    PG_TRUNC_DIV,
+    PG_MOD,
+    PG_FMOD,
+    PG_AND,
+    PG_OR,
+    PG_XOR,
+    PG_EQUAL,
+    PG_NOT_EQUAL,
+    PG_LESS,
+    PG_LESS_EQUAL,
+    PG_GREATER,
+    PG_GREATER_EQUAL,
+    PG_ARGMAX,
+    PG_ARGMIN,
     PG_REPLACE
 };
 
@@ -309,8 +370,8 @@ typedef struct {
     int32_t outer, count, depth, sizes[PG_RANK], bytes, index_type, share;
 } pg_gather;
 
-/* Operands: out, updates, indices. Each of `count` rows of `depth` indices combines `length` updates with the elements of
- * [sizes...][length] that it picks. */
+/* Operands: out, updates, indices. Each of `count` rows of `depth` indices combines `length` updates with the elements
+ * of [sizes...][length] that it picks. */
 typedef struct {
     int32_t count, depth, sizes[PG_RANK], length, index_type, type, op;
 } pg_scatter;
@@ -438,6 +499,28 @@ typedef struct {
     int32_t count, share;
     pg_activation function;
 } pg_gated;
+
+/* Operands: positions, mask, count. */
+typedef struct {
+    int32_t length;
+} pg_mask;
+
+/* Operands: out, in, the image of each box, the boxes. With 0 `samples`, a bin takes one for each of its pixels. */
+typedef struct {
+    int32_t images, height, width, channels, boxes, out_height, out_width, share;
+    int32_t samples, most_samples, aligned, maximum, index_type;
+    float scale;
+} pg_regions;
+
+/* Operands: out, key. A task has `share` blocks of four. */
+typedef struct {
+    int32_t count, share, stream, normal;
+} pg_draw;
+
+/* Operands: out, in, and the `length` roots of unity, clockwise. */
+typedef struct {
+    int32_t rows, length, share;
+} pg_transform;
 
 typedef int (*pg_kernel)(const void *params, void *const *operands, char *space, int32_t task);
 

@@ -5,8 +5,12 @@
 
 #include "executor.h"
 #include "options.h"
+#include "progress.h"
 
 #define KEPT_PLANS 64
+
+/* The state that holds the seed, and then the count of calls. */
+#define RANDOM_KEY "pocketgraph.random_key"
 
 /* A run writes the new contents beside the old, and the two swap only if it succeeds. A cache that is written in
  * place never touches its `next`, which then takes no memory. */
@@ -20,7 +24,9 @@ struct pg_session {
     pg_target target;
     pg_execution execution;
     state *states;
-    char **memory; /* The arena, and room for the addresses of any entry's inputs and outputs. */
+    uint64_t seed;
+    pg_progress *progress; /* Made when an entry point with stretches first runs. */
+    char **memory;         /* The arena, and room for the addresses of any entry's inputs and outputs. */
     int64_t arena_bytes;
     int plan_count;
     pg_plan *plans[KEPT_PLANS]; /* The latest used is first. */
@@ -40,6 +46,14 @@ static bool start_state(state *s, const pg_value *initial) {
     if (first && bytes && (*first || memcmp(first, first + 1, (size_t)bytes - 1)))
         memcpy(s->present, first, (size_t)bytes);
     return true;
+}
+
+static void plant_seed(pg_session *session) {
+    for (int32_t i = 0; i < session->model->state_count; i++) {
+        const pg_state *each = &session->model->states[i];
+        if (each->initial->data && pg_constant_bytes(each->initial) == 16 && !strcmp(each->name, RANDOM_KEY))
+            memcpy(session->states[i].present, &session->seed, sizeof session->seed);
+    }
 }
 
 static bool allocate_parts(pg_session *session) {
@@ -77,12 +91,15 @@ pg_status pg_session_open(pg_model *model, const pg_session_options *given, pg_s
         atomic_fetch_add(&model->users, 1);
         session->model = model;
         session->target = target;
+        session->seed =
+            options.has_seed ? options.seed : (uint64_t)pg_nanoseconds() ^ (uint64_t)(uintptr_t)session << 16;
         session->execution = (pg_execution){.is_cancelled = options.is_cancelled, .context = options.context};
     }
     if (!session || !allocate_parts(session)) {
         pg_session_close(session);
         return pg_report(error, PG_STATUS_OUT_OF_MEMORY, "there is no memory for a session and its state");
     }
+    plant_seed(session);
     *result = session;
     return PG_STATUS_OK;
 }
@@ -96,6 +113,7 @@ void pg_session_close(pg_session *session) {
     }
     if (session->execution.pool) pg_pool_destroy(session->execution.pool);
     if (session->memory) free(session->memory[PG_ARENA]);
+    pg_free_progress(session->progress);
     free(session->memory);
     free(session->states);
     pg_model_close(session->model);
@@ -109,6 +127,7 @@ void pg_session_reset(pg_session *session) {
         const pg_value *initial = session->model->states[i].initial;
         if (initial->data) memcpy(session->states[i].present, initial->data, (size_t)pg_constant_bytes(initial));
     }
+    if (session) plant_seed(session);
 }
 
 const void *pg_session_state(const pg_session *session, int32_t index) { return session->states[index].present; }
@@ -134,8 +153,10 @@ static pg_status check_signature(const pg_session *session, size_t entry, const 
     return PG_STATUS_OK;
 }
 
-static bool is_plan_for(const pg_plan *plan, const pg_entry *entry, const pg_tensor *inputs) {
+static bool is_plan_for(const pg_plan *plan, const pg_entry *entry, const pg_tensor *inputs, const pg_interval *sizes) {
     if (plan->entry != entry) return false;
+    for (int32_t i = 0; sizes && i < entry->symbol_count; i++)
+        if (plan->depends_on[i] && plan->sizes[i].low != sizes[i].low) return false;
     for (size_t i = 0; i < entry->info.input_count; i++) {
         if (inputs[i].rank != plan->inputs[i].rank) return false;
         for (int32_t axis = 0; axis < inputs[i].rank; axis++)
@@ -155,15 +176,16 @@ static pg_status grow_arena(pg_session *session, int64_t bytes, pg_error *error)
                      "the model needs an arena of %lld bytes, more than is free; use smaller inputs", (long long)bytes);
 }
 
-/* Puts the plan for these inputs first. */
-static pg_status select_plan(pg_session *session, const pg_entry *entry, const pg_tensor *inputs, pg_error *error) {
+/* Puts the plan for these inputs first. `sizes` is NULL, but for a stretch. */
+static pg_status select_plan(pg_session *session, const pg_entry *entry, const pg_tensor *inputs,
+                             const pg_interval *sizes, pg_error *error) {
     int at = 0;
-    while (at < session->plan_count && !is_plan_for(session->plans[at], entry, inputs)) at++;
+    while (at < session->plan_count && !is_plan_for(session->plans[at], entry, inputs, sizes)) at++;
     pg_plan *plan = NULL;
     if (at < session->plan_count) {
         plan = session->plans[at];
     } else {
-        const pg_status status = pg_make_plan(session->model, entry, inputs, &session->target, &plan, error);
+        const pg_status status = pg_make_plan(session->model, entry, inputs, sizes, &session->target, &plan, error);
         if (status) return status;
         if (at == KEPT_PLANS) pg_free_plan(session->plans[--at]);
         else session->plan_count++;
@@ -174,7 +196,10 @@ static pg_status select_plan(pg_session *session, const pg_entry *entry, const p
 }
 
 static size_t bytes_of(const pg_shape *shape, const pg_value *value) {
-    return (size_t)(pg_elements(shape) * pg_type_size(value->type));
+    double count = 1; /* The product of bounds may be beyond any tensor, and beyond 64 bits. */
+    for (int32_t axis = 0; axis < shape->rank; axis++) count *= shape->at[axis];
+    const int64_t most = pg_min(PG_MOST_ELEMENTS, (int64_t)(SIZE_MAX / 2 / (size_t)pg_type_size(value->type)));
+    return (size_t)((count < (double)most ? (int64_t)count : most) * pg_type_size(value->type));
 }
 
 static void describe_outputs(const pg_plan *plan, pg_tensor *outputs) {
@@ -188,7 +213,7 @@ static void describe_outputs(const pg_plan *plan, pg_tensor *outputs) {
 pg_status pg_session_prepare(pg_session *session, size_t entry, const pg_tensor *inputs, size_t input_count,
                              pg_tensor *outputs, size_t output_count, pg_error *error) {
     pg_status status = check_signature(session, entry, inputs, input_count, outputs, output_count, error);
-    if (!status) status = select_plan(session, &session->model->entries[entry], inputs, error);
+    if (!status) status = select_plan(session, &session->model->entries[entry], inputs, NULL, error);
     if (status) return status;
     const pg_plan *plan = session->plans[0];
     describe_outputs(plan, outputs);
@@ -222,7 +247,7 @@ static argument argument_at(const pg_plan *plan, const pg_tensor *inputs, const 
 
 static pg_status check_memory(const pg_plan *plan, const pg_tensor *inputs, const pg_tensor *outputs, pg_error *error) {
     const pg_entry_info *counts = &plan->entry->info;
-    for (size_t i = 0; i < counts->input_count + counts->output_count; i++) {
+    for (size_t i = 0; i < counts->input_count + (counts->has_sizes_from_data ? 0 : counts->output_count); i++) {
         const argument x = argument_at(plan, inputs, outputs, i);
         const uintptr_t start = (uintptr_t)x.tensor->data;
         if (!x.bytes) continue;
@@ -244,10 +269,51 @@ static pg_status check_memory(const pg_plan *plan, const pg_tensor *inputs, cons
     return PG_STATUS_OK;
 }
 
+/* Hands over the outputs, and the new states, whose addresses follow the outputs' in `homes`. */
+static pg_status deliver(const pg_progress *progress, const pg_entry *entry, pg_tensor *outputs, char *const *homes,
+                         pg_error *error) {
+    for (size_t i = 0; i < entry->info.output_count; i++) {
+        const size_t bytes = pg_tensor_so_far(progress, entry->graph->outputs[i]).bytes;
+        const size_t room = outputs[i].data ? outputs[i].bytes : 0;
+        if (outputs[i].bytes && room < bytes)
+            return pg_report(error, PG_STATUS_BAD_ARGUMENT, "output \"%.160s\" needs %zu bytes, but has %zu",
+                             entry->outputs[i].name, bytes, room);
+    }
+    for (size_t i = 0; i < (size_t)entry->graph->output_count; i++) {
+        pg_tensor result = pg_tensor_so_far(progress, entry->graph->outputs[i]);
+        const bool is_state = i >= entry->info.output_count, is_lent = !is_state && !outputs[i].bytes && result.bytes;
+        if (!is_lent && result.bytes) memmove(homes[i], result.data, result.bytes);
+        if (is_state) continue;
+        if (!is_lent) result.data = outputs[i].data;
+        result.bytes = outputs[i].bytes;
+        outputs[i] = result;
+    }
+    return PG_STATUS_OK;
+}
+
+/* The session's memory has the addresses for `head`, which the stretches' plans may push out. */
+static pg_status run_stretches(pg_session *session, const pg_plan *head, pg_tensor *outputs, pg_error *error) {
+    if (!session->progress) session->progress = pg_new_progress(session->model);
+    if (!session->progress) return pg_report(error, PG_STATUS_OUT_OF_MEMORY, "there is no memory for a run");
+    pg_progress *progress = session->progress;
+    const pg_entry *entry = head->entry;
+    pg_begin(progress, head, session->memory + PG_FIRST_INPUT);
+    for (const pg_stretch *stretch = entry->stretches; stretch < entry->stretches + entry->stretch_count; stretch++) {
+        char *const *memory = NULL;
+        const pg_tensor *inputs = pg_stretch_inputs(progress, stretch);
+        pg_status status = select_plan(session, &stretch->entry, inputs, pg_sizes_so_far(progress), error);
+        if (!status) status = pg_stretch_memory(progress, session->plans[0], session->memory[PG_ARENA], &memory, error);
+        if (!status) status = pg_execute(session->plans[0], memory, &session->execution, error);
+        if (!status) status = pg_bind_counts(progress, stretch, error);
+        if (status) return status;
+    }
+    return deliver(progress, entry, outputs, session->memory + PG_FIRST_INPUT + entry->graph->input_count, error);
+}
+
 pg_status pg_session_run(pg_session *session, size_t index, const pg_tensor *inputs, size_t input_count,
                          pg_tensor *outputs, size_t output_count, pg_error *error) {
     pg_status status = check_signature(session, index, inputs, input_count, outputs, output_count, error);
-    if (!status) status = select_plan(session, &session->model->entries[index], inputs, error);
+    if (!status) status = select_plan(session, &session->model->entries[index], inputs, NULL, error);
     if (!status) status = check_memory(session->plans[0], inputs, outputs, error);
     if (status) return status;
 
@@ -259,21 +325,22 @@ pg_status pg_session_run(pg_session *session, size_t index, const pg_tensor *inp
     for (size_t i = 0; i < input_count; i++) *home++ = inputs[i].data;
     for (size_t i = 0; i < read_count; i++) *home++ = session->states[entry->reads[i]].present;
     for (size_t i = 0; i < output_count; i++) *home++ = outputs[i].data;
-    const bool *is_in_place = plan->is_in_place + output_count;
+    const bool *is_in_place = entry->stretch_count ? NULL : plan->is_in_place + output_count;
     for (size_t i = 0; i < write_count; i++) {
         const state *written = &session->states[entry->writes[i]];
-        *home++ = is_in_place[i] ? written->present : written->next;
+        *home++ = is_in_place && is_in_place[i] ? written->present : written->next;
     }
-    status = pg_execute(plan, session->memory, &session->execution, error);
+    status = entry->stretch_count ? run_stretches(session, plan, outputs, error)
+                                  : pg_execute(plan, session->memory, &session->execution, error);
     if (status) return status;
 
     for (size_t i = 0; i < write_count; i++) {
         state *written = &session->states[entry->writes[i]];
-        if (is_in_place[i]) continue;
+        if (is_in_place && is_in_place[i]) continue;
         char *const old = written->present;
         written->present = written->next;
         written->next = old;
     }
-    describe_outputs(plan, outputs);
+    if (!entry->stretch_count) describe_outputs(plan, outputs);
     return PG_STATUS_OK;
 }

@@ -144,7 +144,8 @@ public final class Model implements AutoCloseable {
 
     public Session openSession(Session.Options options) {
         byte[] kernelSet = options.kernelSet == null ? null : Native.encode(options.kernelSet);
-        long session = whileOpen(model -> Native.openSession(model, options.threads, options.preferMemory, kernelSet));
+        long session = whileOpen(
+                model -> Native.openSession(model, options.threads, options.preferMemory, kernelSet, options.seed));
         return new Session(this, session);
     }
 
@@ -180,7 +181,7 @@ public final class Model implements AutoCloseable {
         if (name == null) return null;
         List<TensorInfo> inputs = listOf(index -> Native.tensorInfo(model, entry, false, index));
         List<TensorInfo> outputs = listOf(index -> Native.tensorInfo(model, entry, true, index));
-        return new Entry(entry, name, inputs, outputs);
+        return new Entry(entry, Native.hasSizesFromData(model, entry), name, inputs, outputs);
     }
 
     /** The items up to the first null. */

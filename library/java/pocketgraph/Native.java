@@ -38,6 +38,8 @@ final class Native {
 
     static native byte[] entryName(long model, int entry);
 
+    static native boolean hasSizesFromData(long model, int entry);
+
     static native TensorInfo tensorInfo(long model, int entry, boolean isOutput, int index);
 
     static native byte[] attachmentName(long model, int index);
@@ -48,7 +50,7 @@ final class Native {
     static native long[] preprocess(long model, int entry, int input, ByteBuffer pixels, int width, int height,
             int pixelBytes, int rowBytes, ByteBuffer buffer);
 
-    static native long openSession(long model, int threads, boolean preferMemory, byte[] kernelSet);
+    static native long openSession(long model, int threads, boolean preferMemory, byte[] kernelSet, long seed);
 
     static native void closeSession(long session);
 
@@ -57,9 +59,9 @@ final class Native {
     /** Gives the outputs' layouts. */
     static native long[][] prepare(long session, int entry, long[][] inputLayouts, int outputCount);
 
-    /** The buffers are the inputs' and then the outputs'. */
-    static native void run(
-            long session, int entry, long[][] inputLayouts, ByteBuffer[] buffers, BooleanSupplier shouldStop);
+    /** The buffers are the inputs' and then the outputs'. Outputs whose buffers are null are added to {@code made}. */
+    static native void run(long session, int entry, long[][] inputLayouts, ByteBuffer[] buffers, List<Tensor> made,
+            BooleanSupplier shouldStop);
 
     static native void reset(long session);
 
@@ -73,6 +75,13 @@ final class Native {
     static TensorInfo newTensorInfo(byte[] name, int type, long[] shape, byte[][] sizeNames, long[] least, long[] most,
             float scale, int zeroPoint) {
         return new TensorInfo(decode(name), DataType.of(type), shape, decode(sizeNames), least, most, scale, zeroPoint);
+    }
+
+    /** Called by native.c. */
+    static ByteBuffer addOutput(List<Tensor> made, long[] layout) {
+        Tensor tensor = Tensor.allocate(layout);
+        made.add(tensor);
+        return tensor.buffer;
     }
 
     static byte[] encode(String text) {

@@ -24,6 +24,8 @@ public final class Session implements AutoCloseable {
         public boolean preferMemory;
         /** Such as "neon", or null for the fastest that the processor can run. */
         public String kernelSet;
+        /** Makes the model's random ops repeat, unless it is negative. */
+        public long seed = -1;
 
         public Options() {}
     }
@@ -48,7 +50,7 @@ public final class Session implements AutoCloseable {
 
     public List<Tensor> run(String entry, Tensor... inputs) {
         BooleanSupplier shouldStop = newStopCondition();
-        List<Tensor> outputs = prepare(entry, inputs);
+        List<Tensor> outputs = model.getEntry(entry).hasSizesFromData ? new ArrayList<>() : prepare(entry, inputs);
         execute(model.getEntry(entry), inputs, outputs, shouldStop);
         return outputs;
     }
@@ -120,18 +122,22 @@ public final class Session implements AutoCloseable {
     }
 
     private long[][] outputLayouts(Entry entry, Tensor[] inputs) {
+        if (entry.hasSizesFromData) {
+            throw new IllegalArgumentException("the sizes of this model's outputs depend on the data; call run");
+        }
         synchronized (lock) {
             return Native.prepare(openHandle(), entry.index, layoutsOf(inputs), entry.getOutputs().size());
         }
     }
 
     private void execute(Entry entry, Tensor[] inputs, List<Tensor> outputs, BooleanSupplier shouldStop) {
-        ByteBuffer[] buffers = new ByteBuffer[inputs.length + outputs.size()];
-        Arrays.setAll(buffers, i -> i < inputs.length ? inputs[i].buffer : outputs.get(i - inputs.length).buffer);
+        ByteBuffer[] buffers = new ByteBuffer[inputs.length + entry.getOutputs().size()];
+        for (int i = 0; i < inputs.length; i++) buffers[i] = inputs[i].buffer;
+        for (int i = 0; i < outputs.size(); i++) buffers[inputs.length + i] = outputs.get(i).buffer;
         synchronized (lock) {
             long session = openHandle();
             if (shouldStop.getAsBoolean()) throw new CancellationException("the run was cancelled");
-            Native.run(session, entry.index, layoutsOf(inputs), buffers, shouldStop);
+            Native.run(session, entry.index, layoutsOf(inputs), buffers, outputs, shouldStop);
         }
     }
 

@@ -141,7 +141,7 @@ def test_entry_points_share_what_training_changes():
         (lambda x, y: x, (pg.ones(1),), "do not fit the model's arguments"),
         (lambda x: None, (pg.ones(1),), "returns no tensor"),
         (lambda x: 3, (pg.ones(1),), "returns int"),
-        (lambda x: x + pg.randn(1), (pg.ones(1),), "random numbers"),
+        (lambda x: nn.functional.dropout(x), (pg.ones(1),), "random numbers"),
         (nn.Module(), (pg.ones(1),), "no forward method"),
         ({"a": pg.sin}, (pg.ones(1),), "keys of the entry points"),
     ],

@@ -79,8 +79,6 @@ def test_the_gradient_of_a_loop_is_a_loop():
         lambda x: x if x.sum() > 0 else -x,
         lambda x: x * max(x[0], x[1]),
         lambda x: x * x[0].item(),
-        lambda x: x[x > 0],
-        lambda x: x[: x.argmax()],
         lambda x: pg.tensor(np.asarray(x)),
         lambda x: pg.tensor([x[0], x[1]]),
     ],

@@ -36,6 +36,7 @@ def recurrent(gates):
 INDICES, COORDINATES = np.int64([[2, 0, -1], [1, 1, 0]]), np.int64([[1, 2], [0, 0], [1, 2]])
 NO_GRADIENT = {
     *("not", "and", "or", "xor", *ops.CompareKind, *ops.ArgKind, "size", "arange", "non_max_suppression"),
+    *("bind_size", "non_zero", *ops.RandomKind, "roi_align", "bit_cast"),
     *("quantize", "dequantize", "reinterpret"),  # They pass a gradient straight through: see test_capture.py.
     *("if", "while"),  # See test_control.py.
     *("cache_write", "cached_attention"),  # Decoding is inference only.

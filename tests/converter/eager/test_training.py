@@ -58,6 +58,10 @@ OPTIMIZERS = [
     ("Adam(groups, 0.1, (0.8, 0.9), 1e-3, 0.1)", "CosineAnnealingLR(optimizer, 3, 0.01)"),
     ("AdamW(groups, 0.1, weight_decay=0.3)", "LambdaLR(optimizer, lambda t: min(t / 3, 1))"),
     ("RMSprop(groups, 0.01, momentum=0.5, weight_decay=0.1)", "LambdaLR(optimizer, [lambda t: 1, lambda t: t])"),
+    ("Adadelta(groups, 0.9, 0.8, weight_decay=0.1)", "LinearLR(optimizer, 0.2, 0.9, 4)"),
+    ("Adagrad(groups, 0.1, 0.2, 0.1, 0.5)", "OneCycleLR(optimizer, 0.2, 9, cycle_momentum=False, three_phase=True)"),
+    ("Adam(groups, 0.1, (0.8, 0.3), amsgrad=True)", "OneCycleLR(optimizer, [0.5, 0.2], epochs=2, steps_per_epoch=4)"),
+    ("SGD(groups, 0.1, momentum=0.5)", "OneCycleLR(optimizer, 0.3, 10, anneal_strategy='linear')"),
 ]
 
 
@@ -87,6 +91,21 @@ def test_optimizers_and_schedules_are_pytorchs(torch, optimizer, schedule):
 @pytest.mark.parametrize(("optimizer", "schedule"), OPTIMIZERS)
 def test_a_step_under_jit_is_the_eager_step(optimizer, schedule):
     assert_same(descend(pg, optimizer, schedule, pg.jit), descend(pg, optimizer, schedule))
+
+
+@pytest.mark.parametrize("settings", ["patience=1", "'max', 0.5, 0, 0.2, 'abs', 1, [0.02, 0]"])
+def test_the_rate_falls_on_a_plateau_as_in_pytorch(torch, settings):
+    def rates(library):
+        groups = [{"params": library.zeros(1, requires_grad=True)} for _ in range(2)]
+        optimizer = library.optim.SGD(groups, 0.1)
+        schedule = run(
+            f"torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, {settings})", library, optimizer=optimizer
+        )
+        for metric in 3, 2, 2, 2.1, 2.5, 1, 4, 4, 4.1, 4, 4:
+            schedule.step(library.tensor(metric))
+            yield from schedule.get_last_lr()
+
+    assert list(rates(pg)) == pytest.approx(list(rates(torch)))
 
 
 def test_training_resumes_from_a_file(tmp_path):

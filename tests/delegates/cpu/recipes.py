@@ -189,6 +189,36 @@ def suppression(m):
     return m.builder.nodes[-1].outputs
 
 
+def non_zero(m):
+    m.stored(ops.NonZero(), None, m.given(m.random.random(between(m, 1, 80)) < pick(m, 0, 0.3, 1)))
+    return m.builder.nodes[-1].outputs
+
+
+def regions(m):
+    x, count = image(m, pick(m, *CHANNELS)), between(m, 1, 6)
+    op = ops.RoiAlign(pair(m, 1, 4), pick(m, 1, 0.5), between(m, 0, 3), pick(m, True, False), pick(m, *ops.RoiPooling))
+    boxes = m.given(m.random.uniform(-4, 24, (count, 4)).astype("float32"))
+    return m.stored(op, None, x, m.given(m.random.integers(0, x.shape[0], count)), boxes)
+
+
+def draws(m):
+    op = ops.Random(pick(m, *ops.RandomKind), pair(m, 1, 30), between(m, 0, 9))
+    return m.stored(op, None, m.given(m.random.integers(-(2**63), 2**63, 2)))
+
+
+def fourier(m):
+    return m(ops.Rfft(), m.input(between(m, 1, 7), pick(m, 1, 2, 64, 400, 211, between(m, 1, 99))))
+
+
+def nothing(m):
+    """Ops that give something for an input with no elements."""
+    empty, bits = m.input(3, 0), m.input(5)
+    kinds = ops.ReduceKind.SUM, ops.ReduceKind.PROD, ops.ReduceKind.MAX, ops.ReduceKind.MIN
+    results = [m(ops.Reduce(kind, (1,)), empty) for kind in kinds]
+    results += [m(ops.Matmul(), empty, m.input(0, 4)), m(ops.Linear(clamp=(0, 1)), empty, m.input(5, 0), bits)]
+    return [*results, m.stored(ops.BitCast(DType.INT32), None, bits)]
+
+
 def signed_integers(m):
     """Division and its kin, with every mix of signs and the one quotient that overflows."""
     dtype = pick(m, "int8", "int32", "int64", "float32")
@@ -293,6 +323,7 @@ RECIPES = {
     one_pixel: (*_WEIGHTS, Storage.DYNAMIC),
     ranking: (Storage.FLOAT32,),
     suppression: (Storage.FLOAT32,),
+    **dict.fromkeys((non_zero, regions, draws, fourier, nothing), (Storage.FLOAT32,)),
     signed_integers: (Storage.FLOAT32,),
     reduction: _ACTIVATIONS,
     movement: (Storage.INT8, Storage.FLOAT32),

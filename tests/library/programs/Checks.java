@@ -28,6 +28,7 @@ public final class Checks {
         descriptions();
         stateAndEntries();
         freeSizesAndReusedOutputs();
+        sizesFromData();
         callersBuffers();
         failures();
         useAfterClose();
@@ -94,6 +95,21 @@ public final class Checks {
             session.reset();
             session.cancel(); // Nothing is running, so it does nothing.
             equal(new float[] {20, 40}, session.run("read").get(0).toFloatArray());
+        }
+    }
+
+    private static void sizesFromData() {
+        Session.Options options = new Session.Options();
+        options.seed = 7;
+        Tensor x = Tensor.of(new float[] {1, -2, 3, 0, 0, 4}, 6);
+        try (Model model = Model.open("selector.pocket"); Session session = model.openSession(options)) {
+            List<Tensor> first = session.run(x);
+            equal("FLOAT32[3]", first.get(0).toString());
+            equal(new float[] {8}, first.get(1).toFloatArray());
+            equal("FLOAT32[0]", session.run(Tensor.of(new float[6], 6)).get(0).toString());
+            session.reset();
+            equal(first.get(0).toFloatArray(), session.run(x).get(0).toFloatArray());
+            refused(IllegalArgumentException.class, "depend on the data", () -> session.prepare(x));
         }
     }
 

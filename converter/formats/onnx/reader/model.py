@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,7 @@ from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import Error, located, printable, quoted, require
 from pocketgraph.schema.files import PathLike, read_bytes
 from pocketgraph.schema.graph import Value
+from pocketgraph.schema.meanings import with_sample_rate
 from pocketgraph.schema.model import InputShapes, Model
 from pocketgraph.schema.types import DType
 from pocketgraph.schema.verify import check_value, verify
@@ -36,7 +39,6 @@ from pocketgraph.schema.verify import check_value, verify
 OPSETS = range(7, 30)
 _UNNAMED = "", "?", "-1", "None"
 """What exporters call sizes that are free and unrelated."""
-_DATA_DEPENDENT = "NonMaxSuppression", "Unique"
 _BLOCKED_LAYOUT = (
     "ONNX Runtime has laid out its weights for one processor, and the file does not say which; "
     "convert the original model, or save it with graph_optimization_level ORT_ENABLE_EXTENDED"
@@ -49,7 +51,7 @@ def read_model(source: PathLike | bytes, shapes: InputShapes) -> Model:
     del content
     opset = opset_of(proto, OPSETS[-1])
     require(
-        opset in OPSETS,
+        opset in OPSETS or (0 < opset < OPSETS[0] and _is_unchanged_since(opset, proto.graph)),
         f"it has opset {opset}, and {OPSETS[0]} to {OPSETS[-1]} are supported; use onnx.version_converter",
     )
     b = OnnxBuilder(text(proto.producer_name))
@@ -65,7 +67,23 @@ def read_model(source: PathLike | bytes, shapes: InputShapes) -> Model:
     states = States.parse(texts, list(model.entry().input_names), names)
     model = Annotations.parse(texts).on(states.on(model))
     verify(model)
-    return model
+    return with_sample_rate(model, _voice_rate(path, texts))
+
+
+def _voice_rate(path: Path | None, texts: dict[str, str]) -> object:
+    """Piper keeps a voice's settings in a file beside it. A voice for sherpa-onnx has them in its metadata."""
+    if path is not None and (settings := Path(f"{path}.json")).is_file():
+        with suppress(LookupError, TypeError, ValueError, RecursionError):
+            return json.loads(read_bytes(settings))["audio"]["sample_rate"]
+    return texts.get("sample_rate") if texts.get("model_type") == "vits" else None
+
+
+def _is_unchanged_since(opset: int, graph: Any) -> bool:
+    """Whether each op of an older file has the definition that it still has in the first supported opset."""
+    names = {text(node.op_type) for node in graph.node}
+    known = not any(map(domain_of, graph.node)) and all(onnx.defs.has(name, OPSETS[0]) for name in names)
+    plain = known and not any(next(iter(subgraphs(node)), None) for node in graph.node)
+    return plain and all(onnx.defs.get_schema(name, OPSETS[0]).since_version <= opset for name in names)
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
@@ -104,9 +122,7 @@ def _survey(graph: Any, functions: dict[tuple[str, str, str], Any]) -> None:
             if key in functions and key not in lengths:
                 lengths[key] = length_of(functions[key].node, functions[key].output, depth + 1)
             elif key not in functions and name not in CONVERTERS and name not in EXPANDED:
-                unsupported.add(
-                    name + " with a size that depends on data" * (name in _DATA_DEPENDENT), source_name(node)
-                )
+                unsupported.add(name, source_name(node))
             total += 1 + lengths.get(key, 0)
             total += sum(length_of(g.node, [value.name for value in g.output], depth + 1) for g in subgraphs(node))
         return total

@@ -64,6 +64,8 @@ class _Matcher:
         found = rows and self._made(rows.input[0], "NonZero", 1)
         if not (rows and found) or any(list(attribute.ints) != [1, 0] for attribute in rows.attribute):
             return None
+        if any(attribute.s != b"none" for attribute in node.attribute):
+            return None
         if cut := self._made(node.input[2], "Slice", 3, 4):
             source, starts, _, *axes = cut.input
             return _gathered(node, [node.input[0], found.input[0], source, starts, *axes], node)

@@ -16,7 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from pocketgraph.converter.formats.common import Unsupported
 from pocketgraph.converter.formats.onnx.tables import CODES, COMPARISONS
-from pocketgraph.schema.dims import Dim
+from pocketgraph.converter.formats.size_writer import SizeWriter
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType, pack_int4
@@ -47,8 +47,8 @@ class Document:
     constants: dict[object, TensorRef] = field(default_factory=dict)
     """The initializers, by the value or the contents that each holds."""
     size_nodes: list[Any] = field(default_factory=list)
-    """They read only the inputs' shapes, so they go before all others."""
-    sizes: Callable[[Dim], TensorRef] = field(init=False)
+    """They read only the inputs' shapes and the main graph's counts, so every subgraph can see them."""
+    sizes: SizeWriter[TensorRef] = field(init=False)
     unsupported: Unsupported = field(default_factory=Unsupported)
     _names: set[str] = field(default_factory=set)
     _repeats: Counter[str] = field(default_factory=Counter)

@@ -4,6 +4,7 @@ from pocketgraph.converter.formats.tflite.decode import read
 from pocketgraph.converter.formats.tflite.reader import (
     arithmetic,
     control,
+    counting,
     detection,
     indexing,
     layers,
@@ -21,7 +22,7 @@ from pocketgraph.schema.model import InputShapes, Model
 
 __all__ = ["from_bytes", "load", "supported_ops"]
 
-_FAMILIES = arithmetic, control, detection, indexing, layers, mediapipe, movement, recurrent, signal, slicing
+_FAMILIES = arithmetic, control, counting, detection, indexing, layers, mediapipe, movement, recurrent, signal, slicing
 """Importing them fills `CONVERTERS`."""
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from pocketgraph.converter.formats.tflite import builtins
 from pocketgraph.converter.formats.tflite.decode import custom_number
 from pocketgraph.converter.formats.tflite.file import DeclaredTensor, Operator
 from pocketgraph.converter.formats.tflite.reader import tensors
-from pocketgraph.converter.formats.tflite.reader.items import Item, Variant, as_value
+from pocketgraph.converter.formats.tflite.reader.items import Item, Variant
 from pocketgraph.converter.formats.tflite.reader.scope import Scope, variable_name
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim, Shape
@@ -61,7 +62,7 @@ class Call(FoldingBuilder):
         return item
 
     def operand(self, position: int, rank: int | None = None) -> Value:
-        value = as_value(self.item(position))
+        value = self.scope.value(self.item(position))
         if rank is not None and value.type.rank != rank:
             raise Error(f"its input {position} has shape {value.shape}, but needs {rank} axes")
         return value
@@ -116,15 +117,20 @@ class Call(FoldingBuilder):
         return self.folding.known.are_sizes(elements)
 
     def sizes(self, position: int, count: int | None = None) -> Shape:
-        """The elements of an input that must be known once the shapes of the model's inputs are."""
-        known = self.indices(position)
-        if known is None or not self.are_sizes(known):
-            raise Variant("with sizes or axes that depend on data")
+        """The elements of an input, as sizes. Those that the model computes become sizes from data."""
+        if (known := self.indices(position)) is None:
+            raise Variant("with sizes or axes that are not a short list of integers")
         if count is not None and len(known) != count:
             raise Error(f"its input {position} has {len(known)} elements, but needs {count}")
-        return known
+
+        def element(index: int) -> Value:
+            return self.pick(self.reshape(self.operand(position), (-1,)), 0, index)
+
+        return tuple(self.scope.size_of(size, partial(element, index)) for index, size in enumerate(known))
 
     def integers(self, position: int, count: int | None = None) -> tuple[int, ...]:
+        if not self.are_sizes(self.indices(position) or ()):
+            raise Variant("with axes that depend on data")
         return dims.static(self.sizes(position, count))
 
     def parameter(self, position: int) -> float:

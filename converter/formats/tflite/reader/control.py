@@ -40,7 +40,7 @@ def find_states(source: SourceFile) -> None:
                 case "CALL_ONCE", _, _:
                     initializers[operator.options.get("init_subgraph_index", 0)] = None
     for index in initializers:
-        scope = Scope(source)
+        scope = Scope(source, is_inner=True)
         scope.variables = dict(source.states)
         inline(scope, index, [])
         graph = scope.graph(*scope.variables.values()).pruned()
@@ -96,7 +96,7 @@ def _touches_states(source: SourceFile, indices: Collection[int]) -> bool:
 def _as_declared(scope: Scope, item: Item, tensor: DeclaredTensor) -> Item:
     if isinstance(item, Resource):
         return item
-    return scope.widened(as_value(item)) if tensor.type is Type.FLOAT32 else as_value(item)
+    return scope.widened(scope.value(item)) if tensor.type is Type.FLOAT32 else scope.value(item)
 
 
 def _operands(call: Call, first: int) -> list[Item]:
@@ -111,7 +111,7 @@ def _values(items: Sequence[Item]) -> list[Value]:
 def _subgraph(call: Call, index: int, operands: Sequence[Item], fixed: Collection[int], states: Sequence[str]) -> Graph:
     """Subgraph `index` as a function of the operands and the states. The operands at `fixed` never change in it."""
     source = call.scope.source
-    scope, inputs = Scope(source), list(operands)
+    scope, inputs = Scope(source, is_inner=True), list(operands)
     for position, operand in enumerate(operands):
         if isinstance(operand, Value):
             inner = scope.input(operand.name, operand.shape, operand.dtype, operand.quantization)

@@ -10,13 +10,14 @@ from pocketgraph.converter.formats.common import check_input_names, input_shapes
 from pocketgraph.converter.formats.tflite.file import DeclaredTensor, File, Signature, Subgraph, Type
 from pocketgraph.converter.formats.tflite.reader import control, tensors
 from pocketgraph.converter.formats.tflite.reader.call import CONVERTERS
-from pocketgraph.converter.formats.tflite.reader.items import KINDS, Item
+from pocketgraph.converter.formats.tflite.reader.items import KINDS, Item, Window
 from pocketgraph.converter.formats.tflite.reader.scope import Scope, SourceFile
 from pocketgraph.converter.formats.tflite.reader.walk import Skipped, inline, source_name
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.errors import Error, Notice, located, quoted, require
 from pocketgraph.schema.graph import Graph, Value
+from pocketgraph.schema.meanings import Detections
 from pocketgraph.schema.model import MAIN, Entry, InputShapes, Model
 from pocketgraph.schema.verify import check_value, verify
 
@@ -45,6 +46,12 @@ def model_of(file: File, shapes: InputShapes) -> Model:
     if any(tensor.is_variable for subgraph in file.subgraphs for tensor in subgraph.tensors) and used:
         text = "as in TFLite, the recurrent layers keep their state between calls; reset() before a new sequence"
         warnings.warn(text, Notice, stacklevel=1)
+    names = {index: name for name, index in signatures[0].outputs.items()}
+    for operator in file.subgraphs[signatures[0].subgraph].operators:
+        given = [names[index] for index in operator.outputs if index in names]
+        if operator.code == "TFLite_Detection_PostProcess" and len(given) == 4:
+            boxes, classes, scores, count = given
+            return Detections(boxes, scores, classes, count, fractions_y_first=True).on(model)
     return model
 
 
@@ -111,6 +118,7 @@ def _input(scope: Scope, name: str, tensor: DeclaredTensor, shape: Shape) -> Val
 
 
 def _output(scope: Scope, name: str, tensor: DeclaredTensor, item: Item) -> Value:
+    item = scope.value(item) if isinstance(item, Window) else item
     if not isinstance(item, Value):
         raise Error(f"output {quoted(name)} is {KINDS[type(item)]}; end the source model before it")
     with scope.named(tensor.name or name):

@@ -29,6 +29,7 @@ class Window:
 
     source: Value
     begin: Value
+    lengths: Value
     starts: Shape
     shape: Shape
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from pocketgraph.converter.formats.tflite.reader import tensors
 from pocketgraph.converter.formats.tflite.reader.call import Call, converts
-from pocketgraph.converter.formats.tflite.reader.items import Complex, Item, Variant, Window
-from pocketgraph.schema import dims, ops
+from pocketgraph.converter.formats.tflite.reader.items import Complex, Item, Window
+from pocketgraph.schema import dims, ops, selection
 from pocketgraph.schema.builder import axis_of
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import require
@@ -70,13 +70,13 @@ def transpose(call: Call) -> Value:
 @converts("CONCATENATION")
 @also_complex
 def concatenation(call: Call) -> Value:
-    if any(isinstance(item, Window) for item in call.items):
-        return _spliced(call)
+    if (spliced := _spliced(call)) is not None:
+        return spliced
     joined = call.result(ops.Concat(axis_of(call.option("axis"), call.operand(0).type.rank)), *call.operands)
     return joined if call.clamp == ops.UNBOUNDED else call.result(ops.Clamp(call.clamp), joined)
 
 
-def _spliced(call: Call) -> Value:
+def _spliced(call: Call) -> Value | None:
     """`concat(x[:i], part, x[i + len(part):])` is how TensorFlow's loops write to a list: an `UpdateSlice`."""
     match call.items:
         case [Window(x) as head, Value() as part, Window() as tail] if tail.source is x:
@@ -93,7 +93,7 @@ def _spliced(call: Call) -> Value:
             ):
                 offset = call.shape_tensor(tuple(length if i == axis else 0 for i in range(x.type.rank)))
                 return call(ops.UpdateSlice(), x, part, call(ops.SUB, tail.begin, call.cast(offset, tail.begin.dtype)))
-    raise Variant("of slices whose lengths depend on data")
+    return None
 
 
 @converts("PACK")
@@ -236,10 +236,13 @@ def zeros_like(call: Call) -> Value:
 @converts("RANGE")
 def range_(call: Call) -> Value:
     start, step = call.operand(0, 0), call.operand(2, 0)
-    if start.dtype.is_float:
+    length: Dim
+    if start.dtype.is_float and all(value.is_constant for value in call.operands):
         first, end, by = map(call.parameter, range(3))
         require(by and math.isfinite((end - first) / by), "its range has no end")
-        length: Dim = math.ceil(np.float32(end - first) / np.float32(by))
+        length = math.ceil(np.float32(end - first) / np.float32(by))
+    elif start.dtype.is_float or not all(call.are_sizes(call.indices(i) or ()) for i in range(3)):
+        length = selection.range_length(call.scope, start, call.operand(1, 0), step)
     else:
         (low,), (high,), (stride,) = call.sizes(0), call.sizes(1, 1), call.integers(2)
         require(stride, "its step is zero")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from pocketgraph.converter.formats.common import Unsupported
 from pocketgraph.converter.formats.tflite.file import DeclaredTensor, File, Subgraph
 from pocketgraph.converter.formats.tflite.quantization import same_steps
 from pocketgraph.converter.formats.tflite.reader import tensors
+from pocketgraph.converter.formats.tflite.reader.items import Item, Variant, Window, as_value
 from pocketgraph.schema import ops
+from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.folding import Folding, FoldingBuilder
 from pocketgraph.schema.graph import Value, constant
@@ -80,9 +83,10 @@ class SourceFile:
 class Scope(FoldingBuilder):
     """A graph under construction."""
 
-    def __init__(self, source: SourceFile) -> None:
+    def __init__(self, source: SourceFile, *, is_inner: bool = False) -> None:
         super().__init__(source.folding)
-        self.source = source
+        self.source, self.depth = source, int(is_inner)
+        self._counted: dict[Dim, Dim] = {}
         self.variables: dict[str, Value] = {}
         """What each state holds at this point."""
 
@@ -94,6 +98,31 @@ class Scope(FoldingBuilder):
         for value in outputs:
             check_value(value)
         return outputs
+
+    def size_of(self, element: Dim, compute: Callable[[], Value]) -> Dim:
+        """An element of a small tensor as a size. If it holds placeholders, `compute` gives it as a tensor."""
+        if self.folding.known.are_sizes([element]):
+            return element
+        if self.depth:
+            raise Variant("with a size that depends on data, inside a branch or a loop")
+        if element not in self._counted:
+            self._counted[element] = self.bind(compute())
+        return self._counted[element]
+
+    def value(self, item: Item) -> Value:
+        """A slice of computed length gets its size only here, as one that is spliced needs none."""
+        if not isinstance(item, Window) or self.depth:
+            return as_value(item)
+        x = item.source
+
+        def length(axis: int) -> Value:
+            first, given = (self.cast(self.pick(ends, 0, axis), DType.INT64) for ends in (item.begin, item.lengths))
+            return self.where(
+                self.compare("equal", given, -1), self.plus(self.unary("neg", first), x.shape[axis]), given
+            )
+
+        shape = tuple(self.size_of(size, partial(length, axis)) for axis, size in enumerate(item.shape))
+        return self(ops.DynamicSlice(shape), x, item.begin)
 
     def assign(self, name: str, value: Value) -> None:
         """A variable holds bytes, so integers are stored as they are, whatever their scale."""

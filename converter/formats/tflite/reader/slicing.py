@@ -5,11 +5,14 @@ from __future__ import annotations
 from pocketgraph.converter.formats.tflite.reader.call import Call, converts
 from pocketgraph.converter.formats.tflite.reader.items import Complex, Item, Variant, Window
 from pocketgraph.converter.formats.tflite.reader.movement import also_complex
-from pocketgraph.schema import limits, ops
+from pocketgraph.schema import limits, ops, selection
 from pocketgraph.schema.builder import axis_of
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
+from pocketgraph.schema.types import DType
+
+_OPEN_END = 1 << 62
 
 
 @converts("SLICE")
@@ -24,7 +27,7 @@ def slice_(call: Call) -> Item:
         raise Variant("without a start and a size for each axis")
     shape = tuple(extent - start if n == -1 else n for extent, start, n in zip(x.shape, starts, size, strict=True))
     if not call.are_sizes(shape):
-        return Window(x, call.operand(1, 1), starts, shape)
+        return Window(x, call.operand(1, 1), call.operand(2, 1), starts, shape)
     if not call.are_sizes(starts):
         return call(ops.DynamicSlice(shape), x, call.operand(1))
     return call(ops.Slice(starts, shape, (1,) * x.type.rank), x)
@@ -41,6 +44,18 @@ def _picked(call: Call, x: Value, count: int) -> tuple[Value, Shape, Shape]:
             if not call.option("begin_mask") >> axis & 1:
                 x = call(ops.Gather(axis), x, call.slice(call.operand(1, 1), 0, axis, 1))
             begins[axis], ends[axis] = 0, 1
+    for axis in range(min(count, x.type.rank) if by_axis and not call.scope.depth else 0):
+        if not call.are_sizes([begins[axis], ends[axis]]):
+            step = call.integers(3)[axis]
+            first, last = (
+                call.tensor(side * _OPEN_END * (1 if step > 0 else -1), DType.INT64)
+                if call.option(f"{name}_mask") >> axis & 1
+                else call.pick(call.operand(position, 1), 0, axis)
+                for position, name, side in ((1, "begin", -1), (2, "end", 1))
+            )
+            x = selection.computed_slice(call.scope, x, axis, first, last, 1 if step > 0 else -1)
+            x = x if step > 0 else call.flip(x, axis)  # What follows takes all of this axis, with the step.
+            begins[axis], ends[axis] = (0, _OPEN_END) if step > 0 else (-1, -_OPEN_END)
     if not call.are_sizes([*begins, *ends]):
         raise Variant("with a range that depends on data")
     return x, tuple(begins), tuple(ends)

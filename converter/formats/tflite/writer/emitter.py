@@ -19,7 +19,7 @@ from pocketgraph.converter.formats.tflite.writer.tidy import live_operators, tid
 from pocketgraph.converter.formats.tflite.writer.versions import Use, lowest_version
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.decomposition import take_apart
-from pocketgraph.schema.dims import Dim
+from pocketgraph.schema.dims import Dim, Symbol
 from pocketgraph.schema.errors import Error, Notice, located, quoted
 from pocketgraph.schema.folding import Folding, FoldingBuilder
 from pocketgraph.schema.graph import Graph, Node, Value, constant
@@ -194,6 +194,9 @@ class Emitter(FoldingBuilder):
     def size(self, size: Dim) -> Value:
         """A size as an int32 scalar."""
         return self.reshape(self.vector([size]), ())
+
+    def give_size(self, symbol: Symbol, count: Value) -> None:
+        self._sizes.written[symbol] = self.reshape(self.cast(count, DType.INT32), (1,))
 
     @cached_property
     def _sizes(self) -> SizeWriter[Value]:

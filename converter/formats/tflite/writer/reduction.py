@@ -129,3 +129,25 @@ def non_max_suppression(w: Emitter, op: ops.NonMaxSuppression, node: Node) -> Se
     filled = w.cast(w(ops.Compare(CompareKind.LESS), positions(w, op.limit), found), DType.INT32)
     chosen = w(ops.MUL, w.builtin("GATHER", [places, chosen], chosen.type, axis=0), filled)
     return [w.cast(value, DType.INT64) for value in (chosen, found)]
+
+
+@writes(ops.BindSize)
+def bind_size(w: Emitter, op: ops.BindSize, node: Node) -> Value:
+    if op.binds is not None:
+        w.give_size(op.binds, node.inputs[0])
+    return node.inputs[0]
+
+
+@writes(ops.NonZero)
+def non_zero(w: Emitter, op: ops.NonZero, node: Node) -> tuple[Value, Value]:
+    """A stable sort puts the true positions first, and keeps the tensor's size fixed."""
+    ones = w.cast(node.inputs[0], DType.INT32)
+    ordered, places = w.apply(ops.TopK(ones.shape[0], 0), [ones])
+    found = w.times(w.cast(w.uncast(places), DType.INT32), ordered)
+    return w.cast(found, DType.INT64), w.cast(w.reduce("sum", ones, [0], keep_dims=False), DType.INT64)
+
+
+@writes(ops.Random)
+def random(w: Emitter, op: ops.Random, node: Node) -> Value:
+    code = "RANDOM_UNIFORM" if op.kind is ops.RandomKind.UNIFORM else "RANDOM_STANDARD_NORMAL"
+    return w.builtin(code, [w.vector(op.shape)], node.output.type, seed=0, seed2=0)

@@ -113,6 +113,39 @@ EXTENTS(pg_suppress) {
     return POSITIVE(p->boxes, p->limit);
 }
 
+EXTENTS(pg_mask) {
+    (void)t, (void)kernel;
+    e->operands[0] = 8LL * p->length, e->operands[1] = p->length, e->operands[2] = 8;
+    e->written |= 1u << 2, e->tasks = 1;
+    return POSITIVE(p->length);
+}
+
+EXTENTS(pg_regions) {
+    (void)t, (void)kernel;
+    REQUIRE(POSITIVE(p->images, p->height, p->width, p->channels, p->out_height, p->out_width));
+    REQUIRE(p->samples >= 0 && p->samples <= p->most_samples && p->most_samples <= 1 << 15);
+    REQUIRE(TIMES(p->out_height, p->out_width) <= INT32_MAX && (p->index_type == PG_I32 || p->index_type == PG_I64));
+    e->operands[0] = TIMES(4, p->boxes, p->out_height, p->out_width, p->channels);
+    e->operands[1] = TIMES(4, p->images, p->height, p->width, p->channels);
+    e->operands[2] = TIMES(p->boxes, pg_type_size(p->index_type));
+    e->operands[3] = TIMES(16, p->boxes);
+    return shared_tasks(p->boxes, p->share, e);
+}
+
+EXTENTS(pg_draw) {
+    (void)t, (void)kernel;
+    e->operands[0] = 4LL * p->count, e->operands[1] = 16;
+    return POSITIVE(p->count) && shared_tasks(pg_divide_up(p->count, 4), p->share, e);
+}
+
+EXTENTS(pg_transform) {
+    (void)t, (void)kernel;
+    e->operands[0] = TIMES(8, p->rows, p->length / 2 + 1);
+    e->operands[1] = TIMES(4, p->rows, p->length);
+    e->operands[2] = 8LL * p->length, e->space = 16LL * p->length;
+    return POSITIVE(p->length) && shared_tasks(p->rows, p->share, e);
+}
+
 EXTENTS(pg_pooling) {
     (void)t;
     const pg_window *w = &p->window;

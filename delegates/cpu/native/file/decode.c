@@ -414,6 +414,7 @@ static void decode_entry(decoder *d, pg_table table) {
         decode_side(d, table, ENTRY_INPUT_NAMES, graph->inputs, graph->input_count, &entry->inputs, &entry->reads);
     entry->info.output_count =
         decode_side(d, table, ENTRY_OUTPUT_NAMES, graph->outputs, graph->output_count, &entry->outputs, &entry->writes);
+    pg_cut_stretches(d->guard, &d->model->region, entry);
     note_accelerators(d, pg_vector_field(table, ENTRY_PARTITIONS));
 }
 

@@ -121,3 +121,9 @@ pg_interval pg_evaluate(pg_guard *guard, const pg_entry *entry, const char *form
     expect(&p, !*p.next);
     return result;
 }
+
+int64_t pg_most_of(pg_guard *guard, const pg_entry *entry, const pg_binder *binder, const pg_interval *symbols) {
+    const char *formula = binder->most->formulas ? binder->most->formulas[0] : "";
+    const int64_t most = *formula ? pg_evaluate(guard, entry, formula, symbols, NULL).high : binder->most->numbers[0];
+    return pg_clamp(most, 0, entry->symbols[binder->symbol].high);
+}

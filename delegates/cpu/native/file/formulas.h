@@ -16,4 +16,7 @@ static inline bool pg_is_saturated(int64_t size) { return size == PG_LARGEST_SIZ
  * symbol that occurs. */
 pg_interval pg_evaluate(pg_guard *, const pg_entry *, const char *formula, const pg_interval *symbols, bool *uses);
 
+/* The largest size that a node may bind, while each symbol lies in its interval. */
+int64_t pg_most_of(pg_guard *, const pg_entry *, const pg_binder *, const pg_interval *symbols);
+
 #endif

@@ -80,6 +80,7 @@ struct pg_node {
 typedef struct {
     const char *name;
     int64_t low, high;
+    bool is_counted; /* Whether a node gives it its size, and not an input. */
 } pg_symbol;
 
 /* The graph's inputs are the entry's own and then the states that it reads; its outputs likewise. */
@@ -90,7 +91,26 @@ typedef struct {
     int32_t value_count, node_count, symbol_count;
     pg_symbol *symbols;
     int32_t *reads, *writes; /* Positions among the model's states. */
+    int32_t stretch_count;   /* 0 unless a size depends on data. */
+    const struct pg_stretch *stretches;
 } pg_entry;
+
+/* A `bind_size` node. */
+typedef struct {
+    const pg_node *node;
+    int32_t symbol;
+    const pg_sizes *most;
+    bool is_limit;
+} pg_binder;
+
+/* Nodes whose sizes are known once the stretches before them have run, and the sizes that they give in turn. */
+typedef struct pg_stretch {
+    pg_entry entry;
+    int32_t binder_count;
+    const pg_binder *binders;
+} pg_stretch;
+
+void pg_cut_stretches(pg_guard *, pg_region *, pg_entry *);
 
 typedef struct {
     const char *name;

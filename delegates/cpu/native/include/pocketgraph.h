@@ -94,8 +94,8 @@ PG_API pg_status pg_model_open_descriptor(int descriptor, int64_t offset, int64_
                                           const pg_model_options *options, pg_model **model, pg_error *error);
 
 /* The memory is not copied. It must stay as it is until the model and all its sessions are closed. */
-PG_API pg_status pg_model_open_memory(const void *data, size_t bytes, const pg_model_options *options,
-                                      pg_model **model, pg_error *error);
+PG_API pg_status pg_model_open_memory(const void *data, size_t bytes, const pg_model_options *options, pg_model **model,
+                                      pg_error *error);
 
 /* Sessions keep their model alive, so the two may be closed in any order. NULL is passed over. */
 PG_API void pg_model_close(pg_model *model);
@@ -114,6 +114,7 @@ typedef struct pg_model_info {
 typedef struct pg_entry_info {
     const char *name;
     size_t input_count, output_count;
+    bool has_sizes_from_data; /* Whether it computes sizes as it runs, as a detector or a voice does. */
 } pg_entry_info;
 
 typedef struct pg_tensor_info {
@@ -173,6 +174,10 @@ typedef struct pg_session_options {
     /* Called on the running thread between two layers. If it gives true, the run ends with PG_STATUS_CANCELLED. */
     bool (*is_cancelled)(void *context);
     void *context;
+
+    /* With a seed, the model's random ops repeat, from each opening or reset on. Otherwise the clock gives one. */
+    bool has_seed;
+    uint64_t seed;
 } pg_session_options;
 
 /* The sessions of a model share its packed weights. `options` may be NULL. */
@@ -185,12 +190,18 @@ PG_API const char *pg_session_kernel_set(const pg_session *session);
 
 /* Gets ready for inputs of these types and shapes, whose `data` is not read. It sets each output's type and shape, and
  * its `bytes` to what a run needs. The first call packs the weights; a further size takes little time, and the latest
- * 64 are kept. A run prepares by itself if need be. */
+ * 64 are kept. A run prepares by itself if need be.
+ * With `has_sizes_from_data`, the shapes and the bytes are bounds, which may be very wide, and the rest is done by the
+ * run. */
 PG_API pg_status pg_session_prepare(pg_session *session, size_t entry, const pg_tensor *inputs, size_t input_count,
                                     pg_tensor *outputs, size_t output_count, pg_error *error);
 
 /* Of each output, give `data` and `bytes`; the run sets its type and shape. No output may overlap another tensor.
- * At a size that is prepared it allocates nothing. A run that fails leaves the model's state as it was. */
+ * At a size that is prepared it allocates nothing. A run that fails leaves the model's state as it was.
+ *
+ * With `has_sizes_from_data`, a run allocates when it meets new sizes, and an output needs only the bytes of its true
+ * shape. Or give it 0 `bytes`: the run then sets `data` to memory that the caller may read, but not change or free,
+ * until the session's next call. That may be an input's. */
 PG_API pg_status pg_session_run(pg_session *session, size_t entry, const pg_tensor *inputs, size_t input_count,
                                 pg_tensor *outputs, size_t output_count, pg_error *error);
 

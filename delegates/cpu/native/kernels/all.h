@@ -16,6 +16,7 @@
 #include "rows.h"
 #include "scalar.h"
 #include "selection.h"
+#include "signals.h"
 #include "thin.h"
 #include "wide.h"
 #include "winograd.h"

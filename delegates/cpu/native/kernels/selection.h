@@ -1,4 +1,4 @@
-/* Kernels that rank their elements, as the end of a detector does. Both give int64 positions. */
+/* Kernels that select among their elements, as the end of a detector does. All give int64 positions. */
 #ifndef PG_SELECTION_H
 #define PG_SELECTION_H
 
@@ -54,7 +54,20 @@ static inline float overlap(const float *a, const float *b) {
     return shared / (area + other_area - shared);
 }
 
-/* Working space holds the positions of the boxes that are still in the running, in their order. */
+static inline int is_better(const float *scores, int32_t box, int32_t other) {
+    return scores[box] > scores[other] || (scores[box] == scores[other] && box < other);
+}
+
+/* Puts `box` into the hole at `at` of a heap whose top is the best. */
+static void sift_box(const float *scores, int32_t *heap, ptrdiff_t size, ptrdiff_t at, int32_t box) {
+    for (ptrdiff_t child; (child = 2 * at + 1) < size; heap[at] = heap[child], at = child) {
+        child += child + 1 < size && is_better(scores, heap[child + 1], heap[child]);
+        if (!is_better(scores, heap[child], box)) break;
+    }
+    heap[at] = box;
+}
+
+/* Working space holds a heap of the boxes that wait, so those after the last that is chosen cost almost nothing. */
 PG_KERNEL(suppress) {
     (void)task;
     const pg_suppress *p = params;
@@ -63,21 +76,31 @@ PG_KERNEL(suppress) {
     int32_t *waiting = (void *)space, left = 0;
     for (int32_t i = 0; i < p->boxes; i++)
         if (scores[i] > p->score_threshold) waiting[left++] = i;
+    for (int32_t i = left / 2 - 1; i >= 0; i--) sift_box(scores, waiting, left, i, waiting[i]);
     memset(chosen, 0, sizeof *chosen * (size_t)p->limit);
     while (left && count < p->limit) {
-        ptrdiff_t best = waiting[0];
-        for (int32_t i = 1; i < left; i++)
-            if (scores[waiting[i]] > scores[best]) best = waiting[i];
-        chosen[count++] = best;
-        int32_t kept = 0;
-        for (int32_t i = 0; i < left; i++) {
-            const ptrdiff_t box = waiting[i];
-            if (box != best && !(overlap(boxes + 4 * box, boxes + 4 * best) > p->iou_threshold))
-                waiting[kept++] = waiting[i];
-        }
-        left = kept;
+        const ptrdiff_t best = waiting[0];
+        left--;
+        sift_box(scores, waiting, left, 0, waiting[left]);
+        int64_t clear = 0;
+        while (clear < count && !(overlap(boxes + 4 * best, boxes + 4 * chosen[clear]) > p->iou_threshold)) clear++;
+        if (clear == count) chosen[count++] = best;
     }
     *(int64_t *)operands[3] = count;
+    return PG_OK;
+}
+
+PG_KERNEL(non_zero) {
+    (void)space, (void)task;
+    const ptrdiff_t length = ((const pg_mask *)params)->length;
+    const char *mask = operands[1];
+    int64_t *positions = operands[0], count = 0;
+    for (ptrdiff_t i = 0; i < length; i++) {
+        positions[count] = i;
+        count += mask[i] != 0;
+    }
+    memset(positions + count, 0, sizeof *positions * (size_t)(length - count));
+    *(int64_t *)operands[2] = count;
     return PG_OK;
 }
 

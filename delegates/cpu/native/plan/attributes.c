@@ -13,8 +13,10 @@ static int64_t integer_of(pg_planner *p, const pg_sizes *sizes, int32_t i) {
     if (!sizes->formulas || !*sizes->formulas[i]) return sizes->numbers[i];
     bool uses[PG_MOST_SYMBOLS] = {0};
     const int64_t number = pg_evaluate(&p->guard, p->entry, sizes->formulas[i], p->symbols, uses).low;
-    for (int32_t symbol = 0; symbol < p->entry->symbol_count; symbol++)
+    for (int32_t symbol = 0; symbol < p->entry->symbol_count; symbol++) {
         pg_check(p, !(uses[symbol] && p->is_misdeclared[symbol]), "it counts on a size that a broadcast has changed");
+        p->plan->depends_on[symbol] |= uses[symbol];
+    }
     return number;
 }
 

@@ -144,8 +144,8 @@ static void grow_block(const grouping *g, pg_group *block) {
     const pg_fused_layer *middle = block->layer;
     if (!middle->is_plain || pg_is_folded(p, middle->node) || pg_shape_of(p, middle->input).at[2] == 1) return;
 
-    const pg_fused_layer *before = dense_convolution(g, middle->input->maker);
-    if (before && middle->input->sole_reader && !before->sum) {
+    const pg_fused_layer *before = dense_convolution(g, middle->input->sole_reader ? middle->input->maker : NULL);
+    if (before && !before->sum) {
         const pg_shape weight = pg_shape_of(p, before->weight);
         if (weight.at[1] * weight.at[2] == 1 || weight.at[3] <= MOST_STEM_INPUTS) block->expand = before;
     }

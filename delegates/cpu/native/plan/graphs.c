@@ -57,6 +57,7 @@ static void lower_node(pg_planner *p, const pg_node *node) {
         for (int32_t i = 0; i < node->output_count; i++) pg_result(p, node->outputs[i]);
         return;
     }
+    if (pg_has_empty_tensors(p, node) && pg_lower_on_nothing(p, node)) return;
     pg_need(p, node->rule->takes_empty_inputs || !pg_has_empty_tensors(p, node), "a tensor is empty");
     const pg_lowering own = pg_target_rule(p, node);
     (own ? own : node->rule->lower)(p, node);
@@ -94,15 +95,20 @@ static void deliver(pg_planner *p, const pg_value *value, int32_t home) {
 typedef struct {
     pg_planner planner;
     const pg_tensor *inputs;
+    const pg_interval *sizes;
 } planning;
 
 static void plan_entry(void *context) {
-    pg_planner *p = &((planning *)context)->planner;
+    planning *work = context;
+    pg_planner *p = &work->planner;
     const pg_graph *graph = p->entry->graph;
     pg_plan *plan = p->plan;
     p->slots = PG_TEMPORARY(p, p->entry->value_count, pg_slot);
-    pg_bind(p, ((planning *)context)->inputs);
-    pg_infer_graph(p, graph);
+    plan->depends_on = PG_NEW(&p->guard, &plan->region, p->entry->symbol_count, bool);
+    if (work->sizes) pg_bind_stretch(p, work->inputs, work->sizes);
+    else pg_bind(p, work->inputs);
+    plan->sizes = PG_NEW(&p->guard, &plan->region, p->entry->symbol_count, pg_interval);
+    for (int32_t i = 0; i < p->entry->symbol_count; i++) plan->sizes[i] = p->symbols[i];
 
     plan->inputs = PG_NEW(&p->guard, &plan->region, graph->input_count, pg_shape);
     for (int32_t i = 0; i < graph->input_count; i++) {
@@ -110,8 +116,13 @@ static void plan_entry(void *context) {
         pg_result(p, graph->inputs[i]).buffer->home = PG_FIRST_INPUT + i;
     }
     plan->is_in_place = PG_NEW(&p->guard, &plan->region, graph->output_count, bool);
-    pg_lower_graph(p, graph);
     plan->outputs = PG_NEW(&p->guard, &plan->region, graph->output_count, pg_shape);
+    if (p->entry->stretch_count) {
+        pg_bound_outputs(p);
+        return;
+    }
+    pg_infer_graph(p, graph);
+    pg_lower_graph(p, graph);
     for (int32_t i = 0; i < graph->output_count; i++) {
         plan->outputs[i] = pg_shape_of(p, graph->outputs[i]);
         deliver(p, graph->outputs[i], PG_FIRST_INPUT + graph->input_count + i);
@@ -120,15 +131,15 @@ static void plan_entry(void *context) {
     pg_place_buffers(p);
 }
 
-pg_status pg_make_plan(pg_model *model, const pg_entry *entry, const pg_tensor *inputs, const pg_target *target,
-                       pg_plan **result, pg_error *error) {
+pg_status pg_make_plan(pg_model *model, const pg_entry *entry, const pg_tensor *inputs, const pg_interval *sizes,
+                       const pg_target *target, pg_plan **result, pg_error *error) {
     pg_plan *plan = calloc(1, sizeof *plan);
     if (!plan) return pg_report(error, PG_STATUS_OUT_OF_MEMORY, "there is no memory for a plan");
     plan->entry = entry;
     plan->threads = target->kernels ? target->threads : 0;
     plan->max_loop_trips = model->options.max_loop_trips;
-    planning work = {{.model = model, .entry = entry, .target = target, .tiling = target->set.tiling, .plan = plan},
-                     inputs};
+    planning work = {
+        {.model = model, .entry = entry, .target = target, .tiling = target->set.tiling, .plan = plan}, inputs, sizes};
     work.planner.next_step = &plan->steps;
 
     pthread_mutex_lock(&model->planning);

@@ -4,7 +4,7 @@
 #define PG_PLAN_H
 
 #include "../extents.h"
-#include "../file/model.h"
+#include "../file/formulas.h"
 #include "../sets.h"
 
 /* The facts of a header in isa/ that planning follows from. */
@@ -101,6 +101,8 @@ typedef struct {
     int64_t arena_bytes, max_loop_trips;
     pg_shape *inputs, *outputs; /* Of the entry's graph, states included. */
     bool *is_in_place;          /* For each of those outputs: whether it is a state that is changed where it lies. */
+    pg_interval *sizes;         /* Of its symbols. */
+    bool *depends_on;           /* For each symbol, whether an attribute holds it. */
 } pg_plan;
 
 /* Gives each node its rule. It fails for an op, a kind or an attribute that this release does not know. */
@@ -109,9 +111,10 @@ void pg_find_rules(pg_guard *, const pg_graph *);
 /* The ops that have rules, by index; NULL after the last. */
 const char *pg_op_name(int index);
 
-/* There is a tensor for each of the entry's own inputs, of which only the shape is read. */
-pg_status pg_make_plan(pg_model *, const pg_entry *, const pg_tensor *inputs, const pg_target *, pg_plan **,
-                       pg_error *);
+/* There is a tensor for each of the entry's own inputs, of which only the shape is read. `sizes` is NULL, but for a
+ * stretch. The plan of an entry that has stretches has no steps, and the shapes of its outputs are bounds. */
+pg_status pg_make_plan(pg_model *, const pg_entry *, const pg_tensor *inputs, const pg_interval *sizes,
+                       const pg_target *, pg_plan **, pg_error *);
 void pg_free_plan(pg_plan *);
 
 static inline int64_t pg_elements(const pg_shape *shape) {

@@ -76,6 +76,12 @@ void pg_need(pg_planner *, bool condition, const char *lack);
 /* Gives each symbol its size, and each input of the entry its shape. */
 void pg_bind(pg_planner *, const pg_tensor *inputs);
 
+/* The same for a stretch, whose sizes and shapes are all known. */
+void pg_bind_stretch(pg_planner *, const pg_tensor *inputs, const pg_interval *sizes);
+
+/* Gives the plan the largest shape that each output can have, whatever the stretches count. */
+void pg_bound_outputs(pg_planner *);
+
 static inline pg_slot *pg_slot_of(const pg_planner *p, const pg_value *computed) { return &p->slots[computed->index]; }
 pg_shape pg_shape_of(const pg_planner *, const pg_value *);
 static inline pg_shape pg_input_shape(const pg_planner *p, const pg_node *node, int i) {

@@ -163,7 +163,7 @@ void pg_bind(pg_planner *p, const pg_tensor *inputs) {
     solve_some(p, inputs, true, is_bound);
     while (solve_some(p, inputs, false, is_bound)) continue;
     for (int32_t i = 0; i < entry->symbol_count; i++)
-        if (!is_bound[i])
+        if (!is_bound[i] && !entry->symbols[i].is_counted)
             pg_fail(&p->guard, PG_STATUS_UNSUPPORTED, "no input gives the size %.80s; fix it with --input-shape",
                     entry->symbols[i].name);
 
@@ -179,5 +179,32 @@ void pg_bind(pg_planner *p, const pg_tensor *inputs) {
             shape.at[axis] = pg_size(p, size);
         }
         pg_give(p, value, pg_real_type(value), shape);
+    }
+}
+
+void pg_bind_stretch(pg_planner *p, const pg_tensor *inputs, const pg_interval *sizes) {
+    memcpy(p->symbols, sizes, (size_t)p->entry->symbol_count * sizeof *sizes);
+    for (int32_t i = 0; i < p->entry->graph->input_count; i++) {
+        const pg_value *value = p->entry->graph->inputs[i];
+        pg_shape shape = {.rank = inputs[i].rank};
+        for (int32_t axis = 0; axis < shape.rank; axis++) shape.at[axis] = pg_size(p, inputs[i].shape[axis]);
+        pg_give(p, value, pg_real_type(value), shape);
+    }
+}
+
+void pg_bound_outputs(pg_planner *p) {
+    const pg_entry *entry = p->entry;
+    for (const pg_stretch *stretch = entry->stretches; stretch < entry->stretches + entry->stretch_count; stretch++)
+        for (const pg_binder *each = stretch->binders; each < stretch->binders + stretch->binder_count; each++)
+            p->symbols[each->symbol] = (pg_interval){0, pg_most_of(&p->guard, entry, each, p->symbols)};
+    for (int32_t i = 0; i < entry->graph->output_count; i++) {
+        const pg_sizes *declared = &entry->graph->outputs[i]->shape;
+        p->plan->outputs[i].rank = declared->count;
+        for (int32_t axis = 0; axis < declared->count; axis++) {
+            const char *formula = declared->formulas ? declared->formulas[axis] : "";
+            const int64_t most =
+                *formula ? pg_evaluate(&p->guard, entry, formula, p->symbols, NULL).high : declared->numbers[axis];
+            p->plan->outputs[i].at[axis] = (int32_t)pg_clamp(most, 0, PG_MOST_ELEMENTS);
+        }
     }
 }

@@ -45,7 +45,7 @@ static PyObject *make_plan(PyObject *module, PyObject *arguments) {
 
     pg_plan *plan;
     pg_error error;
-    const pg_status status = pg_make_plan(model, entry, inputs, &target, &plan, &error);
+    const pg_status status = pg_make_plan(model, entry, inputs, NULL, &target, &plan, &error);
     PyMem_Free(inputs);
     if (status) return pg_raise(status, &error);
     const long long arena_bytes = plan->arena_bytes;

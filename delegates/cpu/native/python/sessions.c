@@ -31,9 +31,12 @@ static void close_session(PyObject *capsule) {
 static bool fill_holder(holder *h, PyObject *arguments) {
     pg_session_options options = {.size = sizeof options, .is_cancelled = pg_is_interrupted, .context = &h->watch};
     PyObject *capsule;
-    if (!PyArg_ParseTuple(arguments, "OisOOO!", &capsule, &options.threads, &options.kernel_set, &h->array_type,
+    unsigned long long seed;
+    if (!PyArg_ParseTuple(arguments, "OisKOOO!", &capsule, &options.threads, &options.kernel_set, &seed, &h->array_type,
                           &h->make_array, &PyTuple_Type, &h->outputs))
         return false;
+    options.has_seed = true;
+    options.seed = seed;
     pg_model *model = pg_model_in(capsule);
     if (!model) return false;
     size_t most = 1;
@@ -106,24 +109,38 @@ static bool add_output(const holder *h, PyObject *results, PyObject *name_and_dt
     return is_held;
 }
 
-/* The inputs are held. It counts the outputs that it holds on to `*held`. */
+static pg_status run_session(holder *h, size_t index, pg_error *error) {
+    const pg_entry_info *entry = &h->model->entries[index].info;
+    pg_release_gil(&h->watch);
+    const pg_status status = pg_session_run(h->session, index, h->tensors, entry->input_count,
+                                            h->tensors + entry->input_count, entry->output_count, error);
+    pg_retake_gil(&h->watch);
+    return status;
+}
+
+/* The inputs are held. It counts the outputs that it holds on to `*held`. Outputs whose shapes are known beforehand are
+ * written straight into their arrays, and others are copied there. */
 static PyObject *run_entry(holder *h, size_t index, size_t *held) {
     const pg_entry_info *entry = &h->model->entries[index].info;
     pg_tensor *outputs = h->tensors + entry->input_count;
+    for (size_t i = 0; i < entry->output_count; i++) outputs[i].bytes = 0;
     pg_error error;
-    pg_status status =
-        pg_session_prepare(h->session, index, h->tensors, entry->input_count, outputs, entry->output_count, &error);
+    pg_status status = entry->has_sizes_from_data
+                           ? run_session(h, index, &error)
+                           : pg_session_prepare(h->session, index, h->tensors, entry->input_count, outputs,
+                                                entry->output_count, &error);
     if (status) return pg_raise(status, &error);
 
     PyObject *described = PyTuple_GetItem(h->outputs, (Py_ssize_t)index), *results = described ? PyDict_New() : NULL;
     for (size_t i = 0; results && i < entry->output_count; i++) {
+        const void *lent = outputs[i].data;
         if (add_output(h, results, PyTuple_GetItem(described, (Py_ssize_t)i), &h->buffers[*held], &outputs[i])) ++*held;
         else Py_CLEAR(results);
+        const size_t bytes = results && entry->has_sizes_from_data ? (size_t)h->buffers[*held - 1].len : 0;
+        if (bytes) memcpy(outputs[i].data, lent, bytes);
     }
-    if (!results) return NULL;
-    pg_release_gil(&h->watch);
-    status = pg_session_run(h->session, index, h->tensors, entry->input_count, outputs, entry->output_count, &error);
-    pg_retake_gil(&h->watch);
+    if (!results || entry->has_sizes_from_data) return results;
+    status = run_session(h, index, &error);
     if (!status) return results;
     Py_DECREF(results);
     return pg_raise(status, &error);

@@ -146,4 +146,5 @@ def test_a_floor_sees_exact_quotients_and_logarithms(tmp_path):
 
 
 def test_every_op_can_be_written():
-    assert coreml.supported_ops() == set(ops.NAMES) - {"cache_write", "cached_attention"}
+    lacking = {"bind_size", "bit_cast", "cache_write", "cached_attention", "roi_align", *ops.RandomKind}
+    assert coreml.supported_ops() == set(ops.NAMES) - lacking

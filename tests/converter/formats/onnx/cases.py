@@ -27,7 +27,8 @@ def node_cases():
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return load_model_tests(kind="node")
+        cases = load_model_tests(kind="node")
+    return [case for case in cases if "bernoulli" not in case.name]  # Those expect the draws of NumPy's generator.
 
 
 def _array(x):

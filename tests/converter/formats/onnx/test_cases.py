@@ -20,21 +20,18 @@ REFUSED = {
         identity_sequence identity_opt if_opt if_seq loop13_seq loop16_seq_none optional_get_element_optional_*
         optional_get_element_sequence optional_has_element_tensor_input optional_has_element_optional_input
         optional_has_element_empty_optional_input sequence_map_* sequence_insert_* split_to_sequence_*""",
-    "sizes from data": """
-        blackmanwindow* hammingwindow* hannwindow* range_* constantofshape_* loop11 melweightmatrix nonzero_example
-        nonmaxsuppression_* unique_*""",
-    "chance or training": """
-        bernoulli* training_dropout training_dropout_default* training_dropout_mask batchnorm_*_training_mode
+    "training": """
+        training_dropout training_dropout_default* training_dropout_mask batchnorm_*_training_mode
         adagrad* adam* momentum* nesterov_momentum""",
     "ops that we lack": """
-        ai_onnx_ml_* bitcast_* *deform_conv_* det_* image_decoder_* dequantizepacked_* roialign_*
+        ai_onnx_ml_* det_* image_decoder_* dequantizepacked_*
         *pack_uint32_axis *pack_ternary *pack_3bit *pack_rows_5bit *pack_empty *pack_empty_rows
         regex_full_match_* string_* strnormalizer_* tfidfvectorizer_*
         flexattention flexattention_scaled flexattention_gqa flexattention_diff_head_sizes flexattention_score_mod
         flexattention_prob_mod flexattention_fp16 flexattention_double flexattention_causal_mask
         flexattention_soft_cap flexattention_relative_positional""",
     "forms that we lack": """
-        not_2d not_3d not_4d scan_sum scatter_elements_mean* scatternd_mean* constant_pad_negative_pads""",
+        loop11 scan_sum constant_pad_negative_pads""",
     "forms on which runtimes disagree": """
         resize_downsample_scales_*_align_corners maxunpool_export_with_output_shape
         averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True""",

@@ -35,7 +35,7 @@ def check(op, *inputs, shapes=(), constants=()):
 
 
 def test_every_op_is_supported():
-    assert supported_ops() == set(ops.NAMES) - {"cache_write", "cached_attention"}
+    assert supported_ops() == set(ops.NAMES) - {"bit_cast", "cache_write", "cached_attention"}
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if "nan" not in name.lower() and "decoding/" not in name])

@@ -112,15 +112,12 @@ def test_half_precision_computes_in_float32_and_a_changed_input_is_pointed_out()
 
 def test_one_error_lists_every_unsupported_op():
     def function(x):
-        return torch.lgamma(x) + torch.lgamma(x + 1) + torch.rand_like(x), x.nonzero() + 1, x.unique()
+        return torch.lgamma(x) + torch.lgamma(x + 1), x.nonzero() + 1, x[x > 0].digamma()
 
     with pytest.raises(pg.Error) as refusal:
         imported(nn.Sequential(OrderedDict(block=Call(function))), normal(3))
     assert str(refusal.value).startswith(
-        'unsupported ops: lgamma (2x, first at "block.lgamma"), '
-        'rand_like with random results (1x, at "block.rand_like"), '
-        'nonzero with a size that depends on data (1x, at "block.nonzero"), '
-        'unique with a size that depends on data (1x, at "block.unique");'
+        'unsupported ops: lgamma (2x, first at "block.lgamma"), digamma (1x, at "block.digamma");'
     )
 
 

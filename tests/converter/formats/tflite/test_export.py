@@ -141,7 +141,7 @@ def test_rarer_op(name):
 
 
 def test_every_op_has_a_writer():
-    assert supported_ops() == set(ops.NAMES) - {"cache_write", "cached_attention"}
+    assert supported_ops() == set(ops.NAMES) - {"bit_cast", "roi_align", "cache_write", "cached_attention"}
 
 
 def test_free_sizes_stay_free():

@@ -78,12 +78,16 @@ def test_block_sparse_weights():
 
 def test_one_error_lists_every_unsupported_op():
     def recipe(s):
-        first, second = (s("WHERE", s.input(3), gives=[np.int64]) for _ in range(2))
+        first, second = (s("HASHTABLE_SIZE", s.input(3), gives=[np.int64]) for _ in range(2))
         return first, second, s("Mine\x1b", s.input(3), custom=b""), *recipes.suppression(s, sigma=0.5)
 
     with pytest.raises(Error) as error:
         imported(recipe)
-    for part in 'WHERE (2x, first at "t1")', "Mine\\x1b (1x", "NON_MAX_SUPPRESSION_V5 with soft suppression (1x":
+    for part in (
+        'HASHTABLE_SIZE (2x, first at "t1")',
+        "Mine\\x1b (1x",
+        "NON_MAX_SUPPRESSION_V5 with soft suppression (1x",
+    ):
         assert part in str(error.value)
 
 

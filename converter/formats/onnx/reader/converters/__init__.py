@@ -3,9 +3,11 @@
 from pocketgraph.converter.formats.onnx.reader.converters import (
     attention,
     blocks,
+    chance,
     control,
     convolution,
     dense,
+    detection,
     elementwise,
     fused,
     indexing,
@@ -23,8 +25,8 @@ from pocketgraph.converter.formats.onnx.reader.converters import (
 from pocketgraph.converter.formats.onnx.reader.table import Converter
 
 _FAMILIES = (
-    *(attention, blocks, control, convolution, dense, elementwise, fused, indexing, integer, movement),
-    *(normalization, pooling, quantization, recurrent, reduction, resize, sequences, signal),
+    *(attention, blocks, chance, control, convolution, dense, detection, elementwise, fused, indexing, integer),
+    *(movement, normalization, pooling, quantization, recurrent, reduction, resize, sequences, signal),
 )
 
 CONVERTERS: dict[str, Converter] = {name: found for family in _FAMILIES for name, found in family.table.items()}

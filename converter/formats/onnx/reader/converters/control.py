@@ -10,11 +10,11 @@ import numpy as np
 
 from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Body, Datum, Ints, Items, Table
-from pocketgraph.schema import dims, ops
-from pocketgraph.schema.builder import axis_of, captures, close
+from pocketgraph.schema import dims, ops, selection
+from pocketgraph.schema.builder import SizeInSubgraph, axis_of, captures, close
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.errors import Error, require
-from pocketgraph.schema.graph import Graph, Value
+from pocketgraph.schema.graph import Graph, Value, has_op
 from pocketgraph.schema.ops.base import same_shape
 from pocketgraph.schema.sizes import Equality
 
@@ -36,18 +36,44 @@ def tensors(data: Sequence[Datum]) -> list[Value]:
 def if_(b: OnnxBuilder, condition: Value, *, then_branch: Body, else_branch: Body) -> Sequence[Datum]:
     if condition.is_constant:
         return (then_branch if b.number(condition, "condition") else else_branch)()
-    then, otherwise = (b.subgraph((), lambda body=body: tensors(body())) for body in (then_branch, else_branch))
+    try:
+        then, otherwise = (b.subgraph((), lambda body=body: tensors(body())) for body in (then_branch, else_branch))
+    except SizeInSubgraph:
+        return _both(b, condition, tensors(then_branch()), tensors(else_branch()))
     if (size := _squeezed_if_one(b, condition, then)) is not None:
         b.squeezed.setdefault(size, b.name)
         return b.inline(then, ())
+    counted = dims.symbols(b.bound.values())
     for first, second in zip(then.outputs, otherwise.outputs, strict=True):
-        require(
-            same_shape(first.shape, second.shape),
-            f"its branches give shapes {first.shape} and {second.shape}, and no size can depend on data; "
-            "if its condition follows from the inputs' sizes, fix those with --input-shape",
-        )
+        may_differ = first.shape != second.shape and counted & dims.symbols(first.shape + second.shape)
+        if may_differ or not same_shape(first.shape, second.shape):
+            return _both(b, condition, b.inline(then, ()), b.inline(otherwise, ()))
     captured = captures(then, otherwise)
     return b.apply(ops.If(close(then, captured), close(otherwise, captured)), [condition, *captured])
+
+
+def _both(b: OnnxBuilder, condition: Value, then: Sequence[Value], otherwise: Sequence[Value]) -> list[Value]:
+    """A branch cannot decide a size. So both have been computed, and the condition chooses between their results."""
+    known = b.elements(condition)
+    test = known.item() if known is not None and known.size == 1 else None
+    results = []
+    for first, second in zip(map(b.widened, then), map(b.widened, otherwise), strict=True):
+        require(
+            first.type.rank == second.type.rank,
+            f"its branches give shapes {first.shape} and {second.shape}, and a rank cannot depend on data; "
+            "if its condition follows from the inputs' sizes, fix those with --input-shape",
+        )
+        guards_nothing = isinstance(test, Equality) and test.second == 0 and _is_empty_with(b, second, test.first)
+        alike = guards_nothing and first.shape == (0, *second.shape[1:])
+        results.append(second if alike else selection.either(b, condition, first, second))
+    return results
+
+
+def _is_empty_with(b: OnnxBuilder, x: Value, size: Dim) -> bool:
+    """Whether `x` has no rows if `size` is 0, as where torchvision spares its suppression an empty list of boxes."""
+    rows = x.shape[0] if x.shape else 1
+    most = next((node.op.most for node in b.nodes if has_op(node, ops.BindSize) and node.op.size == rows), rows)
+    return isinstance(times := size // most, int) and times > 0 and times * most == size if most != 0 else True
 
 
 def _squeezed_if_one(b: OnnxBuilder, condition: Value, then: Graph) -> Dim | None:
@@ -64,7 +90,7 @@ def _squeezed_if_one(b: OnnxBuilder, condition: Value, then: Graph) -> Dim | Non
 def iterate(
     b: OnnxBuilder, length: Dim | None, state: Sequence[Value], step: Step, keep_going: Step | None = None
 ) -> list[Value]:
-    """A `While` that gives the last state, and each step's other outputs stacked along a new first axis.
+    """A `While` that gives its number of trips, the last state, and each step's other outputs stacked on a new axis.
 
     It runs `length` times, or while `keep_going(index, *state)`. Only a loop of known length can stack outputs.
     """
@@ -93,7 +119,7 @@ def iterate(
     condition, body = (b.subgraph([value.type for value in first], build) for build in (test, advance))
     captured = captures(condition, body)
     op = ops.While(close(condition, captured), close(body, captured, returned=True))
-    return list(b.apply(op, [*first, *captured])[1 : len(first)])
+    return list(b.apply(op, [*first, *captured])[: len(first)])
 
 
 @table("Loop")
@@ -103,14 +129,17 @@ def loop(
     trips = trips and b.reshape(trips, ())
     condition = b.reshape(condition or b.constant(True), ())
     try:
-        return _rolled(b, trips, condition, tensors(state), body)
+        return _rolled(b, trips, condition, tensors(state), body, may_stop=False)
     except Error:
-        if (trips and not trips.is_constant) or (results := _unrolled(b, trips, condition, state, body)) is None:
-            raise
-        return results
+        results = None if trips and not trips.is_constant else _unrolled(b, trips, condition, state, body)
+        return _rolled(b, trips, condition, tensors(state), body, may_stop=True) if results is None else results
 
 
-def _rolled(b: OnnxBuilder, trips: Value | None, condition: Value, state: list[Value], body: Body) -> list[Value]:
+def _rolled(
+    b: OnnxBuilder, trips: Value | None, condition: Value, state: list[Value], body: Body, *, may_stop: bool
+) -> list[Value]:
+    """With `may_stop`, the length of the stacked outputs depends on data if the condition can end the loop."""
+
     def step(index: Value, running: Value, *carried: Value) -> list[Value]:
         # The body runs only while the condition holds, which lets one that merely passes it on be told.
         going, *results = tensors(body(index, b.constant(True), *carried))
@@ -122,10 +151,12 @@ def _rolled(b: OnnxBuilder, trips: Value | None, condition: Value, state: list[V
 
     stops = [not (condition.is_constant and condition.real.all())]
     stacks = len(b.wanted) > len(state)
-    length = dims.maximum(b.size_in(trips, "trip count"), 0) if stacks and trips is not None else None
-    results = iterate(b, length, [condition, *state], step, keep_going)[1:]
-    require(not any(b.wanted[len(state) :]) or not any(stops), "it stacks outputs, but may stop early on its data")
-    return results
+    length = b.bind(b.binary("maximum", trips, 0)) if stacks and trips is not None else None
+    made, _, *results = iterate(b, length, [condition, *state], step, keep_going)
+    if length is None or not any(b.wanted[len(state) :]) or not any(stops):
+        return results
+    require(may_stop and dims.at_most(length, 1 << 31), "it stacks outputs, but has no bound on its number of trips")
+    return results[: len(state)] + [b.slice(x, 0, 0, b.bind(made, length)) for x in results[len(state) :]]
 
 
 def _unrolled(
@@ -168,7 +199,7 @@ def scan(
     def step(index: Value, *carried: Value) -> list[Value]:
         return tensors(body(*carried, *(b(ops.Gather(), x, index) for x in scanned)))
 
-    results = iterate(b, scanned[0].shape[0], state, step)
+    results = iterate(b, scanned[0].shape[0], state, step)[1:]
     for i, x in enumerate(results[len(state) :]):
         x = b.flip(x, 0) if scan_output_directions and scan_output_directions[i] else x
         results[len(state) + i] = b.move_axis(

@@ -252,6 +252,17 @@ def dropout(
     return x, b.broadcast(b.constant(True) if b.opset >= 10 else b.scalar(1, x), x.shape)
 
 
+@table("BitCast")
+def bit_cast(b: OnnxBuilder, x: Value, *, to: int) -> Value:
+    """A float16 tensor is computed in float32 here, so its width is told from that of the result."""
+    dtype = dtype_of(to)
+    x = b.widened(x)
+    x = b(ops.Cast(DType.FLOAT16), x) if dtype.bits == 16 and x.dtype is DType.FLOAT32 else x
+    if dtype is DType.BOOL:
+        return b.compare("not_equal", x, 0)
+    return b.widened(x if x.dtype is dtype else b(ops.BitCast(dtype), x))
+
+
 @table("OneHot")
 def one_hot(b: OnnxBuilder, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     rank, count = indices.type.rank + 1, b.size_in(b.cast(depth, DType.INT64), "depth")

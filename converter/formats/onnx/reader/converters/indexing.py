@@ -7,15 +7,13 @@ import numpy as np
 from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Table, choice
 from pocketgraph.converter.formats.onnx.tables import REDUCTIONS
-from pocketgraph.schema import ops
+from pocketgraph.schema import dims, ops, selection
 from pocketgraph.schema.builder import axis_of
-from pocketgraph.schema.errors import Error, require
+from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.types import DType
 
 table = Table()
-
-DATA_DEPENDENT = "the size of its output depends on the data, which no size here can; export the model up to this node"
 
 
 @table("Gather")
@@ -41,6 +39,8 @@ def gather_nd(b: OnnxBuilder, x: Value, indices: Value, *, batch_dims: int = 0) 
 def scatter_elements(
     b: OnnxBuilder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
+    if reduction == "mean":
+        return _mean(b, ops.ScatterElements(axis_of(axis, x.type.rank), ops.Combine.ADD), x, indices, updates)
     op = ops.ScatterElements(axis_of(axis, x.type.rank), choice("reduction", reduction, REDUCTIONS))
     if x.type.rank == 1 and indices.is_constant and reduction == "none" and b.elements(x) is not None:
         # PyTorch edits a shape so. As a gather, its sizes stay known.
@@ -51,15 +51,27 @@ def scatter_elements(
 
 @table("ScatterND")
 def scatter_nd(b: OnnxBuilder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    if reduction == "mean":
+        return _mean(b, ops.ScatterNd(ops.Combine.ADD), x, indices, updates)
     return b(ops.ScatterNd(choice("reduction", reduction, REDUCTIONS)), x, indices, updates)
+
+
+def _mean(b: OnnxBuilder, add: ops.Op, x: Value, indices: Value, updates: Value) -> Value:
+    """Of each element and its updates. Narrow integers are summed in 64 bits, and their mean is rounded down."""
+    dtype = x.type.real.dtype
+    x, updates = (b.cast(each, DType.INT64) if dtype.bits < 64 and dtype.is_integer else each for each in (x, updates))
+    counts = b(add, b.full(x.shape, 1, x), indices, b.full(updates.shape, 1, x))
+    return b.cast(b.binary("div" if dtype.is_float else "floor_div", b(add, x, indices, updates), counts), dtype)
 
 
 @table("pocketgraph.ScatterND")
 def masked_write(b: OnnxBuilder, x: Value, mask: Value, source: Value, *zeros: Value, reduction: str = "none") -> Value:
     """The rows of `source` go, in order, where `mask` is set. `zeros` are the start and axis of the slice of them."""
-    require(reduction == "none" and all(b.ints(zero, "slice") == (0,) for zero in zeros), DATA_DEPENDENT)
+    require(all(b.ints(zero, "slice") == (0,) for zero in zeros), "its updates must be the first rows of a tensor")
     mask = b.cast(mask, DType.BOOL)
     if source.shape[:1] not in ((), (1,)):
+        if not dims.at_most(1, source.shape[0]):  # With no rows the mask is clear, but a row is still read.
+            source = b(ops.Pad((0,) * source.type.rank, (1,) + (0,) * (source.type.rank - 1)), source)
         counts = b(ops.Cumsum(0), b.cast(b.reshape(mask, (-1,)), DType.INT64))
         source = b(ops.Gather(), source, b.reshape(b.plus(b.binary("maximum", counts, 1), -1), mask.shape))
     return b.where(b.reshape(mask, mask.shape + (1,) * (x.type.rank - mask.type.rank)), source, x)
@@ -79,18 +91,22 @@ def tensor_scatter(
 
 @table("Compress")
 def compress(b: OnnxBuilder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
-    require(condition.is_constant, DATA_DEPENDENT)
-    x = b.reshape(x, (-1,)) if axis is None else x
-    return b(ops.Gather(axis_of(axis or 0, x.type.rank)), x, b.constant(np.flatnonzero(condition.real)))
+    x = b.reshape(x, (dims.product(x.shape),)) if axis is None else x
+    return b(ops.Gather(axis_of(axis or 0, x.type.rank)), x, b.true_positions(condition))
 
 
 @table("NonZero")
 def non_zero(b: OnnxBuilder, x: Value) -> Value:
-    if x.is_constant:
-        return b.constant(np.argwhere(x.real).T.astype(np.int64))
     source = x
     while (maker := b.producers.get(source)) is not None and isinstance(maker.op, ops.Broadcast):
         source = maker.inputs[0]
     if x.type.rank == 1 and source.is_constant and source.real.all():  # How PyTorch wrote `arange` before opset 11.
         return b.unsqueeze(b.cast(b(ops.Arange(x.shape[0])), DType.INT64), 0)
-    raise Error(DATA_DEPENDENT)
+    return b.transpose(selection.non_zero(b, x), (1, 0))
+
+
+@table("Unique")
+def unique(b: OnnxBuilder, x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
+    x = b.reshape(x, (dims.product(x.shape),)) if axis is None else x
+    found = selection.unique(b, x, axis_of(axis or 0, x.type.rank), order="sorted" if sorted else "occur")
+    return [found.values, found.firsts, found.inverse, found.counts]

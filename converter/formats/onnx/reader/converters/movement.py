@@ -12,11 +12,11 @@ from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.squeezed import SETTLE
 from pocketgraph.converter.formats.onnx.reader.table import Datum, Floats, Ints, Table, choice
 from pocketgraph.converter.formats.onnx.tables import dtype_of
-from pocketgraph.schema import dims, ops
+from pocketgraph.schema import dims, ops, selection
 from pocketgraph.schema.builder import axes_of, axis_of
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import Error, require
-from pocketgraph.schema.graph import Value
+from pocketgraph.schema.graph import Value, has_op
 from pocketgraph.schema.ops.base import broadcast
 from pocketgraph.schema.types import DType
 
@@ -67,18 +67,26 @@ def size(b: OnnxBuilder, x: Value) -> Value:
 @table("Range")
 def arange(b: OnnxBuilder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     start, dtype = b.reshape(start, ()), start.type.real.dtype
-    step = Fraction(b.number(delta, "step")) if delta.is_constant else b.size_in(delta, "step")
-    require(step != 0, "its step cannot be 0")
-    length: Dim
-    if isinstance(step, Fraction) and start.is_constant and limit.is_constant and dtype.is_float:
-        length = math.ceil((b.number(limit, "limit") - b.number(start, "start")) / float(step))
-    else:
-        numerator, denominator = step.as_integer_ratio() if isinstance(step, Fraction) else (step, 1)
-        require(denominator <= 16, "this fractional step needs constant ends; fix the sizes with --input-shape")
-        span = b.size_in(b.binary("sub", limit, start), "limit") * denominator
-        length = dims.ceil_div(span, numerator) if numerator > 0 else dims.ceil_div(-span, -numerator)
-    steps = b.times(b.cast(b(ops.Arange(dims.maximum(length, 0))), dtype), _number_if_constant(b, delta))
+    length = _known_length(b, start, limit, delta)
+    length = selection.range_length(b, start, limit, delta) if length is None else dims.maximum(length, 0)
+    steps = b.times(b.cast(b(ops.Arange(length)), dtype), _number_if_constant(b, delta))
     return b.plus(steps, _number_if_constant(b, start))
+
+
+def _known_length(b: OnnxBuilder, start: Value, limit: Value, delta: Value) -> Dim | None:
+    """That of a range, if it follows from the sizes so far."""
+    if delta.is_constant:
+        require(step := b.number(delta, "step"), "its step cannot be 0")
+        if start.is_constant and limit.is_constant and start.type.real.dtype.is_float:
+            return math.ceil((b.number(limit, "limit") - b.number(start, "start")) / step)
+    steps, spans = (0,) if delta.is_constant else b.known_sizes(delta), b.known_sizes(b.binary("sub", limit, start))
+    if steps is None or spans is None:
+        return None
+    numerator, denominator = Fraction(step).as_integer_ratio() if delta.is_constant else (steps[0], 1)
+    if denominator > 16 or dims.may_equal(numerator, 0):
+        return None
+    span = spans[0] * denominator
+    return dims.ceil_div(span, numerator) if numerator > 0 else dims.ceil_div(-span, -numerator)
 
 
 def _number_if_constant(b: OnnxBuilder, x: Value) -> Value | float:
@@ -105,10 +113,13 @@ def _diagonals(b: OnnxBuilder, x: Value) -> Value:
 
 @table("Reshape")
 def reshape(b: OnnxBuilder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    if b.known_sizes(shape) is None and not has_op(b.producers.get(shape), ops.Concat):
+        shape = _resolved(b, x, shape, bool(allowzero))
     sizes = b.sizes_in(shape, "shape")
     sizes = tuple(x.shape[i] if size == 0 and not allowzero else size for i, size in enumerate(sizes))
     for size, old in zip(sizes, x.shape, strict=False) if not allowzero else ():
-        if size != old and not dims.at_most(1, size) and any(free.low == 0 for free in dims.symbols([size])):
+        stated = dims.symbols([size]) - dims.symbols(b.bound.values())  # A count of 0 is meant as 0.
+        if size != old and not dims.at_most(1, size) and any(free.low == 0 for free in stated):
             raise Error(f"a size of 0 means the input's to it, and {size} may be 0; exclude 0 with --input-shape")
     if b.resized and shape.is_constant and not x.is_constant:
         # With a -1, the old batch size would fit, and silently join the rows.
@@ -118,6 +129,16 @@ def reshape(b: OnnxBuilder, x: Value, shape: Value, *, allowzero: int = 0) -> Va
             f"its shape {sizes} holds a size that --input-shape has changed; export the model with that size free",
         )
     return b.reshape(x, sizes)
+
+
+def _resolved(b: OnnxBuilder, x: Value, shape: Value, allow_zero: bool) -> Value:
+    """A reshape's target that the model computes, with what its 0 and -1 stand for."""
+    if not allow_zero:
+        own = (*x.shape, *(0,) * int(shape.shape[0]))[: int(shape.shape[0])]
+        shape = b.where(b.compare("equal", shape, 0), b.shape_tensor(own), shape)
+    others = b.binary("maximum", b.unary("abs", b.reduce("prod", shape, [0])), 1)
+    rest = b.binary("floor_div", b.tensor(dims.product(x.shape), DType.INT64), others)
+    return b.where(b.compare("equal", shape, -1), rest, shape)
 
 
 @table("Flatten")
@@ -172,7 +193,8 @@ def tile(b: OnnxBuilder, x: Value, repeats: Value) -> Value:
 @table("Concat")
 def concat(b: OnnxBuilder, first: Value, *others: Value, axis: int) -> Value:
     axis = axis_of(axis, first.type.rank)
-    return b.concat([x for x in (first, *others) if x.shape[axis] != 0] or [first], axis)
+    joined = b.concat([x for x in (first, *others) if x.shape[axis] != 0] or [first], axis)
+    return selection.with_short_sizes(b, joined)
 
 
 @table("Split")
@@ -196,12 +218,16 @@ def cut(b: OnnxBuilder, x: Value, axis: int, lengths: Shape) -> list[Value]:
 def slice_(
     b: OnnxBuilder, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Value:
-    firsts, rank = b.sizes_in(starts, "start"), x.type.rank
-    chosen = axes_of(b.ints(axes, "axes") if axes else range(len(firsts)), rank)
-    strides = b.ints(steps, "steps") if steps else (1,) * len(firsts)
+    chosen = axes_of(b.ints(axes, "axes") if axes else range(starts.type.size), x.type.rank)
+    strides = b.ints(steps, "steps") if steps else (1,) * len(chosen)
+    require(all(strides), "a step cannot be 0")
+    firsts, lasts = b.known_sizes(starts), b.known_sizes(ends)
+    if firsts is None or lasts is None:
+        for i, (axis, step) in enumerate(zip(chosen, strides, strict=True)):
+            x = selection.computed_slice(b, x, axis, b.pick(starts, 0, i), b.pick(ends, 0, i), step)
+        return x
     ranges: list[tuple[Dim, Dim, int]] = [(0, size, 1) for size in x.shape]
-    for axis, start, end, step in zip(chosen, firsts, b.sizes_in(ends, "end"), strides, strict=True):
-        require(step != 0, "a step cannot be 0")
+    for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
         size = x.shape[axis]
         first = _position(start, size, 0, size - (step < 0))
         stop = _position(end, size, -(step < 0), size - (step < 0))
@@ -234,7 +260,10 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Value:
-    rank, amounts = x.type.rank, b.sizes_in(pads, "padding")
+    rank, amounts = x.type.rank, b.known_sizes(pads)
+    if amounts is None:  # An amount may be negative, and a size may not.
+        more, less = (b.sizes_in(b.binary("maximum", side, 0), "padding") for side in (pads, b.unary("neg", pads)))
+        amounts = tuple(first - second for first, second in zip(more, less, strict=True))
     chosen = axes_of(b.ints(axes, "axes") if axes else range(rank), rank)
     require(len(amounts) == 2 * len(chosen), f"it has {len(amounts)} amounts for {len(chosen)} axes")
     before, after = (

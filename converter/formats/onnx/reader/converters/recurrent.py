@@ -74,7 +74,7 @@ class Direction:
             live = b.compare("less", time, self.lengths)
             return [*(b.where(live, x, old) for x, old in zip(new, state, strict=True)), b.where(live, new[0], 0)]
 
-        *last, states = iterate(b, length, self.state, step)
+        *last, states = iterate(b, length, self.state, step)[1:]
         return b.move_axis(b.flip(states, 0) if self.reverse else states, 0, 1), *last
 
 

@@ -123,4 +123,5 @@ def top_k(
     b: OnnxBuilder, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Value, ...]:
     """Where any order will do, the sorted one does."""
-    return b.apply(ops.TopK(b.size_in(k, "k"), axis_of(axis, x.type.rank), bool(largest)), [x])
+    axis = axis_of(axis, x.type.rank)
+    return b.apply(ops.TopK(b.bind(b.reshape(k, ()), x.shape[axis]), axis, bool(largest)), [x])

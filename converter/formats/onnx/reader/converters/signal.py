@@ -6,11 +6,13 @@ import numpy as np
 
 from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Table
+from pocketgraph.converter.formats.onnx.tables import dtype_of
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import axis_of
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
+from pocketgraph.schema.types import DType
 
 table = Table()
 
@@ -83,3 +85,21 @@ def stft(
     starts = b.times(b(ops.Arange((x.shape[1] - size) // hop + 1)), b(ops.Size(hop)))
     frames = b(ops.Gather(1), x, b.plus(b.unsqueeze(starts, 1), b(ops.Arange(size))))
     return _forward(b, b.times(frames, window and b.unsqueeze(window, 1)), bool(onesided))
+
+
+@table("MelWeightMatrix")
+def mel_weight_matrix(
+    b: OnnxBuilder, bins: Value, length: Value, rate: Value, lowest: Value, highest: Value, *, output_datatype: int = 1
+) -> Value:
+    """Triangles whose corners are whole bins of the transform, evenly spaced in mels."""
+    count, size = b.size_in(bins, "number of bins"), b.size_in(length, "length")
+    rate, low, high = (b.cast(b.reshape(x, ()), DType.FLOAT64) for x in (rate, lowest, highest))
+    low, high = (b.unary("log1p", b.binary("div", hertz, 700)) for hertz in (low, high))
+    step = b.binary("div", b.binary("sub", high, low), count + 2)
+    hertz = b.times(b.unary("expm1", b.plus(b.times(b.cast(b(ops.Arange(count + 2)), DType.FLOAT64), step), low)), 700)
+    corners = b.unary("floor", b.binary("div", b.times(hertz, size + 1), rate))
+    left, centre, right = (b.slice(corners, 0, first, count) for first in range(3))
+    away = b.binary("sub", b.unsqueeze(b.cast(b(ops.Arange(size // 2 + 1)), DType.FLOAT64), 1), centre)
+    reach = b.where(b.compare("less", away, 0), b.binary("sub", centre, left), b.binary("sub", right, centre))
+    fall = b.binary("div", b.unary("abs", away), b.binary("maximum", reach, 1))
+    return b.widened(b.cast(b.binary("maximum", b.plus(b.unary("neg", fall), 1), 0), dtype_of(output_datatype)))

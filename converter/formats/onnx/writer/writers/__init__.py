@@ -2,6 +2,7 @@
 
 from pocketgraph.converter.formats.onnx.writer.writers import (
     control,
+    counting,
     dense,
     elementwise,
     indexing,
@@ -10,4 +11,4 @@ from pocketgraph.converter.formats.onnx.writer.writers import (
     spatial,
 )
 
-__all__ = ["control", "dense", "elementwise", "indexing", "movement", "reduction", "spatial"]
+__all__ = ["control", "counting", "dense", "elementwise", "indexing", "movement", "reduction", "spatial"]

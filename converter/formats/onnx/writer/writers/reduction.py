@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from pocketgraph.converter.formats.onnx.writer import sizes
@@ -67,8 +65,25 @@ def non_max_suppression(w: Emitter, op: ops.NonMaxSuppression, boxes: Value, sco
         reshaped(w, w.cast(scores, DType.FLOAT32), (1, 1, count)),
         limit,
         np.array([min(op.iou_threshold, 1)], np.float32),
-        None if op.score_threshold == -math.inf else np.array([op.score_threshold], np.float32),
+        np.array([op.score_threshold], np.float32),
     )
     chosen = w("Gather", rows, 2, axis=1)
     filled = w("Concat", chosen, w("Expand", 0, limit), axis=0)
     return [w("Slice", filled, [0], limit), w("Size", chosen)]
+
+
+@writes(ops.RoiAlign)
+def roi_align(w: Emitter, op: ops.RoiAlign, x: Value, images: Value, boxes: Value) -> TensorRef:
+    pooled = w(
+        "RoiAlign",
+        w("Transpose", x, perm=ops.TO_NCHW.permutation),
+        boxes,
+        w.cast(images, DType.INT64),
+        coordinate_transformation_mode="half_pixel" if op.aligned else "output_half_pixel",
+        mode="max" if op.pooling is ops.RoiPooling.MAX else "avg",
+        output_height=op.size[0],
+        output_width=op.size[1],
+        sampling_ratio=op.samples,
+        spatial_scale=float(op.scale),
+    )
+    return w("Transpose", pooled, perm=ops.TO_NHWC.permutation)

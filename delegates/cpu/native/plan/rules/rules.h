@@ -6,7 +6,8 @@
 #include "../algorithms.h"
 
 extern const pg_rule pg_control_rules[], pg_convolution_rules[], pg_elementwise_rules[], pg_indexing_rules[],
-    pg_movement_rules[], pg_product_rules[], pg_reduction_rules[], pg_decoding_rules[], pg_spatial_rules[];
+    pg_movement_rules[], pg_product_rules[], pg_reduction_rules[], pg_decoding_rules[], pg_signal_rules[],
+    pg_spatial_rules[];
 
 typedef void (*pg_lowering)(pg_planner *, const pg_node *);
 
@@ -15,6 +16,11 @@ typedef void (*pg_lowering)(pg_planner *, const pg_node *);
 bool pg_has_empty_tensors(const pg_planner *, const pg_node *);
 
 static inline bool pg_is_control_flow(const pg_node *node) { return pg_is(node, "if") || pg_is(node, "while"); }
+
+/* ---- empty.c ---- */
+
+/* For a node with an empty tensor. False if its op gives nothing special then. */
+bool pg_lower_on_nothing(pg_planner *, const pg_node *);
 
 /* ---- fixed.c ---- */
 

@@ -1,11 +1,11 @@
 #include "rules.h"
 
-#define FAMILIES 9
+#define FAMILIES 10
 
 static const pg_rule *family_at(int index) {
     const pg_rule *const families[FAMILIES] = {
         pg_convolution_rules, pg_elementwise_rules, pg_movement_rules, pg_reduction_rules, pg_product_rules,
-        pg_spatial_rules,     pg_indexing_rules,    pg_control_rules,  pg_decoding_rules,
+        pg_spatial_rules,     pg_indexing_rules,    pg_control_rules,  pg_decoding_rules,  pg_signal_rules,
     };
     return families[index];
 }
