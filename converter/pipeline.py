@@ -164,6 +164,20 @@ def _annotate(work: _Work) -> _Work:
     return replace(work, model=model)
 
 
+def _check_targets_of_cache(work: _Work) -> _Work:
+    """Only our own file holds a decoder's cache, and only floats go into it."""
+    if work.source.has_cache:
+        settings, subject = work.settings, "a language or speech model"
+        scheme = settings.quantization.scheme
+        require(settings.format is Format.FLATBUF, f"--to {settings.format} cannot hold {subject}; leave out --to")
+        if scheme in _STATIC_SCHEMES:
+            plain = scheme is Scheme.INT8 and settings.calibration is None and not settings.profile.npu
+            require(
+                plain, f"{subject} cannot have integer activations throughout; give --quantize int8-dynamic or int4"
+            )
+    return work
+
+
 def _fix_sizes(work: _Work) -> _Work:
     settings, model = work.settings, work.model
     integers = settings.quantization.scheme in _STATIC_SCHEMES or Precision.of(model) is Precision.QUANTIZED
@@ -233,6 +247,9 @@ def _choose_scheme(work: _Work) -> _Work:
         require(plain, "the model is already quantized; --io-type and --min-sqnr need its float source")
         warnings.warn("the model is already quantized, and keeps its scales", Notice, stacklevel=3)
         scheme = Scheme.NONE
+    elif scheme is Scheme.INT8 and work.source.has_cache:
+        warnings.warn("for a language or speech model, int8 is int8-dynamic", Notice, stacklevel=3)
+        scheme = Scheme.INT8_DYNAMIC
     elif scheme is Scheme.INT8 and work.samples is None:
         advice = "give --calibration a folder of real samples, or 'synthetic'"
         require(npu is None, f"the NPU of {settings.profile.name} needs integer activations; {advice}")
@@ -350,6 +367,7 @@ def _store_figures(work: _Work) -> _Work:
 
 
 _STAGES: Sequence[Callable[[_Work], _Work]] = (
+    _check_targets_of_cache,
     _annotate,
     _fix_sizes,
     _read_samples,

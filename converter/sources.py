@@ -15,7 +15,7 @@ from pocketgraph.converter.runners import open_file
 from pocketgraph.converter.settings import read_labels, with_preprocessing
 from pocketgraph.converter.targets import Format
 from pocketgraph.converter.user_code import run_file, user_code
-from pocketgraph.schema import dims, reader
+from pocketgraph.schema import dims, ops, reader
 from pocketgraph.schema.errors import Error, located, quoted, require
 from pocketgraph.schema.files import scratch_folder
 from pocketgraph.schema.model import Entry, InputShapes, Model
@@ -54,10 +54,12 @@ class Source:
     is_code: bool = False
     """Whether it is Python, which can do what no graph does."""
     is_from_hub: bool = False
-    one_trial: bool = False
-    """Whether to check it on its examples alone. Noise would overfill a decoder's cache, and take minutes."""
     keep_float: tuple[str, ...] = ()
     """Globs over layers that no quantization would suit."""
+
+    @property
+    def has_cache(self) -> bool:
+        return any(isinstance(node.op, ops.CacheWrite) for node in self.model.graph.nodes)
 
 
 def locate(name: str | os.PathLike[str], suffixes: Sequence[str] = SUFFIXES) -> Location:
@@ -129,7 +131,7 @@ def _from_repository(repository: Repository, shapes: InputShapes, context: int |
     if reader.is_ours(repository):
         require(not shapes, "this model's sizes are its own; leave out --input-shape, and see --context")
         model, examples = reader.load(repository, context)
-        return Source(model, examples, is_from_hub=True, one_trial=True, keep_float=reader.float_layers(model))
+        return Source(model, examples, is_from_hub=True, keep_float=reader.float_layers(model))
     require(context is None, _NO_CONTEXT)
     found = pretrained.load(repository, ", ".join(reader.FAMILIES))
     source = _from_object(found.module, found.examples, found.shapes_with(shapes))

@@ -29,6 +29,10 @@ _TEMPERATURES = 0.0, 0.2, 0.4, 0.6, 0.8, 1.0
 _MOST_COMPRESSION, _LEAST_LOG_PROBABILITY = 2.4, -1.0
 _SILENCE_PROBABILITY = 0.6
 
+# The model sometimes passes over a sentence. Speech is loud for about 0.2 seconds a token, so a stretch with far fewer
+# tokens than that is heard again by itself.
+_MOST_SECONDS_PER_TOKEN, _LEAST_LOST_SECONDS, _MORE_TEXT = 0.25, 1.0, 1.3
+
 
 @dataclass(frozen=True)
 class SpeechSettings:
@@ -77,6 +81,14 @@ class _Attempt:
         return self.log_probability >= _LEAST_LOG_PROBABILITY
 
 
+def _loud_seconds(window: Array, start: int, stop: int) -> float:
+    """Between two samples, the time that is within 20 dB of the window's loud parts."""
+    step = _SAMPLES_PER_TIMESTAMP
+    powers = np.square(np.pad(window, (0, -len(window) % step))).reshape(-1, step).mean(axis=1)
+    loud = powers[start // step : stop // step] > np.percentile(powers, 95) / 100
+    return int(loud.sum()) * step / sound.SAMPLE_RATE
+
+
 class Transcriber:
     """Runs a Whisper file, given as `Interpreter` takes one. One thread at a time may use it."""
 
@@ -107,22 +119,31 @@ class Transcriber:
             if not window.any():
                 unheard = unheard[settings.window :]
                 continue
-            first = self._interpreter.run(np.pad(window, (0, settings.window - len(window))))["logits"]
+            first = self._listen(window)
             spoken = language or max(known, key=lambda code: first[settings.languages.get(code, 0)])
             prompt = [settings.languages[spoken], settings.task] if settings.languages else []
-            attempt = self._best_attempt(first, prompt, random)
-            tokens, heard = ([], len(window)) if attempt is None else self._finished(attempt.tokens, len(unheard))
-            yield self._text(tokens)
-            language, unheard = spoken if tokens else language, unheard[heard:]
+            sentences = self._sentences(self._best_attempt(first, prompt, random), len(unheard) <= settings.window)
+            text, start = "", 0
+            for tokens, stop in sentences:
+                if _loud_seconds(window, start, stop) > _LEAST_LOST_SECONDS + _MOST_SECONDS_PER_TOKEN * len(tokens):
+                    again = self._best_attempt(self._listen(window[start:stop]), prompt, random)
+                    if again.is_likely and not again.loops and len(again.text) > _MORE_TEXT * len(self._text(tokens)):
+                        tokens = again.tokens
+                text, start = text + self._text(tokens), stop
+            yield text
+            language, unheard = spoken if text else language, unheard[start:]
 
-    def _best_attempt(self, first: Array, prompt: Sequence[int], random: np.random.Generator) -> _Attempt | None:
-        """None for silence."""
-        may_be_silent = np.exp(log_softmax(first)[self._settings.no_timestamps - 1]) > _SILENCE_PROBABILITY
+    def _listen(self, samples: Array) -> Array:
+        return self._interpreter.run(np.pad(samples, (0, self._settings.window - len(samples))))["log_probabilities"]
+
+    def _best_attempt(self, first: Array, prompt: Sequence[int], random: np.random.Generator) -> _Attempt:
+        """It is empty for silence."""
+        may_be_silent = np.exp(first[self._settings.no_timestamps - 1]) > _SILENCE_PROBABILITY
         attempts = []
         for temperature in _TEMPERATURES:
             attempts.append(attempt := self._decode(first, prompt, temperature, random))
             if may_be_silent and not attempt.is_likely:
-                return None
+                return _Attempt([], "", 0.0)
             if attempt.is_likely and not attempt.loops:
                 break
         return max(attempts, key=lambda attempt: (not attempt.loops, attempt.log_probability))
@@ -163,13 +184,21 @@ class Transcriber:
             return log_softmax(logits)
         return logits
 
-    def _finished(self, tokens: list[int], unheard: int) -> tuple[list[int], int]:
-        """The tokens to keep, and the samples that they cover."""
+    def _sentences(self, attempt: _Attempt, is_last: bool) -> list[tuple[list[int], int]]:
+        """The tokens of each, and the sample at which it ends. One with no end is left for the next window."""
         zero, window = self._settings.no_timestamps + 1, self._settings.window
-        closings = [i for i in range(1, len(tokens)) if tokens[i] >= zero > tokens[i - 1]]
-        if not closings or (unheard <= window and closings[-1] == len(tokens) - 1):
-            return tokens, window
-        return tokens[: closings[-1]], min((tokens[closings[-1]] - zero) * _SAMPLES_PER_TIMESTAMP, window)
+        sentences, tokens = list[tuple[list[int], int]](), list[int]()
+        for token in attempt.tokens:
+            if token < zero:
+                tokens.append(token)
+            elif tokens:
+                sentences.append((tokens, min((token - zero) * _SAMPLES_PER_TIMESTAMP, window)))
+                tokens = []
+        if not sentences:
+            return [(tokens, window)]
+        if is_last and not tokens and attempt.tokens[-2] < zero:  # The model has opened no further sentence.
+            sentences[-1] = sentences[-1][0], window
+        return sentences
 
     def _text(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode(token for token in tokens if token < self._settings.end)

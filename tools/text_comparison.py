@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pocketgraph.converter.sources import Location, open_source
+from pocketgraph.language import attachments
 from pocketgraph.language.agreement import TextAgreement
 from pocketgraph.language.generator import TextGenerator
 from pocketgraph.runtime.data.metrics import percent
@@ -26,6 +27,8 @@ def is_for_text(arguments: Namespace, locations: Sequence[Location]) -> bool:
         from pocketgraph.converter.formats.hub import reader
 
         return reader.is_ours(repository) and repository.json("config.json")["model_type"] != "whisper"
+    if arguments.inputs is None and locations[0].suffix == ".pocket":
+        return attachments.CONTEXT in open_source(locations[0]).model.attachments
     return str(arguments.inputs).lower().endswith(".txt")
 
 

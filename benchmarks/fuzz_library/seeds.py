@@ -6,13 +6,16 @@ from dataclasses import replace
 from random import Random
 
 import pocketgraph as pg
+from pocketgraph.converter.formats.hub import vocabulary
+from pocketgraph.converter.formats.hub.decoder import Decoder
 from pocketgraph.delegates.cpu import program
+from pocketgraph.language.chat import ChatFormat
 from pocketgraph.runtime.conformance.cases import CASES, Storage, make_case
 from pocketgraph.schema import dims, ops, reader, writer
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType, Quantization, Rounding
-from tests import small_models
+from tests import hub_models, small_models
 from tests.delegates.cpu import test_decoding
 from tests.delegates.cpu.recipes import RECIPES
 from tests.library import models
@@ -53,7 +56,22 @@ def _graphs():
         yield from (make_case(storages[seed % len(storages)], recipe, seed).graph for seed in range(_DRAWS))
 
 
+class _Bigrams(Decoder):
+    """The least of language models, so that the file is mostly its tokenizer."""
+
+    def logits(self, tokens, positions, last_only):
+        return pg.nn.functional.embedding(tokens, pg.tensor(floats(0, 400, 2))) @ pg.tensor(floats(1, 2, 400))
+
+
+def _language_models():
+    chat = ChatFormat("<|turn|>s\n", "<|end|>u", "<|turn|>u\n", "<|end|>a", "<|end|>a", "<|end|>u", " ").stored()
+    for kind in hub_models.TOKENIZERS:
+        stored = {"tokenizer": vocabulary.tables(hub_models.tokenizer(kind), [0]), "chat": chat}
+        yield replace(_Bigrams(128).captured(), attachments=stored)
+
+
 def _whole_models():
+    yield from _language_models()
     yield from (make() for make in models.ALL)
     classifier = small_models.classifier(dims.symbol("batch", 1, 3))
     yield replace(classifier, attachments={"vocabulary.txt": b"ant\nbee\n"})

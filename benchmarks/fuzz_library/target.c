@@ -79,6 +79,25 @@ static bool run_entries(const pg_model *model, pg_session *session, uint32_t *ra
     return ran;
 }
 
+static void generate_text(pg_model *model, uint32_t *random) {
+    static const char *const TEXTS[] = {"It'LL be 1234\r\n\n  <|end|><think>",
+                                        " a\u0323\u0301\u1e69 \u1100\u1161\u11a8 \U0001f680", "", "\xff"};
+    clock_t deadline = clock() + MOST_MILLISECONDS * (CLOCKS_PER_SEC / 1000);
+    const pg_session_options session = {.size = sizeof session, .is_cancelled = is_late, .context = &deadline};
+    const pg_generator_options options = {sizeof options, 1.5f, 50, 0.9f, *random, *random % 2 ? TEXTS[1] : NULL};
+    pg_generator *generator;
+    pg_error error;
+    if (checked(pg_generator_open(model, &session, &options, &generator, &error), &error)) return;
+    for (size_t i = 0; i < sizeof TEXTS / sizeof *TEXTS; i++) {
+        const bool is_turn = next_random(random) % 2;
+        checked((is_turn ? pg_generator_chat : pg_generator_complete)(generator, TEXTS[i], &error), &error);
+        const char *piece;
+        for (int count = 0; count < 8 && !checked(pg_generator_next(generator, &piece, &error), &error); count++)
+            sink += piece ? strlen(piece) : 0;
+    }
+    pg_generator_close(generator);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     const pg_model_options limits = {sizeof limits, .max_tensor_bytes = MOST_BYTES, .max_loop_trips = MOST_TRIPS};
     pg_model *model;
@@ -92,6 +111,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     uint64_t digest = 0;
     if (pg_model_describe(model)->label_count)
         checked(call_preprocess(model, 1 + next_random(&random) % 24, 1 + random % 19, &digest, &error), &error);
+
+    generate_text(model, &random);
 
     const uint32_t first = next_random(&random) % KERNEL_SET_COUNT;
     for (uint32_t i = 0; i < KERNEL_SET_COUNT; i++) {

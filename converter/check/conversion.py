@@ -94,7 +94,7 @@ def check_conversion(
 ) -> list[Check]:
     """On `trial`, then at another size, then at the other entry points, on `others`. It warns of what it finds."""
     checks, entry = [_check(versions, trial, progress)], versions.original.entry()
-    if checks[0].found_fault or versions.source.one_trial:
+    if checks[0].found_fault or versions.source.has_cache:  # More noise would overfill it, and take minutes.
         return checks
     versions = replace(versions, least=None)
     if versions.explain_loss and (checks[0].is_damaged or checks[0].accuracy.score < Precision.of(versions.result)):

@@ -291,3 +291,73 @@ NATIVE(void, reset)(JNIEnv *env, jclass native, jlong session) {
     const java_session *self = pointer(session);
     pg_session_reset(self->session);
 }
+
+/* ---- Generators ---- */
+
+typedef struct {
+    pg_generator *generator;
+    java_session caller; /* Only for `is_cancelled`. */
+} java_generator;
+
+/* Until `caller.env` is cleared. NULL if an exception is pending. */
+static java_generator *enter(JNIEnv *env, jlong generator, jobject should_stop) {
+    java_generator *self = pointer(generator);
+    jmethodID get_as_boolean =
+        (*env)->GetMethodID(env, (*env)->GetObjectClass(env, should_stop), "getAsBoolean", "()Z");
+    if (!get_as_boolean) return NULL;
+    self->caller = (java_session){.env = env, .should_stop = should_stop, .get_as_boolean = get_as_boolean};
+    return self;
+}
+
+NATIVE(jlong, openGenerator)(JNIEnv *env, jclass native, jlong model, jint threads, jfloat temperature, jint top_k,
+                             jfloat top_p, jlong seed, jbyteArray system) {
+    jbyte *text = system ? (*env)->GetByteArrayElements(env, system, NULL) : NULL;
+    if (system && !text) return 0;
+    java_generator *self = calloc(1, sizeof *self);
+    pg_error error = {"there is no memory for a generator"};
+    pg_status status = PG_STATUS_OUT_OF_MEMORY;
+    if (self) {
+        const pg_session_options session = {
+            .size = sizeof session, .threads = threads, .is_cancelled = is_cancelled, .context = &self->caller};
+        const pg_generator_options options = {sizeof options, temperature, top_k, top_p, seed, (const char *)text};
+        status = pg_generator_open(pointer(model), &session, &options, &self->generator, &error);
+    }
+    if (text) (*env)->ReleaseByteArrayElements(env, system, text, JNI_ABORT);
+    if (check(env, native, status, error.message)) return (intptr_t)self;
+    free(self);
+    return 0;
+}
+
+NATIVE(void, closeGenerator)(JNIEnv *env, jclass native, jlong generator) {
+    java_generator *self = pointer(generator);
+    pg_generator_close(self->generator);
+    free(self);
+}
+
+NATIVE(void, prompt)(JNIEnv *env, jclass native, jlong generator, jbyteArray prompt, jboolean is_turn,
+                     jobject should_stop) {
+    java_generator *self = enter(env, generator, should_stop);
+    jbyte *text = self ? (*env)->GetByteArrayElements(env, prompt, NULL) : NULL;
+    if (!text) return;
+    pg_error error;
+    const pg_status status =
+        (is_turn ? pg_generator_chat : pg_generator_complete)(self->generator, (const char *)text, &error);
+    self->caller.env = NULL;
+    (*env)->ReleaseByteArrayElements(env, prompt, text, JNI_ABORT);
+    check(env, native, status, error.message);
+}
+
+NATIVE(jbyteArray, nextPiece)(JNIEnv *env, jclass native, jlong generator, jobject should_stop) {
+    java_generator *self = enter(env, generator, should_stop);
+    if (!self) return NULL;
+    const char *piece;
+    pg_error error;
+    const pg_status status = pg_generator_next(self->generator, &piece, &error);
+    self->caller.env = NULL;
+    return check(env, native, status, error.message) && piece ? new_text(env, piece) : NULL;
+}
+
+NATIVE(void, resetGenerator)(JNIEnv *env, jclass native, jlong generator) {
+    const java_generator *self = pointer(generator);
+    pg_generator_reset(self->generator);
+}

@@ -192,3 +192,4 @@ def test_compare_gives_the_figures_that_pytorch_does(cli, made, path, tmp_path):
     )
     assert "KL divergence" in cli(f"compare {path} other.pocket --inputs text.txt").out
     assert "--inputs text.txt" in cli.error(f"compare {folder} {path}")
+    assert "--inputs text.txt" in cli.error(f"compare {path} other.pocket")

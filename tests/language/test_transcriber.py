@@ -35,11 +35,12 @@ def test_logits_are_those_of_transformers(made):
         heard = features(samples, sampling_rate=16_000, return_tensors="pt").input_features
         with torch.no_grad():
             expected = model(heard, decoder_input_ids=torch.tensor(tokens[None]).long()).logits[0].numpy()
-        assert sqnr(expected[0], interpreter.run(samples)["logits"]) > 55
+        first = interpreter.run(samples)["log_probabilities"]
+        assert sqnr(expected[0], first + np.logaddexp.reduce(expected[0])) > 55
         assert sqnr(expected[3], interpreter.run(tokens[1:4], entry="next")["logits"]) > 55
         assert sqnr(expected[4], interpreter.run(tokens[4:], entry="next")["logits"]) > 55
     quantized = pg.Interpreter(pg.convert(path.parent, quantize="int8-dynamic"))
-    assert sqnr(expected[0], quantized.run(samples)["logits"]) > 25
+    assert sqnr(expected[0], quantized.run(samples)["log_probabilities"] + np.logaddexp.reduce(expected[0])) > 25
 
 
 @pytest.mark.parametrize(
@@ -61,12 +62,22 @@ def test_any_rate_and_channels_give_the_same_samples(tmp_path, name, rate, chann
 def test_a_window_starts_where_the_last_whole_sentence_ended(made, monkeypatch):
     transcriber, starts = pg.Transcriber(made[0]), []
     zero, (a, b, c) = transcriber._settings.no_timestamps + 1, (transcriber._tokenizer.encode(x)[0] for x in "abc")
-    scripts = iter([[zero, a, zero + 60, zero + 60, b], None, [zero, b, zero + 10, zero + 10, c, zero + 30]])
+    scripts = iter([[zero, a, zero + 60, zero + 60, b], [], [zero, b, zero + 10, zero + 10, c, zero + 30]])
     run = transcriber._interpreter.run
     monkeypatch.setattr(transcriber._interpreter, "run", lambda window: starts.append(window[0]) or run(window))
-    monkeypatch.setattr(transcriber, "_best_attempt", lambda *_: (x := next(scripts)) and _Attempt(x, "", 0))
+    monkeypatch.setattr(transcriber, "_best_attempt", lambda *_: _Attempt(next(scripts), "", 0))
+    monkeypatch.setattr("pocketgraph.language.transcriber._loud_seconds", lambda *_: 0)
     assert transcriber.transcribe(np.arange(64_000) / 160_000) == "abc"
     np.testing.assert_allclose(starts, [0, 0.12, 0.32], atol=1e-6)
+
+
+def test_a_loud_stretch_with_too_few_words_is_heard_again(made, monkeypatch):
+    transcriber = pg.Transcriber(made[0])
+    zero, encode = transcriber._settings.no_timestamps + 1, transcriber._tokenizer.encode
+    attempts = [_Attempt([zero, *encode(text), zero + 100], text, 0) for text in ("a", "b a", "a")]
+    monkeypatch.setattr(transcriber, "_best_attempt", lambda *_: attempts.pop(0))
+    assert transcriber.transcribe(tones(2)) == "b a"
+    assert transcriber.transcribe(np.pad(tones(1), (0, 16_000))) == "a"
 
 
 def test_run_prints_a_transcript(cli, made):

@@ -8,7 +8,15 @@ import pytest
 from tests.library.builds import HEADER, ROOT, output_of
 from tests.support import need_program
 
-MAY_GROW = "pg_model_options", "pg_session_options", "pg_model_info", "pg_entry_info", "pg_tensor_info", "pg_attachment"
+MAY_GROW = (
+    "pg_model_options",
+    "pg_session_options",
+    "pg_generator_options",
+    "pg_model_info",
+    "pg_entry_info",
+    "pg_tensor_info",
+    "pg_attachment",
+)
 """Structs that state their size, or that only the library allocates."""
 
 

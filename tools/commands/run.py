@@ -34,9 +34,11 @@ def run(arguments: Namespace) -> int:
             arguments.output, arguments.model, *(text.partition("=")[2] or text for text in arguments.data)
         )
         require(Path(arguments.output).suffix.lower() != ".npy", "outputs are saved by name; end -o in .npz")
-    if attachments.SPEECH in model.attachments and not all(
-        Path(name).suffix in (".npy", ".npz") for name in arguments.data
-    ):
+    has_arrays = not arguments.text and all(name.lower().endswith((".npy", ".npz")) for name in arguments.data)
+    require(
+        has_arrays or attachments.CONTEXT not in model.attachments, "it is a language model; use `pocketgraph generate`"
+    )
+    if attachments.SPEECH in model.attachments and not has_arrays:
         return speech.transcribe(arguments)
     require(arguments.language is None, "--language is for a speech model and a recording; leave it out")
     samples = _samples(arguments.data, entry, model) if arguments.text is None else _texts(arguments, entry, model)
@@ -84,7 +86,6 @@ def _samples(texts: Sequence[str], entry: Entry, model: Model) -> Samples:
 
 def _texts(arguments: Namespace, entry: Entry, model: Model) -> Samples:
     require(not arguments.data, "give DATA or --text, not both")
-    require(attachments.CONTEXT not in model.attachments, "it is a language model; use `pocketgraph generate`")
     rows = [text_inputs(text, entry, model.attachments) for text in arguments.text]
     return load_samples(rows, entry, keep_batch=True)
 

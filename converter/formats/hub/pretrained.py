@@ -52,6 +52,8 @@ class Pretrained:
 
 def load(repository: Repository, families: str) -> Pretrained:
     settings = repository.json(CONFIG)
+    advice = "load it yourself, and give pg.convert the module with example inputs"
+    require("model_type" in settings, f"its config.json has no model_type, so it is not for transformers; {advice}")
     purpose = f"a model of type {quoted(settings.get('model_type'))}"
     torch, transformers = (import_extra(name, "transformers", purpose) for name in ("torch", "transformers"))
     known = str(settings.get("model_type")) in transformers.CONFIG_MAPPING
@@ -61,7 +63,6 @@ def load(repository: Repository, families: str) -> Pretrained:
         kind = _module_class(transformers, config)
     require(not kind.can_generate(), f"{purpose} generates, and of such models pocketgraph converts {families}")
     takes_text = kind.main_input_name == "input_ids"
-    advice = "load it yourself, and give pg.convert the module with example inputs"
     require(takes_text or kind.main_input_name == "pixel_values", f"it takes neither text nor pictures; {advice}")
 
     repository.weight_files()

@@ -26,7 +26,8 @@ FAMILIES: dict[str, Callable[[Config, Weights, int | None], Decoder]] = {
 }
 """By the `model_type` of config.json."""
 
-_EXAMPLE_TOKENS = 8
+_EXAMPLE_TOKENS, _EXAMPLE_CALLS = 8, 3
+"""The checks feed the example several times."""
 
 
 def is_ours(repository: Repository) -> bool:
@@ -59,7 +60,7 @@ def load(repository: Repository, context: int | None) -> tuple[Model, tuple[Arra
             if form := chat_format(repository):
                 stored[attachments.CHAT] = form.stored()
     metadata = {"task": "generate", "context": str(decoder.context), "end_tokens": ",".join(map(str, sorted({*ends})))}
-    example = np.arange(min(_EXAMPLE_TOKENS, decoder.context), dtype=np.int32)
+    example = np.arange(np.clip(decoder.context // _EXAMPLE_CALLS, 1, _EXAMPLE_TOKENS), dtype=np.int32)
     return replace(decoder.captured(), metadata=metadata, attachments=stored), (example,)
 
 

@@ -189,9 +189,9 @@ class Whisper(Decoder):
         return self.proj_out(self.layer_norm(x[-1:] if last_only else x))
 
     def listen(self, samples: Tensor) -> dict[str, Tensor]:
-        """Start afresh on one window. The logits after the first token tell its language, and whether it is speech."""
+        """Start afresh on one window. What may follow the first token tells its language, and whether it is speech."""
         self.length.zero_()
-        return {"logits": self(tensor([self.start], DType.INT32), True, samples)}
+        return {"log_probabilities": self(tensor([self.start], DType.INT32), True, samples).log_softmax(0)}
 
     def captured(self) -> Model:
         entries = {MAIN: self.listen, "next": lambda tokens: {"logits": self(tokens, True)}, "rewind": self.rewind}

@@ -149,6 +149,13 @@ public final class Model implements AutoCloseable {
         return new Session(this, session);
     }
 
+    /** For a language model. It has a session of its own. */
+    public TextGenerator openTextGenerator(TextGenerator.Options options) {
+        byte[] system = options.system == null ? null : Native.encode(options.system);
+        return new TextGenerator(whileOpen(model -> Native.openGenerator(
+                model, options.threads, options.temperature, options.topK, options.topP, options.seed, system)));
+    }
+
     /** It waits for calls on other threads to end. Closing twice does no harm. */
     @Override
     public void close() {

@@ -65,6 +65,17 @@ final class Native {
 
     static native void reset(long session);
 
+    static native long openGenerator(
+            long model, int threads, float temperature, int topK, float topP, long seed, byte[] system);
+
+    static native void closeGenerator(long generator);
+
+    static native void prompt(long generator, byte[] text, boolean isTurn, BooleanSupplier shouldStop);
+
+    static native byte[] nextPiece(long generator, BooleanSupplier shouldStop);
+
+    static native void resetGenerator(long generator);
+
     /** Called by native.c. */
     static void fail(int status, byte[] message) {
         if (status == CANCELLED) throw new CancellationException(decode(message));
@@ -85,7 +96,7 @@ final class Native {
     }
 
     static byte[] encode(String text) {
-        if (text.indexOf('\0') >= 0) throw new IllegalArgumentException("a name cannot hold the character NUL");
+        if (text.indexOf('\0') >= 0) throw new IllegalArgumentException("a text cannot hold the character NUL");
         return (text + '\0').getBytes(StandardCharsets.UTF_8);
     }
 

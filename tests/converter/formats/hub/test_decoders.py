@@ -75,6 +75,13 @@ def test_a_call_past_the_context_fails_and_changes_nothing(cli, folder):
     assert "leave it out" in cli.error("convert model.py --context 97")
 
 
+def test_a_target_with_no_cache_is_refused(cli, folder):
+    assert "leave out --to" in cli.error("convert Tiny-0.1B --to tflite")
+    for flags in "int8 --device phone", "int8 --calibration samples.npy", "int16x8":
+        assert "int8-dynamic or int4" in cli.error(f"convert Tiny-0.1B --quantize {flags}")
+    assert cli("convert Tiny-0.1B --quantize int8 --json").json["quantize"] == "int8-dynamic"
+
+
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
