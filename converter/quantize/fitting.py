@@ -36,7 +36,8 @@ _MARGIN_DB = 9.0
 
 _NOTICEABLE_DB, _AMPLE_DB = 1.0, 30.0
 _FEWEST_CALLS, _JUDGED_CALLS = 8, 16
-_ROUNDS = 2
+_ROUNDS, _ROUND_SHARE, _LEAST_SPARE = 3, 0.85, 0.02
+"""A round spends this share of the time that is left. There is no further round for less than that of the whole."""
 
 
 @dataclass(frozen=True)
@@ -144,27 +145,32 @@ def _without_samples(survey: Survey, judge: Judge) -> Score | None:
 def _widened(
     survey: Survey, plain: Fit, judge: Judge, score: Score, shortfall: Callable[[Score], float]
 ) -> tuple[Fit, Score]:
-    """The second round traces what is left once the scales suit the first, and spends the time that is left."""
+    """A further round traces what is left once the scales suit the last one."""
     job, sizes = survey.job, free_sizes_in(plain.model, survey.job.samples[0])
 
     def time_of(each: Fit) -> float:
         return Timing(each.model.graph, sizes).total(widening.widths_of(each.model.graph, each.recipe))
 
-    last, before, raised = plain, score, dict[Value, Precision]()
+    before, limit, spare = score, time_of(plain) * (1 + TIME_SHARE), time_of(plain) * TIME_SHARE * _ROUND_SHARE
+    last, raised, noise = plain, dict[Value, Precision](), None
     best = plain, score, raised
-    for number in range(1, _ROUNDS + 1):
-        noise = widening.trace(last.model, last.recipe, job.samples, job.progress, judge.focus(last.model))
+    for _ in range(_ROUNDS):
+        graph = last.model.graph
+        noise = noise or widening.trace(last.model, last.recipe, job.samples, job.progress, judge.focus(last.model))
         share = 10 ** (-(shortfall(score) + _MARGIN_DB) / 10)
-        time = time_of(plain) * (1 + TIME_SHARE * (number + 2) / (_ROUNDS + 2)) - time_of(last)
-        widths = widening.widths_of(last.model.graph, last.recipe)
-        if not (chosen := widening.choose(widths, noise, Timing(last.model.graph, sizes), share, time)):
+        chosen = widening.choose(widening.widths_of(graph, last.recipe), noise, Timing(graph, sizes), share, spare)
+        if not chosen:
             break
-        raised = raised | {node.output: precision for node, precision in chosen.items()}
-        last = Fit(*survey.prepare(raised))
+        more = raised | {node.output: precision for node, precision in chosen.items()}
+        tried = Fit(*survey.prepare(more))
+        if (excess := time_of(tried) - limit) > 0:  # The new scales have needed ops of their own.
+            spare -= 2 * excess
+            continue
+        last, raised, noise, spare = tried, more, None, -excess * _ROUND_SHARE
         score = judge.score(lower(last.model, last.recipe))
         if score.mean > best[1].mean + _NOTICEABLE_DB * (best[0] is plain):
             best = last, score, raised
-        if shortfall(score) < -_NOTICEABLE_DB:
+        if shortfall(score) < -_NOTICEABLE_DB or spare < time_of(plain) * _LEAST_SPARE:
             break
     found, score, raised = best
     if found is plain:

@@ -190,8 +190,9 @@ class Survey:
             if (before := widths.graph.producers.get(node.output)) is not None:
                 precision = widths.wide.get(before, self.job.wanted)
             else:  # Equalization has added it.
-                follows = found.get(graph.producers.get(node.inputs[0], node))
-                precision = Precision.INT16 if follows is Precision.INT16 != self.job.wanted else Precision.FLOAT
+                follows = found.get(maker := graph.producers.get(node.inputs[0], node))
+                has_16_bits = follows is Precision.INT16 or (follows is not None and is_layer(maker))
+                precision = Precision.INT16 if has_16_bits and self.job.options.integer_norms else Precision.FLOAT
             if precision.is_integer or node.output in raised:
                 is_large = is_layer(node) and node.inputs[1].type.size >= _LARGE_WEIGHT
                 found[node] = Precision.FP16_WEIGHTS if precision is Precision.FLOAT and is_large else precision

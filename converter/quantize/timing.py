@@ -1,65 +1,88 @@
 """An estimate of the CPU's time for a mix of precisions. It needs no clock, so a conversion always repeats.
 
-The unit is an instruction of a Cortex-A76. The figures follow counts of our kernels under qemu, with a surcharge on
-float tensors for the four times as many bytes that they move.
+The unit is an instruction of a Cortex-A76. The figures are fitted to counts of our kernels under qemu, call by call, in
+five mobile networks. Float tensors have a surcharge, for the four times as many bytes that they move.
 """
 
 from collections.abc import Mapping
 
+from pocketgraph.converter.quantize.affine import Affine
 from pocketgraph.converter.quantize.layers import activations, is_depthwise, is_layer, rearranges
-from pocketgraph.converter.quantize.precision import Widths
+from pocketgraph.converter.quantize.precision import Widths, epilogues
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.specialize import specialize
 from pocketgraph.schema.work import multiply_accumulates
 
-# Each pair is for int8, and then for float.
-_PRODUCT, _DEPTHWISE_PRODUCT = (0.085, 0.32), (0.3, 0.42)
-_WEIGHT = 0.1, 0.6
-_RESULT = 2.0, 2.0
-"""For each element that a layer gives."""
-_MOVE, _ARITHMETIC, _PRELU = (0.4, 1.0), (2.0, 1.6), (5.5, 1.6)
-
-_QUANTIZE, _DEQUANTIZE, _WIDE_RESULT = 2.2, 2.2, 1.0
-_DYNAMIC_ELEMENT, _DYNAMIC_RESULT, _DYNAMIC_ROW = 5.5, 2.0, 60.0
+# Each pair is for int8, and then for float. Unless it is named for something else, it is for an element.
+_PRODUCT, _WEIGHT, _RESULT, _ROW = (0.095, 0.38), (0.2, 0.7), (3.2, 3.0), (52, 14)
+_DEPTHWISE_PRODUCT, _DEPTHWISE_RESULT, _DEPTHWISE_INPUT = (0.26, 0.34), (4.9, 6.4), (0.65, 1.0)
+_MOVE, _OTHER = (0.7, 1.2), (4.0, 8.0)
+_BY_NAME = {
+    "add": (6.0, 3.6),
+    "sub": (6.0, 3.6),
+    "mul": (7.6, 4.8),
+    "prelu": (9.5, 5.0),
+    "resize": (9.5, 7.5),
+    "max_pool": (4.1, 4.6),
+    "average_pool": (4.7, 3.7),
+    "mean": (1.8, 1.8),
+    "reshape": (0.0, 0.0),
+}
+_HARD_SWISH_IN_EPILOGUE = 0.8
+_QUANTIZE, _QUANTIZE_IN_EPILOGUE, _DEQUANTIZE, _AFFINE = 2.75, 1.4, 2.8, 3.6
+_DYNAMIC_INPUT, _DYNAMIC_RESULT = 5.5, 4.7
 
 
 class Timing:
     def __init__(self, graph: Graph, free_sizes: Mapping[str, int]) -> None:
         static = specialize(graph, free_sizes)
-        self._products = dict(zip(graph.nodes, map(multiply_accumulates, static.nodes), strict=True))
         self._sizes = {value: sized.type.size for value, sized in zip(graph.inputs, static.inputs, strict=True)}
         for node, sized in zip(graph.nodes, static.nodes, strict=True):
             self._sizes.update((value, each.type.size) for value, each in zip(node.outputs, sized.outputs, strict=True))
-        self._times = {node: self._of_kinds(node) for node in graph.nodes}
+        self._epilogues, self._affines = epilogues(graph), set(filter(Affine.of, graph.nodes))
+        self._after_layers = {*filter(is_layer, graph.nodes), *self._epilogues}
+        for node in graph.nodes:
+            if node in self._after_layers and (reader := graph.sole_consumer(node.output)) and reader in self._affines:
+                self._after_layers.add(reader)
+        products = map(multiply_accumulates, static.nodes)
+        self._times = {node: self._of_kinds(node, count) for node, count in zip(graph.nodes, products, strict=True)}
 
-    def _of_kinds(self, node: Node) -> tuple[float, float, float]:
+    def _of_kinds(self, node: Node, products: int) -> tuple[float, float, float]:
         """In int8, in float, and with a scale for each row."""
-        elements, products = self._sizes[node.output], self._products[node]
+        given, taken = self._sizes[node.output], max((self._sizes.get(value, 0) for value in node.inputs), default=0)
+        terms: list[tuple[float, tuple[float, float]]]
         if not is_layer(node):
-            rates = _PRELU if node.op.name == ops.BinaryKind.PRELU else _MOVE if rearranges(node) else _ARITHMETIC
-            elements = max([elements, *(self._sizes.get(value, 0) for value in node.inputs)])
-            elements *= not isinstance(node.op, ops.Reshape)
-            narrow, wide = (elements * rates[i] + products * _PRODUCT[i] for i in range(2))
-            return narrow, wide, wide
-        x, weight = node.inputs[:2]
-        rates = _DEPTHWISE_PRODUCT if is_depthwise(node) else _PRODUCT
-        narrow, wide = (products * rates[i] + weight.type.size * _WEIGHT[i] + elements * _RESULT[i] for i in range(2))
-        ranging = self._sizes[x] * (_DYNAMIC_ELEMENT + _DYNAMIC_ROW / int(weight.shape[-1]))
-        return narrow, wide, narrow + ranging + elements * (_DYNAMIC_RESULT + _WIDE_RESULT)
+            rates = _BY_NAME.get(node.op.name, _MOVE if rearranges(node) else _OTHER)
+            if node in self._affines:  # In float, it counts among the conversions.
+                rates = rates[0], 0
+            elif node in self._epilogues and node.op.name == ops.UnaryKind.HARD_SWISH:
+                rates = rates[0], _HARD_SWISH_IN_EPILOGUE
+            terms = [(max(given, taken), rates), (products, _PRODUCT)]
+        elif is_depthwise(node):
+            terms = [(products, _DEPTHWISE_PRODUCT), (given, _DEPTHWISE_RESULT), (taken, _DEPTHWISE_INPUT)]
+        else:
+            weight = node.inputs[1].type
+            terms = [(products, _PRODUCT), (weight.size, _WEIGHT), (given, _RESULT)]
+            terms.append((given / weight.static_shape[0], _ROW))
+        narrow, wide = (sum(count * rates[i] for count, rates in terms) for i in range(2))
+        return narrow, wide, narrow + taken * _DYNAMIC_INPUT + given * _DYNAMIC_RESULT
 
     def of_node(self, node: Node, widths: Widths) -> float:
         narrow, wide, by_row = self._times[node]
-        if widths.is_wide(node):
-            return by_row if widths.rounds_input(node) else wide
-        return narrow + self._sizes[node.output] * _WIDE_RESULT * widths.is_made_wide(node.output)
+        return (by_row if widths.rounds_input(node) else wide) if widths.is_wide(node) else narrow
 
     def of_conversion(self, value: Value, widths: Widths) -> float:
         """What it takes to give a tensor's readers the type that its maker does not."""
-        are_wide = [widths.is_wide(reader) for reader in widths.graph.consumers(value)]
-        if widths.is_made_wide(value):
-            return self._sizes[value] * _QUANTIZE * (not all(are_wide))
-        return self._sizes[value] * _DEQUANTIZE * (any(are_wide) or value in widths.graph.outputs)
+        maker, readers = widths.graph.producers.get(value), widths.graph.consumers(value)
+        wide = [reader for reader in readers if widths.is_wide(reader)]
+        if not widths.is_made_wide(value):
+            return self._sizes[value] * _DEQUANTIZE * (bool(wide) or value in widths.graph.outputs)
+        if readers and not wide:
+            is_fused = maker in self._after_layers
+            return self._sizes[value] * (_QUANTIZE_IN_EPILOGUE if is_fused else _QUANTIZE + (maker in self._affines))
+        is_own_pass = maker in self._affines and not self._affines.issuperset(wide)
+        return self._sizes[value] * (_QUANTIZE * (len(wide) < len(readers)) + _AFFINE * is_own_pass)
 
     def total(self, widths: Widths) -> float:
         nodes = sum(self.of_node(node, widths) for node in widths.graph.nodes)

@@ -53,7 +53,10 @@ class Trial:
     def model(self) -> Model:
         if self.network.scheme == Scheme.NONE:
             return self.optimized
-        options = QuantizeOptions(Scheme(self.network.scheme), float_accumulators=self.source.rounding != "fixed")
+        has_floats = self.source.rounding != "fixed"
+        options = QuantizeOptions(
+            Scheme(self.network.scheme), float_accumulators=has_floats, float_epilogues=has_floats
+        )
         with warnings.catch_warnings(action="ignore", category=Notice):  # Accuracy is not what is tried here.
             quantized = quantize(self.optimized, options, [{"x": x} for x in self.inputs])
         return naming.with_unique_names(quantized.model)

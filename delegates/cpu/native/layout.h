@@ -137,8 +137,13 @@ PG_INLINE pg_winograd_layout pg_winograd_layout_of(const pg_conv *p, pg_tiling t
     const int64_t point = pg_aligned(tiles * tile) | PG_CACHE_LINE; /* An odd count of lines spreads over the cache. */
     const int64_t spread = pg_staged_bytes(&p->layer, side, across * p->tile + 2), sums = spread + side * side * point;
     const int64_t lines = sums + pg_aligned(t.panel * (tiles * side * side + 1) * vector);
-    return (pg_winograd_layout){0, (ptrdiff_t)spread, (ptrdiff_t)sums, (ptrdiff_t)lines, (ptrdiff_t)tile,
-                                (ptrdiff_t)point, lines + across * p->tile * p->tile * vector};
+    return (pg_winograd_layout){0,
+                                (ptrdiff_t)spread,
+                                (ptrdiff_t)sums,
+                                (ptrdiff_t)lines,
+                                (ptrdiff_t)tile,
+                                (ptrdiff_t)point,
+                                lines + across * p->tile * p->tile * vector};
 }
 
 /* Floats in one output's weights, for `conv_thin`. */
@@ -181,9 +186,10 @@ PG_INLINE pg_block_layout pg_block_layout_of(const pg_block *p, pg_tiling t) {
         planes += pg_staged_bytes(&p->expand, pg_span_y(before, pg_min(lines, w->height)), pg_span_x(before, w->width));
     const int64_t grouped = planes + pg_min(t.panel, vectors) * plane, sums = grouped + (bytes ? plane : 0);
     const int64_t filtered = sums + pg_aligned((int64_t)pg_filter_lines(w) * w->out_width * vector);
-    return (pg_block_layout){(ptrdiff_t)staged, (ptrdiff_t)planes, (ptrdiff_t)grouped, (ptrdiff_t)sums,
-                             (ptrdiff_t)filtered, (ptrdiff_t)line, (ptrdiff_t)plane, (ptrdiff_t)pixel,
-                             filtered + pixel * p->split.lines * w->out_width + PG_SLACK};
+    return (pg_block_layout){
+        (ptrdiff_t)staged, (ptrdiff_t)planes,   (ptrdiff_t)grouped,
+        (ptrdiff_t)sums,   (ptrdiff_t)filtered, (ptrdiff_t)line,
+        (ptrdiff_t)plane,  (ptrdiff_t)pixel,    filtered + pixel * p->split.lines * w->out_width + PG_SLACK};
 }
 
 typedef struct {

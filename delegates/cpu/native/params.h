@@ -17,6 +17,7 @@
     X(winograd_integer, pg_conv, winograd)                                                                             \
     X(block_quantized, pg_block, depthwise)                                                                            \
     X(linear_blocks, pg_linear_blocks, blocks)                                                                         \
+    X(block_mixed, pg_block, depthwise)                                                                                \
     X(matmul_integer, pg_matmul, matmul)
 #define PG_VECTOR_KERNELS(X)                                                                                           \
     X(conv_float, pg_conv, conv)                                                                                       \
@@ -192,7 +193,15 @@ typedef struct {
     int32_t zero_point;
 } pg_swish;
 
-/* In order: the clamp; the activation or the table; the residual, with its own clamp or as `sum` says. */
+/* A float to int8, as round(clamp(x * multiplier)) + zero_point. */
+typedef struct {
+    float multiplier, low, high;
+    int32_t zero_point;
+    int32_t scaling_at; /* In a layer, the bytes from a channel's other numbers to its factor and offset. */
+} pg_rounding;
+
+/* In order: the clamp; the activation or the table; the residual, with its own clamp or as `sum` says. Or, in the
+ * residual's place, a float result gets a factor and an offset for each channel, and is then rounded. */
 typedef struct {
     int32_t type;
     float low, high; /* For a quantized result, in steps from the zero point. */
@@ -204,6 +213,8 @@ typedef struct {
     float residual_low, residual_high;
     pg_sum sum;
     int32_t range_for_each_pixel;
+    int32_t has_rounding;
+    pg_rounding rounding;
 } pg_epilogue;
 
 /* Padding after follows from the output's size. Negative padding crops. */
@@ -302,6 +313,8 @@ typedef struct {
 typedef struct {
     int32_t rows, length, share, in_row;
     float low, high;
+    int32_t has_rounding; /* Otherwise it gives floats. */
+    pg_rounding rounding;
 } pg_affine;
 
 /* (a - in_zero_point) * multiplier; a quantized output is that rounded and clamped, plus the zero point. */

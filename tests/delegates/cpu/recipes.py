@@ -1,5 +1,7 @@
 """Random graphs for the property tests. Each recipe draws its sizes from the maker's seeded generator."""
 
+import numpy as np
+
 from pocketgraph.runtime.conformance.cases import Storage, block_weight, cached
 from pocketgraph.schema import ops
 from pocketgraph.schema.types import DType, Quantization
@@ -85,6 +87,50 @@ def inverted_residual(m):
         return y
     y = m.layer(ops.Conv(clamp=pick(m, *CLAMPS)), y, narrow, 1, 1, wide)
     return summed(m, y, x if x.shape == y.shape else None) if pick(m, True, False) else y
+
+
+def real_layer(m, op, x, *shape):
+    """An integer layer that gives floats."""
+    m.layer(op, x, *shape)
+    return m.stored(op, None, *m.builder.nodes.pop().inputs)
+
+
+def rescaled(m, x):
+    """From floats to int8, with or without a factor and an offset, for each channel or for all."""
+    for op in ops.MUL, ops.ADD:
+        if shape := pick(m, (), (1,), x.shape[-1:], x.shape[-1:]):
+            numbers = m.builder.constant(m.random.uniform(-2, 2, shape).astype(np.float32))
+            x = m(op, *(x, numbers)[:: pick(m, 1, -1)])
+    return m.stored(ops.Quantize(), m.spanning(m.arrays[x]), x)
+
+
+def channel_scales(m, functions=(None, ops.RELU), float_filter=False):
+    """An inverted residual whose layers round by themselves, or give floats that are then scaled and rounded."""
+
+    def layer(op, x, *shape, rounds=True):
+        op = op.changed(clamp=pick(m, *CLAMPS))
+        if x.quantization is None:
+            y = m.stored(op, None, x, m.builder.constant(m.random.normal(0, 0.3, shape).astype(np.float32)))
+        elif rounds and pick(m, True, False, False):
+            return m.layer(op, x, *shape)
+        else:
+            y = real_layer(m, op, x, *shape)
+        y = m(function, y) if (function := pick(m, *functions)) else y
+        return rescaled(m, y) if rounds else y
+
+    kernel, strides, dilations, padding, least = window(m)
+    narrow, wide, first = pick(m, *CHANNELS), pick(m, *CHANNELS[3:]), pick(m, 1, 1, 1, 3)
+    x = layer(
+        ops.Conv(padding=(first // 2,) * 4),
+        image(m, narrow, least),
+        wide,
+        first,
+        first,
+        narrow,
+        rounds=not float_filter,
+    )
+    x = layer(ops.Conv(strides, padding, dilations, wide), x, wide, *kernel, 1)
+    return layer(ops.Conv(), x, narrow, 1, 1, wide, rounds=pick(m, True, False)) if pick(m, True, True, False) else x
 
 
 def transposed_convolution(m):
@@ -309,6 +355,7 @@ RECIPES = {
     three_by_three: (Storage.INT8, Storage.FLOAT32, Storage.DYNAMIC, Storage.INT8, Storage.UINT8),
     depthwise: (*_WEIGHTS, Storage.DYNAMIC),
     inverted_residual: _WEIGHTS,
+    channel_scales: (Storage.INT8,),
     transposed_convolution: _WEIGHTS,
     linear: (*_WEIGHTS, Storage.DYNAMIC, Storage.DYNAMIC),
     blocks: (Storage.FLOAT32,),

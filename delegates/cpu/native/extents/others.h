@@ -92,6 +92,7 @@ EXTENTS(pg_normalize) {
 EXTENTS(pg_affine) {
     (void)t, (void)kernel;
     REQUIRE(p->in_row >= 0 && extents_of_rows(p->rows, p->length, p->share, PG_F32, PG_F32, e));
+    if (p->has_rounding) e->operands[0] = TIMES(p->rows, p->length);
     e->operands[1] = TIMES(4, (p->rows - 1LL) * p->in_row + p->length);
     e->operands[2] = e->operands[3] = 4LL * p->length;
     return 1;

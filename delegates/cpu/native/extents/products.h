@@ -14,6 +14,14 @@ static int is_bounded(const pg_layer *l) {
            TIMES(w->kernel_y, w->kernel_x, l->groups, l->in_channels, l->out_channels) < MOST_PADDED;
 }
 
+/* The numbers of so many channels. */
+static int extent_of_channels(const pg_epilogue *how, int64_t columns, int64_t *extent) {
+    const int64_t bytes = columns * PG_CHANNEL_FIELDS * 4;
+    REQUIRE(!how->has_rounding || (how->type == PG_I8 && how->rounding.scaling_at == bytes));
+    *extent = how->has_rounding ? 2 * bytes : bytes;
+    return 1;
+}
+
 /* The weights, channels and extra of a matrix product, from `operands[PG_WEIGHTS]` on. */
 static int extents_of_layer(const pg_layer *l, pg_tiling t, int64_t *operands) {
     REQUIRE(is_bounded(l) && POSITIVE(l->chunk, l->block_rows));
@@ -21,9 +29,10 @@ static int extents_of_layer(const pg_layer *l, pg_tiling t, int64_t *operands) {
     REQUIRE(l->weights == PG_AS_READ || l->arithmetic == (l->weights == PG_NARROW_PAIRS ? PG_PAIRS : PG_FLOAT));
     REQUIRE(l->weights >= 0 && l->weights <= PG_SCALED_NIBBLES && (l->block > 0) == (l->weights >= PG_SCALED_BYTES));
     REQUIRE(l->weights != PG_SCALED_NIBBLES || (l->block | l->chunk | pg_run_steps(l, t)) % 2 == 0);
+    REQUIRE(!l->epilogue.has_rounding || l->in_type == PG_I8);
     const int64_t vectors = l->groups * pg_divide_up(l->out_channels, t.lanes);
     operands[PG_WEIGHTS] = pg_weight_bytes(l->weights, vectors * t.lanes * pg_depth(l, t));
-    operands[PG_CHANNELS] = vectors * PG_CHANNEL_FIELDS * 4 * t.lanes;
+    REQUIRE(extent_of_channels(&l->epilogue, vectors * t.lanes, &operands[PG_CHANNELS]));
     operands[PG_EXTRA] = l->block ? vectors * pg_scales_bytes(l, t) : l->epilogue.has_table ? 256 : 0;
     return 1;
 }
@@ -86,7 +95,7 @@ EXTENTS(pg_block) {
     e->operands[PG_IN] = TIMES(p->split.images, pg_image_bytes(p->has_expand ? &p->expand : middle));
     e->operands[PG_RESIDUAL] = last->epilogue.has_residual ? e->operands[PG_OUT] : 0;
     e->operands[PG_WEIGHTS] = columns * pg_filter_words(middle) * 4;
-    e->operands[PG_CHANNELS] = columns * PG_CHANNEL_FIELDS * 4;
+    REQUIRE(extent_of_channels(&middle->epilogue, columns, &e->operands[PG_CHANNELS]));
     e->operands[PG_EXTRA] = middle->epilogue.has_table ? 256 : 0;
     if (kernel == PG_KERNEL_depthwise_pixel) {
         REQUIRE(!p->has_expand && !p->has_project && middle->arithmetic == PG_FLOAT && e->tasks == p->split.images);

@@ -15,6 +15,9 @@
 /* A layer's numbers for each output channel are stored as [vector][field][lane]. */
 enum { BIAS, SCALE, WEIGHT_SUM, REAL_BIAS, HIGH_BIAS = WEIGHT_SUM };
 
+/* A layer that rounds floats has a second such array after the first, with these fields. */
+enum { FACTOR, OFFSET };
+
 PG_INLINE const char *channel_field(const char *channels, ptrdiff_t vector, int field) {
     return channels + (vector * PG_CHANNEL_FIELDS + field) * VECTOR_BYTES;
 }
@@ -67,5 +70,11 @@ PG_INLINE vi quantized_sum(const pg_sum *p, vi a, vi b) {
     vi scaled = (vi)((vu)a * (uint32_t)p->a_multiplier + (vu)b * (uint32_t)p->b_multiplier + (uint32_t)p->offset);
     return vi_min(vi_set(p->high), vi_max(vi_set(p->low), (scaled >> p->shift) + p->zero_point));
 }
+
+PG_INLINE vf in_steps(const pg_rounding *how, vf x) {
+    return vf_clamp(x * how->multiplier, vf_set(how->low), vf_set(how->high));
+}
+
+PG_INLINE int any_nan(vf x) { return vf_sum(vf_if_nan(x, vf_set(1), vf_set(0))) != 0; }
 
 #endif

@@ -87,7 +87,8 @@ static inline void filter_plane(const strip *s, finish_function finish, const ch
     const pg_window *w = &p->depthwise.window;
     const char *weights = s->operands[PG_WEIGHTS];
     weights += vector * pg_filter_words(&p->depthwise) * VECTOR_BYTES;
-    filter f = {w, s->at.line, weights, out->channels, p->split_biases, register_epilogue_for(out, 1), out->pitch};
+    filter f = {w, s->at.line, weights, out->channels, p->split_biases, register_epilogue_for(out, 1), out->pitch,
+                p->depthwise.in_type != PG_F32, out->seen};
     filter_function run = float_filter_for(w);
 #if PG_DOT
     if (has_byte_planes(p)) {
@@ -158,8 +159,8 @@ static inline void project_strip(const strip *s, const engine *e, const sink *fi
     }
 }
 
-PG_SHARED void run_block(const engine *before, finish_function finish, const engine *after, const pg_block *p,
-                         void *const *operands, char *space, int32_t task) {
+PG_SHARED int run_block(const engine *before, finish_function finish, const engine *after, const pg_block *p,
+                        void *const *operands, char *space, int32_t task) {
     const pg_layer *middle = &p->depthwise, *last = p->has_project ? &p->project : middle;
     const pg_window *w = &middle->window;
     strip s = {p, operands, space, pg_block_layout_of(p, TILING), pg_share_of(&p->split, w->out_height, task), 0, 0, 0};
@@ -183,9 +184,12 @@ PG_SHARED void run_block(const engine *before, finish_function finish, const eng
             .columns = (int32_t)pg_round_up(middle->groups, PG_LANES),
         };
     }
+    char seen[VECTOR_BYTES] = {0};
     filtered = with_constants(filtered, operands);
+    if (middle->epilogue.has_rounding && middle->in_type == PG_F32) filtered.seen = seen;
     filter_strip(&s, before, finish, &filtered);
     if (p->has_project) project_strip(&s, after, &filtered, &out);
+    return filtered.seen && any_nan(vf_load(seen)) ? PG_NOT_A_NUMBER : PG_OK;
 }
 
 /* A depthwise convolution whose window is its whole input, as in a streaming model. It needs no planes. */
@@ -200,7 +204,8 @@ PG_KERNEL(depthwise_pixel) {
     const sink out = with_constants(tensor_sink(&layer->epilogue, pixel, 1, layer->groups), operands);
     EACH_VECTOR(layer->groups, {
         const sink column = sink_from(out, i / PG_LANES);
-        const filter f = {.channels = column.channels, .split_biases = p->split_biases, .end = register_epilogue_for(&column, 1)};
+        const filter f = {.channels = column.channels, .split_biases = p->split_biases, .has_scales = !real,
+                          .end = register_epilogue_for(&column, 1)};
         const char *in = image + i * size;
         vf sum[1][PG_PANEL] = {{vf_load(channel_field(column.channels, 0, REAL_BIAS))}};
         for (ptrdiff_t k = 0; k < taps; k++, weights += VECTOR_BYTES) {
@@ -217,16 +222,28 @@ PG_KERNEL(depthwise_pixel) {
 
 PG_KERNEL(block_float) {
     const engine e = float_engine();
-    run_block(&e, finish_floats, &e, params, operands, space, task);
-    return PG_OK;
+    return run_block(&e, finish_floats, &e, params, operands, space, task);
 }
 
 PG_KERNEL(block_quantized) {
     const pg_block *p = params;
     const engine before = integer_engine(&p->expand, finish_quantized);
     const engine after = integer_engine(&p->project, finish_quantized);
-    run_block(&before, finish_exact, &after, p, operands, space, task);
-    return PG_OK;
+    return run_block(&before, finish_exact, &after, p, operands, space, task);
+}
+
+PG_INLINE engine engine_for(const pg_layer *layer) {
+    if (layer->in_type == PG_F32) return float_engine();
+    return integer_engine(layer, has_real_results(&layer->epilogue) ? finish_dequantized : finish_quantized);
+}
+
+/* Each layer reads floats or int8, and gives either. */
+PG_KERNEL(block_mixed) {
+    const pg_block *p = params;
+    const engine before = engine_for(&p->expand), after = engine_for(&p->project);
+    const finish_function of_integers = has_real_results(&p->depthwise.epilogue) ? finish_exact_floats : finish_exact;
+    return run_block(&before, p->depthwise.in_type == PG_F32 ? finish_floats : of_integers, &after, p, operands, space,
+                     task);
 }
 
 #endif

@@ -52,20 +52,34 @@ PG_KERNEL(binary) {
     return PG_OK;
 }
 
-/* A product and a sum for each channel, each rounded by itself: a batch norm that no convolution has absorbed. */
-PG_KERNEL(affine) {
-    (void)space;
-    const pg_affine p = *(const pg_affine *)params;
+PG_INLINE int affine_rows(const pg_affine *params, void *const *operands, int32_t task, const int rounds) {
+    const pg_affine p = *params;
     const float *factor = operands[2], *offset = operands[3];
+    const vu zero_point = (vu)vi_set(p.rounding.zero_point);
+    vf seen = vf_set(0); /* Steps are finite, so their sum is NaN only if one is. */
     EACH_SHARED(row, p.rows, p.share) {
         const float *in = (const float *)operands[1] + row * p.in_row;
-        float *out = (float *)operands[0] + row * p.length;
+        char *out = (char *)operands[0] + row * p.length * (rounds ? 1 : 4);
         EACH_VECTOR(p.length, {
             const vf x = vf_read(in + i, n) * vf_read(factor + i, n) + vf_read(offset + i, n);
-            vf_write(out + i, vf_clamp(x, vf_set(p.low), vf_set(p.high)), n);
+            if (rounds) {
+                const vf steps = in_steps(&p.rounding, x);
+                seen += steps;
+                vi_write(out + i, (vi)((vu)vi_round(steps) + zero_point), PG_I8, n);
+            } else {
+                vf_write(out + 4 * i, vf_clamp(x, vf_set(p.low), vf_set(p.high)), n);
+            }
         });
     }
-    return PG_OK;
+    return rounds && any_nan(seen) ? PG_NOT_A_NUMBER : PG_OK;
+}
+
+/* A product and a sum for each channel, each rounded by itself: a batch norm that no convolution has absorbed, or the
+ * scales of a tensor's channels on its way to int8. */
+PG_KERNEL(affine) {
+    (void)space;
+    const pg_affine *p = params;
+    return p->has_rounding ? affine_rows(p, operands, task, 1) : affine_rows(p, operands, task, 0);
 }
 
 #endif

@@ -24,6 +24,7 @@ typedef struct {
     const char *channels;
     const int8_t *table;
     const pg_range *ranges; /* Of a dynamically quantized input: one for each pixel, or one for all. */
+    char *seen;             /* If floats that may be NaN are rounded, a vector to which their steps are added. */
 } sink;
 
 typedef void (*finish_function)(const sink *, char *sums, int32_t count, ptrdiff_t at, int32_t pixel);
@@ -48,11 +49,39 @@ PG_INLINE sink tensor_sink(const pg_epilogue *how, void *data, int32_t width, in
 PG_INLINE register_epilogue register_epilogue_for(const sink *s, int vectors) {
     const pg_epilogue *how = s->how;
     const int swish = PG_LANES > 1 && how->has_swish, plain = !s->table && how->activation.op == PG_IDENTITY;
-    if (s->columns < vectors * PG_LANES || s->residual || !(plain || swish)) return (register_epilogue){.kind = KEEP_SUMS};
+    const int suits = (plain || swish) && (PG_LANES > 1 || !how->has_rounding);
+    if (s->columns < vectors * PG_LANES || s->residual || !suits) return (register_epilogue){.kind = KEEP_SUMS};
     const store_kind kind = s->form == PG_F32 ? STORE_FLOATS : s->form == PG_I8 ? STORE_BYTES
                            : s->form == PG_I16 ? STORE_SHORTS : STORE_CENTERED;
-    const int32_t zero_point = (swish ? how->swish.zero_point : how->zero_point) + s->offset;
-    return (register_epilogue){kind, how->low, how->high, zero_point, swish ? &how->swish : NULL};
+    const int32_t zero_point = (swish && !how->has_rounding ? how->swish.zero_point : how->zero_point) + s->offset;
+    return (register_epilogue){kind, how->low, how->high, zero_point, swish ? &how->swish : NULL,
+                               how->has_rounding ? &how->rounding : NULL};
+}
+
+/* Whether the layer's own results are floats, which the epilogue may yet round. */
+PG_INLINE int has_real_results(const pg_epilogue *how) { return how->type == PG_F32 || how->has_rounding; }
+
+PG_INLINE void round_floats_as(const sink *s, const char *sums, int32_t count, char *out, vf low, vf high,
+                               const int form, int n) {
+    const pg_rounding how = s->how->rounding;
+    const vf factor = vf_load(channel_field(s->channels + how.scaling_at, 0, FACTOR));
+    const vf offset = vf_load(channel_field(s->channels + how.scaling_at, 0, OFFSET));
+    const vi zero_point = vi_set(how.zero_point + s->offset);
+    const ptrdiff_t step = s->pitch.step;
+    vf seen = vf_set(0);
+    for (; count > 0; count--, sums += VECTOR_BYTES, out += step) {
+        const vf steps = in_steps(&how, vf_clamp(vf_load(sums), low, high) * factor + offset);
+        seen += steps;
+        if (form == CENTERED) vf_store(out, vf_round(steps));
+        else vi_write(out, (vi)((vu)vi_round(steps) + (vu)zero_point), form, n);
+    }
+    if (s->seen) vf_store(s->seen, vf_load(s->seen) + seen);
+}
+
+static inline void round_floats(const sink *s, const char *sums, int32_t count, char *out, vf low, vf high) {
+    const int n = lanes_left(s->columns);
+    if (PG_LANES > 1 && s->form == PG_I8 && n == PG_LANES) round_floats_as(s, sums, count, out, low, high, PG_I8, PG_LANES);
+    else round_floats_as(s, sums, count, out, low, high, s->form, n);
 }
 
 /* Float sums. The first pixel goes `at` bytes into the sink, and the others follow at its step. */
@@ -69,7 +98,9 @@ PG_SHARED void finish_floats(const sink *s, char *sums, int32_t count, ptrdiff_t
         apply_activation(&how->activation, sums, sums, count * PG_LANES);
         low = vf_set(-INFINITY), high = vf_set(INFINITY);
     }
-    if (s->residual) {
+    if (how->has_rounding) {
+        round_floats(s, sums, count, out, low, high);
+    } else if (s->residual) {
         const vf last_low = vf_set(how->residual_low), last_high = vf_set(how->residual_high);
         for (ptrdiff_t i = 0; i < count; i++) {
             vf x = vf_clamp(vf_load(sums + i * VECTOR_BYTES), low, high) + vf_read(s->residual + at + i * step, n);
@@ -124,6 +155,13 @@ PG_SHARED void finish_quantized(const sink *s, char *sums, int32_t count, ptrdif
 PG_SHARED void finish_exact(const sink *s, char *sums, int32_t count, ptrdiff_t at, int32_t pixel) {
     (void)pixel;
     requantize(s, sums, count, at, 0);
+}
+
+/* Integer sums that floats hold exactly, to a float result. */
+PG_SHARED void finish_exact_floats(const sink *s, char *sums, int32_t count, ptrdiff_t at, int32_t pixel) {
+    const vf scale = vf_load(channel_field(s->channels, 0, SCALE));
+    for (char *p = sums; p != sums + count * VECTOR_BYTES; p += VECTOR_BYTES) vf_store(p, vf_load(p) * scale);
+    finish_floats(s, sums, count, at, pixel);
 }
 
 /* Integer sums, to a float result. */

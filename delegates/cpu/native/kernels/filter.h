@@ -19,6 +19,8 @@ typedef struct {
     int split_biases;
     register_epilogue end;
     pixel_pitch out_pitch;
+    int has_scales; /* Whether its sums are integers. */
+    char *seen;     /* If it rounds float sums, a vector to which it adds their steps, so that a NaN shows. */
 } filter;
 
 /* Gives `lines` lines of output. The end of a line reads up to PG_FILTER_PIXELS outputs too far. */
@@ -34,9 +36,14 @@ PG_INLINE void end_pixels(const filter *f, vf sum[][PG_PANEL], char *first, cons
         PG_UNROLL for (int i = 0; i < pixels; i++) if (i < kept) vf_store(out[i], sum[i][0]);
         return;
     }
-    if (f->end.kind != STORE_FLOATS)
+    if (f->has_scales)
         PG_UNROLL for (int i = 0; i < pixels; i++) sum[i][0] *= vf_load(channel_field(f->channels, 0, SCALE));
-    end_rows(&f->end, sum, out, 0, STORE_FLOATS, STORE_SHORTS, pixels, 1, kept);
+    end_rows(&f->end, sum, f->channels, out, 0, STORE_FLOATS, STORE_SHORTS, pixels, 1, kept);
+    if (PG_LANES > 1 && f->seen) {
+        vf total = vf_load(f->seen);
+        PG_UNROLL for (int i = 0; i < pixels; i++) if (i < kept) total += sum[i][0];
+        vf_store(f->seen, total);
+    }
 }
 
 /* One line of the window over `pixels` outputs. Each input is loaded once for all of its taps. */

@@ -37,7 +37,8 @@ static const char no_bias[PG_PANEL * PG_CHANNEL_FIELDS * VECTOR_BYTES] = {0};
 
 /* The epilogue that a tile can do by itself, if any. */
 PG_INLINE register_epilogue tile_ending(const pg_layer *layer, const sink *out, int vectors) {
-    const int possible = layer->arithmetic == PG_FLOAT || out->form == PG_I8 || out->form == CENTERED;
+    const int scales_to_floats = PG_LANES > 1 && out->form == PG_F32 && !out->ranges;
+    const int possible = layer->arithmetic == PG_FLOAT || out->form == PG_I8 || out->form == CENTERED || scales_to_floats;
     return possible ? register_epilogue_for(out, vectors) : (register_epilogue){.kind = KEEP_SUMS};
 }
 
@@ -65,7 +66,7 @@ static inline void finish_row(const engine *e, const pg_layer *layer, const sink
         vf x[1][PG_PANEL];
         if (layer->arithmetic == PG_FLOAT) x[0][0] = vf_load(sums);
         else x[0][0] = vf_from_int(vi_load(sums)) * vf_load(channel_field(out->channels, v, SCALE));
-        end_rows(&end, x, &to, 0, STORE_FLOATS, STORE_CENTERED, 1, 1, 1);
+        end_rows(&end, x, channel_field(out->channels, v, BIAS), &to, 0, STORE_FLOATS, STORE_CENTERED, 1, 1, 1);
     }
 }
 

@@ -6,8 +6,6 @@
 
 #include "walk.h"
 
-PG_INLINE int any_nan(vf x) { return vf_sum(vf_if_nan(x, vf_set(1), vf_set(0))) != 0; }
-
 /* As `vi_read` and `vi_write`, for PG_U8 too. */
 PG_INLINE vi read_stored(const char *p, int type, int n) {
     return type == PG_U8 ? vi_read(p, PG_I8, n) & 255 : vi_read(p, type, n);

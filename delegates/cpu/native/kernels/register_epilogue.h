@@ -15,28 +15,38 @@ typedef struct {
     float low, high;
     int32_t zero_point;
     const pg_swish *swish;
+    const pg_rounding *rounding; /* If it is set, the numbers are real until the end. */
 } register_epilogue;
 
 /* Clamps, activates and stores the first `kept` rows; quantized ones are in steps of the output. Vectors lie `next`
  * bytes apart. A caller has STORE_FLOATS only if `least` is that, and of the kinds after STORE_BYTES only `most`. */
-PG_INLINE void end_rows(const register_epilogue *e, vf x[][PG_PANEL], char *const *out, ptrdiff_t next, const store_kind least,
-                        const store_kind most, const int rows, const int vectors, int kept) {
+PG_INLINE void end_rows(const register_epilogue *e, vf x[][PG_PANEL], const char *channels, char *const *out,
+                        ptrdiff_t next, const store_kind least, const store_kind most, const int rows,
+                        const int vectors, int kept) {
     const int real = most == STORE_FLOATS || (least == STORE_FLOATS && e->kind == STORE_FLOATS);
     if (!real || e->low > -INFINITY) EACH_SUM x[r][v] = vf_max(vf_set(e->low), x[r][v]);
     if (!real || e->high < INFINITY) EACH_SUM x[r][v] = vf_min(vf_set(e->high), x[r][v]);
     if (PG_LANES > 1 && e->swish) {
         const pg_swish s = *e->swish;
-        if (!real) EACH_SUM x[r][v] = vf_round(x[r][v]);
+        if (!real && !e->rounding) EACH_SUM x[r][v] = vf_round(x[r][v]);
         EACH_SUM x[r][v] *= vf_clamp(x[r][v] + s.shift, vf_set(0), vf_set(s.top)) * s.scale;
-        if (!real) EACH_SUM x[r][v] = vf_clamp(x[r][v], vf_set(s.low), vf_set(s.high));
+        if (!real && !e->rounding) EACH_SUM x[r][v] = vf_clamp(x[r][v], vf_set(s.low), vf_set(s.high));
     }
-    const vi zero_point = vi_set(e->zero_point);
+    if (PG_LANES > 1 && !real && e->rounding) {
+        const pg_rounding how = *e->rounding;
+        PG_UNROLL for (int v = 0; v < vectors; v++) {
+            const vf factor = vf_load(channel_field(channels + how.scaling_at, v, FACTOR));
+            const vf offset = vf_load(channel_field(channels + how.scaling_at, v, OFFSET));
+            PG_UNROLL for (int r = 0; r < rows; r++) x[r][v] = in_steps(&how, x[r][v] * factor + offset);
+        }
+    }
+    const vu zero_point = (vu)vi_set(e->zero_point);
     if (real) {
         EACH_SUM if (r < kept) vf_store(out[r] + v * next, x[r][v]);
     } else if (e->kind == STORE_BYTES) {
-        EACH_SUM if (r < kept) vi_store_i8(out[r] + v * next, vi_round(x[r][v]) + zero_point);
+        EACH_SUM if (r < kept) vi_store_i8(out[r] + v * next, (vi)((vu)vi_round(x[r][v]) + zero_point));
     } else if (most == STORE_SHORTS) {
-        EACH_SUM if (r < kept) vi_store_i16(out[r] + v * next, vi_round(x[r][v]) + zero_point);
+        EACH_SUM if (r < kept) vi_store_i16(out[r] + v * next, (vi)((vu)vi_round(x[r][v]) + zero_point));
     } else {
         EACH_SUM if (r < kept) vf_store(out[r] + v * next, vf_round(x[r][v]));
     }

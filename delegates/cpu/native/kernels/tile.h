@@ -131,10 +131,12 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
                 else vi_store(out[r] + v * next, whole[r][v]);
             }
         } else if (arithmetic == PG_FLOAT) {
-            end_rows(&s->end, real, out, next, STORE_FLOATS, STORE_FLOATS, rows, vectors, rows);
+            end_rows(&s->end, real, NULL, out, next, STORE_FLOATS, STORE_FLOATS, rows, vectors, rows);
         } else {
             EACH_SUM real[r][v] = vf_from_int(whole[r][v]) * vf_load(channel_field(s->channels, v, SCALE));
-            end_rows(&s->end, real, out, next, STORE_BYTES, STORE_CENTERED, rows, vectors, rows);
+            if (PG_LANES > 1 && s->end.kind == STORE_FLOATS)
+                end_rows(&s->end, real, NULL, out, next, STORE_FLOATS, STORE_FLOATS, rows, vectors, rows);
+            else end_rows(&s->end, real, s->channels, out, next, STORE_BYTES, STORE_CENTERED, rows, vectors, rows);
         }
     }
 }

@@ -190,7 +190,7 @@ DEFINE_TILES(whole_4, 0, 4)
 PG_KERNEL(winograd_integer) {
     const pg_conv *p = params;
     const engine e =
-        integer_engine(&p->layer, p->layer.epilogue.type == PG_F32 ? finish_dequantized : finish_quantized);
+        integer_engine(&p->layer, has_real_results(&p->layer.epilogue) ? finish_dequantized : finish_quantized);
     const transforms small = {spread_whole_2, collect_whole_2}, large = {spread_whole_4, collect_whole_4};
     winograd(&e, p->tile == 2 ? small : large, p, operands, space, task);
     return PG_OK;

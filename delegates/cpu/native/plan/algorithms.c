@@ -79,7 +79,7 @@ static pg_algorithm start(pg_planner *p, const pg_fused_layer *layer, int32_t im
     pg_algorithm a = {.layer = layer, .packing = pg_plain_packing(p, layer->weight, PG_AS_REAL)};
     a.has_floats = layer->mode == PG_FLOATS || (layer->mode == PG_DYNAMIC && layer->is_depthwise);
     a.in_type = a.has_floats ? PG_F32 : has_integers ? layer->input->type : PG_I8;
-    a.out_type = has_integers ? layer->product->type : PG_F32;
+    a.out_type = layer->scaling.rounding ? PG_I8 : has_integers ? layer->product->type : PG_F32;
     a.zero_point = has_integers ? pg_zero_point(layer->input, 0) : 0;
     pg_need(p, a.in_type != PG_U8 && a.out_type != PG_U8, "its integers are unsigned");
     pg_expect(&p->guard, a.out_type != PG_F16, "a layer gives float16");
@@ -218,6 +218,10 @@ static uint32_t bits_of(float number) {
     return bits;
 }
 
+static float channel_number(const pg_value *constant, int32_t channel, float neutral) {
+    return constant ? ((const float *)constant->data)[channel % pg_element_count(constant)] : neutral;
+}
+
 /* Of an integer field, the low 32 bits are kept. */
 static void fill_channel(const pg_algorithm *a, int32_t i, float real_bias, uint32_t fields[PG_CHANNEL_FIELDS]) {
     const pg_fused_layer *layer = a->layer;
@@ -240,19 +244,27 @@ static void fill_channel(const pg_algorithm *a, int32_t i, float real_bias, uint
     fields[PG_WEIGHT_SUM_FIELD] = (uint32_t)(a->is_wide ? bias >> 16 : weight_sum);
 }
 
+static int32_t channel_groups(const pg_algorithm *a) { return a->method == PG_FILTER ? 1 : a->product.groups; }
+
+/* Of one array of the channels' numbers, in which each group fills whole vectors. */
+static int64_t channel_bytes(const pg_algorithm *a, int lanes) {
+    return channel_groups(a) * pg_round_up(output_count(a->layer) / channel_groups(a), lanes) * PG_CHANNEL_FIELDS * 4;
+}
+
 static pg_array pack_channels(pg_planner *p, const pg_algorithm *a) {
     const pg_fused_layer *layer = a->layer;
     const int lanes = p->tiling.lanes;
     pg_key key = key_of(CHANNELS_KEY, a);
-    const int32_t rest[] = {lanes, a->offset, a->product.arithmetic};
+    const int32_t rest[] = {lanes, a->offset, a->product.arithmetic, layer->scaling.rounding != NULL};
     memcpy(key.numbers + 8, rest, sizeof rest);
     const pg_cached *cached = pg_find_cached(layer->node->cache, &key);
     if (cached) return pg_cached_bytes(p, cached);
 
     const bool has_real_bias = layer->bias && layer->mode != PG_INTEGERS;
     const float *real_biases = has_real_bias ? pg_converted_constant(p, layer->bias, PG_AS_REAL) : NULL;
-    const int32_t groups = a->method == PG_FILTER ? 1 : a->product.groups, outputs = output_count(layer) / groups;
-    const int64_t padded = pg_round_up(outputs, lanes), bytes = groups * padded * PG_CHANNEL_FIELDS * 4;
+    const int32_t outputs = output_count(layer) / channel_groups(a);
+    const int64_t padded = pg_round_up(outputs, lanes), first_bytes = channel_bytes(a, lanes);
+    const int64_t bytes = layer->scaling.rounding ? 2 * first_bytes : first_bytes;
     cached = pg_add_cached(&p->guard, layer->node->cache, &key, bytes);
     uint32_t *words = memset(cached->data, 0, (size_t)bytes);
     for (int32_t i = 0; i < output_count(layer); i++) {
@@ -260,6 +272,10 @@ static pg_array pack_channels(pg_planner *p, const pg_algorithm *a) {
         fill_channel(a, i, real_biases ? real_biases[i] : 0, fields);
         uint32_t *first = words + pg_channel_index(i / outputs * padded + i % outputs, 0, lanes);
         for (int field = 0; field < PG_CHANNEL_FIELDS; field++) first[field * lanes] = fields[field];
+        if (!layer->scaling.rounding) continue;
+        uint32_t *second = first + first_bytes / 4;
+        second[PG_FACTOR_FIELD * lanes] = bits_of(channel_number(layer->scaling.factors, i, 1));
+        second[PG_OFFSET_FIELD * lanes] = bits_of(channel_number(layer->scaling.offsets, i, 0));
     }
     return pg_cached_bytes(p, cached);
 }
@@ -296,6 +312,7 @@ pg_layer pg_apply_algorithm(pg_planner *p, const pg_algorithm *a, int64_t rows, 
         .has_zero_points = a->block && has_zero_points(layer->weight),
         .epilogue = pg_epilogue_of(p, layer, a->out_type),
     };
+    if (layer->scaling.rounding) params.epilogue.rounding.scaling_at = pg_size(p, channel_bytes(a, p->tiling.lanes));
     pg_choose_chunks(&params, pg_product_depth(&a->product), rows, p->target);
     if (a->is_wide) { /* A chunk's own sums must fit in 32 bits. */
         params.chunk = (int32_t)pg_min(params.chunk, a->sums->weights->is_narrow ? 254 : 126);

@@ -43,6 +43,7 @@ pg_layer pg_apply_algorithm(pg_planner *, const pg_algorithm *, int64_t rows, pg
 
 /* The numbers of each output channel are words of four bytes, as [vector][field][lane]. */
 enum { PG_BIAS_FIELD, PG_SCALE_FIELD, PG_WEIGHT_SUM_FIELD, PG_REAL_BIAS_FIELD };
+enum { PG_FACTOR_FIELD, PG_OFFSET_FIELD }; /* Of a second such array, which a layer with a rounding has. */
 static inline int64_t pg_channel_index(int64_t channel, int field, int lanes) {
     return (channel / lanes * PG_CHANNEL_FIELDS + field) * lanes + channel % lanes;
 }

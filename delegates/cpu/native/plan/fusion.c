@@ -51,7 +51,8 @@ pg_fused_layer pg_lone_layer(pg_planner *p, const pg_node *node) {
         .groups = (int32_t)pg_integer_attribute(p, node, "groups", 1),
         .clamp = pg_bounds_attribute(p, node, "clamp"),
     };
-    if (layer.mode == PG_INTEGERS) layer.is_plain = pg_is_int8(layer.input) && pg_is_int8(layer.product);
+    if (layer.mode == PG_INTEGERS)
+        layer.is_plain = pg_is_int8(layer.input) && (pg_is_int8(layer.product) || layer.product->type == PG_F32);
     if (layer.mode == PG_FLOATS) layer.is_plain = layer.input->type == PG_F32 && layer.product->type == PG_F32;
     if (pg_is(node, "conv")) {
         const pg_shape weight = pg_shape_of(p, layer.weight);
@@ -62,13 +63,21 @@ pg_fused_layer pg_lone_layer(pg_planner *p, const pg_node *node) {
     return layer;
 }
 
+void pg_add_scaling_nodes(pg_nodes *nodes, const pg_scaling *scaling) {
+    if (scaling->product) nodes->at[nodes->count++] = scaling->product;
+    if (scaling->sum) nodes->at[nodes->count++] = scaling->sum;
+    if (scaling->rounding) nodes->at[nodes->count++] = scaling->rounding;
+}
+
 void pg_add_nodes(pg_nodes *nodes, const pg_fused_layer *layer) {
     if (layer) nodes->at[nodes->count++] = layer->node;
     if (layer && layer->activation) nodes->at[nodes->count++] = layer->activation;
     if (layer && layer->sum) nodes->at[nodes->count++] = layer->sum;
+    if (layer) pg_add_scaling_nodes(nodes, &layer->scaling);
 }
 
-const pg_value *pg_channel_constant(const pg_planner *p, const pg_node *node, const char *kind) {
+/* The input of a float node of this kind that is a constant for each channel, if the other has every element. */
+static const pg_value *channel_constant(const pg_planner *p, const pg_node *node, const char *kind) {
     if (!pg_is(node, "binary") || !pg_is(node, kind) || pg_has_empty_tensors(p, node)) return NULL;
     if (node->inputs[0]->type != PG_F32 || node->inputs[1]->type != PG_F32 || node->outputs[0]->type != PG_F32)
         return NULL;
@@ -101,6 +110,44 @@ static void join(const grouping *g, pg_group *group, const pg_fused_layer *layer
     if (!group->last || nodes.at[nodes.count - 1] > group->last) group->last = nodes.at[nodes.count - 1];
 }
 
+/* From the node `next` on, which reads `input`. Only a sum that comes last may have a clamp. */
+static pg_scaling find_scaling(const grouping *g, const pg_value *input, const pg_node *next) {
+    pg_scaling s = {.input = input, .output = input};
+    if (is_free(g, next) && !pg_attribute_of(next, "clamp") && (s.factors = channel_constant(g->p, next, "mul"))) {
+        s.product = next;
+        s.output = next->outputs[0];
+        next = s.output->sole_reader;
+    }
+    if (is_free(g, next) && (s.offsets = channel_constant(g->p, next, "add"))) {
+        s.sum = next;
+        s.output = next->outputs[0];
+        next = pg_attribute_of(next, "clamp") ? NULL : s.output->sole_reader;
+    }
+    if (is_free(g, next) && pg_is(next, "quantize") && pg_is_int8(next->outputs[0])) {
+        s.rounding = next;
+        s.output = next->outputs[0];
+    }
+    return s;
+}
+
+/* Whether the layer's function, if it has one, gives a finite number for every finite one. */
+static bool stays_finite(pg_planner *p, const pg_fused_layer *layer) {
+    const int op = layer->activation ? pg_activation_of(p, layer->activation).op : PG_IDENTITY;
+    return op < PG_RECIPROCAL || op > PG_EXP;
+}
+
+static bool is_finite_constant(const pg_value *constant) {
+    for (int64_t i = 0; constant && i < pg_element_count(constant); i++)
+        if (!isfinite(((const float *)constant->data)[i])) return false;
+    return true;
+}
+
+/* A NaN must not be rounded unnoticed. The depthwise kernel looks for one, and others must be unable to make one. */
+static bool may_round(pg_planner *p, const pg_fused_layer *layer, const pg_scaling *scaling) {
+    if (!scaling->rounding || !layer->is_plain || (layer->mode == PG_FLOATS && !layer->is_depthwise)) return false;
+    return stays_finite(p, layer) && is_finite_constant(scaling->factors) && is_finite_constant(scaling->offsets);
+}
+
 /* Whether an epilogue can read or write it in place of the layer's own output. */
 static bool is_like_product(const pg_planner *p, const pg_fused_layer *layer, const pg_value *value) {
     const pg_shape shape = pg_shape_of(p, value), own = pg_shape_of(p, layer->product);
@@ -121,6 +168,12 @@ static void extend_epilogue(const grouping *g, pg_fused_layer *layer) {
         layer->activation = next;
         layer->output = next->outputs[0];
         next = layer->output->sole_reader;
+    }
+    const pg_scaling scaling = find_scaling(g, layer->output, next);
+    if (has_floats && may_round(p, layer, &scaling)) {
+        layer->scaling = scaling;
+        layer->output = scaling.output;
+        return;
     }
     if (!is_free(g, next) || !pg_is(next, "binary") || !pg_is(next, "add") || next->inputs[0] == next->inputs[1])
         return;
@@ -145,7 +198,8 @@ static void grow_block(const grouping *g, pg_group *block) {
     if (!middle->is_plain || pg_is_folded(p, middle->node) || pg_shape_of(p, middle->input).at[2] == 1) return;
 
     const pg_fused_layer *before = dense_convolution(g, middle->input->sole_reader ? middle->input->maker : NULL);
-    if (before && !before->sum) {
+    /* The channels that fill up a vector must stay finite, or the depthwise kernel would find a NaN in them. */
+    if (before && !before->sum && (!middle->scaling.rounding || stays_finite(p, before))) {
         const pg_shape weight = pg_shape_of(p, before->weight);
         if (weight.at[1] * weight.at[2] == 1 || weight.at[3] <= MOST_STEM_INPUTS) block->expand = before;
     }
@@ -158,13 +212,16 @@ static void grow_block(const grouping *g, pg_group *block) {
     if (block->project) join(g, block, block->project);
 }
 
+/* A scaling of two nodes or more is one pass. */
 static void find_affine(const grouping *g, const pg_node *node) {
-    if (!pg_channel_constant(g->p, node, "mul") || pg_attribute_of(node, "clamp") || pg_is_folded(g->p, node)) return;
-    const pg_node *sum = node->outputs[0]->sole_reader;
-    if (!is_free(g, sum) || !pg_channel_constant(g->p, sum, "add")) return;
+    if (!pg_is(node, "binary") || pg_is_folded(g->p, node)) return;
+    const pg_scaling scaling = find_scaling(g, node->inputs[node->inputs[0]->data != NULL], node);
+    pg_nodes nodes = {0};
+    pg_add_scaling_nodes(&nodes, &scaling);
+    if (nodes.count < 2) return;
     pg_group *group = PG_TEMPORARY(g->p, 1, pg_group);
-    *group = (pg_group){.product = node, .last = sum};
-    *group_of(g, node) = *group_of(g, sum) = group;
+    *group = (pg_group){.scaling = scaling, .last = nodes.at[nodes.count - 1]};
+    for (int i = 0; i < nodes.count; i++) *group_of(g, nodes.at[i]) = group;
 }
 
 const pg_group *const *pg_fuse(pg_planner *p, const pg_graph *graph) {

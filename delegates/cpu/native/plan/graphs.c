@@ -72,7 +72,7 @@ void pg_lower_graph(pg_planner *p, const pg_graph *graph) {
         p->scope = pg_is_folded(p, node) ? PG_FOLDING : scope;
         if (!group) lower_node(p, node);
         else if (group->last != node) continue;
-        else if (group->product) pg_lower_affine(p, group->product, node);
+        else if (!group->layer) pg_lower_affine(p, &group->scaling);
         else if (group->layer->is_depthwise) pg_lower_block(p, group->expand, group->layer, group->project);
         else pg_lower_layer(p, group->layer);
     }

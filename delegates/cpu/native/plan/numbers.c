@@ -125,11 +125,23 @@ static bool find_swish(pg_planner *p, const pg_node *node, pg_swish *swish) {
     return true;
 }
 
+pg_rounding pg_rounding_to(const pg_value *value) {
+    const int32_t zero_point = pg_zero_point(value, 0);
+    return (pg_rounding){.multiplier = 1 / pg_scale(value, 0),
+                         .low = (float)(INT8_MIN - zero_point),
+                         .high = (float)(INT8_MAX - zero_point),
+                         .zero_point = zero_point};
+}
+
 pg_epilogue pg_epilogue_of(pg_planner *p, const pg_fused_layer *layer, int type) {
     pg_epilogue e = {.type = type, .has_residual = layer->sum != NULL};
     e.has_swish = find_swish(p, layer->activation, &e.swish);
     e.range_for_each_pixel = layer->mode == PG_DYNAMIC && pg_is(layer->node, "linear");
-    if (type == PG_F32) {
+    if ((e.has_rounding = layer->scaling.rounding != NULL)) {
+        e.rounding = pg_rounding_to(layer->output);
+        e.zero_point = e.rounding.zero_point;
+    }
+    if (type == PG_F32 || e.has_rounding) {
         const pg_bounds after_sum = layer->sum ? pg_bounds_attribute(p, layer->sum, "clamp") : (pg_bounds){0, 0};
         e.low = (float)layer->clamp.low;
         e.high = (float)layer->clamp.high;

@@ -44,4 +44,7 @@ pg_array pg_table_of(pg_planner *, const pg_node *, int type, int64_t count);
 /* Of a layer whose kernel writes `type`. */
 pg_epilogue pg_epilogue_of(pg_planner *, const pg_fused_layer *, int type);
 
+/* From floats to the int8 of this value. */
+pg_rounding pg_rounding_to(const pg_value *);
+
 #endif

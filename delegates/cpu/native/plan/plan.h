@@ -64,7 +64,7 @@ typedef struct {
 /* The first operand of PG_JUMP_UNLESS is a bool, and that of the two after it an int64 counter. */
 typedef enum { PG_CALL, PG_LABEL, PG_JUMP, PG_JUMP_UNLESS, PG_START_LOOP, PG_COUNT_TRIP } pg_step_kind;
 
-#define PG_MOST_FUSED_NODES 9
+#define PG_MOST_FUSED_NODES 15
 #define PG_MOST_REUSABLE 3
 
 typedef struct {

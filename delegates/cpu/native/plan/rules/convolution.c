@@ -83,7 +83,7 @@ static pg_layer_arrays arrays_of(pg_planner *p, const pg_fused_layer *first, con
     } else {
         arrays.input = pg_dense(p, (first->mode == PG_INTEGERS ? pg_stored_array : pg_real_array)(p, first->input));
     }
-    const int type = last->mode == PG_INTEGERS ? last->output->type : PG_F32;
+    const int type = last->mode == PG_INTEGERS || last->scaling.rounding ? last->output->type : PG_F32;
     const bool is_final = !last->residual && type == last->output->type;
     arrays.out = is_final ? pg_destination(p, last->output) : pg_new_array(p, type, pg_shape_of(p, last->output));
     if (last->residual) arrays.residual = pg_dense(p, pg_stored_array(p, last->residual));
@@ -111,7 +111,7 @@ static int kernel_of(const pg_algorithm *a) {
     if (a->method == PG_THIN) return PG_KERNEL_conv_thin;
     if (a->has_floats) return PG_KERNEL_conv_float;
     if (a->is_wide) return PG_KERNEL_conv_wide;
-    return a->out_type == PG_F32 ? PG_KERNEL_conv_dequantized : PG_KERNEL_conv_quantized;
+    return a->layer->product->type == PG_F32 ? PG_KERNEL_conv_dequantized : PG_KERNEL_conv_quantized;
 }
 
 void pg_convolve(pg_planner *p, const pg_algorithm *a, const pg_layer_arrays *arrays) {
@@ -233,6 +233,11 @@ static pg_window turned(pg_window w) {
     return (pg_window){1, w.height, 1, w.out_height, 1, w.kernel_y, 1, w.stride_y, 1, w.dilation_y, 0, w.pad_top};
 }
 
+/* Whether it goes from integers to floats, or from floats to integers, or both. */
+static bool changes_type(const pg_fused_layer *layer) {
+    return layer && (layer->scaling.rounding || (layer->mode == PG_INTEGERS && layer->product->type == PG_F32));
+}
+
 void pg_lower_block(pg_planner *p, const pg_fused_layer *expand, const pg_fused_layer *layer,
                     const pg_fused_layer *project) {
     work_on_layers(p, expand, layer, project);
@@ -246,7 +251,7 @@ void pg_lower_block(pg_planner *p, const pg_fused_layer *expand, const pg_fused_
         pg_lower_block(p, NULL, layer, project);
         return;
     }
-    const bool is_one_pixel = !expand && !project && !layer->sum && pg_covers_image(&w);
+    const bool is_one_pixel = !expand && !project && !layer->sum && !changes_type(layer) && pg_covers_image(&w);
     const pg_algorithm middle = pg_choose_filter(p, layer, images, w, !is_one_pixel && pg_filters_bytes(&w, expand));
     const pg_product *first = expand ? &before.product : NULL, *last = project ? &after.product : NULL;
     pg_block params = {
@@ -260,8 +265,10 @@ void pg_lower_block(pg_planner *p, const pg_fused_layer *expand, const pg_fused_
 
     const pg_layer_arrays arrays = arrays_of(p, expand ? expand : layer, project ? project : layer);
     const int64_t lines = params.split.lines, read_lines = pg_min(lines * w.stride_y + pg_halo(&w), w.height);
+    const bool is_mixed = changes_type(expand) || changes_type(layer) || changes_type(project);
     pg_call call = call_on(&arrays, &params);
     call.kernel = is_one_pixel        ? PG_KERNEL_depthwise_pixel
+                  : is_mixed          ? PG_KERNEL_block_mixed
                   : middle.has_floats ? PG_KERNEL_block_float
                                       : PG_KERNEL_block_quantized;
     call.cycles = pg_block_cycles(first, &middle.product, last, p->target);

@@ -149,29 +149,37 @@ static pg_array affine_rows(pg_planner *p, pg_array x) {
     return pg_reshaped(pg_dense(p, x), PG_SHAPE(pixels / repeats, channels * repeats));
 }
 
-static pg_array repeated(pg_planner *p, const pg_value *constant, int32_t length) {
-    const int64_t count = pg_element_count(constant);
+/* Without a constant, `neutral` stands for each channel. */
+static pg_array repeated(pg_planner *p, const pg_value *constant, float neutral, int32_t length) {
+    const int64_t count = constant ? pg_element_count(constant) : 0;
     if (count == length) return pg_stored_array(p, constant);
     float *numbers;
     const pg_array result = pg_new_constant(p, PG_F32, PG_SHAPE(length), &numbers);
-    for (int32_t i = 0; i < length; i++) numbers[i] = ((const float *)constant->data)[i % count];
+    for (int32_t i = 0; i < length; i++) numbers[i] = constant ? ((const float *)constant->data)[i % count] : neutral;
     return result;
 }
 
-void pg_lower_affine(pg_planner *p, const pg_node *product, const pg_node *sum) {
-    pg_work_on(p, (pg_nodes){2, {product, sum}});
-    const pg_value *factor = pg_channel_constant(p, product, "mul"), *offset = pg_channel_constant(p, sum, "add");
-    const pg_array x = affine_rows(p, pg_stored_array(p, product->inputs[product->inputs[0] == factor]));
+void pg_lower_affine(pg_planner *p, const pg_scaling *scaling) {
+    pg_nodes nodes = {0};
+    pg_add_scaling_nodes(&nodes, scaling);
+    pg_work_on(p, nodes);
+    const pg_array x = affine_rows(p, pg_stored_array(p, scaling->input));
     const int32_t rows = x.shape.at[0], length = x.shape.at[1];
-    const pg_bounds clamp = pg_bounds_attribute(p, sum, "clamp");
-    const pg_affine params = {rows,         length,           pg_task_share(p, rows, length / 4.0, 1),
-                              x.strides[0], (float)clamp.low, (float)clamp.high};
+    const pg_bounds clamp = scaling->sum ? pg_bounds_attribute(p, scaling->sum, "clamp") : PG_UNBOUNDED;
+    pg_affine params = {.rows = rows,
+                        .length = length,
+                        .share = pg_task_share(p, rows, length / 4.0, 1),
+                        .in_row = x.strides[0],
+                        .low = (float)clamp.low,
+                        .high = (float)clamp.high,
+                        .has_rounding = scaling->rounding != NULL};
+    if (scaling->rounding) params.rounding = pg_rounding_to(scaling->output);
     pg_call call = {PG_KERNEL_affine, &params, .cycles = (double)pg_count(&x) / 4};
-    call.operands[0] = pg_result(p, sum->outputs[0]);
+    call.operands[0] = pg_result(p, scaling->output);
     call.operands[1] = x;
-    call.operands[2] = repeated(p, factor, length);
-    call.operands[3] = repeated(p, offset, length);
-    pg_allow_reuse(&call, 1, 1);
+    call.operands[2] = repeated(p, scaling->factors, 1, length);
+    call.operands[3] = repeated(p, scaling->offsets, 0, length);
+    if (!scaling->rounding) pg_allow_reuse(&call, 1, 1);
     pg_emit(p, &call);
 }
 

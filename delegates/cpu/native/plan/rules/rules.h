@@ -58,7 +58,7 @@ void pg_convolve(pg_planner *, const pg_algorithm *, const pg_layer_arrays *);
 
 /* ---- elementwise.c ---- */
 
-void pg_lower_affine(pg_planner *, const pg_node *product, const pg_node *sum);
+void pg_lower_affine(pg_planner *, const pg_scaling *);
 
 /* ---- movement.c ---- */
 
