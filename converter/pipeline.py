@@ -350,7 +350,7 @@ def _advice(work: _Work, trial: Trial) -> str:
 
 def _store_figures(work: _Work) -> _Work:
     """What quantization has cost, for `inspect`. It changes nothing but the metadata."""
-    if not (work.quantized or work.in_blocks) or not work.checks:
+    if not (work.quantized or (work.in_blocks and work.in_blocks.advice)) or not work.checks:
         return work
     trial, sqnr = work.checks[0].trial, work.checks[0].accuracy.sqnr
     traced = work.settings.format is Format.FLATBUF and work.quantized

@@ -57,7 +57,7 @@ class Converted:
 
         Print the model to see on which inputs. Integer outputs that differ, such as class numbers, have no such figure.
         """
-        return self._conversion.checks[0].accuracy.sqnr if self._report.checks else None
+        return self._conversion.checks[0].accuracy.sqnr if self._conversion.checks else None
 
     def save(self, path: PathLike) -> None:
         """Write it in the format that `convert` was asked for: whole or not at all, and over no file that it read.
@@ -67,7 +67,7 @@ class Converted:
         self._conversion.write(Path(path))
 
     def __repr__(self) -> str:
-        settings, checks = self._conversion.settings, self._report.checks
+        settings, checks = self._conversion.settings, self._conversion.checks
         what = f"{settings.format}, {settings.quantization.scheme}, {self._model.node_count} ops"
         return f"<converted model: {what}, {checks[0] if checks else 'not checked'}>"
 

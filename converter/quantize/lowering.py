@@ -114,7 +114,8 @@ class Lowering:
             is_shifted = (node, self.recipe.weight_type(node)) in self.recipe.bias_shifts
             if is_shifted and (bias := self._bias(node)) is not None:
                 inputs[2:] = [constant(bias, name=f"{node.name}.bias")]
-        if precision is Precision.DYNAMIC and isinstance(op, ops.Conv | ops.Linear):
+        was_requantized = op.dynamic and inputs[1] is not node.inputs[1]
+        if was_requantized or (precision is Precision.DYNAMIC and isinstance(op, ops.Conv | ops.Linear)):
             op = op.changed(dynamic=weights.suits_integer_kernels(inputs[1]))
         if op.subgraphs:
             op = op.map_subgraphs(lambda subgraph: Lowering(subgraph, self.recipe).graph)

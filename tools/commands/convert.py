@@ -114,11 +114,13 @@ def _print(summary: dict[str, Any], conversion: Conversion, export: ExportCheck 
     header = f" and {summary['header']}" if "header" in summary else ""
     terminal.line(f"Wrote {summary['output']} ({terminal.size(summary['size_bytes'])}{scheme}){header}")
     rows = [("ops", f"{summary['ops_before']} before, {summary['ops_after']} after")]
-    if "compared_on" in summary:
+    checks = list(_check_fields(*conversion.checks)) if conversion.checks else [("result", "not checked")]
+    if "compared_on" in summary:  # It says much more than the noise in the logits of a few tokens.
         unseen = f"against float, on {summary['compared_on']}, which calibration did not see"
         rows.append(("KL divergence", f"{summary['kl_divergence']:.3f} {unseen}"))
         rows.append(("same top token", percent(summary["same_top_token"])))
-    rows += _check_fields(*conversion.checks) if conversion.checks else [("result", "not checked")]
+        checks = [row for row in checks if row[0] != "signal to noise"]
+    rows += checks
     if export is not None:
         rows.append(("export", str(export.finding)))
     else:

@@ -15,7 +15,8 @@ from pocketgraph.tools.random_networks.layers import KINDS, Layer, build
 
 # A choice that stands several times is drawn more often. Those that backends fuse or specialize lead.
 _KINDS = [*KINDS, *["depthwise"] * 6, *["conv", "pointwise", "clamp"] * 3, *["activation", "residual", "linear"] * 2]
-_SCHEMES = [*Scheme, Scheme.NONE, *[Scheme.INT8] * 3]
+_SCHEMES = [*(scheme for scheme in Scheme if scheme is not Scheme.INT4_DYNAMIC), Scheme.NONE, *[Scheme.INT8] * 3]
+"""int4-dynamic gives convolutions what int8-dynamic does. Its own kernels have recipes in the CPU's tests."""
 _CHANNELS = 1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 16, 17, 24, 31, 32, 33, 48, 65
 _SIDES = 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 23, 30
 _WINDOWS = *[(3, 3)] * 6, (1, 1), (2, 2), (5, 5), (7, 7), (3, 1), (5, 1), (1, 3), (1, 7), (2, 3), (4, 3)

@@ -17,7 +17,7 @@ from pocketgraph.converter.quantize.probe import Sample
 from pocketgraph.converter.quantize.schemes import LostSignal
 from pocketgraph.language.agreement import TextAgreement
 from pocketgraph.schema import integer, ops
-from pocketgraph.schema.errors import listed, quoted, require
+from pocketgraph.schema.errors import Notice, listed, quoted, require
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType
@@ -45,6 +45,9 @@ def quantize(model: Model, options: QuantizeOptions, samples: Sequence[Sample] |
     require(options.min_sqnr is None, "--min-sqnr cannot be used with int4-dynamic; spare layers with --keep-float")
     require(options.io_type is DType.FLOAT32, f"--io-type {options.io_type} needs --quantize int8")
     wanted, is_language = _choose_types(model, options.keep_float), text.is_language_model(model)
+    if not wanted:
+        warnings.warn("the model has no large float weights left to quantize, and stays as it is", Notice, stacklevel=2)
+        return Result(model, (), None)
     fitted = _fitted(model, wanted) if samples or is_language else {}
     rounded = {
         weight: _nearest(weight, dtype, search=weight not in fitted)

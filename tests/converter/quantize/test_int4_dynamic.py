@@ -118,3 +118,11 @@ def test_a_language_model_calibrates_on_its_own_text(family, tmp_path, capsys):
 
     (table,) = {value for entry in reader.load(path).entries for value in entry.graph.constants() if 400 in value.shape}
     assert table.dtype is DType.INT8
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int4-dynamic", "int8-dynamic"])
+def test_its_file_can_be_quantized_again(scheme, tmp_path):
+    x = correlated(20)
+    pg.convert(network(), x, quantize="int4-dynamic").save(tmp_path / "m.pocket")
+    before = pg.Interpreter(tmp_path / "m.pocket").run(x)["output"]
+    assert sqnr(before, pg.Interpreter(pg.convert(tmp_path / "m.pocket", quantize=scheme)).run(x)["output"]) > 20

@@ -73,9 +73,10 @@ typedef struct {
 /* Meanwhile it asks for as many bytes of the next tile as it reads of this one. */
 PG_INLINE void multiply_halves(const half_product *p, ptrdiff_t column, const int rows, const int vectors) {
     uintptr_t ahead = (uintptr_t)p->b + (uintptr_t)(2 * (p->width + column) * p->depth);
+    float *const out = p->out + column;
     vf sums[PG_ROWS][PG_PANEL];
     PG_UNROLL for (int r = 0; r < rows; r++)
-        PG_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vf_load(p->out + r * p->out_row + column + v * PG_LANES);
+        PG_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vf_load(out + r * p->out_row + v * PG_LANES);
     const uint16_t *b = p->b + column;
     for (ptrdiff_t k = 0; k < p->depth; k++, b += p->width, ahead += 2 * vectors * PG_LANES) {
         vf columns[PG_PANEL];
@@ -87,7 +88,7 @@ PG_INLINE void multiply_halves(const half_product *p, ptrdiff_t column, const in
         }
     }
     PG_UNROLL for (int r = 0; r < rows; r++)
-        PG_UNROLL for (int v = 0; v < vectors; v++) vf_store(p->out + r * p->out_row + column + v * PG_LANES, sums[r][v]);
+        PG_UNROLL for (int v = 0; v < vectors; v++) vf_store(out + r * p->out_row + v * PG_LANES, sums[r][v]);
 }
 
 /* At least the first `columns`. */
@@ -113,7 +114,8 @@ PG_INLINE void attend(const pg_cached_attention *p, void *const *operands, float
                       int count, ptrdiff_t length) {
     const ptrdiff_t features = p->cache.features, row = (ptrdiff_t)pg_scores_row(&p->cache);
     const ptrdiff_t cache_start = (ptrdiff_t)head * p->cache.tiles * PG_CACHE_TILE * features;
-    const uint16_t *keys = (const uint16_t *)operands[2] + cache_start, *values = (const uint16_t *)operands[3] + cache_start;
+    const uint16_t *keys = (const uint16_t *)operands[2] + cache_start;
+    const uint16_t *values = (const uint16_t *)operands[3] + cache_start;
     float *scores = space, *vectors = space + PG_ROWS * row, inverses[PG_ROWS];
     ptrdiff_t places[PG_ROWS], seen[PG_ROWS], longest = 0;
     for (int r = 0; r < count; r++) {
@@ -125,7 +127,8 @@ PG_INLINE void attend(const pg_cached_attention *p, void *const *operands, float
         memset(scores + r * row, 0, (size_t)pg_round_up(length, PG_CACHE_TILE) * sizeof *scores);
     }
     for (ptrdiff_t at = 0; at < longest; at += PG_CACHE_TILE) {
-        const half_product product = {scores + at, vectors, keys + at * features, row, features, features, PG_CACHE_TILE};
+        const uint16_t *tile = keys + at * features;
+        const half_product product = {scores + at, vectors, tile, row, features, features, PG_CACHE_TILE};
         multiply_cache_tile(product, count, (ptrdiff_t)pg_min(longest - at, PG_CACHE_TILE));
     }
     for (int r = 0; r < count; r++) {
@@ -149,10 +152,13 @@ PG_KERNEL(cached_attention) {
     _Static_assert(PG_ROWS <= PG_MOST_CACHED_ROWS, "the working space is for so many rows");
     const pg_cached_attention *p = params;
     const int32_t length = load_i32(operands[4]);
-    if (length < (p->causal ? p->positions : 1) || length > (int64_t)p->cache.tiles * PG_CACHE_TILE) return PG_OUTSIDE_CACHE;
+    const int64_t capacity = (int64_t)p->cache.tiles * PG_CACHE_TILE;
+    if (length < (p->causal ? p->positions : 1) || length > capacity) return PG_OUTSIDE_CACHE;
     const pg_share share = pg_share_of(&p->split, p->positions * p->group, task);
-    for (int32_t done = 0; done < share.count; done += PG_ROWS)
-        attend(p, operands, (float *)space, share.image, share.first + done, (int)pg_min(PG_ROWS, share.count - done), length);
+    for (int32_t done = 0; done < share.count; done += PG_ROWS) {
+        const int count = (int)pg_min(PG_ROWS, share.count - done);
+        attend(p, operands, (float *)space, share.image, share.first + done, count, length);
+    }
     return PG_OK;
 }
 
