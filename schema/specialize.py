@@ -2,13 +2,16 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+import numpy as np
+
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim, Expr, Shape, Symbol
 from pocketgraph.schema.errors import Error, quoted
-from pocketgraph.schema.evaluate import folded
-from pocketgraph.schema.graph import Graph, Node, Value
-from pocketgraph.schema.types import Rounding
+from pocketgraph.schema.evaluate import folded, trace
+from pocketgraph.schema.graph import Graph, Node, Value, has_op
+from pocketgraph.schema.types import Array, Rounding
 
+_USUAL_COUNT, _MOST_NAMED = 128, 8
 _FOLD_BYTES = 1 << 20
 """A larger result is cheaper to compute on each run than to keep for each size."""
 
@@ -18,12 +21,14 @@ def free_sizes(values: Iterable[Value]) -> list[Symbol]:
     return sorted(dims.symbols(size for value in values for size in value.shape), key=str)
 
 
-def with_counts(graph: Graph, sizes: Mapping[str, int], guess: int = 128) -> dict[str, int]:
+def with_counts(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
     """The inputs' sizes, and for each size that depends on data a guess within its bound, to estimate work by."""
     found = dict(sizes)
     for symbol, node in graph.binders.items():
-        if isinstance(node.op, ops.BindSize):
-            found[symbol.name] = min(int(dims.substitute(node.op.most, found)), symbol.high, guess)
+        if has_op(maker := graph.producers.get(node.inputs[0]), ops.Size):
+            found[symbol.name] = int(dims.substitute(maker.op.size, found))
+        elif isinstance(node.op, ops.BindSize):
+            found[symbol.name] = min(int(dims.substitute(node.op.most, found)), symbol.high, _USUAL_COUNT)
     return found
 
 
@@ -92,7 +97,7 @@ def specialize(graph: Graph, sizes: Mapping[str, Dim]) -> Graph:
                 types = op.output_types([v.type for v in inputs], [v.quantization for v in node.outputs])
                 shapes = known[key] = [type.shape for type in types]
         except Error as error:
-            given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+            given = ", ".join([f"{name} = {size}" for name, size in sizes.items()][:_MOST_NAMED])
             way_out = "" if ";" in str(error) else "; use sizes that the model takes, or convert with --input-shape"
             raise Error(f"{node}, with {given}: {error}{way_out}") from None
         outputs = tuple(Value(v.name, v.type.with_shape(shape)) for v, shape in zip(node.outputs, shapes, strict=True))
@@ -124,14 +129,30 @@ def example_sizes(graph: Graph) -> dict[str, int]:
     for guess in None, 256, 512, 64, 16, 1:
         wanted = {s: 1 if s in batches else guess or (224 if s in images else 128) for s in free_sizes(graph.inputs)}
         sizes = {s.name: min(max(size, s.low), s.high) for s, size in wanted.items()}
-        sizes = with_counts(graph, sizes, guess or 128)
         try:
-            specialize(graph, sizes)
+            return _completed(graph, sizes)
         except Error as error:
             failures.append(error)
-        else:
-            return sizes
     raise Error(f"no usual size suits the model ({failures[0]}); give one with --input-shape")
+
+
+def _completed(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
+    """With counts that the graph accepts. Where guesses do not fit together, those of a run on ones do."""
+    try:
+        specialize(graph, guessed := with_counts(graph, sizes))
+    except Error:
+        if not graph.binders:
+            raise
+        graph = specialize(graph, sizes)
+        ones = [np.ones(value.type.static_shape, value.dtype.numpy) for value in graph.inputs]
+        return {**sizes, **counts_of(graph, ones)}
+    return guessed
+
+
+def counts_of(graph: Graph, inputs: Sequence[Array], rounding: Rounding = Rounding.FLOAT32) -> dict[str, int]:
+    """The sizes that depend on data, as the reference finds them for these inputs."""
+    steps = trace(graph, inputs, rounding) if graph.binders else ()
+    return {node.op.binds.name: int(operands[0]) for node, operands, _ in steps if node.op.binds}
 
 
 def fold_sizes(graph: Graph, rounding: Rounding = Rounding.FLOAT32) -> Graph:

@@ -12,7 +12,7 @@ from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.evaluate import evaluate, trace
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
-from pocketgraph.schema.specialize import bind, specialize
+from pocketgraph.schema.specialize import bind, counts_of, specialize
 from pocketgraph.schema.types import Array
 from pocketgraph.tools import reconcile
 from pocketgraph.tools.subjects import Subject
@@ -77,8 +77,7 @@ def _ready(model: Model, inputs: Sequence[Array]) -> tuple[Graph, list[Array]]:
     entry = model.entry()
     graph = specialize(entry.graph, bind(entry.inputs, [array.shape for array in inputs]))
     arrays = [*inputs, *(model.states[name].elements for name in entry.reads)]
-    counted = trace(graph, arrays, model.rounding) if graph.binders else ()
-    counts = {node.op.binds.name: int(operands[0]) for node, operands, _ in counted if node.op.binds}
+    counts = counts_of(graph, arrays, model.rounding)
     return specialize(graph, counts).pruned() if counts else graph, arrays
 
 

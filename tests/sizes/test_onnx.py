@@ -56,6 +56,12 @@ CASES = {
     "reshape": case("y = Reshape(x, s)", "float[3,4] x, int64[2] s", [X, [2, -1]], [X, [0, 4]]),
     "tile": case("y = Tile(x, s)", "float[3,4] x, int64[2] s", [X, [2, 1]], [X, [1, 3]]),
     "pad": case("y = Pad(x, s)", "float[3,4] x, int64[4] s", [X, [1, -1, 0, 2]]),
+    "many counts joined": case(
+        " ".join(f"m{i} = Greater(x, t{i}) p{i} = NonZero(m{i})" for i in range(6))
+        + " y = Concat<axis=1>(p0, p1, p2, p3, p4, p5)",
+        *("float[3,4] x", [X], [NONE - 9]),
+        **{f"t{i}": np.float32(i / 3 - 1) for i in range(6)},
+    ),
     "branches of two sizes": case(
         """y = If(c) <then_branch = a () => (int64[2,N] p) { m = Greater(x, zero) p = NonZero(m) },
                       else_branch = b () => (int64[2,1] q) { q = Identity(other) }>""",

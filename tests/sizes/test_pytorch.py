@@ -77,6 +77,14 @@ def test_a_free_batch_beside_a_count():
         assert_gives(model, [x], [x[x[:, 0] > 0]])
 
 
+def test_counts_that_must_fit_together_can_be_placed():
+    def function(x):
+        return torch.cat([x[x > 0], x[x <= 0]]).reshape(6, 3)
+
+    model = converted(Call(function), SAMPLES[0], device="phone")
+    check(model, function)
+
+
 def test_a_count_inside_a_branch_is_refused():
     def function(x):
         return pg.cond(x.sum() > 0, lambda x: x[x > 0].sum(), lambda x: x.sum(), (x,))

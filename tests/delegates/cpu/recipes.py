@@ -235,6 +235,15 @@ def suppression(m):
     return m.builder.nodes[-1].outputs
 
 
+def signal(m):
+    """A convolution along one axis."""
+    channels, taps, dilation = pick(m, 32, 40, 49), between(m, 2, 7), pick(m, 1, 1, 3, 12)
+    reach = (taps - 1) * dilation
+    op = ops.Conv((1, pick(m, 1, 1, 2)), (0, 0, pick(m, 0, reach // 2), pick(m, 0, reach // 2)), (1, dilation))
+    x = m.input(pick(m, 1, 2), 1, reach + between(m, 1, 300), channels)
+    return m.layer(op, x, pick(m, *CHANNELS), 1, taps, channels)
+
+
 def non_zero(m):
     m.stored(ops.NonZero(), None, m.given(m.random.random(between(m, 1, 80)) < pick(m, 0, 0.3, 1)))
     return m.builder.nodes[-1].outputs
@@ -353,6 +362,7 @@ _WEIGHTS = *_ACTIVATIONS, Storage.INT8, Storage.FLOAT32, Storage.FLOAT16, Storag
 RECIPES = {
     convolution: (*_WEIGHTS, Storage.DYNAMIC),
     three_by_three: (Storage.INT8, Storage.FLOAT32, Storage.DYNAMIC, Storage.INT8, Storage.UINT8),
+    signal: (*_WEIGHTS, Storage.DYNAMIC),
     depthwise: (*_WEIGHTS, Storage.DYNAMIC),
     inverted_residual: _WEIGHTS,
     channel_scales: (Storage.INT8,),

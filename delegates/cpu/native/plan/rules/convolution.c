@@ -2,6 +2,7 @@
 #include "rules.h"
 
 #define MOST_PHASES 1024
+#define FEWEST_UPRIGHT_CHANNELS 32
 
 /* ---- Shapes ---- */
 
@@ -132,6 +133,14 @@ void pg_convolve(pg_planner *p, const pg_algorithm *a, const pg_layer_arrays *ar
     pg_emit(p, &call);
 }
 
+/* Strips, which stay in the cache and which threads share, are made of whole lines. So a long signal, which is one
+ * line, is read as a column. Each tap is then a run of its own, which only enough channels pay for. */
+static pg_window upright(pg_window w, int32_t channels) {
+    if (w.height != 1 || w.out_height != 1 || w.kernel_y != 1 || w.pad_top || channels < FEWEST_UPRIGHT_CHANNELS)
+        return w;
+    return (pg_window){w.width, 1, w.out_width, 1, w.kernel_x, 1, w.stride_x, 1, w.dilation_x, 1, w.pad_left, 0};
+}
+
 static void lower_plain(pg_planner *p, const pg_fused_layer *layer, pg_layer_arrays arrays) {
     const pg_shape shape = arrays.input.shape;
     const int32_t pixels = (int32_t)pg_elements_between(&shape, 0, shape.rank - 1), step = pixel_step(&arrays.out);
@@ -140,7 +149,8 @@ static void lower_plain(pg_planner *p, const pg_fused_layer *layer, pg_layer_arr
     if (pg_is(layer->node, "conv")) {
         const pg_window own = pg_window_of(p, layer->node);
         images = pg_is_pointwise(&own) && layer->mode != PG_DYNAMIC ? 1 : shape.at[0];
-        w = pg_is_pointwise(&own) ? pg_rows_window(pixels / images) : own;
+        w = pg_is_pointwise(&own) ? pg_rows_window(pixels / images)
+                                  : upright(own, pg_last_size(&shape) / layer->groups);
     }
     arrays.out.shape = PG_SHAPE(images, w.out_height, w.out_width, pg_last_size(&arrays.out.shape));
     const int32_t strides[] = {w.out_height * w.out_width * step, w.out_width * step, step, 1};
