@@ -88,7 +88,7 @@ def run(place, path, entry, inputs, folder):
     files = [folder / f"input{i}.npy" for i in range(len(inputs))]
     for file, array in zip(files, inputs, strict=True):
         np.save(file, array)
-    command = *command_for(place), path, *files, "-o", folder, "--entry", entry.name, "--repeat", "0"
+    command = *command_for(place), path, *files, "-o", folder, "--entry", entry.name, "--repeat=0", "--seed=0"
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         raise pg.Error(f"status {result.returncode} on {place}: {result.stderr.strip()}")
@@ -102,7 +102,7 @@ def check(source, options, folder):
         calibration = samples if samples and options.quantize in ("int8", "int16x8") else None
         path = folder / "model.pocket"
         pg.convert(source, quantize=options.quantize, calibration=calibration).save(path)
-    model, interpreter = reader.load(path), pg.Interpreter(path, threads=1)
+    model, interpreter = reader.load(path), pg.Interpreter(path, threads=1, seed=0)
     entries = [sized for entry in model.entries for sized in entries_at_sizes(entry, options.sizes)]
     worst = dict.fromkeys(options.on, np.inf)
     for entry in entries:

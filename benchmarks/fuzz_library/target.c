@@ -124,6 +124,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
             .kernel_set = KERNEL_SETS[(first + i) % KERNEL_SET_COUNT],
             .is_cancelled = is_late,
             .context = &deadline,
+            .has_seed = true,
         };
         pg_session *session;
         if (checked(pg_session_open(model, &options, &session, &error), &error)) continue;

@@ -71,4 +71,4 @@ def selector():
     return with_key(Model.of(b.graph(noisy, b.reduce("sum", kept, [0]))))
 
 
-ALL = *small_models.ALL, convolutions, encoder
+ALL = *small_models.ALL, convolutions, encoder, selector

@@ -66,7 +66,7 @@ int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
     } while (0)
 
 static uint64_t use_model(const char *path) {
-    const pg_session_options options = {.size = sizeof options, .threads = 2};
+    const pg_session_options options = {.size = sizeof options, .threads = 2, .has_seed = true};
     pg_model *model;
     pg_session *session;
     pg_error error;
@@ -78,7 +78,7 @@ static uint64_t use_model(const char *path) {
         RETRIED(call_entry(model, session, entry, (inputs){.free_size = 5}, &digest, &error));
         RETRIED(call_entry(model, session, entry, (inputs){.free_size = 19}, &digest, &error));
         const long before = requests;
-        EXPECT(!call_entry(model, session, entry, (inputs){.free_size = 5, .seed = 1}, &digest, &error));
+        EXPECT(!call_entry(model, session, entry, (inputs){.free_size = 5}, &digest, &error));
         EXPECT(requests == before); /* A size that is prepared allocates nothing. */
     }
     pg_session_close(session);

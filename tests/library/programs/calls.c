@@ -48,7 +48,9 @@ static bool allocate_data(pg_tensor *tensor) {
 }
 
 static void mix(uint64_t *digest, const pg_tensor *tensor) {
-    for (size_t i = 0; i < tensor->bytes; i++) *digest = (*digest ^ ((uint8_t *)tensor->data)[i]) * 0x100000001b3u;
+    size_t bytes = ELEMENTS[tensor->type].bytes;
+    for (int axis = 0; axis < tensor->rank; axis++) bytes *= (size_t)tensor->shape[axis];
+    for (size_t i = 0; i < bytes; i++) *digest = (*digest ^ ((uint8_t *)tensor->data)[i]) * 0x100000001b3u;
 }
 
 static pg_status too_large(pg_error *error) {
@@ -66,12 +68,15 @@ pg_status call_entry(const pg_model *model, pg_session *session, size_t entry, i
     for (size_t i = 0; !status && i < input_count; i++)
         if (!make_input(&tensors[i], pg_model_input(model, entry, i), &given)) status = too_large(error);
     if (!status) status = pg_session_prepare(session, entry, tensors, input_count, outputs, output_count, error);
-    for (size_t i = 0; !status && i < output_count; i++)
-        if (!allocate_data(&outputs[i])) status = too_large(error);
+    const bool borrows = pg_model_entry(model, entry)->has_sizes_from_data;
+    for (size_t i = 0; !status && i < output_count; i++) {
+        if (borrows) outputs[i].bytes = 0;
+        else if (!allocate_data(&outputs[i])) status = too_large(error);
+    }
     if (!status) status = pg_session_run(session, entry, tensors, input_count, outputs, output_count, error);
     for (size_t i = 0; !status && i < output_count; i++) mix(digest, &outputs[i]);
 
-    for (size_t i = 0; i < input_count + output_count; i++) free(tensors[i].data);
+    for (size_t i = 0; i < input_count + (borrows ? 0 : output_count); i++) free(tensors[i].data);
     free(tensors);
     return status;
 }

@@ -21,7 +21,12 @@ static pg_model *open_model(const char *path) {
 
 static void *work(void *context) {
     worker *self = context;
-    const pg_session_options options = {sizeof options, 1 + self->number % 2, .prefer_memory = self->number == 3};
+    const pg_session_options options = {
+        .size = sizeof options,
+        .threads = 1 + self->number % 2,
+        .prefer_memory = self->number == 3,
+        .has_seed = true,
+    };
     pg_session *session;
     pg_error error;
     EXPECT(!pg_session_open(self->model, &options, &session, &error));
