@@ -178,9 +178,17 @@ def _check_targets_of_cache(work: _Work) -> _Work:
     return work
 
 
+def _is_int4_for_npu(work: _Work) -> bool:
+    """An NPU has no floats, so with samples its int4 weights come with int8 activations."""
+    settings = work.settings
+    has_npu = settings.planned and settings.profile.npu is not None and not work.source.has_cache
+    return has_npu and settings.quantization.scheme is Scheme.INT4 and settings.calibration is not None
+
+
 def _fix_sizes(work: _Work) -> _Work:
     settings, model = work.settings, work.model
-    integers = settings.quantization.scheme in _STATIC_SCHEMES or Precision.of(model) is Precision.QUANTIZED
+    scheme = settings.quantization.scheme
+    integers = scheme in _STATIC_SCHEMES or _is_int4_for_npu(work) or Precision.of(model) is Precision.QUANTIZED
     check_sizes_from_data(model, settings.format)
     if settings.format is Format.C:
         model = with_fixed_sizes(model, "--to c")
@@ -250,6 +258,8 @@ def _choose_scheme(work: _Work) -> _Work:
     elif scheme is Scheme.INT8 and work.source.has_cache:
         warnings.warn("for a language or speech model, int8 is int8-dynamic", Notice, stacklevel=3)
         scheme = Scheme.INT8_DYNAMIC
+    elif _is_int4_for_npu(work):
+        scheme, settings = Scheme.INT8, settings.quantizing(integer_weights=DType.INT4)
     elif scheme is Scheme.INT8 and work.samples is None:
         advice = "give --calibration a folder of real samples, or 'synthetic'"
         require(npu is None, f"the NPU of {settings.profile.name} needs integer activations; {advice}")
@@ -296,6 +306,14 @@ def _quantize(work: _Work) -> _Work:
     if model.preprocessing != floats.preprocessing:
         model = Annotations(source_preprocessing=floats.preprocessing).on(model)
     return replace(work, model=naming.with_unique_names(model), quantized=result)
+
+
+def _give_integer_forms(work: _Work) -> _Work:
+    if not (work.settings.planned and work.settings.profile.npu):
+        return work
+    from pocketgraph.converter.partition.integer_forms import with_integer_forms
+
+    return replace(work, model=naming.with_unique_names(with_integer_forms(work.model)))
 
 
 def _place(work: _Work) -> _Work:
@@ -375,6 +393,7 @@ _STAGES: Sequence[Callable[[_Work], _Work]] = (
     _optimize,
     _choose_scheme,
     _quantize,
+    _give_integer_forms,
     _place,
     # A stage that changes what runs goes above this line, so that the checks see its work.
     _check,

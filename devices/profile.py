@@ -52,6 +52,7 @@ class Npu(Accelerator):
     sram_kib: int
     dram_bytes_per_cycle: int
     dram_latency_cycles: int
+    decoder_weights_per_cycle: int = 16
     max_stride: int
     max_kernel: int
     mac_pj: float

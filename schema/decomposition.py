@@ -60,7 +60,7 @@ def runnable_parts(node: Node, keep: Callable[[Node], bool]) -> Graph | None:
     """
     kind = type(node.op)
     has_kernel = kind in integer.KERNELS or kind in fixed_point.KERNELS or kind is ops.Unary
-    if has_kernel and integer.all_activations(node):
+    if integer.is_integer_norm(node) or (has_kernel and integer.all_activations(node)):
         return None
     try:
         found = parts(node, keep)

@@ -4,7 +4,7 @@ A backend gives these bits or declines the node, and takes its multipliers and t
 Every float32 step is rounded on its own, so a fused multiply-add gives other bits.
 
 Quantized nodes without a kernel here mean "dequantize, compute in float32, quantize" (see `evaluate.py`). That is exact
-for ops that only move data and for `evaluate.lookup_table`. For the rest, such as a layer norm between int8 tensors,
+for ops that only move data and for `evaluate.lookup_table`. For the rest, such as attention between int8 tensors,
 backends may differ by the last step.
 """
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Node, Value
+from pocketgraph.schema.integer_norm import LONGEST_ROW, NormScaling, norm_steps
 from pocketgraph.schema.op import UNBOUNDED, Bounds
 from pocketgraph.schema.ops.base import clamped
 from pocketgraph.schema.ops.spatial import blend
@@ -235,6 +236,29 @@ def _softmax(op: ops.Softmax, node: Node, x: Array) -> Array | None:
     return saturate((powers * (unit // powers.sum(op.axis, keepdims=True)) + (1 << 31)) >> 32, node.output)
 
 
+def suits_integer_norm(node: Node) -> bool:
+    x, *parameters = node.inputs
+    fits = isinstance(x.shape[-1], int) and 0 < x.shape[-1] <= LONGEST_ROW
+    return fits and is_activation(x) and is_activation(node.output) and all(value.is_constant for value in parameters)
+
+
+def is_integer_norm(node: Node) -> bool:
+    return isinstance(node.op, ops.Norm) and node.op.integer and suits_integer_norm(node)
+
+
+def norm_scaling(node: Node[ops.Norm]) -> NormScaling:
+    x, weight, *bias = node.inputs
+    scales = float(quantization(x).scale), float(quantization(node.output).scale)
+    return NormScaling.of(node.op.epsilon, *scales, weight.real, bias[0].real if bias else np.zeros_like(weight.real))
+
+
+def _norm(op: ops.Norm, node: Node[ops.Norm], x: Array, *parameters: Array) -> Array | None:
+    if not is_integer_norm(node) or not x.size:
+        return None
+    steps = norm_steps(centred(node.inputs[0], x), isinstance(op, ops.LayerNorm), norm_scaling(node))
+    return saturate(steps, node.output)
+
+
 def resize_taps(op: ops.Resize, axis: int, length: int) -> tuple[Array, Array]:
     """`Resize.taps` for linear interpolation, with each pair of weights in integers that sum to `1 << RESIZE_BITS`."""
     pixels, weights = op.taps(axis, length)
@@ -263,5 +287,7 @@ KERNELS: dict[type[ops.Op], Kernel] = {
     ops.AveragePool: _average_pool,
     ops.Reduce: _reduce,
     ops.Softmax: _softmax,
+    ops.LayerNorm: _norm,
+    ops.RmsNorm: _norm,
     ops.Resize: _resize,
 }

@@ -15,10 +15,11 @@ from typing import Any
 from pocketgraph.converter.options import Progress, silent
 from pocketgraph.delegates.npu.compiler import Compiled, compile_graph
 from pocketgraph.delegates.npu.delegate import NpuDelegate, machine_of
+from pocketgraph.delegates.npu.executable import GroupNote
 from pocketgraph.delegates.npu.figures import coverage, measure
 from pocketgraph.delegates.npu.listing import disassemble
 from pocketgraph.delegates.npu.machine import Engine
-from pocketgraph.delegates.npu.simulator.timing import run_clock
+from pocketgraph.delegates.npu.simulator.timing import Span, run_clock
 from pocketgraph.devices import Profile, parse_profile
 from pocketgraph.runtime.delegate import Options
 from pocketgraph.schema.errors import Error, require
@@ -59,8 +60,10 @@ def timeline(model: Model) -> dict[str, Any] | None:
 
     `spans` has an item for each instruction: `engine`, `instruction`, `node`, `start` and `end`, in simulated cycles.
     `buffers` has one for each rectangle of the map: `role`, `node`, `address`, `size`, `start` and `end`.
+    `groups` has one for each run of layers that are scheduled together: `kind`, `node`, `layers`, `strips`, `slices`,
+    `streams_weights`, `start` and `end`.
     """
-    parts, spans, buffers, now = _compiled(model), [], [], 0
+    parts, spans, buffers, groups, now = _compiled(model), [], [], [], 0
     if not parts:
         return None
     for part in parts:
@@ -87,6 +90,7 @@ def timeline(model: Model) -> dict[str, Any] | None:
             }
             for buffer in part.executable.allocations
         ]
+        groups += [_group(note, timed, names, now) for note in part.executable.groups]
         now += cycles
     machine = parts[0].executable.machine
     return {
@@ -96,6 +100,21 @@ def timeline(model: Model) -> dict[str, Any] | None:
         "engines": [engine.name.lower() for engine in Engine],
         "spans": spans,
         "buffers": buffers,
+        "groups": groups,
+    }
+
+
+def _group(note: GroupNote, timed: Sequence[Span], names: Sequence[str], now: int) -> dict[str, Any]:
+    """It starts with its first computation, as its weights may have been loaded long before."""
+    own = timed[note.first : note.last + 1]
+    computing = [span for span in own if not span.operation.engine.is_dma] or own
+    kind = "cascade" if note.layers > 1 else "one layer"
+    return {
+        "kind": "recomputed" if note.repeats else "in strips" if note.strips > 1 else kind,
+        "node": names[note.first],
+        **{name: getattr(note, name) for name in ("layers", "strips", "slices", "streams_weights")},
+        "start": now + min(span.start for span in computing),
+        "end": now + max(span.end for span in computing),
     }
 
 

@@ -98,8 +98,9 @@ def _outside_profile(node: Node, accelerator: Accelerator, quantized: bool) -> s
         return next(filter(None, (_outside_profile(part, accelerator, quantized) for part in found.nodes)), None)
     if not accelerator.has_op(node.op.name):
         return f"the device profile gives it no {node.op.name}"
+    indices = node.inputs[1:] if isinstance(node.op, ops.Gather) else ()  # They are addresses, not elements.
     for value in node.inputs + node.outputs:
-        if not value.is_constant and not accelerator.has_type(value.dtype):
+        if not value.is_constant and value not in indices and not accelerator.has_type(value.dtype):
             if value.dtype.is_float and accelerator.has_type("int8") and not quantized:
                 return f"it takes no {value.dtype}, so it needs --quantize int8 with --calibration"
             return f"it takes no {value.dtype}, only {', '.join(accelerator.types)}"

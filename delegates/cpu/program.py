@@ -21,7 +21,7 @@ from pocketgraph.schema import fixed_point, integer, ops, writer
 from pocketgraph.schema.decomposition import decompose, runnable_parts
 from pocketgraph.schema.errors import quoted
 from pocketgraph.schema.evaluate import lookup_table
-from pocketgraph.schema.graph import Graph, Node, Value, constant
+from pocketgraph.schema.graph import Graph, Node, Value, constant, has_op
 from pocketgraph.schema.model import Model, StoredProgram
 from pocketgraph.schema.stretches import in_stretches
 from pocketgraph.schema.types import Array, DType, Rounding
@@ -61,7 +61,8 @@ def stored_program(graph: Graph, rounding: Rounding) -> StoredProgram:
     tables = {
         node: constant(_table(node, Rounding.FLOAT32 if node.output in twins else rounding))
         for node in graph.walk()
-        if isinstance(node.op, ops.Activation | ops.Softmax) and integer.all_activations(node)
+        if (isinstance(node.op, ops.Activation | ops.Softmax) and integer.all_activations(node))
+        or integer.is_integer_norm(node)
     }
     return StoredProgram(graph, tables)
 
@@ -95,7 +96,11 @@ def lend(
 
 def _table(node: Node, rounding: Rounding) -> Array:
     """As `Node.lookup` of schema/model.fbs describes it."""
-    (x,) = node.inputs
+    x = node.inputs[0]
+    if has_op(node, ops.Norm):
+        found = integer.norm_scaling(node)
+        header = [found.epsilon % 2**30, found.epsilon >> 30, found.shift]
+        return np.concatenate([header, found.gains, found.offsets]).astype(np.int32)
     if not isinstance(node.op, ops.Softmax):
         table = lookup_table(node, rounding)
         return np.roll(table, 128) if x.dtype is DType.UINT8 else table

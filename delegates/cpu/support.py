@@ -135,7 +135,9 @@ def _layer(node: Node[Any]) -> str | None:
 def _matmul(node: Node) -> str | None:
     if not all(map(integer.is_activation, node.inputs)):
         return None if _has_floats(node) else _PLAIN_INTEGERS
-    fits = all(value.dtype.bits == 8 for value in node.inputs) and _depth(node) * 255 * 255 < 2**31
+    if any(value.dtype.bits == 16 for value in node.inputs):
+        return _fixed(node) if integer.all_activations(node) else _TOO_LARGE
+    fits = _depth(node) * 255 * 255 < 2**31
     return None if fits else _TOO_LARGE
 
 

@@ -26,7 +26,7 @@ def _signed(value: Value) -> Value:
 
 def twin(node: Node) -> Node | None:
     """None if the node needs no twin. Weights stay as they are, since packing takes either sign."""
-    if type(node.op) not in integer.KERNELS or isinstance(node.op, ops.Quantize):
+    if type(node.op) not in integer.KERNELS or isinstance(node.op, ops.Quantize | ops.Norm):
         return None
     kept = 1 if isinstance(node.op, ops.Weighted) else len(node.inputs)
     if not any(map(_is_unsigned, node.inputs[:kept] + node.outputs)):

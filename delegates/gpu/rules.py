@@ -69,6 +69,8 @@ def objection(node: Node, rounding: Rounding) -> str | None:
             return reason
     if isinstance(node.op, ops.GatherNd) and not node.inputs[1].is_constant:
         return "the GPU's gather_nd needs constant indices"
+    if integer.is_integer_norm(node):
+        return "the GPU computes norms in float, and this one has exact integer arithmetic"
     rescales = type(node.op) in fixed_point.KERNELS and not pointwise.uses_table(node)  # A table follows the rounding.
     if rounding is Rounding.FIXED and rescales and integer.is_activation(node.inputs[0]):
         return "the GPU's integer kernels do not have fixed rounding"

@@ -1,8 +1,9 @@
-"""An executable as bytes: the magic, its fields in order, and a CRC-32 of all that.
+"""An executable as bytes: the magic, its fields in order as a list of integers, and a CRC-32 of all that.
 
-The field types of the dataclasses are the format. An integer or enum is a zigzag varint, a float is 8 bytes, an
-optional field starts with 0 or 1, an instruction with its opcode, and a sequence with the length. Every item
-takes at least a byte, so decoding is linear in the blob's size. Whether the fields make sense is checked afterwards.
+The field types of the records are the format. Each integer is a zigzag varint. A float is the integer that has its
+bits, an optional field starts with 0 or 1, an instruction with its opcode, and a sequence with its length. What streams
+repeat, such as a view, is written out once after a 0, and from then on is its number, counted from 1. Every item takes
+at least a byte, so decoding is linear in the blob's size. Whether the fields make sense is checked afterwards.
 """
 
 from __future__ import annotations
@@ -10,22 +11,36 @@ from __future__ import annotations
 import struct
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import is_dataclass
 from enum import IntEnum
 from functools import cache
+from operator import call
 from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, NamedTuple, get_args, get_origin, get_type_hints
+
+import numpy as np
 
 from pocketgraph.delegates.npu.executable import Executable
-from pocketgraph.delegates.npu.isa import OPCODES, Instruction
+from pocketgraph.delegates.npu.isa import OPCODES, Instruction, Stage, Window
+from pocketgraph.delegates.npu.packing import Codec
+from pocketgraph.delegates.npu.view import Triple, View
 from pocketgraph.schema.errors import Error, require
 
-MAGIC = b"PGN1"
+MAGIC = b"PGN2"
+_SHARED = View, Triple, Window, Stage, Codec
+_LONGEST_VARINT = 10
 
 
 def encode(executable: Executable) -> bytes:
+    writer = _Writer()
+    writer.write(Executable, executable)
     out = bytearray(MAGIC)
-    _codec(Executable).write(out, executable)
+    for signed in writer.numbers:
+        number = signed << 1 if signed >= 0 else ~signed << 1 | 1
+        while number > 127:
+            out.append(number & 127 | 128)
+            number >>= 7
+        out.append(number)
     return seal(bytes(out))
 
 
@@ -36,111 +51,125 @@ def seal(body: bytes) -> bytes:
 def decode(blob: bytes) -> Executable:
     blob = bytes(blob)
     require(blob.startswith(MAGIC) and seal(blob[:-4]) == blob, "its checksum is wrong")
-    reader = _Reader(blob[len(MAGIC) : -4])
+    numbers = _integers(blob[len(MAGIC) : -4])[::-1]
     try:
-        executable: Executable = _codec(Executable).read(reader)
-    except (IndexError, ValueError):
-        raise Error(f"byte {reader.position} cannot be decoded") from None
-    require(reader.position == len(reader.data), "bytes follow its end")
+        executable: Executable = _Reader(numbers.pop).of(Executable)()
+    except LookupError:
+        raise Error("it cannot be decoded") from None
+    require(not numbers, "bytes follow its end")
     return executable
 
 
-@dataclass(slots=True)
-class _Reader:
-    data: bytes
-    position: int = 0
-
-    def integer(self) -> int:
-        number = 0
-        for shift in range(0, 70, 7):
-            byte = self.data[self.position]
-            self.position += 1
-            number |= (byte & 127) << shift
-            if byte < 128 and number < 1 << 64:
-                return (number >> 1) ^ -(number & 1)
-        raise ValueError("an integer is over 64 bits")
-
-    def below(self, limit: int) -> int:
-        number = self.integer()
-        if not 0 <= number < limit:
-            raise ValueError("a length or a choice is out of range")
-        return number
-
-    def length(self) -> int:
-        return self.below(len(self.data) - self.position + 1)
-
-    def take(self, count: int) -> bytes:
-        self.position += count
-        if self.position > len(self.data):
-            raise ValueError("the data ends early")
-        return self.data[self.position - count : self.position]
+def _integers(body: bytes) -> list[int]:
+    data = np.frombuffer(body, np.uint8)
+    require(body and data[-1] < 128, "it ends within a number")
+    ends = np.flatnonzero(data < 128)
+    lengths = np.diff(ends, prepend=-1)
+    require(lengths.max() <= _LONGEST_VARINT, "a number is over 64 bits")
+    numbers = data[ends].astype(np.uint64)
+    for back in range(1, lengths.max()):
+        longer = np.flatnonzero(lengths > back)
+        numbers[longer] = numbers[longer] << np.uint64(7) | data[ends[longer] - back] & 127
+    signed: list[int] = ((numbers >> np.uint64(1)) ^ -(numbers & np.uint64(1))).view(np.int64).tolist()
+    return signed
 
 
-def _write_integer(out: bytearray, number: int) -> None:
-    number = int(number)
-    number = number << 1 if number >= 0 else ~number << 1 | 1
-    while number > 127:
-        out.append(number & 127 | 128)
-        number >>= 7
-    out.append(number)
+class _Form(NamedTuple):
+    """What a type hint says of the format. At most one field is set."""
 
-
-@dataclass(frozen=True)
-class _Codec:
-    write: Callable[[bytearray, Any], None]
-    read: Callable[[_Reader], Any]
-
-
-_SCALARS = {
-    int: _Codec(_write_integer, _Reader.integer),
-    float: _Codec(
-        lambda out, x: out.extend(struct.pack("<d", x)), lambda reader: struct.unpack("<d", reader.take(8))[0]
-    ),
-    type(None): _Codec(lambda out, nothing: None, lambda reader: None),
-}
+    choices: tuple[Any, ...] = ()
+    repeated: Any = None
+    parts: tuple[tuple[str, Any], ...] = ()
+    """Names and hints, in order. The items of a plain tuple have no names."""
 
 
 @cache
-def _codec(hint: Any) -> _Codec:
+def _form(hint: Any) -> _Form:
     arguments = get_args(hint)
-    if hint in _SCALARS:
-        return _SCALARS[hint]
     if get_origin(hint) is UnionType:
-        return _choice(OPCODES if hint == Instruction else (type(None), arguments[0]))
+        return _Form(choices=OPCODES if hint == Instruction else (type(None), arguments[0]))
     if get_origin(hint) is tuple:
-        return _sequence(_codec(arguments[0]), None if arguments[-1] is ... else len(arguments))
-    if issubclass(hint, IntEnum):
-        return _Codec(_write_integer, lambda reader: hint(reader.integer()))
-    return _record(hint)
+        return _Form(repeated=arguments[0]) if arguments[-1] is ... else _Form(parts=tuple(("", a) for a in arguments))
+    if hint is View or is_dataclass(hint):
+        parts = (part for part in get_type_hints(hint).items() if get_origin(part[1]) is not ClassVar)
+        return _Form(parts=tuple(sorted(parts, key=lambda part: part[0] == "node")))
+    return _Form()
 
 
-def _choice(kinds: tuple[type, ...]) -> _Codec:
-    codecs = [_codec(kind) for kind in kinds]
+class _Writer:
+    def __init__(self) -> None:
+        self.numbers: list[int] = []
+        self._seen: dict[Any, dict[Any, int]] = {hint: {} for hint in _SHARED}
 
-    def write(out: bytearray, item: Any) -> None:
-        tag = kinds.index(type(item))
-        _write_integer(out, tag)
-        codecs[tag].write(out, item)
+    def write(self, hint: Any, item: Any) -> None:
+        if (seen := self._seen.get(hint)) is not None:
+            self.numbers.append(seen.get(item, 0))
+            if item in seen:
+                return
+            seen[item] = len(seen) + 1
+        choices, repeated, parts = _form(hint)
+        if choices:
+            self.numbers.append(choices.index(type(item)))
+            self.write(type(item), item)
+        elif repeated:
+            self.numbers.append(len(item))
+            for each in item:
+                self.write(repeated, each)
+        elif parts:
+            for index, (name, part) in enumerate(parts):
+                self.write(part, getattr(item, name) if name else item[index])
+        elif item is not None:
+            self.numbers.append(struct.unpack("<q", struct.pack("<d", item))[0] if hint is float else int(item))
 
-    return _Codec(write, lambda reader: codecs[reader.below(len(kinds))].read(reader))
 
+class _Reader:
+    """Makes a function for each type, which reads one item. A wrong choice, or an early end, raises `LookupError`."""
 
-def _sequence(codec: _Codec, length: int | None) -> _Codec:
-    def write(out: bytearray, items: tuple[Any, ...]) -> None:
-        if length is None:
-            _write_integer(out, len(items))
-        for item in items:
-            codec.write(out, item)
+    def __init__(self, take: Callable[[], int]) -> None:
+        self._take = take
+        self._readers: dict[Any, Callable[[], Any]] = {
+            int: take,
+            bool: lambda: (False, True)[take()],
+            float: lambda: struct.unpack("<d", struct.pack("<q", take()))[0],
+            type(None): lambda: None,
+        }
 
-    return _Codec(write, lambda reader: tuple([codec.read(reader) for _ in range(length or reader.length())]))
+    def of(self, hint: Any) -> Callable[[], Any]:
+        if hint not in self._readers:
+            self._readers[hint] = self._shared(self._make(hint)) if hint in _SHARED else self._make(hint)
+        return self._readers[hint]
 
+    def _shared(self, read: Callable[[], Any]) -> Callable[[], Any]:
+        take, seen = self._take, dict[int, Any]()
 
-def _record(kind: Any) -> _Codec:
-    hints = get_type_hints(kind)
-    codecs = [(field.name, _codec(hints[field.name])) for field in fields(kind)]
+        def read_shared() -> Any:
+            if number := take():
+                return seen[number]
+            item = seen[len(seen) + 1] = read()
+            return item
 
-    def write(out: bytearray, record: Any) -> None:
-        for name, codec in codecs:
-            codec.write(out, getattr(record, name))
+        return read_shared
 
-    return _Codec(write, lambda reader: kind(**{name: codec.read(reader) for name, codec in codecs}))
+    def _make(self, hint: Any) -> Callable[[], Any]:
+        take, (choices, repeated, parts) = self._take, _form(hint)
+        if choices:
+            by_tag = dict(enumerate(map(self.of, choices)))
+            return lambda: by_tag[take()]()
+        if repeated:
+            read_one = self.of(repeated)
+            return lambda: tuple([read_one() for _ in range(take())])
+        if not parts:
+            assert issubclass(hint, IntEnum)
+            members = {int(member): member for member in hint}
+            return lambda: members[take()]
+        readers = [self.of(part) for _, part in parts]
+        if get_origin(hint) is tuple:
+            return lambda: tuple(map(call, readers))
+        if parts[-1][0] == "node":  # It is given by keyword.
+
+            def read_operation() -> Any:
+                *positional, node = map(call, readers)
+                return hint(*positional, node=node)
+
+            return read_operation
+        return lambda: hint(*map(call, readers))

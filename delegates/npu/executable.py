@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 
-from pocketgraph.delegates.npu.isa import Instruction, Operation, Pair
+from pocketgraph.delegates.npu.isa import Instruction, Operation
 from pocketgraph.delegates.npu.machine import Machine
-from pocketgraph.delegates.npu.view import View
+from pocketgraph.delegates.npu.packing import Codec
+from pocketgraph.delegates.npu.view import Box, View
 
 
 class Contents(IntEnum):
@@ -27,21 +28,35 @@ class Contents(IntEnum):
 
 
 @dataclass(frozen=True)
+class Packing:
+    """A run of a weight's elements, and how they are packed."""
+
+    start: int
+    stop: int
+    codec: Codec
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
 class Segment:
     contents: Contents
     index: int
     address: int
     size: int
+    packing: Packing | None = None
+    """Without it, the segment holds its whole tensor as it is."""
 
 
 @dataclass(frozen=True)
 class Claim:
-    """What the next instructions that are not transfers compute, for the verifier. The simulator never reads it."""
+    """What the next instructions compute, leaving out plain transfers. It is for the verifier alone."""
 
     layer: int
-    rows: Pair
-    channels: Pair
-    """Like `rows`, a start and a stop in the layer's output."""
+    box: Box
+    """Of the layer's output."""
     target: View
 
 
@@ -51,7 +66,11 @@ class Role(IntEnum):
     LOADED = 1
     """A feature map, or some rows of one, from DRAM."""
     MADE = 2
-    """A feature map, or some rows of one, computed on chip."""
+    """A whole feature map, computed on chip. Layers that work in place may put several in it, one after another."""
+    ROLLING = 3
+    """Some rows of a feature map, computed on chip."""
+    SCORES = 4
+    """An attention's scores or probabilities."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +86,20 @@ class Allocation:
 
 
 @dataclass(frozen=True)
+class GroupNote:
+    """How some layers are scheduled together. Like an `Allocation`, it is there to be drawn."""
+
+    first: int
+    last: int
+    layers: int
+    strips: int
+    slices: int
+    streams_weights: bool
+    repeats: bool
+    """Whether it computes a feature map for the second time."""
+
+
+@dataclass(frozen=True)
 class Executable:
     machine: Machine
     segments: tuple[Segment, ...]
@@ -74,6 +107,15 @@ class Executable:
     stream: tuple[Instruction, ...] = field(repr=False)
     claims: tuple[Claim, ...] = field(default=(), repr=False)
     allocations: tuple[Allocation, ...] = field(default=(), repr=False)
+    groups: tuple[GroupNote, ...] = field(default=(), repr=False)
+
+    @cached_property
+    def segment_addresses(self) -> list[int]:
+        return [segment.address for segment in self.segments]
+
+    @property
+    def dram_bytes(self) -> int:
+        return max((segment.address + segment.size for segment in self.segments), default=0)
 
     @cached_property
     def operations(self) -> list[Operation]:

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 from pocketgraph.delegates.npu.compiler import Compiled
+from pocketgraph.delegates.npu.compiler.network import Kind, Storage
 from pocketgraph.delegates.npu.executable import Contents
 from pocketgraph.delegates.npu.isa import Transfer
 from pocketgraph.delegates.npu.machine import Engine
 from pocketgraph.delegates.npu.simulator.timing import run_clock
-from pocketgraph.delegates.npu.simulator.traps import accesses, segment_of, sram_peak_bytes
+from pocketgraph.delegates.npu.simulator.traps import check_form, segment_of
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.work import multiply_accumulates
 
@@ -60,13 +61,15 @@ def measure(compiled: Compiled) -> Figures:
     network, executable, machine = compiled.network, compiled.executable, compiled.executable.machine
     spans, cycles = run_clock(executable)
     traffic, busy, operations, sram_traffic = Counter[Contents](), Counter[Engine](), Counter[Engine](), 0
+    bus_cycles, dram_bound = 0, sum(_least_reads(compiled).values()) + sum(tensor.nbytes for tensor in network.outputs)
     for span in spans:
         operation = span.operation
         busy[operation.engine] += span.end - span.start
         operations[operation.engine] += operation.operations()
-        sram_traffic += sum(view.nbytes for view, _, in_dram in accesses(operation) if not in_dram)
+        sram_traffic += sum(view.nbytes for view, _, in_dram in operation.accesses() if not in_dram)
         if isinstance(operation, Transfer):
-            traffic[segment_of(executable, operation.dram).contents] += operation.dram.nbytes
+            traffic[segment_of(executable, operation.dram).contents] += operation.dram_bytes
+            bus_cycles += operation.bus_cycles(machine)
     picojoules = (
         operations[Engine.MAC] * machine.mac_pj
         + operations[Engine.VECTOR] * machine.vector_pj
@@ -75,11 +78,11 @@ def measure(compiled: Compiled) -> Figures:
     )
     return Figures(
         sram_bytes=machine.sram_bytes,
-        sram_peak_bytes=sram_peak_bytes(executable),
+        sram_peak_bytes=check_form(executable).sram_peak_bytes,
         dram_bytes=traffic.total(),
-        dram_bound_bytes=network.dram_bound_bytes(),
+        dram_bound_bytes=dram_bound,
         cycles=cycles,
-        cycles_bound=network.cycles_bound(machine),
+        cycles_bound=max(machine.bus_cycles(dram_bound), _least_busy_cycles(compiled)),
         milliseconds=cycles / machine.clock_mhz / 1e3,
         microjoules=picojoules / 1e6,
         weight_bytes=traffic[Contents.WEIGHT],
@@ -91,9 +94,36 @@ def measure(compiled: Compiled) -> Figures:
         mac_capacity=cycles * machine.macs_per_cycle,
         mac_cycles=busy[Engine.MAC],
         vector_cycles=busy[Engine.VECTOR],
-        bus_cycles=sum(busy[engine] for engine in Engine if engine.is_dma),
+        bus_cycles=bus_cycles,
         instructions=len(executable.stream),
     )
+
+
+def _least_reads(compiled: Compiled) -> dict[Storage, int]:
+    """The bytes of each input and constant that must be read: as they are stored, and only the part that is used.
+
+    Of a tensor that is only sliced, that is the largest slice. Of a gather's table, it is the rows gathered.
+    """
+    network, least = compiled.network, dict[Storage, int]()
+    for layer in network.layers:
+        for read in layer.reads.values():
+            tensor = read.operand.tensor
+            if tensor not in network.makers and tensor.table is None:
+                size = (
+                    min(read.operand.nbytes, layer.output.nbytes) if read.kind is Kind.REMOTE else read.operand.nbytes
+                )
+                least[tensor] = max(least.get(tensor, 0), size)
+    codecs = {network.weights[s.index]: s.packing.codec for s in compiled.executable.segments if s.packing}
+    return least | {tensor: min(codec.size(tensor.elements), least[tensor]) for tensor, codec in codecs.items()}
+
+
+def _least_busy_cycles(compiled: Compiled) -> int:
+    """The time of the busier of the MAC array and the vector unit, with every layer in one piece and made once."""
+    busy = Counter[Engine]()
+    for layer in compiled.network.layers:
+        for operation in layer.sample(layer.output.shape):
+            busy[operation.engine] += operation.cycles(compiled.executable.machine)
+    return max(busy[Engine.MAC], busy[Engine.VECTOR])
 
 
 @dataclass(frozen=True)
@@ -118,6 +148,8 @@ def coverage(model: Graph, parts: Sequence[Compiled]) -> Coverage:
                     min(node.output.type.size, value.type.size) if node.op.reads_part and not place else value.type.size
                 )
                 constants[value] = max(constants.get(value, 0), value.type.nbytes * count // max(value.type.size, 1))
+    for part in parts:
+        constants |= {tensor.constant: size for tensor, size in _least_reads(part).items() if tensor.constant}
     edges = sum(v.type.size if v.dtype.is_float else v.type.nbytes for v in {*model.inputs, *model.outputs})
     nodes = [node for part in parts for node in part.network.nodes]
     macs, model_macs = (sum(map(multiply_accumulates, each)) for each in (nodes, model.nodes))

@@ -14,7 +14,9 @@ from pocketgraph.schema.errors import printable
 def disassemble(executable: Executable, node_names: Sequence[str] = ()) -> Iterator[str]:
     """The map of DRAM, then a line for each instruction. Each engine's are numbered from 1, as waits count them."""
     for segment in executable.segments:
-        yield f"segment {segment.address:#x} {segment.contents.name.lower()} {segment.index}, {segment.size} bytes"
+        packed = f", packed from {segment.packing.start} to {segment.packing.stop}" if segment.packing else ""
+        name = f"{segment.contents.name.lower()} {segment.index}"
+        yield f"segment {segment.address:#x} {name}, {segment.size} bytes{packed}"
     counts = dict.fromkeys(Engine, 0)
     for instruction in executable.stream:
         label, comment = instruction.engine.name.lower(), ""
@@ -41,6 +43,6 @@ def _format_fields(record: object) -> str:
 def _format_value(value: object) -> str:
     if isinstance(value, Enum):
         return value.name.lower()
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and not isinstance(value, View):
         return ",".join(map(_format_value, value))
-    return f"({_format_fields(value)})" if is_dataclass(value) and not isinstance(value, View) else str(value)
+    return f"({_format_fields(value)})" if is_dataclass(value) else str(value)

@@ -39,6 +39,7 @@ class Machine:
     vector_lanes: int
     dram_bytes_per_cycle: int
     dram_latency_cycles: int
+    decoder_weights_per_cycle: int
     max_stride: int
     max_kernel: int
     clock_mhz: float
@@ -73,6 +74,9 @@ class Machine:
 
     def vector_cycles(self, elements: int) -> int:
         return ceil_div(elements, self.vector_lanes)
+
+    def decoder_cycles(self, weights: int) -> int:
+        return ceil_div(weights, self.decoder_weights_per_cycle)
 
     def bus_cycles(self, nbytes: int) -> int:
         """For one contiguous burst."""

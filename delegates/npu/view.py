@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
-from typing import Any, TypeAlias
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from pocketgraph.schema.types import Array
 
+Pair: TypeAlias = tuple[int, int]
 Triple: TypeAlias = tuple[int, int, int]
 """Rows, columns and channels."""
+Box: TypeAlias = tuple[Pair, Pair, Pair]
+"""A start and a stop in each of the rows, columns and channels."""
 
 
 class Element(IntEnum):
@@ -36,7 +38,7 @@ class Element(IntEnum):
     def size(self) -> int:
         return self.numpy.itemsize
 
-    @property
+    @cached_property
     def is_activation(self) -> bool:
         return self <= Element.UINT16
 
@@ -45,11 +47,11 @@ class Element(IntEnum):
         return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
 
 
-@dataclass(frozen=True, slots=True)
-class View:
+class View(NamedTuple):
     """Element `(r, c, k)` is at `address + row * strides[0] + c * strides[1] + k * strides[2]`.
 
     `row` is `r`, or in a rolling buffer of `ring` rows it is `(first + r) % ring`.
+    It is a tuple because checking a stream makes, hashes and compares tens of thousands.
     """
 
     address: int
@@ -60,39 +62,22 @@ class View:
     ring: int = 0
     first: int = 0
 
+    @staticmethod
+    def dense(address: int, element: Element, shape: Triple) -> View:
+        return View(address, element, shape, dense_strides(shape, element.size))
+
     @property
     def size(self) -> int:
-        return self.shape[0] * self.shape[1] * self.shape[2]
+        rows, columns, channels = self.shape
+        return rows * columns * channels
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.element.size
-
-    def pieces(self) -> tuple[View, ...]:
-        """The same rows, in order, as views that do not roll: two if it wraps around, and none if it is empty."""
-        if not self.size:
-            return ()
-        if not self.ring:
-            return (self,)
-        rows, *others = self.shape
-        before = min(rows, self.ring - self.first)
-        spans = (self.address + self.first * self.strides[0], before), (self.address, rows - before)
-        return tuple(
-            View(at, self.element, (count, others[0], others[1]), self.strides) for at, count in spans if count
-        )
-
-    def extent(self) -> tuple[int, int]:
-        """The lowest address of a piece, and the one after its highest."""
-        low = high = self.address
-        for size, stride in zip(self.shape, self.strides, strict=True):
-            if stride < 0:
-                low += (size - 1) * stride
-            else:
-                high += (size - 1) * stride
-        return low, high + self.element.size
+        rows, columns, channels = self.shape
+        return rows * columns * channels * self.element.size
 
     def burst_bytes(self) -> int:
-        """The length of the contiguous runs that a piece consists of."""
+        """The length of the contiguous runs that it consists of, if it does not roll."""
         run = self.element.size
         for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
             if stride == run:
@@ -100,13 +85,13 @@ class View:
         return run
 
     def bytes_in(self, memory: Array, base: int = 0) -> Array:
-        """A piece's entries in an array whose last axis has one for each byte from the address `base`.
+        """Its entries in an array that has one for each byte from the address `base`. It must not roll.
 
-        That axis becomes four: rows, columns, channels, and the bytes of an element.
+        The axes are rows, columns, channels, and the bytes of an element.
         """
-        unit, shape = memory.itemsize, (*memory.shape[:-1], *self.shape, self.element.size)
-        strides = (*memory.strides[:-1], *(stride * unit for stride in self.strides), unit)
-        return np.ndarray(shape, memory.dtype, memory, (self.address - base) * unit, strides)
+        unit, (rows, columns, channels) = memory.itemsize, self.strides
+        strides = rows * unit, columns * unit, channels * unit, unit
+        return np.ndarray((*self.shape, self.element.size), memory.dtype, memory, (self.address - base) * unit, strides)
 
     def overlaps_itself(self) -> bool:
         """Whether some axis fails to step over all of the finer ones, so that two elements may share a byte."""
@@ -117,11 +102,19 @@ class View:
             span += (size - 1) * stride
         return False
 
+    def box(self, box: Box) -> View:
+        (top, bottom), (left, right), (front, back) = box
+        address, element, _, strides, ring, first = self
+        address += left * strides[1] + front * strides[2]
+        shape = bottom - top, right - left, back - front
+        if ring:
+            return View(address, element, shape, strides, ring, (first + top) % ring)
+        return View(address + top * strides[0], element, shape, strides)
+
     def part(self, axis: int, start: int, stop: int) -> View:
-        shape = replaced(self.shape, axis, stop - start)
-        if axis == 0 and self.ring:
-            return View(self.address, self.element, shape, self.strides, self.ring, (self.first + start) % self.ring)
-        return View(self.address + start * self.strides[axis], self.element, shape, self.strides, self.ring, self.first)
+        box = list(whole(self.shape))
+        box[axis] = start, stop
+        return self.box((box[0], box[1], box[2]))
 
     def __str__(self) -> str:
         dense = dense_strides(self.shape, self.element.size)
@@ -129,6 +122,45 @@ class View:
         text = f"{self.address:#x}:{self.element.name.lower()}[{'x'.join(map(str, self.shape))}]"
         text += f"/{','.join(map(str, self.strides))}" if strided or (self.ring and self.strides[0] != dense[0]) else ""
         return text + (f"@{self.first}%{self.ring}" if self.ring else "")
+
+
+class Piece(NamedTuple):
+    """Rows of a view that do not roll."""
+
+    view: View
+    low: int
+    high: int
+    """Like `low`, an address: the one after its highest byte."""
+    is_dense: bool
+    """Whether its elements are in order with no gap, so that it is just the bytes from `low` to `high`."""
+
+
+@lru_cache(1 << 14)
+def pieces(view: View) -> tuple[Piece, ...]:
+    """The rows of a view in order: two pieces if it wraps around, and none if it is empty."""
+    address, element, (rows, columns, channels), strides, ring, first = view
+    if not (rows and columns and channels):
+        return ()
+    if not ring:
+        return (_piece(view),)
+    before = min(rows, ring - first)
+    spans = (address + first * strides[0], before), (address, rows - before)
+    return tuple(_piece(View(at, element, (count, columns, channels), strides)) for at, count in spans if count)
+
+
+def _piece(view: View) -> Piece:
+    low, element, shape, strides, _, _ = view
+    high, run, is_dense = low + element.size, element.size, True
+    for axis in 2, 1, 0:
+        if (size := shape[axis]) > 1:
+            reach = (size - 1) * strides[axis]
+            low, high = (low + reach, high) if reach < 0 else (low, high + reach)
+            is_dense, run = is_dense and strides[axis] == run, run * size
+    return Piece(view, low, high, is_dense)
+
+
+def whole(shape: Triple) -> Box:
+    return (0, shape[0]), (0, shape[1]), (0, shape[2])
 
 
 def dense_strides(shape: Triple, element_size: int) -> Triple:

@@ -381,6 +381,8 @@ _OPS: dict[str, _Recipe] = {
     "concat channels": _one(ops.Concat(3), (1, 3, 4, 8), (1, 3, 4, 1), (1, 3, 4, 7)),
     "concat rows": _one(ops.Concat(1), (2, 1, 3, 4), (2, 3, 3, 4)),
     **{f"pad {mode}": _one(ops.Pad((0, 2, 1, 0), (0, 1, 3, 2), mode, 0.5), _IMAGE) for mode in ops.PadMode},
+    "layer_norm in integers": lambda m: m(ops.LayerNorm(integer=True), m.input(*_NORM), m.constant(77), m.constant(77)),
+    "rms_norm in integers": lambda m: m(ops.RmsNorm(integer=True), m.input(*_NORM), m.constant(77)),
 }
 
 _PICTURE = 1, *_IMAGE[1:]

@@ -112,6 +112,7 @@ class RmsNorm(Norm):
     """`x / sqrt(mean(x * x) + epsilon) * weight`, on the last axis."""
 
     epsilon: float = 1e-5
+    integer: bool = False
 
     def infer(self, x: TensorType, weight: TensorType) -> TensorType:
         return _per_channel(x, weight)
@@ -130,6 +131,7 @@ class LayerNorm(Norm):
     """On the last axis. Group and instance norm are this on a reshaped tensor."""
 
     epsilon: float = 1e-5
+    integer: bool = False
 
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType) -> TensorType:
         return _per_channel(x, weight, bias)

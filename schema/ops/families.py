@@ -51,6 +51,8 @@ class Norm(Op, abstract=True):
     """It divides each row, along the last axis, by that row's own spread, and multiplies by a weight."""
 
     epsilon: float
+    integer: bool
+    """Whether between quantized tensors it has the exact arithmetic of `integer_norm.py`."""
 
 
 class Recurrent(Op, abstract=True):

@@ -1,5 +1,5 @@
 import json
-from itertools import combinations, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -39,9 +39,24 @@ def test_the_timeline_and_the_map_share_a_clock(placed):
     for buffer in timed["buffers"]:
         assert 0 <= buffer["start"] < buffer["end"] <= timed["cycles"]
         assert buffer["address"] + buffer["size"] <= timed["sram_bytes"]
-    for one, other in combinations(timed["buffers"], 2):
-        share_bytes = max(one["address"], other["address"]) < min(b["address"] + b["size"] for b in (one, other))
-        assert not share_bytes or one["end"] <= other["start"] or other["end"] <= one["start"]
+    assert sum(group["layers"] for group in timed["groups"]) == len(placed.graph.nodes)
+    assert any(group["layers"] > 1 and group["end"] > group["start"] for group in timed["groups"])
+
+
+def test_the_whole_model_has_a_bound_of_its_own():
+    net = Net()
+    x = net.image(1, 16, 16, 8)
+    for name in "first", "second", "third":
+        with net.named(name):
+            x = net.conv(x, 8)
+    pins = [("*", "npu"), ("second", "cpu")]
+    found = npu.figures(place(Model.of(net.graph(x)), parse_profile('base = "microcontroller"'), pins))
+    image, layer = 16 * 16 * 8, 8 * 8 + 8 * 4
+    assert (found["partitions"], found["nodes"], found["model_nodes"], found["mac_share"]) == (2, 2, 3, 2 / 3)
+    assert (found["dram_bound_bytes"], found["model_dram_bound_bytes"]) == (
+        4 * image + 2 * layer,
+        2 * image + 3 * layer,
+    )
 
 
 def test_the_trace_has_a_track_for_each_engine(cli, placed):
@@ -60,8 +75,8 @@ def test_the_trace_has_a_track_for_each_engine(cli, placed):
 
 def test_the_sweep_refuses_what_cannot_fit_and_holds_the_models_own_size():
     net = Net()
-    graph = net.graph(net.conv(net.conv(net.image(1, 6, 256, 8), 64), 8, 3))
-    model = place(Model.of(graph), parse_profile('base = "microcontroller"'))
+    graph = net.graph(net.conv(net.image(1, 3, 3, 2048), 8, 3))
+    model = place(Model.of(graph), parse_profile('base = "microcontroller"'), [("*", "npu")])
     points = npu.sram_sweep(model)
     assert [point["sram_kib"] for point in points] == [32, 64, 128, 256, 384, 512, 1024, 2048, 4096]
     assert "smallest tile needs" in points[0]["refusal"]

@@ -107,3 +107,12 @@ function engineTimeline({ spans, engines, ...rest }) {
   const ticks = engines.map((engine) => [lane(engine) + 0.5, engine]);
   return chart({ ...rest, boxes, top: engines.length, ticks, height: 28 + 20 * engines.length, wide: true });
 }
+
+function scheduleBand({ groups, ...rest }) {
+  const boxes = groups.map((group) => {
+    const parts = [`${group.layers} layer(s)`, `${group.strips} strip(s) of columns`, `${group.slices} slice(s) of channels`];
+    if (group.streams_weights) parts.push("weights loaded for each tile");
+    return { ...group, low: 0, high: 1, detail: parts.join(", ") };
+  });
+  return chart({ ...rest, boxes, top: 1, ticks: [], height: 52, wide: true });
+}

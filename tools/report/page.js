@@ -54,6 +54,7 @@ function showCharts(onPick) {
   const onNpu = { onPick, note: "", time: timeline.cycles, when: (cycle) => `${count(cycle)} simulated cycles` };
   byId("charts").append(
     memoryMap({ ...onNpu, title: "NPU SRAM: address over time", buffers: timeline.buffers }),
+    scheduleBand({ ...onNpu, title: "NPU schedule: the layers that run together", groups: timeline.groups }),
     engineTimeline({ ...onNpu, title: "NPU engines, simulated", spans: timeline.spans, engines: timeline.engines }),
   );
 }

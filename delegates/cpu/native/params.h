@@ -74,6 +74,7 @@
     X(conv_fixed_wide, pg_direct, direct)                                                                              \
     X(binary_fixed, pg_fixed_binary, fixed)                                                                            \
     X(pool_fixed, pg_fixed_pool, fixed)                                                                                \
+    X(normalize_integer, pg_integer_norm, integer_norm)                                                                \
     X(softmax_fixed, pg_fixed_softmax, fixed)
 #define PG_KERNELS(X) PG_DOT_KERNELS(X) PG_VECTOR_KERNELS(X) PG_SCALAR_KERNELS(X)
 
@@ -415,6 +416,7 @@ typedef struct {
     int32_t held; /* Output lines that wait in working space, so that the output may be the input. */
     pg_stored input, weights, out;
     int32_t short_multipliers, weights_for_each_image;
+    int32_t float_multipliers; /* For `conv_fixed_wide`: whether each significand holds the bits of a float instead. */
 } pg_direct;
 
 typedef struct {
@@ -437,6 +439,12 @@ typedef struct {
 typedef struct {
     int32_t rows, length, share;
 } pg_fixed_softmax;
+
+/* Operands: out, in, and `length` int32 gains followed by as many offsets. `epsilon` is in halves of 30 bits, low first. */
+typedef struct {
+    int32_t rows, length, share, centre, epsilon[2], shift;
+    pg_stored input, out;
+} pg_integer_norm;
 
 /* Operands: values, in, positions. */
 typedef struct {

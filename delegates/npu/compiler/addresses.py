@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from pocketgraph.delegates.npu.compiler.emit import Draft
-from pocketgraph.delegates.npu.compiler.network import Network, Storage
+from pocketgraph.delegates.npu.compiler.emit import Draft, Stored
+from pocketgraph.delegates.npu.compiler.network import Network
 from pocketgraph.delegates.npu.compiler.settings import Settings
-from pocketgraph.delegates.npu.executable import Contents, Role, Segment
+from pocketgraph.delegates.npu.executable import Contents, Packing, Role, Segment
 from pocketgraph.delegates.npu.machine import ALIGNMENT, Machine, aligned
 from pocketgraph.runtime.planner import arena_bytes, plan_memory
 from pocketgraph.schema.types import Array
@@ -28,8 +28,8 @@ _PREFETCH_SHARES = (
 Lifetimes = list[tuple[int, int, int]]
 
 
-def place_in_sram(draft: Draft, machine: Machine, settings: Settings) -> list[int] | None:
-    """An address for each buffer, or None if the gaps between them leave too little room."""
+def place_in_sram(draft: Draft, machine: Machine, settings: Settings) -> list[int]:
+    """An address for each buffer. Some lie beyond SRAM if the gaps between them leave too little room."""
     lifetimes = [(buffer.start, buffer.end, buffer.size) for buffer in draft.buffers]
     wanted = _timely_starts(draft, machine, settings)
     for share in _PREFETCH_SHARES:
@@ -37,7 +37,7 @@ def place_in_sram(draft: Draft, machine: Machine, settings: Settings) -> list[in
         addresses = plan_memory(longer, ALIGNMENT)
         if arena_bytes(longer, addresses) <= machine.sram_bytes:
             return _moved_to_load_early(longer, addresses, wanted, machine.sram_bytes)
-    return None
+    return addresses
 
 
 def _started_early(lifetimes: Lifetimes, wanted: dict[int, int], most_bytes: int) -> Lifetimes:
@@ -93,19 +93,24 @@ def _moved_to_load_early(
     return [int(bottom) for bottom in bottoms]
 
 
-def place_in_dram(draft: Draft, network: Network) -> tuple[dict[Storage, int], list[Segment]]:
-    """The address of each tensor that is transferred, and the segments."""
+def place_in_dram(draft: Draft, network: Network) -> tuple[dict[Stored, int], list[Segment]]:
+    """The address of each tensor, or packed run of one, that is transferred, and the segments."""
     own = {tensor: (kind, index) for kind in Contents for index, tensor in enumerate(network.in_dram(kind))}
     segments: list[Segment] = []
 
-    def append(contents: Contents, index: int, size: int) -> int:
+    def append(contents: Contents, index: int, size: int, packing: Packing | None = None) -> int:
         address = aligned(segments[-1].address + segments[-1].size) if segments else 0
-        segments.append(Segment(contents, index, address, size))
+        segments.append(Segment(contents, index, address, size, packing))
         return address
 
-    addresses = {tensor: append(*own[tensor], tensor.nbytes) for tensor in draft.dram_uses if tensor in own}
-    if spilled := {tensor: (*uses, tensor.nbytes) for tensor, uses in draft.dram_uses.items() if tensor not in own}:
+    uses = draft.dram_uses.items()
+    addresses = {
+        (tensor, packing): append(*own[tensor], size, packing)
+        for (tensor, packing), (_, _, size) in uses
+        if tensor in own
+    }
+    if spilled := {stored: lifetime for stored, lifetime in uses if stored not in addresses}:
         offsets = plan_memory(spilled.values(), ALIGNMENT)
         base = append(Contents.SPILL, 0, arena_bytes(spilled.values(), offsets))
-        addresses |= {tensor: base + offset for tensor, offset in zip(spilled, offsets, strict=True)}
+        addresses |= {stored: base + offset for stored, offset in zip(spilled, offsets, strict=True)}
     return addresses, segments

@@ -1,22 +1,22 @@
 """Cuts the layers into groups, and chooses which feature maps stay in SRAM between them, by dynamic programming.
 
-A state is a cut together with the set of live tensors that are whole in SRAM there. A step is a group that fits, at an
-estimate of its cycles plus a price on its traffic. A path also carries *credit*: the bytes of coming weights that idle
-bus time and spare SRAM have let it prefetch.
+A state is a cut together with the set of live tensors that are whole in SRAM there. A step is a group in the tiling
+that `costs.py` prices lowest of those that fit.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from pocketgraph.delegates.npu.compiler.candidates import LONGEST_CASCADE, Candidates
+from pocketgraph.delegates.npu.compiler.candidates import LONGEST_CASCADE, Candidates, cuts_for, tick_counts
 from pocketgraph.delegates.npu.compiler.cascade import Cascades
-from pocketgraph.delegates.npu.compiler.groups import Group
-from pocketgraph.delegates.npu.compiler.network import Layer, Network, Storage
+from pocketgraph.delegates.npu.compiler.costs import TRAFFIC_PRICE, Situation, best_tilings, own_bytes, traffic_cost
+from pocketgraph.delegates.npu.compiler.groups import Group, LayerCost, Tiling
+from pocketgraph.delegates.npu.compiler.network import Network, Storage
 from pocketgraph.delegates.npu.compiler.settings import Settings
 from pocketgraph.delegates.npu.machine import Machine, aligned, ceil_div
 from pocketgraph.schema.errors import Error
@@ -24,105 +24,148 @@ from pocketgraph.schema.errors import Error
 Resident: TypeAlias = frozenset[Storage]
 
 _STATES_PER_CUT = 6
-_FITS_TRIED = 3  # Of the ever finer ways to cut a sweep into ticks, after the first that fits.
-_TRAFFIC_PRICE = 2.0  # Cycles for each cycle on the bus: DRAM costs energy even when its time is hidden.
-_TILE_BYTES = 200  # About what a tile adds to the stream, with its transfers and waits. Priced as traffic.
-_LATENESS = 0.5  # A buffer of weights is free late by this times its share of SRAM, so small slices prefetch better.
-_CREDIT_WORTH = 0.5  # How much of the credit a path can expect to use.
+_MOVED_STATES = 3
+_REREAD_SHARE = 0.5  # Of the later readers of a tensor in DRAM, that load it. Those in one cascade share a load.
 
 
-@dataclass(frozen=True)
-class Schedule:
-    loaded: Resident
-    """Inputs that are loaded whole before anything runs."""
-    steps: tuple[tuple[Group, Resident], ...]
-    """Each group, with the tensors that are whole in SRAM after it."""
+class Step(NamedTuple):
+    group: Group
+    tiling: Tiling
+    resident: Resident
+    """The tensors that are whole in SRAM after it."""
+    donors: Mapping[Storage, Storage]
+    """For each tensor that could be made over another, that other."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Path:
+class Move(NamedTuple):
+    """Between groups: whole tensors that come into SRAM, and that leave it for DRAM."""
+
+    loaded: tuple[Storage, ...] = ()
+    evicted: tuple[Storage, ...] = ()
+
+
+Schedule: TypeAlias = Sequence[Step | Move]
+
+
+class _Path(NamedTuple):
     cost: float
     rank: float
     credit: float
     resident: Resident
-    group: Group | None = None
+    step: Step | Move
     before: _Path | None = None
 
 
-def choose_groups(
-    network: Network, machine: Machine, settings: Settings, headroom: float = 0.0, earlier: Schedule | None = None
-) -> Schedule:
-    """`headroom` is the fraction of SRAM to leave for gaps between buffers, where there is a choice.
-
-    With an `earlier` schedule to amend, cascades end only where its groups did, which is many times quicker.
-    """
-    search = _Search(network, machine, settings, headroom)
-    if earlier is not None:
-        search.candidates.end_only_at({group.cascades.stop for group, _ in earlier.steps})
-    path = search.best() if settings.best_cuts else search.greedy()
-    if path is None:
-        raise Error(f"no schedule fits {machine.sram_bytes >> 10} KiB of SRAM under these constraints")
-    return _unwind(path)
-
-
-def least_bytes(network: Network, machine: Machine, index: int) -> int:
+def least_bytes(network: Network, machine: Machine, settings: Settings, index: int) -> int:
     """The SRAM that a layer needs when it runs alone, from DRAM to DRAM, in its smallest tiles."""
-    layer, cascades = network.layers[index], Cascades(network, index + 1)
-    groups = (
-        Group(machine, cascades, index, layer.tallest, width, False) for width in (layer.channel_step, layer.channels)
-    )
-    return min(group.weight_room + sum(ring.nbytes for ring in group.rings.values()) for group in groups)
+    layer = network.layers[index]
+    cascades = Cascades(network, index + 1, cuts_for([layer], (), machine, settings))
+    group = Group(cascades, index, None, machine, LayerCost(layer.work(machine), 1), overwrite=False)
+    return int(sum((ring.nbytes for ring in group.edges.values()), own_bytes(group, settings)[1]).min())
 
 
-def check_fits(network: Network, machine: Machine) -> None:
+def check_fits(network: Network, machine: Machine, settings: Settings) -> None:
     for index, layer in enumerate(network.layers):
-        if (least := least_bytes(network, machine, index)) > machine.sram_bytes:
+        in_one_tile = sum(aligned(read.operand.nbytes) for read in layer.reads.values()) + aligned(layer.output.nbytes)
+        if (
+            in_one_tile > machine.sram_bytes
+            and (least := least_bytes(network, machine, settings, index)) > machine.sram_bytes
+        ):
             raise Error(
                 f"{layer.node}: its smallest tile needs {ceil_div(least, 1024)} KiB of SRAM, "
                 f"and this NPU has {machine.sram_bytes >> 10}"
             )
 
 
-class _Search:
-    def __init__(self, network: Network, machine: Machine, settings: Settings, headroom: float) -> None:
-        self.network, self.machine, self.settings, self.usable = network, machine, settings, 1 - headroom
-        self.last_use = {tensor: max(readers, default=-1) for tensor, readers in network.readers.items()}
-        self.groups: dict[tuple[int, int, int, int, bool], Group] = {}
-        # Halving the commonest tall height keeps stripes even in a network whose strides are 2.
-        heights = Counter[int]()
-        for layer in network.layers:
-            heights[layer.rows] += layer.rows
-        common, most = max(heights, key=heights.__getitem__), max(layer.tallest for layer in network.layers)
-        self.halvings = sorted(
-            {ceil_div(common << most.bit_length(), 1 << shift) for shift in range(2 * most.bit_length() + 1)}
-        )
+class Search:
+    def __init__(self, network: Network, machine: Machine, settings: Settings) -> None:
+        self._network, self._machine, self._settings = network, machine, settings
+        self._headroom: Sequence[float] = ()
+        self._last_use = {tensor: max(readers, default=-1) for tensor, readers in network.readers.items()}
         if settings.resident_edges:
-            self.last_use.update(dict.fromkeys(network.outputs, len(network.layers)))
-        self.candidates = Candidates(network, self.last_use, machine.sram_bytes, settings)
+            self._last_use.update(dict.fromkeys(network.outputs, len(network.layers)))
+        self._costs = [LayerCost.of(layer, machine, settings) for layer in network.layers]
+        shared = (tensor for tensor in (*network.inputs, *network.makers) if len(network.readers[tensor]) > 2)
+        self._shared = sorted(shared, key=lambda tensor: tensor.nbytes)
+        self._ticks = tick_counts(network.layers)
+        self._candidates = Candidates(network, self._last_use, machine.sram_bytes, settings)
 
-    def best(self) -> _Path | None:
-        network = self.network
+    def schedule(self, headroom: Sequence[float]) -> Schedule:
+        """`headroom` is, for each layer, the share of SRAM to leave for gaps between buffers, given a choice.
+
+        In a second schedule, cascades end only where the groups of the first did, which is many times quicker.
+        """
+        self._headroom = headroom
+        path, steps = self._best() if self._settings.best_cuts else self._greedy(), []
+        if path is None:
+            raise Error(f"no schedule fits {self._machine.sram_bytes >> 10} KiB of SRAM under these constraints")
+        while path is not None:
+            steps.append(path.step)
+            path = path.before
+        self._candidates.end_only_at({step.group.cascades.stop for step in steps if isinstance(step, Step)})
+        return steps[::-1]
+
+    def _best(self) -> _Path | None:
         states: list[list[_Path]] = [list(self._starts())]
-        for stop in range(1, len(network.layers) + 1):
-            self.groups.clear()
-            cascades, found = Cascades(network, stop), dict[Resident, _Path]()
-            for start in self.candidates.starts(stop):
-                for path in self._steps(cascades, start, states[start]):
+        for stop in range(1, len(self._network.layers) + 1):
+            found: dict[Resident, _Path] = {}
+            for group in self._groups(stop, [start for start in self._candidates.starts(stop) if states[start]]):
+                for path in self._steps(group, states[group.start]):
                     if path.resident not in found or path.rank < found[path.resident].rank:
                         found[path.resident] = path
-            ranked = sorted(found.values(), key=lambda path: path.rank)
-            # Whatever follows fits an empty SRAM, so that state is always kept.
-            states.append([path for place, path in enumerate(ranked) if place < _STATES_PER_CUT or not path.resident])
+            for path in [
+                moved for best in self._ranked(found, stop)[:_MOVED_STATES] for moved in self._moves(best, stop)
+            ]:
+                if path.resident not in found or path.rank < found[path.resident].rank:
+                    found[path.resident] = path
+            states.append(self._promising(self._ranked(found, stop)))
         return min(states[-1], key=lambda path: path.cost, default=None)
 
-    def greedy(self) -> _Path | None:
+    def _later_reads(self, tensor: Storage, cut: int) -> int:
+        readers = self._network.readers[tensor]
+        return len(readers) - bisect_left(readers, cut)
+
+    def _ranked(self, paths: Mapping[Resident, _Path], cut: int) -> list[_Path]:
+        """By their cost so far, less the traffic that what they hold is likely to save."""
+        price = _REREAD_SHARE * TRAFFIC_PRICE / self._machine.dram_bytes_per_cycle
+        saved = {tensor: price * tensor.nbytes * self._later_reads(tensor, cut) for tensor in frozenset().union(*paths)}
+        return sorted(paths.values(), key=lambda path: path.rank - math.fsum(map(saved.__getitem__, path.resident)))
+
+    def _moves(self, path: _Path, cut: int) -> Iterator[_Path]:
+        """For tensors with many readers to come, as in a DenseNet: bring in the largest that fits, or send out some."""
+        if not (self._settings.keep_on_chip and self._settings.spill):
+            return
+        shared = [t for t in self._shared if self._network.makers.get(t, -1) < cut and self._later_reads(t, cut) > 1]
+        room = self._machine.sram_bytes - _bytes(path.resident)
+        absent = [tensor for tensor in shared if tensor not in path.resident and tensor.nbytes < room]
+        present = [tensor for tensor in shared if tensor in path.resident]
+        counts = {ceil_div(len(present) * quarters, 4) for quarters in range(1, 5)} | {1}
+        for move in Move(loaded=tuple(absent[-1:])), *(Move(evicted=tuple(present[:n])) for n in sorted(counts)):
+            if moved := frozenset(move.loaded + move.evicted):
+                cost = traffic_cost(_bytes(moved), self._machine)
+                yield _Path(path.cost + cost, path.rank + cost, 0, path.resident ^ moved, move, path)
+
+    @staticmethod
+    def _promising(ranked: Sequence[_Path]) -> list[_Path]:
+        """The cheapest few, and an even choice of those that hold less SRAM than all cheaper ones.
+
+        What a full SRAM costs shows only later. Whatever follows fits an empty one, so that state is always kept.
+        """
+        lighter, least = [], min((_bytes(path.resident) for path in ranked[:_STATES_PER_CUT]), default=0)
+        for path in ranked[_STATES_PER_CUT:]:
+            if _bytes(path.resident) < least:
+                lighter.append(path)
+                least = _bytes(path.resident)
+        return [*ranked[:_STATES_PER_CUT], *lighter[:: -max(ceil_div(len(lighter), _STATES_PER_CUT), 1)]]
+
+    def _greedy(self) -> _Path | None:
         """It goes back on a choice only if nothing can follow it."""
         stack, seen = [iter([(0, path) for path in self._starts()])], set[tuple[int, Resident]]()
         while stack:
             cut, path = next(stack[-1], (0, None))
             if path is None:
                 stack.pop()
-            elif cut == len(self.network.layers):
+            elif cut == len(self._network.layers):
                 return path
             elif (cut, path.resident) not in seen:
                 seen.add((cut, path.resident))
@@ -131,137 +174,77 @@ class _Search:
 
     def _greedy_steps(self, start: int, path: _Path) -> Iterator[tuple[int, _Path]]:
         """Those that spill nothing, shortest first, and then the others, by how little they spill."""
-        network, spilling = self.network, []
+        network, spilling = self._network, []
         for stop in range(start + 1, min(start + LONGEST_CASCADE, len(network.layers)) + 1):
-            if start not in self.candidates.starts(stop):
+            if start not in self._candidates.starts(stop):
                 continue
             made = {layer.output.tensor for layer in network.layers[start:stop]}.difference(network.outputs)
-            for step in self._steps(Cascades(network, stop), start, [path]):
-                if spilled := sum(tensor.nbytes for tensor in made - step.resident if self.last_use[tensor] >= stop):
+            for step in self._steps(next(self._groups(stop, [start])), [path]):
+                if spilled := sum(tensor.nbytes for tensor in made - step.resident if self._last_use[tensor] >= stop):
                     spilling.append((spilled, stop, step))
                 else:
                     yield stop, step
         yield from ((stop, step) for _, stop, step in sorted(spilling, key=lambda found: found[:2]))
 
     def _starts(self) -> Iterator[_Path]:
-        inputs, readers = self.network.inputs, self.network.readers
+        inputs, readers = self._network.inputs, self._network.readers
         choices = [frozenset(tensor for tensor in inputs if readers[tensor])]
-        if not self.settings.resident_edges:
-            shared = frozenset(tensor for tensor in inputs if len(readers[tensor]) > 1 and self.settings.keep_on_chip)
+        if not self._settings.resident_edges:
+            shared = frozenset(tensor for tensor in inputs if len(readers[tensor]) > 1 and self._settings.keep_on_chip)
             choices = [frozenset(), shared] if shared else [frozenset()]
         for resident in choices:
-            cost = (1 + _TRAFFIC_PRICE) * self.machine.bus_cycles(sum(tensor.nbytes for tensor in resident))
-            yield _Path(cost, cost, 0, resident)
+            cost = traffic_cost(_bytes(resident), self._machine)
+            yield _Path(cost, cost, 0, resident, Move(tuple(tensor for tensor in inputs if tensor in resident)))
 
-    def _steps(self, cascades: Cascades, start: int, paths: Sequence[_Path]) -> Iterator[_Path]:
-        """The best way to run these layers after each path, for each choice of what stays in SRAM."""
-        layers = self.network.layers[start : cascades.stop]
-        made = [layer.output.tensor for layer in layers if self.last_use[layer.output.tensor] >= cascades.stop]
-        choices, tick_counts = list(self._kept_choices(made)), self._tick_counts(layers)
-        widths = _widths(layers[0], self.machine) if len(layers) == 1 else [layers[0].channels]
-        ladders = {
-            buffered: [[self._group(cascades, start, n, width, buffered) for n in tick_counts] for width in widths]
-            for buffered in ((True, False) if self.settings.double_buffer else (False,))
-        }
+    def _groups(self, stop: int, starts: Sequence[int]) -> Iterator[Group]:
+        """Those from each of `starts`, which fall, up to `stop`."""
+        if starts:
+            cuts = cuts_for(self._network.layers[starts[-1] : stop], self._ticks, self._machine, self._settings)
+            cascades, group = Cascades(self._network, stop, cuts), None
+            for start in reversed(range(starts[-1], stop)):
+                group = Group(cascades, start, group, self._machine, self._costs[start], self._settings.overwrite)
+                if start in starts:
+                    yield group
+
+    def _steps(self, group: Group, paths: Sequence[_Path]) -> Iterator[_Path]:
+        """The best way to run a group after each path, for each choice of what stays in SRAM."""
+        stop, sram_bytes = group.cascades.stop, self._machine.sram_bytes
+        made = [layer.output.tensor for layer in group.layers if self._last_use[layer.output.tensor] >= stop]
+        choices, possible = [(kept, _bytes(kept)) for kept in self._kept_choices(made)], self._donors(group)
+        usable, situations, origins = 1 - max(self._headroom[group.start : stop]), [], []
         for path in paths:
-            survivors = frozenset(tensor for tensor in path.resident if self.last_use[tensor] >= cascades.stop)
-            for kept in choices:
-                resident, after = path.resident | kept, survivors | kept
-                room = self._room(resident, forced=len(layers) == 1 and not resident)
-                for buffered in ladders if min(room) >= 0 else ():
-                    fits = [
-                        step
-                        for ladder in ladders[buffered]
-                        for step in self._climb(ladder, path, resident, after, room)
-                    ]
-                    if fits:
-                        yield min(fits, key=lambda step: step.rank)
-                        break
+            held, survivors = _bytes(path.resident), frozenset(t for t in path.resident if self._last_use[t] >= stop)
+            for kept, size in choices:
+                donors = {
+                    tensor: donor for donor, tensor in possible.items() if tensor in kept and donor in path.resident
+                }
+                room = sram_bytes * (usable if held or size or group.start + 1 < stop else 1) - held - size
+                if room + _bytes(donors) >= 0:
+                    situations.append(Situation(path.resident | kept, donors, room, path.credit))
+                    origins.append((path, survivors | kept, donors))
+        for index, choice in best_tilings(group, situations, self._machine, self._settings) if situations else ():
+            path, after, donors = origins[index]
+            step = Step(group, choice.tiling, after, donors)
+            yield _Path(path.cost + choice.cost, path.cost + choice.rank, choice.credit, after, step, path)
 
-    def _tick_counts(self, layers: Sequence[Layer]) -> list[int]:
-        """From one tick to a tick for each row of the tallest tensor."""
-        most = max(layer.tallest for layer in layers)
-        return [*(count for count in self.halvings if count < most), most]
-
-    def _group(self, cascades: Cascades, start: int, ticks: int, width: int, buffered: bool) -> Group:
-        key = cascades.stop, start, ticks, width, buffered
-        if key not in self.groups:
-            rest = None
-            if start + 1 < cascades.stop:
-                rest = self._group(cascades, start + 1, ticks, self.network.layers[start + 1].channels, buffered)
-            self.groups[key] = Group(self.machine, cascades, start, ticks, width, buffered, rest)
-        return self.groups[key]
+    def _donors(self, group: Group) -> dict[Storage, Storage]:
+        """Each tensor from before the group that one layer could write its output over, with that output."""
+        found, network = {}, self._network
+        for index, layer in enumerate(group.layers if self._settings.overwrite else (), group.start):
+            for donor in (read.operand.tensor for read in layer.overwritable):
+                readers = [reader for reader in network.readers[donor] if reader >= group.start]
+                if network.makers.get(donor, -1) < group.start and readers == [index] == [self._last_use[donor]]:
+                    found[donor] = layer.output.tensor
+        return found
 
     def _kept_choices(self, made: list[Storage]) -> Iterator[Resident]:
-        outputs, settings = self.network.outputs, self.settings
+        outputs, settings = self._network.outputs, self._settings
         must = frozenset(t for t in made if (settings.resident_edges if t in outputs else not settings.spill))
         free = sorted((t for t in made if t not in must and settings.keep_on_chip), key=lambda t: t.nbytes)
         for count in range(len(free) + 1):
-            for chosen in combinations(free, count) if len(free) <= 3 else [free[:count]]:
-                yield must.union(chosen)
-
-    def _room(self, resident: Resident, forced: bool) -> tuple[float, float]:
-        """What is left of all SRAM, and of the part for feature maps."""
-        taken, usable = sum(aligned(tensor.nbytes) for tensor in resident), 1 if forced else self.usable
-        sram_bytes = self.machine.sram_bytes
-        return sram_bytes * usable - taken, sram_bytes * usable - taken
-
-    def _climb(
-        self, ladder: list[Group], path: _Path, resident: Resident, after: Resident, room: tuple[float, float]
-    ) -> Iterator[_Path]:
-        """The first few groups that fit, from the fewest ticks up."""
-        weight_limit = room[0]
-        if ladder[0].weight_room > weight_limit or ladder[-1].ring_bytes(resident) > min(
-            room[0] - ladder[0].weight_room, room[1]
-        ):
-            return
-        fits = 0
-        for group in ladder:
-            rings = group.ring_bytes(resident)
-            spare = room[0] - rings - group.weight_room
-            if spare >= 0 and rings <= room[1]:
-                yield self._extend(path, group, resident, after, spare)
-                fits += 1
-            if fits == _FITS_TRIED:
-                return
-
-    def _extend(self, path: _Path, group: Group, resident: Resident, after: Resident, spare: float) -> _Path:
-        rate, latency = self.machine.dram_bytes_per_cycle, self.machine.dram_latency_cycles
-        moved = [r for r in group.edges if r.operand.tensor not in resident or r.operand.tensor in group.stored_anyway]
-        cycles, instructions = group.work
-        feature_cycles = sum(ring.bus_cycles for ring in moved)
-        credit = min(path.credit, spare + group.weight_room)
-        first = group.first_weight_bytes
-        lead_in = max(first - credit, _LATENESS * first * first / self.machine.sram_bytes) / rate
-        later = max(group.weight_traffic - max(credit, first), 0) / rate
-        if group.double_buffered:
-            # The first stripe in and the last one out have nothing to hide behind.
-            ends = sum(ring.bus_cycles * ring.stripes.tallest / ring.operand.shape[0] / ring.sweeps for ring in moved)
-            running = max(cycles + ends + latency * len(moved), feature_cycles + later)
-        else:
-            transfers = sum(len(ring.stripes.ticks) * ring.sweeps for ring in moved) + group.passes - 1
-            running = cycles + feature_cycles + later + latency * transfers
-        idle_bytes = (running - feature_cycles - later) * rate
-        credit = min(spare, max(credit - group.weight_traffic, 0) + idle_bytes) * self.settings.prefetch
-        traffic = sum(ring.traffic for ring in moved) + instructions * _TILE_BYTES
-        cost = path.cost + lead_in + running + _TRAFFIC_PRICE * traffic / rate
-        return _Path(cost, cost - _CREDIT_WORTH * credit / rate, credit, after, group, path)
+            for kept in combinations(free, count) if len(free) <= 3 else [free[:count]]:
+                yield must.union(kept)
 
 
-def _widths(layer: Layer, machine: Machine) -> list[int]:
-    """All channels, then ever narrower slices: in whole blocks of the MAC array while there are any."""
-    block = ceil_div(machine.block[1], layer.channel_step) * layer.channel_step
-    widths = {layer.channels, layer.channel_step}
-    for shift in range(1, layer.channels.bit_length()):
-        share = ceil_div(layer.channels, 1 << shift)
-        step = block if share >= block else layer.channel_step
-        widths.add(min(ceil_div(share, step) * step, layer.channels))
-    return sorted({*widths, min(block, layer.channels)}, reverse=True)
-
-
-def _unwind(path: _Path) -> Schedule:
-    steps = []
-    while path.group is not None and path.before is not None:
-        steps.append((path.group, path.resident))
-        path = path.before
-    return Schedule(path.resident, tuple(reversed(steps)))
+def _bytes(tensors: Iterable[Storage]) -> int:
+    return sum(tensor.sram_bytes for tensor in tensors)

@@ -5,20 +5,27 @@ It runs twice. The first time, with every buffer at address 0, it learns the buf
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import cycle, product
+from typing import TypeAlias
 
 from pocketgraph.delegates.npu import isa
 from pocketgraph.delegates.npu.compiler.cascade import Stream
-from pocketgraph.delegates.npu.compiler.cuts import Resident, Schedule
-from pocketgraph.delegates.npu.compiler.groups import Group
-from pocketgraph.delegates.npu.compiler.network import Layer, Network, Operand, Read, Storage, Tile
-from pocketgraph.delegates.npu.executable import Claim, Role
+from pocketgraph.delegates.npu.compiler.cuts import Move, Schedule, Step
+from pocketgraph.delegates.npu.compiler.groups import chosen
+from pocketgraph.delegates.npu.compiler.network import Kind, Layer, Network, Operand, Read, Storage, Tile
+from pocketgraph.delegates.npu.compiler.settings import Settings
+from pocketgraph.delegates.npu.executable import Claim, GroupNote, Packing, Role
+from pocketgraph.delegates.npu.isa.base import NO_NODE
 from pocketgraph.delegates.npu.machine import Machine, aligned
-from pocketgraph.delegates.npu.view import View, dense_strides
+from pocketgraph.delegates.npu.view import Box, Element, Pair, View, dense_strides, pieces, whole
 
-_WEIGHT_BURST_CYCLES = 1024  # Long loads are split, so that a prefetch cannot keep feature maps off the bus.
+_WEIGHT_BURST_CYCLES = 2048  # Long loads are split, so that a prefetch cannot keep feature maps off the bus.
+
+Stored: TypeAlias = tuple[Storage, Packing | None]
+"""What has a place in DRAM: a tensor as it is, or a packed run of one."""
 
 
 @dataclass(eq=False)
@@ -34,42 +41,42 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Draft:
-    operations: list[isa.Operation]
-    claims: list[Claim]
-    buffers: list[Buffer]
-    dram_uses: dict[Storage, tuple[int, int]]
-    """From the first transfer of each tensor to after the last."""
+    operations: list[isa.Operation] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
+    groups: list[GroupNote] = field(default_factory=list)
+    dram_uses: dict[Stored, tuple[int, int, int]] = field(default_factory=dict)
+    """From the first transfer to after the last, and the bytes."""
 
 
 def emit(
     network: Network,
     machine: Machine,
+    settings: Settings,
     schedule: Schedule,
     sram: Sequence[int] = (),
-    dram: Mapping[Storage, int] | None = None,
+    dram: Mapping[Stored, int] | None = None,
 ) -> Draft:
-    """`sram` has an address for each buffer of an earlier draft of the same schedule."""
-    emitter = _Emitter(network, machine, iter(sram), dram or {})
-    for tensor in network.inputs:
-        if tensor in schedule.loaded:
-            emitter.load_resident(tensor)
-    for group, resident in schedule.steps:
-        _GroupEmitter(emitter, group, resident).run()
+    """`network` is as it was lowered. `sram` has an address for each buffer of an earlier draft of the schedule."""
+    emitter = _Emitter(network, machine, settings, iter(sram), dram or {})
+    for step in schedule:
+        if isinstance(step, Step):
+            _GroupEmitter(emitter, step).run()
+        else:
+            emitter.move(step)
     return emitter.draft
 
 
 class _Emitter:
     def __init__(
-        self,
-        network: Network,
-        machine: Machine,
-        sram: Iterator[int],
-        dram: Mapping[Storage, int],
+        self, network: Network, machine: Machine, settings: Settings, sram: Iterator[int], dram: Mapping[Stored, int]
     ) -> None:
-        self.network, self.machine = network, machine
+        self.network, self._machine, self._settings = network, machine, settings
         self._sram, self._dram = sram, dram
-        self.draft = Draft([], [], [], {})
+        self.draft = Draft()
         self.resident: dict[Storage, Buffer] = {}
+        self.users = {read.operand.tensor: layer for layer in network.layers[::-1] for read in layer.features}
+        """A layer to name for the move of each feature map: its first reader, or later its maker."""
 
     def buffer(self, role: Role, size: int) -> Buffer:
         self.draft.buffers.append(Buffer(role, aligned(size), next(self._sram, 0)))
@@ -77,127 +84,193 @@ class _Emitter:
 
     def add(self, operation: isa.Operation, layer: Layer, *buffers: Buffer) -> None:
         position = len(self.draft.operations)
-        self.draft.operations.append(replace(operation, node=self.network.positions[layer.node]))
+        if operation.node == NO_NODE:
+            operation = replace(operation, node=self.network.positions[layer.node])
+        self.draft.operations.append(operation)
         for buffer in buffers:
             buffer.start, buffer.end = position if buffer.start < 0 else buffer.start, position + 1
 
     def in_dram(self, operand: Operand) -> View:
         """Its view, for the next operation."""
-        position, uses = len(self.draft.operations), self.draft.dram_uses
-        uses[operand.tensor] = uses.get(operand.tensor, (position,))[0], position + 1
-        return operand.at(self._dram.get(operand.tensor, 0))
+        return operand.at(self._use((operand.tensor, None), operand.tensor.nbytes))
 
-    def load_resident(self, tensor: Storage) -> None:
-        buffer = self.resident[tensor] = self.buffer(Role.LOADED, tensor.nbytes)
-        flat, reader = Operand.dense(tensor, (1, 1, tensor.size)), self.network.layers[self.network.readers[tensor][0]]
-        self.add(isa.Load(flat.at(buffer.address), self.in_dram(flat)), reader, buffer)
+    def _use(self, stored: Stored, size: int) -> int:
+        position, uses = len(self.draft.operations), self.draft.dram_uses
+        uses[stored] = uses.get(stored, (position,))[0], position + 1, size
+        return self._dram.get(stored, 0)
+
+    def move(self, move: Move) -> None:
+        for tensor in move.loaded + move.evicted:
+            flat, layer = Operand.dense(tensor, (1, 1, tensor.size)), self.users[tensor]
+            if tensor in move.loaded:
+                buffer = self.resident[tensor] = self.buffer(Role.LOADED, tensor.nbytes)
+                self.add(isa.Load(flat.at(buffer.address), self.in_dram(flat)), layer, buffer)
+            elif (buffer := self.resident.pop(tensor)) and (tensor, None) not in self.draft.dram_uses:
+                self.add(isa.Store(self.in_dram(flat), flat.at(buffer.address)), layer, buffer)
+
+    def load_parameter(self, layer: Layer, read: Read, box: Box, target: View, buffer: Buffer) -> None:
+        tensor, part = read.operand.tensor, read.operand.at(0).box(box)
+        if not pieces(part)[0].is_dense:
+            self.add(isa.LoadWeights(target, self.in_dram(read.operand).box(box)), layer, buffer)
+            return
+        codec = tensor.codec(self._settings.compress_weights) if read.kind is Kind.WEIGHTS else None
+        element, first = tensor.element, part.address // tensor.element.size
+        step = max(_WEIGHT_BURST_CYCLES * self._machine.dram_bytes_per_cycle // element.size, 1)
+        for start in range(0, part.size, step):
+            count = min(step, part.size - start)
+            run = View.dense(target.address + start * element.size, element, (1, 1, count))
+            if codec:
+                packing = Packing(first + start, first + start + count, codec)
+                size = tensor.packed_bytes(packing)
+                source = View.dense(self._use((tensor, packing), size), Element.UINT8, (1, 1, size))
+                self.add(isa.DecodeWeights(run, source, codec), layer, buffer)
+            else:
+                flat = Operand(tensor, run.shape, dense_strides(run.shape, 1), first + start)
+                self.add(isa.LoadWeights(run, self.in_dram(flat)), layer, buffer)
+
+
+@dataclass(frozen=True)
+class _Ring:
+    """A stream's rolling buffer, in the tiling that was chosen."""
+
+    buffer: Buffer
+    operand: Operand
+    rows: int
+    strides: tuple[int, int, int]
+    sweeps: int
 
 
 class _GroupEmitter:
-    def __init__(self, emitter: _Emitter, group: Group, resident: Resident) -> None:
-        self.out, self.group = emitter, group
-        for layer in group.layers:
-            if (made := layer.output.tensor) in resident:
-                emitter.resident[made] = emitter.buffer(Role.MADE, made.nbytes)
-        self.rings = {
-            stream: emitter.buffer(Role.MADE if isinstance(stream, Storage) else Role.LOADED, ring.nbytes)
-            for stream, ring in group.rings.items()
-            if ring.operand.tensor not in emitter.resident
-        }
-        self.parameters: dict[Read, tuple[Buffer, View]] = {}
+    def __init__(self, emitter: _Emitter, step: Step) -> None:
+        self.out, self.group, self.tiling = emitter, step.group, step.tiling
+        group, tiling, overwritten = step.group, step.tiling, step.group.overwrites(step.tiling, step.donors)
+        for made in (layer.output.tensor for layer in group.layers):
+            if made in overwritten:
+                emitter.resident[made] = emitter.resident[overwritten[made]]
+            elif made in step.resident:
+                emitter.resident[made] = emitter.buffer(Role.SCORES if made.is_scores else Role.MADE, made.nbytes)
+        self.sweeps = {stream: ring.sweep for stream, ring in (group.inner | group.edges).items()}
+        self.sweeps |= {tensor: group.cascades.made(tensor) for tensor in group.hosts}
+        self.rings: dict[Stream, _Ring] = {}
+        for stream, ring in (group.inner | group.edges).items():
+            if ring.tensor not in emitter.resident:
+                role = Role.ROLLING if isinstance(stream, Storage) else Role.LOADED
+                buffer = emitter.buffer(Role.SCORES if ring.tensor.is_scores else role, chosen(ring.nbytes, tiling))
+                row = 1, int(ring.sweep.columns.widest[tiling.strips]), int(ring.sweep.channels.widest[tiling.slices])
+                strides, sweeps = dense_strides(row, ring.tensor.element.size), chosen(ring.sweeps, tiling)
+                self.rings[stream] = _Ring(buffer, ring.sweep.operand, chosen(ring.rows, tiling), strides, sweeps)
+        self.parameters: dict[Read, tuple[Box, Buffer, View]] = {}
+        largest = chosen(group.sums.largest_weight_bytes, tiling) * tiling.streamed
+        self.slots = cycle([emitter.buffer(Role.WEIGHTS, largest) for _ in range(1 + tiling.buffered) if largest])
+        """Where the tiles of a group that streams its weights put them, in turn."""
         self.pass_ = 0
+        self.spans: dict[Stream, tuple[Pair, Pair]] = {}
+        """The columns and channels of each stream in this pass."""
 
     def run(self) -> None:
-        group = self.group
-        first_reads: dict[Operand, tuple[Layer, Read]] = {}
-        for layer in group.layers:
-            for read in layer.features:
-                if read.operand in self.rings and group.stream(read) is read.operand:
-                    first_reads.setdefault(read.operand, (layer, read))
-        loads = [
-            (tick, partial(self._load, *use, rows)) for o, use in first_reads.items() for tick, rows in group.stripes(o)
-        ]
-        tiles = [
-            (tick, partial(self._compute, layer, rows))
-            for layer in group.layers
-            for tick, rows in group.stripes(layer.output.tensor)
-        ]
-        actions = sorted(loads + tiles, key=lambda action: action[0])
-        for pass_ in range(group.passes):
+        group, tiling, draft = self.group, self.tiling, self.out.draft
+        cuts, first = group.cascades.cuts, len(draft.operations)
+        strips, slices = int(cuts.strips.counts[tiling.strips]), int(cuts.slices.counts[tiling.slices])
+        actions = self._actions(int(cuts.tick_lengths[tiling.ticks]))
+        for pass_, (slice_, strip) in enumerate(product(range(slices), range(strips))):
             self.pass_ = pass_
-            self.parameters = {read: kept for read, kept in self.parameters.items() if not group.is_sliced(read)}
-            for _, action in actions:
+            for stream, sweep in self.sweeps.items():
+                self.spans[stream] = (
+                    sweep.columns.part(tiling.strips, strip),
+                    sweep.channels.part(tiling.slices, slice_),
+                )
+            for action in actions:
                 action()
+        repeats = any(layer.repeats for layer in group.layers)
+        last = len(draft.operations) - 1
+        draft.groups.append(GroupNote(first, last, len(group.layers), strips, slices, bool(tiling.streamed), repeats))
 
-    def _sliced(self, layer: Layer, read: Read, view: View) -> View:
-        return read.channels(view, self.group.channels(layer, self.pass_), layer.channels)
+    def _actions(self, tick_length: int) -> list[Callable[[], None]]:
+        """Those of one sweep. In each tick the loads come first, and then the layers in order."""
+        first_readers: dict[Stream, Layer] = {}
+        for layer in self.group.layers:
+            for read in layer.features:
+                if read.operand in self.rings and self.group.stream(read) is read.operand:
+                    first_readers.setdefault(read.operand, layer)
+        actions = [
+            (tick, partial(self._load, layer, stream, rows))
+            for stream, layer in first_readers.items()
+            for tick, rows in self.sweeps[stream].stripes(tick_length)
+        ]
+        actions += [
+            (tick, partial(self._compute, layer, rows))
+            for layer in self.group.layers
+            for tick, rows in self.sweeps[layer.output.tensor].stripes(tick_length)
+        ]
+        return [action for _, action in sorted(actions, key=lambda action: action[0])]
 
-    def _locate(self, layer: Layer, read: Read, stream: Stream, start: int, stop: int) -> tuple[Buffer, View]:
-        """Where some rows of an operand are in SRAM, in this pass's channels."""
-        operand = read.operand
-        if stream not in self.rings:
+    def _locate(self, operand: Operand, stream: Stream, box: Box) -> tuple[Buffer, View]:
+        """Where a box of an operand is in SRAM."""
+        if isinstance(stream, Storage) and (host := self.group.hosts.get(stream)):
+            buffer, view = self._locate(self.sweeps[host].operand, host, box)
+            return buffer, view._replace(element=stream.element)
+        if (ring := self.rings.get(stream)) is None:
             buffer = self.out.resident[operand.tensor]
-            return buffer, self._sliced(layer, read, operand.at(buffer.address)).part(0, start, stop)
-        buffer, ring = self.rings[stream], self.group.rings[stream]
-        held, element = ring.operand, operand.tensor.element
-        strides = dense_strides(held.shape, element.size)
-        if isinstance(stream, Storage) and operand.tensor is not layer.output.tensor:  # Made earlier in the cascade.
-            row = operand.first_row_in(held)
-            view = operand.at(buffer.address)
-            if row is None:
-                return buffer, view.part(0, start, stop)
-            view = replace(view, address=view.address - row * strides[0], strides=(strides[0], *view.strides[1:]))
-        elif ring.sliced:
-            view, row = View(buffer.address, element, self._sliced(layer, read, operand.at(0)).shape, strides), 0
-        else:
-            view, row = self._sliced(layer, read, View(buffer.address, element, held.shape, strides)), 0
-        first = (self.pass_ % ring.sweeps * held.shape[0] + row + start) % ring.rows
-        if first + stop - start <= ring.rows:
-            return buffer, view.part(0, first, first + stop - start)
-        return buffer, replace(view.part(0, 0, stop - start), ring=ring.rows, first=first)
+            return buffer, operand.at(buffer.address).box(box)
+        held, element, ((left, _), (front, _)) = ring.operand, operand.tensor.element, self.spans[stream]
+        row, address, strides = 0, ring.buffer.address - left * ring.strides[1] - front * element.size, ring.strides
+        if operand != held:  # Along an axis that it does not share, the ring has all of the tensor, as DRAM would.
+            own = operand.at(address)
+            if not operand.rolls_in(held):
+                return ring.buffer, own.box(box)
+            row, within = divmod(operand.offset, held.strides[0])
+            address += within * element.size
+            strides = strides[0], strides[1] if operand.has_pixels_of(held) else own.strides[1], own.strides[2]
+        top, bottom = box[0]
+        first = (self.pass_ % ring.sweeps * held.shape[0] + row + top) % ring.rows
+        view = View(address, element, operand.shape, strides)
+        if first + bottom - top <= ring.rows:
+            return ring.buffer, view.box(((first, first + bottom - top), box[1], box[2]))
+        return ring.buffer, view.box(((0, bottom - top), box[1], box[2]))._replace(ring=ring.rows, first=first)
 
-    def _load(self, layer: Layer, read: Read, rows: range) -> None:
-        ring = self.group.rings[read.operand]
-        if self.pass_ < ring.sweeps:
-            read = read if ring.sliced else Read(read.operand)
-            buffer, target = self._locate(layer, read, read.operand, rows.start, rows.stop)
-            source = self._sliced(layer, read, self.out.in_dram(read.operand)).part(0, rows.start, rows.stop)
-            self.out.add(isa.Load(target, source), layer, buffer)
+    def _load(self, layer: Layer, stream: Stream, rows: Pair) -> None:
+        ring, box = self.rings[stream], (rows, *self.spans[stream])
+        buffer, target = self._locate(ring.operand, stream, box)
+        if self.pass_ < ring.sweeps and target.size:
+            self.out.add(isa.Load(target, self.out.in_dram(ring.operand).box(box)), layer, buffer)
 
-    def _load_parameters(self, layer: Layer) -> None:
-        """Those that last the whole group share one buffer, and those of this pass another."""
-        missing = [read for read in layer.parameters if read not in self.parameters]
-        for sliced in False, True:
-            views = {r: self._sliced(layer, r, r.operand.at(0)) for r in missing if self.group.is_sliced(r) == sliced}
-            if not views:
-                continue
-            buffer = self.out.buffer(Role.WEIGHTS, sum(aligned(view.nbytes) for view in views.values()))
+    def _load_parameters(self, layer: Layer, box: Box) -> None:
+        """Those that last the whole group share one buffer, and those of this slice another."""
+        streamed, lasting, passing = self.tiling.streamed, dict[Read, Box](), dict[Read, Box]()
+        for read in layer.parameters:
+            part = read.box(box)
+            if streamed or read not in self.parameters or self.parameters[read][0] != part:
+                (lasting if part == whole(read.operand.shape) and not streamed else passing)[read] = part
+        for parts in filter(None, (lasting, passing)):
+            shapes = {read: read.operand.at(0).box(part) for read, part in parts.items()}
+            size = sum(aligned(view.nbytes) for view in shapes.values())
+            buffer = next(self.slots) if streamed else self.out.buffer(Role.WEIGHTS, max(size, 1))
             address = buffer.address
-            for read, view in views.items():
-                target = View(address, view.element, view.shape, dense_strides(view.shape, view.element.size))
-                self.parameters[read] = buffer, target
-                address += aligned(view.nbytes)
-                step = max(_WEIGHT_BURST_CYCLES * self.out.machine.dram_bytes_per_cycle // target.strides[0], 1)
-                for start in range(0, view.shape[0], step):
-                    stop = min(start + step, view.shape[0])
-                    source = self._sliced(layer, read, self.out.in_dram(read.operand)).part(0, start, stop)
-                    self.out.add(isa.LoadWeights(target.part(0, start, stop), source), layer, buffer)
+            for read, part in parts.items():
+                target = View.dense(address, shapes[read].element, shapes[read].shape)
+                self.parameters[read] = part, buffer, target
+                address += aligned(target.nbytes)
+                if target.size:
+                    self.out.load_parameter(layer, read, part, target, buffer)
 
-    def _compute(self, layer: Layer, rows: range) -> None:
-        self._load_parameters(layer)
-        places = {
-            name: self.parameters[read]
-            if read.rows is None
-            else self._locate(layer, read, self.group.stream(read), *read.row_range(rows))
-            for name, read in layer.reads.items()
-        }
-        made, written = layer.output.tensor, Read(layer.output, sliced_axis=2)
-        buffer, target = self._locate(layer, written, made, rows.start, rows.stop)
-        channels = self.group.channels(layer, self.pass_)
-        claim = Claim(self.out.network.makers[made], (rows.start, rows.stop), (channels.start, channels.stop), target)
-        self.out.draft.claims.append(claim)
-        for operation in layer.instructions(Tile(rows, target, {name: view for name, (_, view) in places.items()})):
-            self.out.add(operation, layer, buffer, *(source for source, _ in places.values()))
-        if made in self.group.stored_anyway or (made in self.rings and not self.group.is_inner(made)):
-            destination = self._sliced(layer, written, self.out.in_dram(layer.output)).part(0, rows.start, rows.stop)
-            self.out.add(isa.Store(destination, target), layer, buffer)
+    def _compute(self, layer: Layer, rows: Pair) -> None:
+        out, made = self.out, layer.output.tensor
+        box = (rows, *self.spans[made])
+        out.users[made] = layer
+        self._load_parameters(layer, box)
+        buffer, target = self._locate(layer.output, made, box)
+        views, buffers = {}, [buffer]
+        for name, read in layer.reads.items():
+            if read.kind is Kind.REMOTE:
+                views[name] = out.in_dram(read.operand).box(read.box(box))
+                continue
+            if read.kind is Kind.FEATURE:
+                source, views[name] = self._locate(read.operand, self.group.stream(read), read.box(box))
+            else:
+                _, source, views[name] = self.parameters[read]
+            buffers.append(source)
+        out.draft.claims.append(Claim(out.network.makers[(layer.repeats or layer).output.tensor], box, target))
+        for operation in layer.instructions(Tile(box, target, views)):
+            out.add(operation, layer, *buffers)
+        if made in out.network.outputs or (made in self.rings and made in self.group.edges):
+            out.add(isa.Store(out.in_dram(layer.output).box(box), target), layer, buffer)

@@ -1,160 +1,234 @@
-"""A group: the unit of the schedule, with the SRAM, traffic and time that it needs.
+"""A group: the unit of the schedule, with the SRAM, traffic and time that each of its tilings needs.
 
-It is either a cascade whose weights stay in SRAM throughout, or one layer made in *passes*, each a sweep over one slice
-of its channels with that slice's weights.
+It is a cascade of one or more layers. Its arrays have an axis for each choice in a `Tiling`, or broadcast along it.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from typing import NamedTuple
 
-from pocketgraph.delegates.npu.compiler.cascade import Cascades, Stream, Stripes
-from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Storage
-from pocketgraph.delegates.npu.machine import ISSUE_CYCLES, Machine, aligned, ceil_div
+import numpy as np
+
+from pocketgraph.delegates.npu.compiler.cascade import Cascades, Stream, Sweep
+from pocketgraph.delegates.npu.compiler.network import MOST_REPEATS, Kind, Layer, Read, Storage, Work
+from pocketgraph.delegates.npu.compiler.settings import Settings
+from pocketgraph.delegates.npu.machine import ALIGNMENT, ISSUE_CYCLES, Machine
+from pocketgraph.schema.types import Array
 
 
-@dataclass(frozen=True, slots=True)
+class Tiling(NamedTuple):
+    """One way to run a group. The last three are positions in its `Cuts`."""
+
+    streamed: int
+    """1 if each tile loads its own weights."""
+    buffered: int
+    """1 if what a DMA fills or drains has room for the next stripe or slice."""
+    ticks: int
+    strips: int
+    slices: int
+
+
+STREAMED, BUFFERED = np.arange(2).reshape(2, 1, 1, 1, 1), np.arange(2).reshape(2, 1, 1, 1)
+
+
+def picks(array: Array, tilings: Sequence[Array]) -> Array:
+    """The entries of an array that broadcasts over all tilings. `tilings` has an array for each choice."""
+    pairs = zip(tilings[-array.ndim :], array.shape, strict=True)
+    found = array[tuple(choices if size > 1 else 0 for choices, size in pairs)]
+    return np.asarray(found) if found.ndim else np.full(len(tilings[0]), found)
+
+
+def chosen(array: Array, tiling: Tiling) -> int:
+    return int(picks(array, list(np.array(tiling)[:, None]))[0])
+
+
+@dataclass(frozen=True)
+class LayerCost:
+    work: Work
+    stored_share: float
+    """The bytes of its parameters in DRAM, over those in SRAM."""
+
+    @staticmethod
+    def of(layer: Layer, machine: Machine, settings: Settings) -> LayerCost:
+        saved = sum(
+            read.operand.nbytes - read.operand.tensor.stored_bytes(settings.compress_weights)
+            for read in layer.parameters
+            if read.kind is Kind.WEIGHTS
+        )
+        return LayerCost(layer.work(machine), 1 - saved / max(layer.parameter_bytes, 1))
+
+
 class Ring:
     """The rolling buffer of a stream, for when its tensor is not whole in SRAM."""
 
-    operand: Operand
-    """The part that one pass covers."""
-    sliced: bool
-    stripes: Stripes
-    rows: int
-    nbytes: int
-    sweeps: int
-    """How many times the group fills it from top to bottom."""
-    traffic: int
-    bus_cycles: int
-    """Like `traffic`, of all its sweeps to or from DRAM."""
+    def __init__(self, sweep: Sweep, machine: Machine, *, loaded: bool, moved: bool, is_read: bool) -> None:
+        self.sweep, self.tensor, self.moved, self._machine = sweep, sweep.operand.tensor, moved, machine
+        height, width, depth = sweep.operand.shape
+        held, tallest = sweep.held[:, None, None], sweep.tallest[:, None, None]
+        rows = held + tallest * BUFFERED if moved else held
+        self._passes = sweep.columns.counts[:, None] * sweep.channels.counts
+        self._area = sweep.columns.total[:, None] * sweep.channels.total
+        self.sweeps: Array = self._passes
+        """How many times the group fills it from top to bottom."""
+        if loaded:
+            self.sweeps = np.where((held == height) & (self._area == self._passes * width * depth), 1, self._passes)
+        # A reader that sees the tensor in another shape needs it whole, and from the buffer's start.
+        most = (
+            np.where(held == height, height, height * self.sweeps) if is_read and not loaded else height * self.sweeps
+        )
+        self.rows: Array = np.minimum(rows, most)
+        row_bytes = sweep.columns.widest[:, None] * sweep.channels.widest * self.tensor.element.size
+        self.nbytes = _aligned(self.rows * row_bytes)
+
+    @cached_property
+    def moving(self) -> Array:
+        """For all its sweeps to or from DRAM: bytes, cycles on the bus, those of one stripe, and transfers."""
+        sweep, operand, size = self.sweep, self.sweep.operand, self.tensor.element.size
+        traffic = self._area * (operand.shape[0] * size) * self.sweeps / self._passes
+        extents = sweep.tallest[:, None, None], sweep.columns.widest[:, None], sweep.channels.widest
+        run = np.ones((), int)
+        for axis in sorted(range(3), key=operand.strides.__getitem__):
+            run = np.where(run == operand.strides[axis], run * extents[axis], run)
+        bus = traffic / (run * size) * -(-run * size // self._machine.dram_bytes_per_cycle)
+        transfers = sweep.stripe_counts[:, None, None] * self.sweeps
+        found = np.empty((4, len(sweep.held), *self._passes.shape))
+        found[0], found[1], found[2], found[3] = traffic, bus, bus / transfers, transfers
+        return found
 
 
-@dataclass(frozen=True, eq=False)
 class Group:
     """A layer, followed by the group `rest` if it is a cascade. Sums over a cascade are worked out from its rest's."""
 
-    machine: Machine
-    cascades: Cascades
-    start: int
-    ticks: int
-    width: int
-    """Of a slice of the first layer's channels. All of them, in a cascade."""
-    double_buffered: bool
-    rest: Group | None = None
+    def __init__(
+        self, cascades: Cascades, start: int, rest: Group | None, machine: Machine, cost: LayerCost, overwrite: bool
+    ) -> None:
+        self.cascades, self.start = cascades, start
+        network = cascades.network
+        head = network.layers[start]
+        made = head.output.tensor
+        sweep = cascades.made(made)
+
+        self.edges: dict[Stream, Ring] = {}
+        """The rings that a DMA fills or drains. Their tensors may be whole in SRAM instead."""
+        self.inner: dict[Stream, Ring] = {}
+        """Those of the tensors that nothing outside the group sees."""
+        self.hosts: dict[Storage, Storage] = dict(rest.hosts) if rest else {}
+        """Tensors with no ring, each with the one in whose place it is made, and which then overwrites it."""
+        if rest:
+            self.edges = {stream: ring for stream, ring in rest.edges.items() if ring.tensor is not made}
+            self.inner = dict(rest.inner)
+        for operand in dict.fromkeys(read.operand for read in head.features):
+            self.edges[operand] = Ring(cascades.loaded(operand, start), machine, loaded=True, moved=True, is_read=True)
+        readers = network.readers[made]
+        leaves = max(readers, default=0) >= cascades.stop or made in network.outputs
+        is_read = any(reader < cascades.stop for reader in readers)
+        ring_bytes: Array | int = 0
+        if leaves:
+            self.edges[made] = Ring(sweep, machine, loaded=False, moved=True, is_read=is_read)
+        elif overwrite and (host := self._host(made)):
+            self.hosts[made] = self.hosts.get(host, host)
+        else:
+            self.inner[made] = Ring(sweep, machine, loaded=False, moved=False, is_read=is_read)
+            ring_bytes = self.inner[made].nbytes
+
+        self.sums: _Sums = _sums(head, sweep, machine, cost, ring_bytes)
+        if rest:
+            self.sums = self.sums.plus(rest.sums)
+
+    def _host(self, made: Storage) -> Storage | None:
+        """The output of the only layer that reads a tensor, if that layer covers the same boxes and works in place."""
+        cascades, network = self.cascades, self.cascades.network
+        index, *others = network.readers[made]
+        reader, ours = network.layers[index], cascades.made(made)
+        theirs = cascades.made(reader.output.tensor)
+        if others or [read.operand for read in reader.overwritable] != [ours.operand]:
+            return None
+        same = ours.columns.equals(theirs.columns) and ours.channels.equals(theirs.channels)
+        return reader.output.tensor if same else None
 
     @property
     def layers(self) -> tuple[Layer, ...]:
         return self.cascades.network.layers[self.start : self.cascades.stop]
 
-    @cached_property
-    def head(self) -> Layer:
-        return self.cascades.network.layers[self.start]
-
-    @cached_property
-    def passes(self) -> int:
-        return ceil_div(self.head.channels, self.width)
-
-    def channels(self, layer: Layer, pass_: int) -> range:
-        if self.passes == 1:
-            return range(layer.channels)
-        return range(pass_ * self.width, min((pass_ + 1) * self.width, layer.channels))
-
-    def stripes(self, stream: Stream) -> Stripes:
-        return self.cascades.stripes(stream, self.start, self.ticks)
-
-    def is_inner(self, tensor: Storage) -> bool:
-        """Whether a tensor that the group makes is seen by nothing outside it."""
-        network = self.cascades.network
-        return max(network.readers[tensor], default=0) < self.cascades.stop and tensor not in network.outputs
-
-    def is_sliced(self, read: Read) -> bool:
-        return self.passes > 1 and read.sliced_axis is not None
-
     def stream(self, read: Read) -> Stream:
         tensor = read.operand.tensor
-        return tensor if self.cascades.network.makers.get(tensor, -1) >= self.start else read.operand
+        is_made = self.cascades.network.makers.get(tensor, -1) >= self.start
+        return tensor if is_made else read.operand
 
-    @cached_property
-    def rings(self) -> dict[Stream, Ring]:
-        head, made = self.head, self.head.output.tensor
-        rings: dict[Stream, Ring] = {}
-        if self.rest:
-            rings = {stream: ring for stream, ring in self.rest.rings.items() if ring.operand.tensor is not made}
-        for read in head.features:
-            # An operand that is also read whole, or sliced another way, is loaded whole.
-            agreed = all(
-                other.sliced_axis == read.sliced_axis for other in head.features if other.operand == read.operand
-            )
-            rings[read.operand] = self._ring(read.operand, read if agreed else Read(read.operand), moved=True)
-        rings[made] = self._ring(made, Read(head.output, sliced_axis=2), moved=not self.is_inner(made))
-        return rings
+    def overwrites(self, tiling: Tiling, donors: Mapping[Storage, Storage]) -> dict[Storage, Storage]:
+        return {made: donor for made, donor in donors.items() if chosen(self.is_made_once(made), tiling)}
 
-    def _ring(self, stream: Stream, read: Read, moved: bool) -> Ring:
-        stripes, operand, sliced = self.stripes(stream), read.operand, self.is_sliced(read)
-        view = read.channels(operand.at(0), range(self.width), self.head.channels)
-        rows = stripes.held + stripes.tallest * (moved and self.double_buffered)
-        sweeps = self.passes if sliced or rows < operand.shape[0] else 1
-        rows = min(rows, operand.shape[0] * sweeps)
-        traffic, burst = operand.nbytes * (1 if sliced else sweeps) * moved, view.burst_bytes()
-        return Ring(
-            Operand(operand.tensor, view.shape, operand.strides, operand.offset),
-            sliced,
-            stripes,
-            rows,
-            aligned(view.nbytes // view.shape[0] * rows),
-            sweeps,
-            traffic,
-            ceil_div(traffic, burst) * self.machine.bus_cycles(burst),
-        )
+    def is_made_once(self, tensor: Storage) -> Array:
+        """Whether no two sweeps overlap in it. Only then can its layer write over an input."""
+        sweep = self.cascades.made(tensor)
+        return np.asarray(sweep.columns.total[:, None] * sweep.channels.total * sweep.operand.shape[0] == tensor.size)
 
-    @cached_property
-    def edges(self) -> list[Ring]:
-        """The rings that a DMA fills or drains. Their tensors may be whole in SRAM instead."""
-        return [ring for ring in self.rings.values() if ring.traffic]
 
-    @cached_property
-    def stored_anyway(self) -> frozenset[Storage]:
-        own = frozenset([self.head.output.tensor]).intersection(self.cascades.network.outputs)
-        return own | self.rest.stored_anyway if self.rest else own
+class _Sums(NamedTuple):
+    """Over the layers of a group."""
 
-    def ring_bytes(self, resident: Collection[Storage]) -> int:
-        return self._all_ring_bytes - sum(ring.nbytes for ring in self.edges if ring.operand.tensor in resident)
+    inner_bytes: Array | int
+    cycles: Array
+    """Of the MAC array and the vector unit, which take turns in a cascade."""
+    instructions: Array
+    """Those that compute, and the loads of parameters."""
+    weight_bytes: Array
+    """What a slice needs in SRAM."""
+    loaded_bytes: Array
+    """Of weights over all slices, as they are in SRAM. Like the next, it has the axis of `STREAMED`."""
+    stored_bytes: Array
+    """The same, as they are in DRAM."""
+    loads: Array
+    """The tiles that have weights."""
+    largest_weight_bytes: Array
+    """Of one layer."""
+    is_allowed: Array
 
-    @cached_property
-    def _all_ring_bytes(self) -> int:
-        return sum(ring.nbytes for ring in self.rings.values())
+    def plus(self, other: _Sums) -> _Sums:
+        sums = (ours + theirs for ours, theirs in zip(self[:-2], other[:-2], strict=True))
+        largest = np.maximum(self.largest_weight_bytes, other.largest_weight_bytes)
+        return _Sums._make((*sums, largest, self.is_allowed & other.is_allowed))
 
-    @cached_property
-    def first_weight_bytes(self) -> int:
-        """What the first pass needs in SRAM."""
-        if self.passes == 1:
-            return self.weight_traffic
-        views = (
-            read.channels(read.operand.at(0), range(self.width), self.head.channels) for read in self.head.parameters
-        )
-        return sum(aligned(view.nbytes) for view in views)
 
-    @cached_property
-    def weight_traffic(self) -> int:
-        return self.head.parameter_bytes + (self.rest.weight_traffic if self.rest else 0)
+def _sums(layer: Layer, sweep: Sweep, machine: Machine, cost: LayerCost, inner_bytes: Array | int) -> _Sums:
+    """Cycles are scaled from those of the layer in one piece, by its overlaps and by the idle parts of MAC blocks."""
+    (rows, columns, channels), (block_pixels, block_channels, _), work = layer.output.shape, machine.block, cost.work
+    per_slice = sweep.stripe_counts[:, None, None] * sweep.columns.counts[:, None]
+    repeats = sweep.columns.total[:, None] * sweep.channels.total / (columns * channels)
+    cycles = work.other_cycles * repeats
+    if work.mac_cycles:
+        pixel_blocks = per_slice * np.ceil(rows * sweep.columns.total[:, None] / per_slice / block_pixels)
+        channel_blocks = np.add.reduceat(-(-sweep.channels.lengths // block_channels), sweep.channels.offsets)
+        least = -(-rows * columns // block_pixels) * -(-channels // block_channels)
+        cycles = cycles + pixel_blocks * (channel_blocks * (work.mac_cycles / least))
+    tiles = per_slice * sweep.channels.counts
+    instructions = tiles * work.instructions
 
-    @cached_property
-    def weight_room(self) -> int:
-        return self.first_weight_bytes * (2 if self.passes > 1 and self.double_buffered else 1)
+    held, loaded = np.zeros_like(sweep.channels.firsts), np.zeros_like(sweep.channels.counts)
+    for read in layer.parameters:
+        if (need := read.needs[2]) is None:
+            held, loaded = held + _aligned(read.operand.nbytes), loaded + read.operand.nbytes
+        else:
+            part = sweep.channels.needing(need, read.channels)
+            held = held + _aligned(part.lengths * (read.operand.nbytes // read.channels))
+            loaded = loaded + part.total * (read.operand.nbytes // read.channels)
+    weight_bytes = np.maximum.reduceat(held, sweep.channels.offsets)
+    loaded = np.where(STREAMED, per_slice * np.add.reduceat(held, sweep.channels.offsets), loaded)
+    return _Sums(
+        inner_bytes,
+        cycles + instructions * ISSUE_CYCLES,
+        instructions + np.where(STREAMED, tiles, sweep.channels.counts) * len(layer.parameters),
+        weight_bytes,
+        loaded,
+        loaded * cost.stored_share,
+        tiles * bool(layer.parameters),
+        weight_bytes,
+        repeats <= MOST_REPEATS,
+    )
 
-    @cached_property
-    def work(self) -> tuple[int, int]:
-        """Cycles of the MAC array and the vector unit, which take turns in a cascade, and their instructions."""
-        cycles, instructions = self.rest.work if self.rest else (0, 0)
-        heights = Counter(stop - start for start, stop in pairwise(self.stripes(self.head.output.tensor).starts))
-        for pass_, passes in (0, self.passes - 1), (self.passes - 1, 1):
-            for rows, stripes in heights.items() if passes else ():
-                busy, count = self.head.work(self.machine, rows, len(self.channels(self.head, pass_)))
-                cycles += passes * stripes * (busy + count * ISSUE_CYCLES)
-                instructions += passes * stripes * count
-        return cycles, instructions
+
+def _aligned(nbytes: Array | int) -> Array:
+    return np.asarray((nbytes + (ALIGNMENT - 1)) & -ALIGNMENT)

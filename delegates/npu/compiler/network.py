@@ -1,49 +1,75 @@
-"""The graph as the scheduler sees it: layers that make rows of one tensor from rows of others.
+"""The graph as the scheduler sees it: layers that make a box of one tensor from boxes of others.
 
-Ops have gone. What is left of one is which rows and channels each part of its output needs, and a function that gives
-the instructions for such a part.
+Ops have gone. What is left of one is which rows, columns and channels each part of its output needs, and a function
+that gives the instructions for such a part.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TypeAlias
+from enum import Enum, auto
+from functools import cached_property, lru_cache
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from pocketgraph.delegates.npu.executable import Contents
+from pocketgraph.delegates.npu.executable import Contents, Packing
 from pocketgraph.delegates.npu.isa import Operation
 from pocketgraph.delegates.npu.machine import Engine, Machine, aligned
-from pocketgraph.delegates.npu.view import Element, Triple, View, dense_strides, replaced
+from pocketgraph.delegates.npu.packing import NIBBLES, Codec, best_codec
+from pocketgraph.delegates.npu.view import Box, Element, Pair, Triple, View, dense_strides, pieces, whole
 from pocketgraph.schema.graph import Node, Value
-from pocketgraph.schema.types import Array
+from pocketgraph.schema.types import Array, DType
 
-Rows: TypeAlias = tuple[Array, Array]
-"""For each row of a layer's output, the first row that it reads and the one after the last. Neither ever falls."""
+MOST_REPEATS = 4
+"""The overlaps of a group's strips and slices may multiply the work of a layer by this much."""
 
 
 @dataclass(frozen=True, eq=False)
 class Storage:
-    """Dense storage. A reshape shares its input's."""
+    """Dense storage. A reshape, and most slices and transposes, share their input's."""
 
     name: str
     element: Element
     size: int
     constant: Value | None = None
     table: Array | None = field(default=None, repr=False)
+    is_scores: bool = False
+    """Whether it holds an attention's scores, which must not go to DRAM."""
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return self.size * self.element.size
 
-    @property
+    @cached_property
+    def sram_bytes(self) -> int:
+        return aligned(self.nbytes)
+
+    @cached_property
     def elements(self) -> Array:
-        """Of a constant or a table."""
+        """Of a constant or a table, flat."""
         elements = self.table if self.constant is None else self.constant.elements
         assert elements is not None
-        return elements
+        return elements.reshape(-1)
+
+    def codec(self, compress: bool) -> Codec | None:
+        """How it is packed in DRAM when a layer reads it as its weights."""
+        assert self.constant is not None
+        return (self._smallest_codec if compress else None) or (NIBBLES if self.constant.dtype is DType.INT4 else None)
+
+    def packed_bytes(self, packing: Packing) -> int:
+        return packing.codec.size(self.elements[packing.start : packing.stop])
+
+    def stored_bytes(self, compress: bool) -> int:
+        codec = self.codec(compress)
+        return codec.size(self.elements) if codec else self.nbytes
+
+    @cached_property
+    def _smallest_codec(self) -> Codec | None:
+        assert self.constant is not None
+        assert self.constant.quantization is not None
+        return best_codec(self.elements, int(self.constant.quantization.zero_points[0]))
 
 
 @dataclass(frozen=True)
@@ -69,40 +95,99 @@ class Operand:
         strides = self.strides[0] * size, self.strides[1] * size, self.strides[2] * size
         return View(address + self.offset * size, self.tensor.element, self.shape, strides)
 
-    def first_row_in(self, made: Operand) -> int | None:
-        """If its rows lie one by one in consecutive rows of `made`, the first of those. Only then can it roll."""
-        length = made.strides[0]
-        row, within = divmod(self.offset, length)
-        low, high = View(within, Element.INT8, replaced(self.shape, 0, 1), self.strides).extent()
-        return row if (self.shape[0] == 1 or self.strides[0] == length) and low >= 0 and high <= length else None
+    def rolls_in(self, made: Operand) -> bool:
+        """Whether its rows lie one by one in consecutive rows of `made`."""
+        return self._steps_with(made, 0, (1, self.shape[1], self.shape[2]))
+
+    def has_pixels_of(self, made: Operand) -> bool:
+        """Whether, besides, each of its columns lies in the same column of `made`, as a split of channels does."""
+        same_columns = self.shape[1] == made.shape[1] and self.offset % made.strides[0] < made.strides[1]
+        return same_columns and self.rolls_in(made) and self._steps_with(made, 1, (1, 1, self.shape[2]))
+
+    def _steps_with(self, made: Operand, axis: int, inner: Triple) -> bool:
+        length = made.strides[axis]
+        ((_, low, high, _),) = pieces(View(self.offset % length, Element.INT8, inner, self.strides))
+        return (self.shape[axis] == 1 or self.strides[axis] == length) and low >= 0 and high <= length
+
+
+class Need(NamedTuple):
+    """For each position along an axis of a layer's output, the first that it reads and the one after the last.
+
+    Neither ever falls.
+    """
+
+    firsts: Array
+    stops: Array
+
+    def of(self, span: Pair) -> Pair:
+        return self.firsts.item(span[0]), self.stops.item(span[1] - 1)
+
+
+Needs: TypeAlias = tuple[Need | None, Need | None, Need | None]
+"""Along rows, columns and channels. None is all of that axis."""
+
+
+@lru_cache(256)
+def same(count: int) -> Need:
+    positions = np.arange(count + 1)
+    return Need(positions[:-1], positions[1:])
+
+
+def windows(outputs: int, inputs: int, stride: int = 1, before: int = 0, reach: int = 1) -> Need:
+    """Output `i` reads `reach` inputs from `i * stride - before`, as far as they exist."""
+    firsts = np.arange(-before, outputs * stride - before, stride)
+    return Need(np.minimum(np.maximum(firsts, 0), inputs), np.minimum(np.maximum(firsts + reach, 0), inputs))
+
+
+class Kind(Enum):
+    FEATURE = auto()
+    """It is whole in SRAM, or rolls through it."""
+    PARAMETER = auto()
+    """A constant that is loaded for a slice of the channels, and stays while that slice is made."""
+    WEIGHTS = auto()
+    """A parameter with a row for each output channel, which may be packed in DRAM."""
+    REMOTE = auto()
+    """A constant that the layer's instructions read in DRAM."""
 
 
 @dataclass(frozen=True, eq=False)
 class Read:
     operand: Operand
-    rows: Rows | None = None
-    """None for a parameter, such as a weight: it is loaded whole, and stays while its layer runs."""
-    sliced_axis: int | None = None
-    """The axis that a slice of the output's channels needs only the matching part of."""
+    needs: Needs = (None, None, None)
+    kind: Kind = Kind.FEATURE
 
-    def channels(self, view: View, channels: range, of: int) -> View:
-        if self.sliced_axis is None:
-            return view
-        length = self.operand.shape[self.sliced_axis]
-        return view.part(self.sliced_axis, channels.start * length // of, channels.stop * length // of)
+    def box(self, made: Box) -> Box:
+        """What a box of the output needs of the operand."""
+        (rows, columns, channels), shape = self.needs, self.operand.shape
+        if self.kind is Kind.WEIGHTS:
+            return channels.of(made[2]) if channels else (0, shape[0]), (0, shape[1]), (0, shape[2])
+        return (
+            rows.of(made[0]) if rows else (0, shape[0]),
+            columns.of(made[1]) if columns else (0, shape[1]),
+            channels.of(made[2]) if channels else (0, shape[2]),
+        )
 
-    def row_range(self, rows: range) -> tuple[int, int]:
-        assert self.rows is not None
-        return int(self.rows[0][rows.start]), int(self.rows[1][rows.stop - 1])
+    @property
+    def channels(self) -> int:
+        """The length of the axis that follows the output's channels."""
+        return self.operand.shape[0 if self.kind is Kind.WEIGHTS else 2]
 
 
-@dataclass(frozen=True)
-class Tile:
-    """Some rows of a layer's output, and the part of each read that they need, all in SRAM."""
+class Tile(NamedTuple):
+    """A box of a layer's output, and the part of each read that it needs."""
 
-    rows: range
+    box: Box
     target: View
     views: Mapping[str, View]
+
+
+class Work(NamedTuple):
+    """Of a layer in one piece."""
+
+    mac_cycles: int
+    other_cycles: int
+    instructions: int
+    """For one row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,59 +196,58 @@ class Layer:
     reads: Mapping[str, Read]
     output: Operand
     instructions: Callable[[Tile], Sequence[Operation]]
-    channel_step: int = 1
-    """Its output can be made in slices of any multiple of this many channels."""
-    _work: dict[tuple[Machine, int, int], tuple[int, int]] = field(default_factory=dict, init=False, repr=False)
-
-    @property
-    def rows(self) -> int:
-        return self.output.shape[0]
-
-    @property
-    def channels(self) -> int:
-        return self.output.shape[2]
-
-    @cached_property
-    def tallest(self) -> int:
-        """The most rows in its output or a feature map that it reads."""
-        return max(self.rows, *(read.operand.shape[0] for read in self.features))
+    steps: Triple = (1, 1, 1)
+    """A tile starts and stops at multiples of these."""
+    in_place: bool = False
+    """Whether its target may be the very bytes of a source."""
+    repeats: Layer | None = None
+    """The layer whose output this one computes a second time."""
 
     @cached_property
     def features(self) -> list[Read]:
-        return [read for read in self.reads.values() if read.rows is not None]
+        return [read for read in self.reads.values() if read.kind is Kind.FEATURE]
 
     @cached_property
     def parameters(self) -> list[Read]:
-        return [read for read in self.reads.values() if read.rows is None]
+        return [read for read in self.reads.values() if read.kind in (Kind.PARAMETER, Kind.WEIGHTS)]
 
     @cached_property
     def parameter_bytes(self) -> int:
         return sum(aligned(read.operand.nbytes) for read in self.parameters)
 
-    def can_make(self, rows: range, channels: range) -> bool:
-        inside = 0 <= rows.start < rows.stop <= self.rows and 0 <= channels.start < channels.stop <= self.channels
-        return inside and channels.start % self.channel_step == 0 == channels.stop % self.channel_step
+    @cached_property
+    def overwritable(self) -> list[Read]:
+        """The reads whose very bytes its output could take: whole tensors, laid out as it is and read no other way."""
+        output, tensors = self.output, [read.operand.tensor for read in self.features]
+        alike = (read for read in self.features if self.in_place and read.operand.at(0)[2:] == output.at(0)[2:])
+        return [r for r in alike if r.operand.tensor.nbytes == output.nbytes and tensors.count(r.operand.tensor) == 1]
 
-    def tile(self, rows: range, channels: range, addresses: Mapping[Storage, int]) -> Tile:
-        """With every tensor whole in one memory, at its address or else at 0."""
-        views = {}
-        for name, read in self.reads.items():
-            view = read.channels(read.operand.at(addresses.get(read.operand.tensor, 0)), channels, self.channels)
-            views[name] = view if read.rows is None else view.part(0, *read.row_range(rows))
-        target = self.output.at(addresses.get(self.output.tensor, 0))
-        return Tile(rows, target.part(0, rows.start, rows.stop).part(2, channels.start, channels.stop), views)
+    def can_make(self, box: Box) -> bool:
+        for (start, stop), size, step in zip(box, self.output.shape, self.steps, strict=True):
+            if not 0 <= start < stop <= size or start % step or stop % step:
+                return False
+        return True
 
-    def sample(self, rows: int, channels: int) -> Sequence[Operation]:
-        """The instructions for its first rows and channels, at no real address."""
-        return self.instructions(self.tile(range(rows), range(channels), {}))
+    def views_at(self, addresses: Mapping[Storage, int]) -> tuple[View, list[View]]:
+        """Its output and its reads, with every tensor whole in one memory, at its address or else at 0."""
+        reads = [read.operand.at(addresses.get(read.operand.tensor, 0)) for read in self.reads.values()]
+        return self.output.at(addresses.get(self.output.tensor, 0)), reads
 
-    def work(self, machine: Machine, rows: int, channels: int) -> tuple[int, int]:
-        """The busy cycles and the number of instructions for a tile of this size."""
-        key = machine, rows, channels
-        if key not in self._work:
-            sample = self.sample(rows, channels)
-            self._work[key] = sum(operation.cycles(machine) for operation in sample), len(sample)
-        return self._work[key]
+    def tile(self, box: Box, target: View, reads: Sequence[View]) -> Tile:
+        """`reads` are views of its whole operands."""
+        pairs = zip(self.reads.items(), reads, strict=True)
+        return Tile(box, target, {name: view.box(read.box(box)) for (name, read), view in pairs})
+
+    def sample(self, shape: Triple) -> Sequence[Operation]:
+        """The instructions for the first tile of this shape, at no real address."""
+        output, reads = self.views_at({})
+        return self.instructions(self.tile(whole(shape), output.box(whole(shape)), reads))
+
+    def work(self, machine: Machine) -> Work:
+        operations, (_, columns, channels) = self.sample(self.output.shape), self.output.shape
+        on_array = sum(operation.cycles(machine) for operation in operations if operation.engine is Engine.MAC)
+        elsewhere = sum(operation.cycles(machine) for operation in operations) - on_array
+        return Work(on_array, elsewhere, len(self.sample((1, columns, channels))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,8 +277,11 @@ class Network:
 
     def in_dram(self, contents: Contents) -> tuple[Storage, ...]:
         """The tensors that the segments of this kind count."""
-        edges = {Contents.INPUT: self.inputs, Contents.OUTPUT: self.outputs}
-        return (edges | {Contents.WEIGHT: self.weights, Contents.TABLE: self.tables}).get(contents, ())
+        return self._in_dram[contents]
+
+    @cached_property
+    def _in_dram(self) -> dict[Contents, tuple[Storage, ...]]:
+        return dict(zip(Contents, (self.inputs, self.weights, self.tables, self.outputs, ()), strict=True))
 
     @cached_property
     def makers(self) -> dict[Storage, int]:
@@ -208,36 +295,3 @@ class Network:
             for tensor in dict.fromkeys(read.operand.tensor for read in layer.features):
                 found.setdefault(tensor, []).append(index)
         return found
-
-    def untiled_operations(self) -> list[Operation]:
-        """Every layer in one piece: the least work that computes the network."""
-        return [operation for layer in self.layers for operation in layer.sample(layer.rows, layer.channels)]
-
-    def dram_bound_bytes(self) -> int:
-        """Each constant, input and output once. Of a tensor that is only sliced, the largest slice."""
-        least: dict[Storage, int] = {}
-        for operand in (read.operand for layer in self.layers for read in layer.reads.values()):
-            if operand.tensor not in self.makers and operand.tensor.table is None:
-                least[operand.tensor] = max(least.get(operand.tensor, 0), operand.nbytes)
-        return sum(least.values()) + sum(tensor.nbytes for tensor in self.outputs)
-
-    def cycles_bound(self, machine: Machine) -> int:
-        """The time of the busiest of the bus, the MAC array and the vector unit, with no stall."""
-        busy = dict.fromkeys(Engine, 0)
-        for operation in self.untiled_operations():
-            busy[operation.engine] += operation.cycles(machine)
-        return max(machine.bus_cycles(self.dram_bound_bytes()), *busy.values())
-
-
-def same_rows(count: int) -> Rows:
-    return np.arange(count), np.arange(count) + 1
-
-
-def all_rows(outputs: int, inputs: int) -> Rows:
-    return np.zeros(outputs, int), np.full(outputs, inputs)
-
-
-def shifted_rows(outputs: int, inputs: int, shift: int) -> Rows:
-    """Input row `r` goes to output row `r + shift`, and other output rows read nothing."""
-    first = np.arange(outputs) - shift
-    return np.clip(first, 0, inputs), np.clip(first + 1, 0, inputs)

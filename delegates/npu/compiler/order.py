@@ -1,6 +1,7 @@
 """Orders the layers of parallel branches for the lowest peak of live feature maps.
 
 It is a beam search over the sets of layers that can have run. The source's order stays unless another is lower.
+A layer that only shrinks a tensor several times then moves up to just after its maker, so that one cascade holds both.
 """
 
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from pocketgraph.delegates.npu.compiler.network import Network
 
 _BEAM = 32
+_SHRINKS = 3
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,14 @@ def reorder(network: Network) -> Network:
         for prefix in sorted(longer, key=lambda prefix: (prefix.peak, prefix.live, prefix.order)):
             best_of_set.setdefault(prefix.done, prefix)
         beam = list(best_of_set.values())[:_BEAM]
-    if beam[0].peak >= source.peak:
-        return network
-    return replace(network, layers=tuple(layers[index] for index in beam[0].order))
+    places = {index: float(place) for place, index in enumerate(min(source, beam[0], key=lambda each: each.peak).order)}
+    for index, layer in enumerate(layers):
+        if (
+            len(inputs[index]) == 1 == len(layer.reads)
+            and _SHRINKS * layer.output.nbytes <= layer.features[0].operand.nbytes
+        ):
+            places[index] = places[makers[layer.features[0].operand.tensor]] + 1 / (len(layers) + 1)
+    return replace(network, layers=tuple(layers[index] for index in sorted(places, key=places.__getitem__)))
 
 
 def _bits(positions: Sequence[int]) -> int:

@@ -8,14 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pocketgraph.delegates.npu.isa import Instruction, Operation, Transfer, Wait
+from pocketgraph.delegates.npu.isa import Instruction, Operation, Wait
 from pocketgraph.delegates.npu.machine import MOST_SRAM_BYTES, Engine
-from pocketgraph.delegates.npu.view import View
+from pocketgraph.delegates.npu.view import pieces
 
 
 def insert_waits(operations: Sequence[Operation]) -> list[Instruction]:
-    reads = [[span for view in operation.sources for span in _spans(operation, view)] for operation in operations]
-    writes = [_spans(operation, operation.target) for operation in operations]
+    reads, writes = ([_spans(operation, written) for operation in operations] for written in (False, True))
     edges = sorted({edge for spans in reads + writes for span in spans for edge in span})
     rank = {edge: index for index, edge in enumerate(edges)}
     # For each stretch between two edges and each engine: the last position that wrote it, and that touched it at all.
@@ -46,7 +45,7 @@ def insert_waits(operations: Sequence[Operation]) -> list[Instruction]:
     return stream
 
 
-def _spans(operation: Operation, view: View) -> list[tuple[int, int]]:
+def _spans(operation: Operation, written: bool) -> list[tuple[int, int]]:
     """In one address space, with DRAM after SRAM."""
-    base = MOST_SRAM_BYTES if isinstance(operation, Transfer) and view is operation.dram else 0
-    return [(base + low, base + high) for low, high in map(View.extent, view.pieces())]
+    views = ((view, MOST_SRAM_BYTES * in_dram) for view, writes, in_dram in operation.accesses() if writes == written)
+    return [(base + piece.low, base + piece.high) for view, base in views for piece in pieces(view)]

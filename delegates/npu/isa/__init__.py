@@ -4,16 +4,19 @@ Instructions name bytes, never tensors. `simulator/arithmetic.py` says what each
 field `target` and reads its other views. All views are in SRAM, but the source of a load and the target of a store.
 """
 
-from pocketgraph.delegates.npu.isa.base import Instruction, Load, LoadWeights, Operation, Store, Transfer, Trap, Wait
-from pocketgraph.delegates.npu.isa.fields import Pair, Scaling, Stage, Window, pack_multiplier, unpack_multiplier
+from pocketgraph.delegates.npu.isa.base import Instruction, Operation, Trap, Wait
+from pocketgraph.delegates.npu.isa.fields import Scaling, Stage, Window, pack_multiplier, unpack_multiplier
 from pocketgraph.delegates.npu.isa.matrix import Convolve, Depthwise, Matmul
+from pocketgraph.delegates.npu.isa.transfers import DecodeWeights, Load, LoadRows, LoadWeights, Store, Transfer
 from pocketgraph.delegates.npu.isa.vector import (
     Add,
     AddFixed,
     Combine,
     Copy,
     Fill,
+    Gather,
     Multiply,
+    Normalize,
     Pool,
     Reduce,
     Resample,
@@ -27,15 +30,18 @@ __all__ = [
     "Combine",
     "Convolve",
     "Copy",
+    "DecodeWeights",
     "Depthwise",
     "Fill",
+    "Gather",
     "Instruction",
     "Load",
+    "LoadRows",
     "LoadWeights",
     "Matmul",
     "Multiply",
+    "Normalize",
     "Operation",
-    "Pair",
     "Pool",
     "Reduce",
     "Resample",
@@ -52,8 +58,8 @@ __all__ = [
 ]
 
 OPCODES: tuple[type[Instruction], ...] = (
-    *(Wait, LoadWeights, Load, Store),
+    *(Wait, LoadWeights, DecodeWeights, Load, LoadRows, Store),
     *(Convolve, Depthwise, Matmul),
-    *(Pool, Reduce, Add, AddFixed, Multiply, Softmax, Resample, Copy, Fill),
+    *(Pool, Reduce, Add, AddFixed, Multiply, Softmax, Normalize, Resample, Gather, Copy, Fill),
 )
 """An instruction's opcode is its position here."""

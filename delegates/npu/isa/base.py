@@ -1,4 +1,4 @@
-"""What all instructions share, the wait, and the transfers of the DMA engines."""
+"""What all instructions share, and the wait."""
 
 from __future__ import annotations
 
@@ -6,9 +6,13 @@ import re
 from dataclasses import dataclass, field
 from typing import ClassVar, TypeAlias
 
-from pocketgraph.delegates.npu.machine import Engine, Machine, ceil_div
+from pocketgraph.delegates.npu.machine import Engine, Machine
 from pocketgraph.delegates.npu.view import View
 from pocketgraph.schema.errors import Error
+
+NO_NODE = -1
+Access: TypeAlias = tuple[View, bool, bool]
+"""A view, whether it is written, and whether it is in DRAM."""
 
 
 class Trap(Error):
@@ -36,16 +40,17 @@ class Operation:
     engine: ClassVar[Engine] = Engine.VECTOR
 
     target: View
-    node: int = field(default=0, kw_only=True)
+    node: int = field(default=NO_NODE, kw_only=True)
     """The position of the graph's node that it works for. Only listings and timelines use it."""
 
     @property
     def mnemonic(self) -> str:
         return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
 
-    @property
-    def sources(self) -> list[View]:
-        return [view for name, view in vars(self).items() if isinstance(view, View) and name != "target"]
+    def accesses(self) -> list[Access]:
+        """Reads come first."""
+        target, *others = (view for view in vars(self).values() if type(view) is View)
+        return [*((view, False, False) for view in others), (target, True, False)]
 
     def check(self, machine: Machine) -> None:
         """Trap unless the fields agree with each other."""
@@ -61,39 +66,3 @@ class Operation:
 
 
 Instruction: TypeAlias = Wait | Operation
-
-
-@dataclass(frozen=True)
-class Transfer(Operation):
-    source: View
-
-    @property
-    def dram(self) -> View:
-        return self.target if self.engine is Engine.STORE else self.source
-
-    def check(self, machine: Machine) -> None:
-        same = self.source.shape == self.target.shape and self.source.element is self.target.element
-        legal(same, "its source and target differ")
-        legal(not self.dram.ring, "DRAM has no rolling buffers")
-
-    def operations(self) -> int:
-        return 0
-
-    def cycles(self, machine: Machine) -> int:
-        burst = self.dram.burst_bytes()
-        return ceil_div(self.dram.nbytes, burst) * machine.bus_cycles(burst)
-
-
-@dataclass(frozen=True)
-class LoadWeights(Transfer):
-    engine = Engine.WEIGHTS
-
-
-@dataclass(frozen=True)
-class Load(Transfer):
-    engine = Engine.LOAD
-
-
-@dataclass(frozen=True)
-class Store(Transfer):
-    engine = Engine.STORE

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TypeAlias
 
 import numpy as np
 
 from pocketgraph.delegates.npu.isa.base import legal
 from pocketgraph.delegates.npu.machine import Machine
-from pocketgraph.delegates.npu.view import Element, View
+from pocketgraph.delegates.npu.view import Element, Pair, Triple, View
 from pocketgraph.schema.fixed_point import Multiplier
 from pocketgraph.schema.types import Array
-
-Pair: TypeAlias = tuple[int, int]
 
 
 class Scaling(IntEnum):
@@ -87,15 +84,21 @@ class Window:
 
 
 def check_activations(*views: View) -> None:
-    legal(all(view.element.is_activation for view in views), "it takes 8- or 16-bit integers")
+    for view in views:
+        legal(view.element.is_activation, "it takes 8- or 16-bit integers")
 
 
 def check_zero_points(*zero_points: int) -> None:
-    legal(all(abs(zero_point) < 1 << 16 for zero_point in zero_points), "a zero point is out of range")
+    legal(max(map(abs, zero_points)) < 1 << 16, "a zero point is out of range")
 
 
 def check_broadcasts(view: View, to: View) -> None:
-    legal(all(size in (1, full) for size, full in zip(view.shape, to.shape, strict=True)), "its shapes disagree")
+    (rows, columns, channels), full = view.shape, to.shape
+    legal(rows in (1, full[0]) and columns in (1, full[1]) and channels in (1, full[2]), "its shapes disagree")
+
+
+def check_indices(indices: View, shape: Triple) -> None:
+    legal(indices.element in (Element.INT32, Element.INT64) and indices.shape == shape, "its indices are wrong")
 
 
 def check_table(table: View, source: View, target: View) -> None:

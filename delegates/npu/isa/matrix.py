@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from pocketgraph.delegates.npu.isa.base import Operation, legal
 from pocketgraph.delegates.npu.isa.fields import (
-    Pair,
     Stage,
     Window,
     check_activations,
@@ -15,7 +14,7 @@ from pocketgraph.delegates.npu.isa.fields import (
     check_zero_points,
 )
 from pocketgraph.delegates.npu.machine import Engine, Machine
-from pocketgraph.delegates.npu.view import Element, View
+from pocketgraph.delegates.npu.view import Element, Pair, View
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,7 @@ class Convolve(Operation):
         check_zero_points(*self.zero_points)
         channels, taps, depth = self.weights.shape
         legal((channels, taps) == (self.target.shape[2], self.window.taps), "its weights have the wrong shape")
+        legal(0 < depth <= self.source.shape[2], "it has no channels")
         legal(self.source.shape[2] % depth == 0 and channels % self.groups == 0, "its channels do not form groups")
         if self.bias is not None:
             check_broadcasts(self.bias, self.target)
@@ -78,7 +78,7 @@ class Depthwise(Convolve):
 
 @dataclass(frozen=True)
 class Matmul(Operation):
-    """Each row is a matrix: (m, depth) by (n, depth) gives (m, n). A factor of one row serves every row."""
+    """Each column is a matrix: (m, depth) by (depth, n) gives (m, n). A factor of one column serves every column."""
 
     engine = Engine.MAC
 
@@ -92,16 +92,15 @@ class Matmul(Operation):
         self.stage.check(self.target, self.scales)
         check_activations(self.first, self.second)
         check_zero_points(*self.zero_points)
-        rows, m, n = self.target.shape
-        for factor, count in (self.first, m), (self.second, n):
-            agrees = factor.shape[0] in (1, rows) and factor.shape[1:] == (count, self.first.shape[2])
-            legal(agrees, "its factors have the wrong shapes")
+        (m, matrices, n), depth = self.target.shape, self.first.shape[2]
+        for factor, sizes in (self.first, (m, depth)), (self.second, (depth, n)):
+            legal(factor.shape[1] in (1, matrices) and factor.shape[::2] == sizes, "its factors have the wrong shapes")
 
     def operations(self) -> int:
         return self.target.size * self.first.shape[2]
 
     def cycles(self, machine: Machine) -> int:
-        rows, m, n = self.target.shape
-        matrices, pixels = (1, rows * m) if m == 1 == self.second.shape[0] else (rows, m)
+        m, columns, n = self.target.shape
+        matrices, pixels = (1, m * columns) if self.second.shape[1] == 1 else (columns, m)
         passes = self.first.element.size * self.second.element.size
         return matrices * machine.matrix_cycles(pixels, n, self.first.shape[2]) * passes

@@ -7,16 +7,19 @@ from enum import IntEnum
 
 from pocketgraph.delegates.npu.isa.base import Operation, legal
 from pocketgraph.delegates.npu.isa.fields import (
-    Pair,
     Stage,
     Window,
     check_activations,
     check_broadcasts,
+    check_indices,
     check_table,
     check_zero_points,
 )
 from pocketgraph.delegates.npu.machine import Machine
-from pocketgraph.delegates.npu.view import Element, View
+from pocketgraph.delegates.npu.view import Element, Pair, View
+from pocketgraph.schema import integer_norm
+
+_ROOT_STEPS = 64  # A step for each bit of a square root, and for each bit of a quotient.
 
 
 class Combine(IntEnum):
@@ -143,25 +146,79 @@ class Softmax(Operation):
 
 
 @dataclass(frozen=True)
+class Normalize(Operation):
+    """A layer norm along the channels, or without `centres` an RMS norm, as `integer_norm.py` defines them.
+
+    It stands for the passes that a vector unit makes over a pixel, and costs what they do: a sum and a sum of squares
+    at the width of the source, one inverse root, and two multiply-adds at 32 bits.
+    """
+
+    source: View
+    gains: View
+    offsets: View
+    centres: bool
+    zero_point: int
+    epsilon: int
+    shift: int
+    stage: Stage
+
+    def check(self, machine: Machine) -> None:
+        self.stage.check(self.target, None)
+        check_activations(self.source, self.target)
+        check_zero_points(self.zero_point)
+        channels = self.target.shape[2]
+        legal(self.source.shape == self.target.shape and channels <= integer_norm.LONGEST_ROW, "its shapes are wrong")
+        for view in self.gains, self.offsets:
+            legal(view.element is Element.INT32 and view.shape == (1, 1, channels), "its tables are wrong")
+        in_range = 0 < self.epsilon <= integer_norm.MOST_EPSILON and 0 <= self.shift <= integer_norm.MOST_SHIFT
+        legal(in_range, "its scaling is out of range")
+
+    def operations(self) -> int:
+        rows, columns, channels = self.target.shape
+        passes = (1 + self.centres) * self.source.element.size + 2 * Element.INT32.size
+        return rows * columns * (channels * passes + _ROOT_STEPS * Element.INT32.size)
+
+    def cycles(self, machine: Machine) -> int:
+        return machine.vector_cycles(self.operations())
+
+
+@dataclass(frozen=True)
 class Resample(Operation):
     """Each output row and column blends two of the source's: `(one, other, weight of the other)` in its table.
 
-    Weights are in units of 2**-11. Row numbers count from `origin`.
+    Weights are in units of 2**-11. Rows and columns count from `origin`.
     """
 
     source: View
     rows: View
     columns: View
-    origin: int
+    origin: Pair
 
     def check(self, machine: Machine) -> None:
         check_activations(self.source, self.target)
-        legal(self.source.shape[2] == self.target.shape[2] and abs(self.origin) < 1 << 31, "its source is wrong")
-        for taps, count in (self.rows, self.target.shape[0]), (self.columns, self.target.shape[1]):
-            legal(taps.element is Element.INT32 and taps.shape == (count, 1, 3), "its tables are wrong")
+        legal(
+            self.source.shape[2] == self.target.shape[2] and max(map(abs, self.origin)) < 1 << 31, "its source is wrong"
+        )
+        rows, columns, _ = self.target.shape
+        for taps, shape in (self.rows, (rows, 1, 3)), (self.columns, (1, columns, 3)):
+            legal(taps.element is Element.INT32 and taps.shape == shape, "its tables are wrong")
 
     def operations(self) -> int:
         return 4 * self.target.size
+
+
+@dataclass(frozen=True)
+class Gather(Operation):
+    """Each column of the target is the source's that `indices` names. They count, and trap, as in `LoadRows`."""
+
+    source: View
+    indices: View
+
+    def check(self, machine: Machine) -> None:
+        check_activations(self.source)
+        check_indices(self.indices, (1, self.target.shape[1], 1))
+        same = self.source.shape[::2] == self.target.shape[::2] and self.source.element is self.target.element
+        legal(same, "its source and target differ")
 
 
 @dataclass(frozen=True)

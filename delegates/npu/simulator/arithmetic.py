@@ -11,7 +11,7 @@ import numpy as np
 from pocketgraph.delegates.npu import isa
 from pocketgraph.delegates.npu.machine import ceil_div
 from pocketgraph.delegates.npu.view import Element, View
-from pocketgraph.schema import fixed_point
+from pocketgraph.schema import fixed_point, integer_norm
 from pocketgraph.schema.types import Array
 
 Read: TypeAlias = Callable[[View], Array]
@@ -99,7 +99,7 @@ def _centred(
 
 def _matmul(op: isa.Matmul, read: Read) -> Array:
     first, second = _centred(op, read, np.float64)
-    return _finish_product((first @ second.transpose(0, 2, 1)).astype(np.int64), op, read)
+    return _finish_product((first.swapaxes(0, 1) @ second.swapaxes(0, 1)).swapaxes(0, 1).astype(np.int64), op, read)
 
 
 def _pool(op: isa.Pool, read: Read) -> Array:
@@ -146,17 +146,42 @@ def _softmax(op: isa.Softmax, read: Read) -> Array:
     return _finish((powers * (op.unit // powers.sum(op.axis, keepdims=True)) + (1 << 31)) >> 32, op.stage)
 
 
+def _normalize(op: isa.Normalize, read: Read) -> Array:
+    scaling = integer_norm.NormScaling(op.epsilon, op.shift, read(op.gains), read(op.offsets))
+    return _finish(
+        integer_norm.norm_steps(read(op.source).astype(np.int64) - op.zero_point, op.centres, scaling), op.stage
+    )
+
+
 def _resample(op: isa.Resample, read: Read) -> Array:
     x = read(op.source).astype(np.int64)
-    passes = [(0, op.rows, op.origin), (1, op.columns, 0)]
+    passes = [(0, op.rows, op.origin[0]), (1, op.columns, op.origin[1])]
     # Both orders give the same bits. The one that shrinks first keeps the array between them small.
-    for axis, table, origin in sorted(passes, key=lambda item: item[1].shape[0] > x.shape[item[0]]):
-        taps = read(table)[:, 0].astype(np.int64)
+    for axis, table, origin in sorted(passes, key=lambda item: item[1].shape[item[0]] > x.shape[item[0]]):
+        taps = read(table).reshape(-1, 3).astype(np.int64)
         pixels, weight = taps[:, :2] - origin, taps[:, 2].reshape((-1, 1, 1)[: 3 - axis])
         if pixels.min() < 0 or pixels.max() >= x.shape[axis]:
             raise isa.Trap("the NPU trapped in a resample: a pixel is out of range")
         x = x.take(pixels[:, 0], axis) * ((1 << _RESAMPLE_BITS) - weight) + x.take(pixels[:, 1], axis) * weight
     return (x + (1 << 2 * _RESAMPLE_BITS - 1)) >> 2 * _RESAMPLE_BITS
+
+
+class IndexTrap(isa.Trap):
+    """The one trap that depends on data."""
+
+    def __init__(self, operation: isa.Operation, index: int, size: int) -> None:
+        super().__init__(f"index {index} is out of range for an axis of {size}")
+        self.node = operation.node
+
+
+def checked_indices(operation: isa.Operation, indices: Array, size: int) -> Array:
+    if len(wrong := indices[(indices < -size) | (indices >= size)]):
+        raise IndexTrap(operation, int(wrong[0]), size)
+    return indices
+
+
+def _gather(op: isa.Gather, read: Read) -> Array:
+    return read(op.source).take(checked_indices(op, read(op.indices), op.source.shape[1]).ravel(), axis=1)
 
 
 def _copy(op: isa.Copy, read: Read) -> Array:
@@ -177,7 +202,9 @@ RESULTS: dict[type[isa.Operation], Callable[[Any, Read], Array]] = {
     isa.AddFixed: _add_fixed,
     isa.Multiply: _multiply,
     isa.Softmax: _softmax,
+    isa.Normalize: _normalize,
     isa.Resample: _resample,
+    isa.Gather: _gather,
     isa.Copy: _copy,
     isa.Fill: _fill,
 }

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from pocketgraph.delegates.npu.executable import Executable
-from pocketgraph.delegates.npu.isa import Instruction, Operation, Wait
+from pocketgraph.delegates.npu.isa import Instruction, Operation, Transfer, Wait
 from pocketgraph.delegates.npu.machine import ISSUE_CYCLES, Engine
 
 
@@ -47,9 +47,9 @@ def run_clock(executable: Executable) -> tuple[list[Span], int]:
         engine = min(candidates, key=ready.__getitem__)
         operation = queues[engine].popleft()
         assert isinstance(operation, Operation)
-        if engine.is_dma:
+        if isinstance(operation, Transfer):
             start = max(ready[engine], bus_free)
-            bus_free = ready[engine] = start + operation.cycles(machine)
+            bus_free, ready[engine] = start + operation.bus_cycles(machine), start + operation.cycles(machine)
         else:
             start = ready[engine]
             ready[engine] = start + ISSUE_CYCLES + operation.cycles(machine)

@@ -148,6 +148,12 @@ def linear(m):
     return m(ops.Unary(ops.UnaryKind.GELU), y) if pick(m, True, False, False) else finished(m, y)
 
 
+def integer_norm(m):
+    length, epsilon = pick(m, 1, 2, 7, 64, 333), pick(m, 0.0, 1e-12, 1e-5, 10.0)
+    op, count = pick(m, (ops.LayerNorm(epsilon, True), 2), (ops.RmsNorm(epsilon, True), 1))
+    return m(op, m.input(between(m, 1, 9), length), *(m.constant(length) for _ in range(count)))
+
+
 def matmul(m):
     rows, depth, columns = (between(m, 1, 75) for _ in range(3))
     batches, swapped = pick(m, ((), ()), ((2, 3), (2, 3)), ((2, 1), (3,)), ((3,), ())), pick(m, True, False)
@@ -370,7 +376,8 @@ RECIPES = {
     linear: (*_WEIGHTS, Storage.DYNAMIC, Storage.DYNAMIC),
     blocks: (Storage.FLOAT32,),
     decoding: (Storage.FLOAT32,),
-    matmul: (Storage.INT8, Storage.FLOAT32),
+    matmul: (Storage.INT8, Storage.FLOAT32, Storage.INT16),
+    integer_norm: _ACTIVATIONS,
     pooling: _ACTIVATIONS,
     gate: _ACTIVATIONS,
     arithmetic: _ACTIVATIONS,

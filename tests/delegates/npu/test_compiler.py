@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pocketgraph.delegates.npu import NpuDelegate
+from pocketgraph.delegates.npu import NpuDelegate, isa
 from pocketgraph.delegates.npu.compiler import Settings, compile_graph
 from pocketgraph.delegates.npu.delegate import NpuProgram
 from pocketgraph.delegates.npu.encoding import encode
@@ -11,7 +11,9 @@ from pocketgraph.delegates.npu.figures import measure
 from pocketgraph.devices import parse_profile
 from pocketgraph.runtime.delegate import Options
 from pocketgraph.schema import ops
+from pocketgraph.schema.errors import Error
 from pocketgraph.schema.types import DType, Quantization, Rounding
+from pocketgraph.schema.work import multiply_accumulates
 from tests.delegates.npu.networks import Net, assert_exact, machine, residual_network, run_program
 
 MEAN = ops.Reduce(ops.ReduceKind.MEAN, (1, 2), True)
@@ -45,20 +47,88 @@ def test_a_cascade_runs_through_a_concat_block():
     assert figures(net.graph(net.conv(joined, 4)), 8 << 10).spill_bytes == 0
 
 
-def test_a_concat_applies_the_tables_before_it():
+def copies(graph, **settings):
+    compiled = compile_graph(graph, machine(1 << 16), settings=Settings(**settings))
+    assert_exact(graph, compiled)
+    return sum(each.target.size for each in compiled.executable.operations if isinstance(each, isa.Copy))
+
+
+def test_the_parts_of_a_concat_are_made_in_their_places():
     net = Net()
     x = net.image(1, 4, 4, 4)
-    parts = net.apply_scaled(ops.Quantize(), x), net.apply_scaled(ops.Unary(ops.UnaryKind.TANH), x)
-    graph = net.graph(net(ops.Concat(3), *parts, x, quantization=parts[0].quantization))
-    assert len(compile_graph(graph, machine(4096)).network.layers) == 1
-    assert figures(graph, 4096).vector_cycles < figures(graph, 4096, fuse_tables=False).vector_cycles
+    first = net.conv(x, 8)
+    second = net(ops.Conv(), x, net.nodes[-1].inputs[1], quantization=first.quantization)
+    graph = net.graph(net.conv(net(ops.Concat(3), first, second), 4))
+    assert (copies(graph), copies(graph, in_place=False)) == (0, 4 * 4 * 16)
 
 
-def test_squeeze_and_excite_reads_a_spilled_image_once():
+def test_a_split_and_a_shuffle_copy_only_the_half_that_passes_through():
+    net = Net()
+    x = net.image(1, 4, 4, 16)
+    graph = net.graph(net.conv(net.shuffle(net.slice(x, 3, 0, 8), net.conv(net.slice(x, 3, 8, 8), 8)), 4))
+    assert (copies(graph), copies(graph, in_place=False)) == (128, 2 * 128 + 256 + 256)
+
+
+def test_a_squeeze_and_excite_recomputes_or_reads_a_spilled_image_once():
     net = Net()
     x = net.conv(net.image(1, 32, 32, 4), 32)
-    gate = net.apply_scaled(ops.Unary(ops.UnaryKind.SIGMOID), net.conv(net.apply_scaled(MEAN, x), 32))
-    assert figures(net.graph(net.apply_scaled(ops.MUL, x, gate)), 12 << 10).spill_bytes == 2 * x.type.nbytes
+    graph = net.graph(net.excite(x))
+    again, spilled = (figures(graph, 12 << 10, recompute=state) for state in (True, False))
+    assert (again.spill_bytes, spilled.spill_bytes) == (0, 2 * x.type.nbytes)
+    assert again.macs == spilled.macs + x.type.size * 4
+
+
+def test_a_dear_image_is_spilled_rather_than_recomputed():
+    net = Net()
+    x = net.conv(net.image(1, 32, 32, 16), 32, 5)
+    assert figures(net.graph(net.excite(x)), 24 << 10).spill_bytes == 2 * x.type.nbytes
+
+
+def test_a_picture_whose_rows_do_not_fit_is_cut_into_strips():
+    net = Net()
+    graph = net.graph(net.bottleneck(net.image(1, 12, 256, 8)))  # A row of the wide tensors is 12 KiB.
+    found = figures(graph, 16 << 10)
+    assert found.spill_bytes == 0
+    assert found.macs < 1.2 * sum(map(multiply_accumulates, graph.nodes))
+    assert figures(graph, 16 << 10, column_strips=False).spill_bytes > 12 * 256 * 48
+
+
+def test_a_residual_sum_overwrites_its_input_slice_by_slice():
+    net = Net()
+    x = net.conv(net.image(1, 8, 8, 4), 256)  # 16 KiB, like the weights of each of the next two.
+    graph = net.graph(net.conv(net.apply_scaled(ops.ADD, x, net.conv(net.conv(x, 64), 256)), 64))
+    assert figures(graph, 26 << 10, recompute=False).spill_bytes == 0
+    for switch in "overwrite", "slice_cascades":
+        assert figures(graph, 26 << 10, stream_weights=False, **{switch: False}).spill_bytes > 0
+
+
+def test_streamed_weights_need_less_sram():
+    net = Net()
+    x = net.image(1, 48, 4, 2)
+    for _ in range(5):
+        x = net.conv(x, 32)  # 6 KiB, from 1.25 of weights.
+    graph, on_chip = net.graph(net.conv(x, 2)), {"spill": False, "resident_edges": True}
+    assert figures(graph, 4 << 10, **on_chip).weight_bytes > 4 * 32 * 32 * 2
+    with pytest.raises(Error, match="no schedule fits 4 KiB"):
+        figures(graph, 4 << 10, stream_weights=False, **on_chip)
+
+
+@pytest.mark.parametrize(
+    ("weights", "low", "high"), [("even", 1, 1), ("peaked", 0.7, 0.8), ("sparse", 0.2, 0.3), ("int4", 0.5, 0.5)]
+)
+def test_the_traffic_and_its_bound_follow_the_stored_weights(weights, low, high):
+    net = Net()
+    graph = net.graph(net.weighted(ops.Linear(), net.image(1, 128), (64, 128), bias=False, weights=weights))
+    found, plain = (figures(graph, 1 << 16, compress_weights=state) for state in (True, False))
+    assert low <= found.weight_bytes / (64 * 128) <= high
+    assert 0 <= found.dram_bytes - found.table_bytes - found.dram_bound_bytes < 32
+    assert plain.weight_bytes == 64 * 128 // (2 if weights == "int4" else 1)
+
+
+def test_a_slow_decoder_takes_its_time():
+    net = Net()
+    graph = net.graph(net.weighted(ops.Linear(), net.image(1, 128), (64, 128), weights="int4"))
+    assert measure(compile_graph(graph, machine(1 << 16, decoder_weights_per_cycle=1))).cycles > 64 * 128
 
 
 def heavy_chain():
@@ -141,7 +211,7 @@ def test_padding_in_pools_is_as_in_pytorch(op, x, last_row):
     [
         (lambda net: net.conv(net.image(1, 16, 16, 4), 4, 5, stride=4), "stride 4 is over this NPU's limit of 3"),
         (lambda net: net.conv(net.image(2, 4, 4, 4), 4), "not a batch of 2"),
-        (lambda net: net.conv(net.image(1, 8, 512, 64), 4, 3), "needs 98 KiB of SRAM, and this NPU has 64"),
+        (lambda net: net.conv(net.image(1, 8, 8, 5000), 4, 3), "needs 88 KiB of SRAM, and this NPU has 64"),
         (lambda net: net(ops.RELU, net.input("x", (4,))), "not float32"),
         (lambda net: net.weighted(ops.ConvTranspose((3, 3)), net.image(1, 4, 4, 2), (2, 5, 5, 2)), "no conv_transpose"),
     ],

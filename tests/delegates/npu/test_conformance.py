@@ -18,7 +18,7 @@ DECLINED = {
     ],
     "the NPU has no": [
         *("conv_transpose", "conv_transpose depthwise", "argmax", "cumsum", "log_softmax", "dequantize"),
-        *("gather", "gather by int64", "gather_nd", "gather_nd by an input"),
+        *("gather_nd", "gather_nd by an input"),
         *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "where"),
         *("prod over (1, 2)", "prod over (3,)", "prod over (2, 0)"),
     ],

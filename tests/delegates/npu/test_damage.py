@@ -15,6 +15,7 @@ from pocketgraph.delegates.npu.executable import Contents, Segment
 from pocketgraph.delegates.npu.figures import measure
 from pocketgraph.delegates.npu.listing import disassemble
 from pocketgraph.delegates.npu.machine import aligned
+from pocketgraph.delegates.npu.view import View
 from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.evaluate import evaluate_graph
@@ -28,7 +29,8 @@ class Victim:
     def __init__(self, seed=0):
         net = Net(seed)
         x = net.image(1, 6, 5, 4)
-        y = net.apply_scaled(ops.ADD, x, net.conv(net.conv(x, 16, 3), 4))
+        y = net.apply_scaled(ops.ADD, x, net.conv(net.conv(x, 16, 3, weights="peaked"), 4))
+        y = net.norm(net.apply_scaled(ops.ADD, y, net(ops.Gather(), net.noise(9, 4), net.indices(1, 6, 5))))
         self.graph = net.graph(net(ops.Pad((0, 1, 1, 0), (0, 1, 0, 0)), y), net.apply_scaled(ops.Softmax(3), y))
         self.executable = compile_graph(self.graph, CHIP).executable
         self.blob, self.inputs = encode(self.executable), random_inputs(self.graph)
@@ -60,6 +62,11 @@ def mutated(item, rng):
     if is_dataclass(item):
         name = rng.choice([field.name for field in fields(item) if getattr(item, field.name) is not None])
         return replace(item, **{name: mutated(getattr(item, name), rng)})
+    if isinstance(item, View):
+        name = rng.choice(View._fields)
+        return item._replace(**{name: mutated(getattr(item, name), rng)})
+    if isinstance(item, bool):
+        return not item
     if isinstance(item, tuple):
         items, index = list(item), rng.randrange(len(item))
         if len(items) > 3 and rng.random() < 0.2:
@@ -93,7 +100,7 @@ def test_changed_bytes_with_the_checksum_repaired(victim):
 
 def test_changed_fields(victim):
     rng, refused = random.Random(0), 0
-    for name in rng.choices(["stream", "claims", "segments", "allocations"], [12, 3, 1, 1], k=300):
+    for name in rng.choices(["stream", "claims", "segments", "allocations", "groups"], [12, 3, 2, 1, 1], k=300):
         changed = replace(victim.executable, **{name: mutated(getattr(victim.executable, name), rng)})
         refused += victim.is_refused(encode(changed))
     assert refused > 200
@@ -121,7 +128,7 @@ def test_memory_and_work_are_bounded_by_the_graph(victim):
         ({"segments": (*kept, last, spill)}, "segment|out of range"),
         ({"machine": machine(64 << 20)}, "another NPU"),
         ({"stream": (load,) * 2000 + executable.stream}, "more bytes than the graph has use for"),
-        ({"claims": executable.claims * 2}, "twice"),
+        ({"claims": executable.claims * 9}, "too often"),
     ]:
         with pytest.raises(Error, match=reason):
             victim.load(encode(replace(executable, **changes)))

@@ -52,7 +52,7 @@ def test_engines_overlap_and_dmas_share_the_bus():
 
 
 def test_the_listing():
-    assert list(disassemble(program(LOAD, LOADED), ["in\x1b"])) == [
+    assert list(disassemble(program(replace(LOAD, node=0), LOADED), ["in\x1b"])) == [
         "segment 0x0 input 0, 32 bytes",
         "segment 0x20 output 0, 32 bytes",
         "load.1       load target=0x0:int8[1x1x32] source=0x0:int8[1x1x32]  ; in\\x1b",
@@ -73,7 +73,7 @@ def test_the_listing():
         ([isa.Load(line(-1), line(0))], "out of range"),
         ([isa.Load(line(0), line(1))], "DRAM 0x1 to 0x21 is out of range"),
         ([isa.Store(line(0), line(0))], "read-only"),
-        ([isa.Fill(replace(line(0), strides=(0, 0, 0)), 0)], "overlaps itself"),
+        ([isa.Fill(line(0)._replace(strides=(0, 0, 0)), 0)], "overlaps itself"),
         ([LOADED, LOAD], "does not come before it"),
         ([LOAD, LOADED, DOUBLE, DOUBLED, isa.Store(line(32, 31), line(64, 31))], "part of output 0 unwritten"),
     ],
@@ -111,7 +111,7 @@ def test_with_an_address_shifted_it_traps_or_the_output_changes(cascaded):
     for position, operation in enumerate(compiled.executable.stream):
         for name in {"target", "source", "first"}.intersection(vars(operation)):
             view = getattr(operation, name)
-            shifted = replace(operation, **{name: replace(view, address=view.address + 16)})
+            shifted = replace(operation, **{name: view._replace(address=view.address + 16)})
             try:
                 (found,) = run_program(NpuProgram(with_stream(compiled, position, shifted)), graph, inputs)
                 outcomes.add("same" if np.array_equal(found, expected) else "changed")

@@ -249,6 +249,15 @@ EXTENTS(pg_direct) {
     return split_tasks(&p->split, w->out_height, e);
 }
 
+EXTENTS(pg_integer_norm) {
+    (void)t, (void)kernel;
+    REQUIRE(is_stored(&p->input) && is_stored(&p->out) && p->length <= 1 << 14 && p->shift >= 0 && p->shift <= 24);
+    REQUIRE(p->epsilon[0] >= 0 && p->epsilon[0] < 1 << 30 && p->epsilon[1] >= 0 && p->epsilon[1] <= 1 << 29);
+    REQUIRE(p->epsilon[0] || p->epsilon[1]);
+    e->operands[2] = 8LL * p->length;
+    return extents_of_rows(p->rows, p->length, p->share, p->out.type, p->input.type, e);
+}
+
 EXTENTS(pg_fixed_binary) {
     (void)t, (void)kernel;
     REQUIRE(is_stored(&p->a) && is_stored(&p->b) && is_stored(&p->result));

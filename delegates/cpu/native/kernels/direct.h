@@ -48,8 +48,8 @@ PG_INLINE void sum_depthwise(const pg_direct *p, const int8_t *image, const int8
 }
 
 /* Adding 1.5 * 2^23 rounds to even, and leaves the integer in the low bits. */
-PG_INLINE int32_t float_steps(int32_t sum, float multiplier, float low, float high) {
-    const float scaled = (float)sum * multiplier, raised = scaled < low ? low : scaled;
+PG_INLINE int32_t float_steps(float sum, float multiplier, float low, float high) {
+    const float scaled = sum * multiplier, raised = scaled < low ? low : scaled;
     const float shifted = (raised > high ? high : raised) + 0x1.8p23f;
     return load_i32(&shifted) - 0x4b400000;
 }
@@ -78,7 +78,7 @@ PG_INLINE void int8_line(const pg_direct *p, void *const *operands, int32_t imag
                 const void *multipliers = operands[PG_DIRECT_MULTIPLIERS];
                 EACH_IN_BLOCK {
                     sums[j] = fixed ? clamp_i32(scaled_by(sums[j], ((const pg_multiplier *)multipliers)[channel + j]), how.low, how.high)
-                                    : float_steps(sums[j], ((const float *)multipliers)[channel + j], (float)how.low, (float)how.high);
+                                    : float_steps((float)sums[j], ((const float *)multipliers)[channel + j], (float)how.low, (float)how.high);
                 }
                 for (int j = 0; j < count; j++) *out++ = (char)(sums[j] + how.zero_point);
             }
@@ -100,6 +100,15 @@ PG_INLINE int32_t scaled_wide(int64_t sum, pg_multiplier m) {
     return saturated((sum * significand + ((int64_t)1 << (bits - 1))) >> bits);
 }
 
+PG_INLINE int64_t wide_products(const pg_direct *p, void *const *operands, int type, ptrdiff_t in, int weight_type,
+                                ptrdiff_t weight) {
+    int64_t sum = 0;
+    for (ptrdiff_t i = 0; i < p->in_channels; i++)
+        sum += (int64_t)(element_at(operands[PG_DIRECT_IN], type, in + i) - p->input.zero_point) *
+               (element_at(operands[PG_DIRECT_WEIGHTS], weight_type, weight + i) - p->weights.zero_point);
+    return sum;
+}
+
 static void wide_line(const pg_direct *p, void *const *operands, int32_t image, int32_t y, char *out) {
     const pg_window *w = &p->window;
     const ptrdiff_t inputs = p->in_channels, outputs = (ptrdiff_t)p->groups * p->out_channels;
@@ -113,12 +122,17 @@ static void wide_line(const pg_direct *p, void *const *operands, int32_t image, 
             EACH_TAP_OF(w, down, across) {
                 const ptrdiff_t in = ((first_pixel + pixel) * p->groups + c / p->out_channels) * inputs;
                 const ptrdiff_t weight = ((first_filter + c) * taps + tap) * inputs;
-                for (ptrdiff_t i = 0; i < inputs; i++)
-                    sum += (int64_t)(element_at(operands[PG_DIRECT_IN], p->input.type, in + i) - p->input.zero_point) *
-                           (element_at(operands[PG_DIRECT_WEIGHTS], p->weights.type, weight + i) - p->weights.zero_point);
+                const int is_usual = p->input.type == PG_I16 && p->weights.type == PG_I8;
+                sum += is_usual ? wide_products(p, operands, PG_I16, in, PG_I8, weight)
+                                : wide_products(p, operands, p->input.type, in, p->weights.type, weight);
             }
             const pg_multiplier m = ((const pg_multiplier *)operands[PG_DIRECT_MULTIPLIERS])[c];
-            store_steps(out, &p->out, x * outputs + c, p->short_multipliers ? scaled_wide(sum, m) : scaled_by(saturated(sum), m));
+            float multiplier;
+            memcpy(&multiplier, &m.significand, sizeof multiplier);
+            const int32_t steps = p->float_multipliers   ? float_steps((float)sum, multiplier, (float)p->out.low, (float)p->out.high)
+                                  : p->short_multipliers ? scaled_wide(sum, m)
+                                                         : scaled_by(saturated(sum), m);
+            store_steps(out, &p->out, x * outputs + c, steps);
         }
     }
 }

@@ -49,16 +49,19 @@ def natural(shape: Shape) -> Fold:
 
 def find(shape: Shape, suits: Callable[[Fold], bool], what: str) -> Fold:
     """The natural fold if it suits, or else the nearest that does."""
-    for fold in _folds(shape):
+    for fold in folds(shape):
         if suits(fold):
             return fold
     raise Error(f"{what} needs more than the NPU's three dimensions")
 
 
-def _folds(shape: Shape) -> Iterator[Fold]:
-    best = natural(shape)
+def folds(shape: Shape) -> Iterator[Fold]:
+    """From the natural one outwards."""
+    yield (best := natural(shape))
     every = [Fold(columns, channels) for channels in range(len(shape) + 1) for columns in range(channels + 1)]
-    yield from sorted(every, key=lambda fold: (abs(fold.columns - best.columns), abs(fold.channels - best.channels)))
+    yield from sorted(every, key=lambda fold: (abs(fold.columns - best.columns), abs(fold.channels - best.channels)))[
+        1:
+    ]
 
 
 def with_rank(shape: Shape, rank: int) -> Shape:

@@ -1,144 +1,101 @@
-"""Ops that move elements. Most are a copy from a strided view, so a DMA can do the rearranging on the way in."""
+"""Ops that move elements. Most change only a layout. The others copy, so a DMA can rearrange on the way in."""
 
-from itertools import accumulate, pairwise
+import math
+from collections.abc import Callable
 
 import numpy as np
 
 from pocketgraph.delegates.npu import isa
 from pocketgraph.delegates.npu.compiler.lowering import geometry
+from pocketgraph.delegates.npu.compiler.lowering.layout import Layout
 from pocketgraph.delegates.npu.compiler.lowering.spatial import image
 from pocketgraph.delegates.npu.compiler.lowering.state import (
     Lowering,
     check_activations,
-    elementwise,
-    every_element,
+    conversion,
+    parameter,
     shape_of,
     table,
 )
-from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Tile, shifted_rows
-from pocketgraph.delegates.npu.view import Triple, View, replaced
+from pocketgraph.delegates.npu.compiler.network import Kind, Layer, Need, Read, Tile, same, windows
 from pocketgraph.schema import dims, integer, ops
 from pocketgraph.schema.errors import require
-from pocketgraph.schema.graph import Node, Value
-from pocketgraph.schema.types import Array
+from pocketgraph.schema.graph import Node
+from pocketgraph.schema.types import Array, DType
 
 
-def copy(node: Node, source: Operand, output: Operand, lookup: Array | None = None) -> Layer:
-    reads = {"source": elementwise(source, output.shape)}
-    if lookup is not None:
-        reads["table"] = Read(table(lookup))
-    return Layer(
-        node, reads, output, lambda tile: [isa.Copy(tile.target, tile.views["source"], tile.views.get("table"))]
-    )
-
-
-def _conversion(source: Value, output: Value) -> Array | None:
-    """The table that takes a moved element to the output's quantization, or None if it stays as it is."""
-    check_activations(source, output)
-    elements = every_element(source)
-    with np.errstate(all="ignore"):
-        converted = integer.quantization(output).quantize(source.type.to_real(elements))
-    return None if converted.dtype == elements.dtype and np.array_equal(converted, elements) else converted
-
-
-def reshape(lowering: Lowering, node: Node, op: ops.Reshape | ops.Reinterpret) -> Layer | None:
+def _rearrange(lowering: Lowering, node: Node, arrange: Callable[[Layout], Layout | None]) -> None:
+    """`arrange` gives the layout of the output from that of the input, or None if strides cannot express it."""
     (x,) = node.inputs
     check_activations(x, node.output)
-    lookup = None if op.sees_storage else _conversion(x, node.output)
-    if lookup is None:
-        lowering.tensors[node.output] = lowering.tensor(x)
-        return None
-    output = lowering.operand(node.output)
-    return copy(node, lowering.operand(x, output.shape), output, lookup)
+    lookup = None if node.op.sees_storage else conversion(x, node.output)
+    layout = arrange(lowering.layout(x))
+    if (layout is None or layout.folded() is None) and not lowering.layout(x).is_dense:
+        lowering.copy_out(x, lowering.layout(x))
+        layout = arrange(lowering.layout(x))
+    assert layout is not None
+    in_place = lowering.settings.in_place and layout.has_whole_pixels and not x.is_constant
+    if lookup is None and (layout.is_dense or (in_place and layout.folded() is not None)):
+        lowering.layouts[node.output] = layout
+    else:
+        lowering.copy_out(node.output, layout, lookup)
 
 
-def _element_strides(shape: geometry.Shape) -> list[int]:
-    return list(accumulate(reversed(shape), lambda stride, size: stride * size, initial=1))[-2::-1]
+def reshape(lowering: Lowering, node: Node, op: ops.Reshape | ops.Reinterpret) -> None:
+    _rearrange(lowering, node, lambda layout: layout.reshaped(shape_of(node.output)))
 
 
-def _strided(lowering: Lowering, node: Node, strides: list[int], offset: int = 0) -> Layer:
-    """Output element `index` is input element `offset + index . strides`."""
-    lookup, shape = _conversion(node.inputs[0], node.output), shape_of(node.output)
-
-    def folded_strides(fold: geometry.Fold) -> list[int]:
-        """One for each group whose axes step evenly through the input."""
-        found = []
-        for sizes, steps in zip(fold.groups(shape), fold.groups(strides), strict=True):
-            axes = [(size, step) for size, step in zip(sizes, steps, strict=True) if size > 1]
-            if all(outer == size * step for (_, outer), (size, step) in pairwise(axes)):
-                found.append(axes[-1][1] if axes else 0)
-        return found
-
-    fold = geometry.find(shape, lambda fold: len(folded_strides(fold)) == 3, "its pattern")
-    rows, columns, channels = folded_strides(fold)
-    sizes = fold(shape)
-    read = sizes[0] if rows else 1, sizes[1] if columns else 1, sizes[2] if channels else 1
-    source = Operand(lowering.tensor(node.inputs[0]), read, (rows, columns, channels), offset)
-    return copy(node, source, lowering.operand(node.output, sizes), lookup)
+def transpose(lowering: Lowering, node: Node, op: ops.Transpose) -> None:
+    _rearrange(lowering, node, lambda layout: layout.permuted(op.permutation))
 
 
-def transpose(lowering: Lowering, node: Node, op: ops.Transpose) -> Layer:
-    strides = _element_strides(shape_of(node.inputs[0]))
-    return _strided(lowering, node, [strides[axis] for axis in op.permutation])
+def slice_(lowering: Lowering, node: Node, op: ops.Slice) -> None:
+    def arrange(layout: Layout) -> Layout:
+        offset = sum(start * stride for start, stride in zip(dims.static(op.starts), layout.strides, strict=True))
+        strides = tuple(step * stride for step, stride in zip(op.steps, layout.strides, strict=True))
+        return Layout(layout.tensor, shape_of(node.output), strides, layout.offset + offset)
+
+    _rearrange(lowering, node, arrange)
 
 
-def slice_(lowering: Lowering, node: Node, op: ops.Slice) -> Layer:
-    strides = _element_strides(shape_of(node.inputs[0]))
-    offset = sum(start * stride for start, stride in zip(dims.static(op.starts), strides, strict=True))
-    return _strided(lowering, node, [step * stride for step, stride in zip(op.steps, strides, strict=True)], offset)
+def broadcast(lowering: Lowering, node: Node, op: ops.Broadcast) -> None:
+    def arrange(layout: Layout) -> Layout:
+        shape = shape_of(node.output)
+        strides = [stride * (size > 1) for size, stride in zip(layout.shape, layout.strides, strict=True)]
+        return Layout(layout.tensor, shape, (*[0] * (len(shape) - len(strides)), *strides), layout.offset)
+
+    _rearrange(lowering, node, arrange)
 
 
-def broadcast(lowering: Lowering, node: Node, op: ops.Broadcast) -> Layer:
-    shape = geometry.with_rank(shape_of(node.inputs[0]), len(op.shape))
-    return _strided(
-        lowering, node, [stride * (size > 1) for size, stride in zip(shape, _element_strides(shape), strict=True)]
+def gather(lowering: Lowering, node: Node, op: ops.Gather) -> Layer:
+    """The DMA fetches the rows of a constant table, such as an embedding's. The vector unit picks from any other."""
+    x, indices = node.inputs
+    require(conversion(x, node.output) is None, "the NPU's gather cannot change the scale")
+    require(
+        indices.dtype in (DType.INT32, DType.INT64), f"the NPU takes indices of int32 or int64, not {indices.dtype}"
     )
-
-
-def _placed(tile: Tile, source: View, corner: Triple) -> View:
-    """Where `source` goes in the tile, when its whole tensor starts at `corner` of the whole output."""
-    target = tile.target
-    for axis, start in enumerate((max(corner[0] - tile.rows.start, 0), corner[1], corner[2])):
-        target = target.part(axis, start, start + source.shape[axis])
-    return target
-
-
-def _part_of_concat(lowering: Lowering, value: Value, output: Value) -> tuple[Value, Array | None]:
-    """The value to read, and the table that takes it to the output."""
-    conversion = _conversion(value, output)
-    if value not in lowering.deferred:
-        return value, conversion
-    source, lookup = lowering.deferred[value]
-    return source, lookup if conversion is None else conversion[lookup.astype(np.int32) - value.dtype.range[0]]
-
-
-def concat(lowering: Lowering, node: Node, op: ops.Concat) -> Layer:
-    check_activations(*node.inputs, node.output)
-    shape = shape_of(node.output)
-    fold = geometry.find(shape, lambda fold: fold.isolates([op.axis], shape), "its axis")
-    axis, output = fold.group_of(op.axis), lowering.operand(node.output, fold(shape))
-    reads, corners, start = {}, {}, 0
-    for index, value in enumerate(node.inputs):
-        source, lookup = _part_of_concat(lowering, value, node.output)
-        part, name = lowering.operand(source, fold(shape_of(value))), f"part {index}"
-        corners[name] = replaced((0, 0, 0), axis, start)
-        reads[name] = Read(
-            part, shifted_rows(output.shape[0], part.shape[0], corners[name][0]), None if axis == 2 else 2
-        )
-        if lookup is not None:
-            reads[f"table of {name}"] = Read(table(lookup))
-        start += part.shape[axis]
-
-    def instructions(tile: Tile) -> list[isa.Operation]:
-        parts = ((tile.views[name], corner, tile.views.get(f"table of {name}")) for name, corner in corners.items())
-        return [isa.Copy(_placed(tile, part, corner), part, lookup) for part, corner, lookup in parts if part.size]
-
-    return Layer(node, reads, output, instructions, channel_step=output.shape[2] if axis == 2 else 1)
+    shape, count = shape_of(x), indices.type.size
+    outer, length, inner = math.prod(shape[: op.axis]), shape[op.axis], math.prod(shape[op.axis + 1 :])
+    if x.is_constant and outer == 1:
+        rows, columns, _ = geometry.natural((*shape_of(indices), 1))((*shape_of(indices), 1))
+        reads = {
+            "source": Read(lowering.operand(x, (length, 1, inner)), (None, None, same(inner)), Kind.REMOTE),
+            "indices": Read(lowering.operand(indices, (rows, columns, 1)), (same(rows), same(columns), None)),
+        }
+        kind: type[isa.LoadRows | isa.Gather] = isa.LoadRows
+        output = lowering.output(node.output, (rows, columns, inner))
+    else:
+        reads = {
+            "source": Read(lowering.operand(x, (outer, length, inner)), (same(outer), None, same(inner))),
+            "indices": Read(lowering.operand(indices, (1, count, 1)), (None, same(count), None)),
+        }
+        kind, output = isa.Gather, lowering.output(node.output, (outer, count, inner))
+    return Layer(node, reads, output, lambda tile: [kind(tile.target, tile.views["source"], tile.views["indices"])])
 
 
 def pad(lowering: Lowering, node: Node, op: ops.Pad) -> Layer:
     (x,) = node.inputs
-    lookup, shape, before = _conversion(x, node.output), shape_of(node.output), dims.static(op.before)
+    lookup, shape, before = conversion(x, node.output), shape_of(node.output), dims.static(op.before)
     padded = [axis for axis, size in enumerate(shape_of(x)) if size != shape[axis]]
     if op.mode is not ops.PadMode.CONSTANT:
         require(len(shape) == 4 and set(padded) <= {1, 2}, f"the NPU does {op.mode} padding only around an image")
@@ -146,21 +103,23 @@ def pad(lowering: Lowering, node: Node, op: ops.Pad) -> Layer:
         rows, columns = (line.compute(np.arange(size)) for line, size in zip(lines, shape_of(x)[1:3], strict=True))
         return _resample(lowering, node, _picks(rows), _picks(columns))
     fold = geometry.find(shape, lambda fold: fold.isolates(padded, shape), "its choice of axes")
-    source, output = lowering.operand(x, fold(shape_of(x))), lowering.operand(node.output, fold(shape))
-    top, left, front = map(sum, fold.groups(before))
-    sliceable = source.shape[2] == output.shape[2]
-    reads = {"source": Read(source, shifted_rows(output.shape[0], source.shape[0], top), 2 if sliceable else None)}
+    source, output = lowering.operand(x, fold(shape_of(x))), lowering.output(node.output, fold(shape))
+    corner = list(map(sum, fold.groups(before)))
+    down, across, deep = (windows(output.shape[axis], source.shape[axis], before=corner[axis]) for axis in range(3))
+    reads = {"source": Read(source, (down, across, deep))}
     if lookup is not None:
-        reads["table"] = Read(table(lookup))
+        reads["table"] = parameter(table(lookup))
     value = int(integer.quantization(node.output).quantize(np.nan_to_num(op.value)))
 
     def instructions(tile: Tile) -> list[isa.Operation]:
-        inner, fill = tile.views["source"], isa.Fill(tile.target, value)
-        if not inner.size:
-            return [fill]
-        return [fill, isa.Copy(_placed(tile, inner, (top, left, front)), inner, tile.views.get("table"))]
+        inner, target = tile.views["source"], tile.target
+        for axis, (start, _) in enumerate(tile.box):
+            at = max(corner[axis] - start, 0)
+            target = target.part(axis, at, at + inner.shape[axis])
+        copies = [isa.Copy(target, inner, tile.views.get("table"))] if inner.size else []
+        return [isa.Fill(tile.target, value), *copies]
 
-    return Layer(node, reads, output, instructions, channel_step=1 if sliceable else output.shape[2])
+    return Layer(node, reads, output, instructions)
 
 
 def resize(lowering: Lowering, node: Node, op: ops.Resize) -> Layer:
@@ -179,19 +138,25 @@ def _picks(pixels: Array) -> Array:
     return np.column_stack([pixels, pixels, np.zeros_like(pixels)])
 
 
+def _reached(taps: Array) -> Need:
+    lowest, highest = taps[:, :2].min(axis=1), taps[:, :2].max(axis=1)
+    return Need(np.minimum.accumulate(lowest[::-1])[::-1], np.maximum.accumulate(highest) + 1)
+
+
 def _resample(lowering: Lowering, node: Node, rows: Array, columns: Array) -> Layer:
+    """Its tables are read as feature maps are, so that a large picture needs only a tile's part of them."""
     (x,) = node.inputs
     check_activations(x, node.output)
     require(x.quantization == node.output.quantization, f"the NPU's {node.op.name} cannot change the scale")
-    lowest, highest = rows[:, :2].min(axis=1), rows[:, :2].max(axis=1)
-    needed = np.minimum.accumulate(lowest[::-1])[::-1], np.maximum.accumulate(highest) + 1
-    features = Read(lowering.operand(x, image(x)), needed, 2)
-    row_taps, column_taps = (Read(table(taps.astype(np.int32)[:, None])) for taps in (rows, columns))
+    features = Read(lowering.operand(x, image(x)), (_reached(rows), _reached(columns), same(image(x)[2])))
+    reads = {
+        "source": features,
+        "rows": Read(table(rows.astype(np.int32)[:, None]), (same(len(rows)), None, None)),
+        "columns": Read(table(columns.astype(np.int32)[None]), (None, same(len(columns)), None)),
+    }
 
     def instructions(tile: Tile) -> list[isa.Operation]:
-        views, origin = tile.views, features.row_range(tile.rows)[0]
-        own_rows = views["rows"].part(0, tile.rows.start, tile.rows.stop)
-        return [isa.Resample(tile.target, views["source"], own_rows, views["columns"], origin)]
+        views, ((top, _), (left, _), _) = tile.views, features.box(tile.box)
+        return [isa.Resample(tile.target, views["source"], views["rows"], views["columns"], (top, left))]
 
-    reads = {"source": features, "rows": row_taps, "columns": column_taps}
-    return Layer(node, reads, lowering.operand(node.output, image(node.output)), instructions)
+    return Layer(node, reads, lowering.output(node.output, image(node.output)), instructions)

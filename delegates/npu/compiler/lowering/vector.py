@@ -1,18 +1,19 @@
-"""Ops of the vector unit without a window: tables, broadcasting arithmetic, reductions and softmax."""
+"""Ops of the vector unit without a window: tables, broadcasting arithmetic, reductions, softmax and norms."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from pocketgraph.delegates.npu import isa
 from pocketgraph.delegates.npu.compiler.lowering import geometry, scaling
-from pocketgraph.delegates.npu.compiler.lowering.movement import copy
 from pocketgraph.delegates.npu.compiler.lowering.state import (
     Lowering,
     check_activations,
+    copy,
     elementwise,
+    parameter,
     shape_of,
     stage,
     table,
@@ -20,10 +21,11 @@ from pocketgraph.delegates.npu.compiler.lowering.state import (
     zero_points,
 )
 from pocketgraph.delegates.npu.compiler.network import Layer, Operand, Read, Storage, Tile
-from pocketgraph.delegates.npu.view import Element
+from pocketgraph.delegates.npu.view import Element, replaced
 from pocketgraph.schema import fixed_point, integer, ops
 from pocketgraph.schema.errors import Error, require
-from pocketgraph.schema.graph import Node
+from pocketgraph.schema.graph import Node, Value
+from pocketgraph.schema.op import Order
 from pocketgraph.schema.types import Rounding
 
 _COMBINE = {
@@ -38,30 +40,64 @@ _REDUCED_BY_ROW = range(16, 1 << 15)
 """Widths at which a row's int32 sums are much smaller than it, and cannot overflow."""
 
 
-def lookup(lowering: Lowering, node: Node, op: ops.Op) -> Layer | None:
+def _folded(
+    lowering: Lowering, node: Node, values: Sequence[Value], what: str, axis: int | None = None
+) -> tuple[list[Operand], Operand, int]:
+    """The operands and the output of an op whose `values` broadcast to its output, and where `axis` is among the three.
+
+    It follows the order in which its largest input is stored where it can, so that no transpose needs a copy.
+    """
+    full = shape_of(node.output)
+    stored = [lowering.layout(value).order for value in values if shape_of(value) == full]
+    plain: Order = tuple(range(len(full)))
+
+    def in_order(value: Value, order: Order) -> geometry.Shape:
+        shape = geometry.with_rank(shape_of(value), len(full))
+        return tuple(shape[each] for each in order)
+
+    def suits(fold: geometry.Fold, order: Order) -> bool:
+        shape = in_order(node.output, order)
+        if axis is not None and not (order.index(axis) >= fold.columns and fold.isolates([order.index(axis)], shape)):
+            return False
+        return all(fold.broadcasts(in_order(value, order), shape) for value in values)
+
+    order = stored[0] if stored else plain
+    fold = geometry.natural(in_order(node.output, order))
+    views = (lowering.view(value, fold(in_order(value, order)), order) for value in values)
+    if not (suits(fold, order) and all(views)):
+        order, fold = plain, geometry.find(full, lambda fold: suits(fold, plain), what)
+    operands = [lowering.operand(value, fold(in_order(value, order)), order) for value in values]
+    output = lowering.output(node.output, fold(in_order(node.output, order)), order)
+    return operands, output, 0 if axis is None else fold.group_of(order.index(axis))
+
+
+def lookup(lowering: Lowering, node: Node, op: ops.Op) -> Layer:
     found = lowering.table_of(node)
     if found is None:
         check_activations(*node.inputs, node.output)
         raise Error(f"the NPU does {op.name} only as a table, which needs one tensor that varies")
-    if lowering.defer_table(node, *found):
-        return None
-    output = lowering.operand(node.output)
-    return copy(node, lowering.operand(found[0], output.shape), output, found[1])
+    (source,), output, _ = _folded(lowering, node, found[:1], "its shape")
+    return copy(node, source, output, found[1])
 
 
-def binary(lowering: Lowering, node: Node, op: ops.Binary) -> Layer | None:
+def requantize(lowering: Lowering, node: Node, op: ops.Quantize) -> Layer:
+    """From 16 bits it is a reduction over no axis, which spares a table of 65,536 entries."""
+    (x,) = node.inputs
+    if x.dtype.bits != 16 or not integer.all_activations(node):
+        return lookup(lowering, node, op)
+    (source,), output, _ = _folded(lowering, node, [x], "its shape")
+    mode, scales = scaling.of_average(node, lowering.rounding, 1)
+    reads = {"source": elementwise(source, output.shape), "scales": parameter(table(scales))}
+    return _reduction(node, reads, output, isa.Combine.SUM, zero_point(x), stage(node.output, mode))
+
+
+def binary(lowering: Lowering, node: Node, op: ops.Binary) -> Layer:
     # A 16-bit table is large, so arithmetic is better where the vector unit has it.
     direct = op.kind in ARITHMETIC and integer.all_activations(node)
-    if not direct or (node.inputs[0].dtype.bits == 8 and lowering.table_of(node)):
+    if not direct or (all(value.dtype.bits == 8 for value in node.inputs) and lowering.table_of(node)):
         return lookup(lowering, node, op)
-    full = shape_of(node.output)
-    shapes = [geometry.with_rank(shape_of(value), len(full)) for value in node.inputs]
-    fold = geometry.find(full, lambda fold: all(fold.broadcasts(shape, full) for shape in shapes), "its broadcast")
-    output = lowering.operand(node.output, fold(full))
-    reads = {
-        name: elementwise(lowering.operand(value, fold(shape)), output.shape)
-        for name, value, shape in zip(("first", "second"), node.inputs, shapes, strict=True)
-    }
+    (first, second), output, _ = _folded(lowering, node, node.inputs, "its broadcast")
+    reads = {"first": elementwise(first, output.shape), "second": elementwise(second, output.shape)}
     return (_multiply if op.kind is ops.BinaryKind.MUL else _add)(lowering, node, op, reads, output)
 
 
@@ -80,7 +116,7 @@ def _add(lowering: Lowering, node: Node, op: ops.Binary, reads: dict[str, Read],
     def instructions(tile: Tile) -> list[isa.Operation]:
         return [make(tile.target, tile.views["first"], tile.views["second"], centres, finish)]
 
-    return Layer(node, reads, output, instructions)
+    return Layer(node, reads, output, instructions, in_place=True)
 
 
 def _multiply(lowering: Lowering, node: Node, op: ops.Binary, reads: dict[str, Read], output: Operand) -> Layer:
@@ -91,7 +127,7 @@ def _multiply(lowering: Lowering, node: Node, op: ops.Binary, reads: dict[str, R
         views = tile.views
         return [isa.Multiply(tile.target, views["first"], views["second"], centres, finish, views["scales"])]
 
-    return Layer(node, {**reads, "scales": Read(table(scales))}, output, instructions)
+    return Layer(node, {**reads, "scales": parameter(table(scales))}, output, instructions, in_place=True)
 
 
 def reduce(lowering: Lowering, node: Node, op: ops.Reduce) -> Layer:
@@ -101,16 +137,15 @@ def reduce(lowering: Lowering, node: Node, op: ops.Reduce) -> Layer:
     full = shape_of(x)
     kept = tuple(1 if axis in op.axes else size for axis, size in enumerate(full))
     fold = geometry.find(full, lambda fold: fold.broadcasts(kept, full), "its choice of axes")
-    source, output = lowering.operand(x, fold(full)), lowering.operand(node.output, fold(kept))
+    source, output = lowering.operand(x, fold(full)), lowering.output(node.output, fold(kept))
     combine, centre, mode = _COMBINE[op.kind], zero_point(x), isa.Scaling.FLOAT
     if output.shape[:2] == (1, 1) and source.shape[0] > 1 and source.shape[1] in _REDUCED_BY_ROW:
-        lowering.layers.append(_reduce_each_row(node, source, combine, centre))
-        source, centre = lowering.layers[-1].output, 0
+        source, centre = lowering.add(_reduce_each_row(node, source, combine, centre)), 0
     reads = {"source": elementwise(source, output.shape)}
     if combine is isa.Combine.SUM:
         count = math.prod(full[axis] for axis in op.axes) if op.kind is ops.ReduceKind.MEAN else 1
         mode, scales = scaling.of_average(node, lowering.rounding, count)
-        reads["scales"] = Read(table(scales))
+        reads["scales"] = parameter(table(scales))
     else:
         require(x.quantization == node.output.quantization, f"the NPU's {op.name} cannot change the scale")
     return _reduction(node, reads, output, combine, centre, stage(node.output, mode))
@@ -136,17 +171,37 @@ def _reduction(
 def softmax(lowering: Lowering, node: Node, op: ops.Softmax) -> Layer:
     (x,) = node.inputs
     check_activations(x, node.output)
-    shape = shape_of(x)
-    fold = geometry.find(shape, lambda fold: op.axis >= fold.columns and fold.isolates([op.axis], shape), "its axis")
-    axis, output, finish = fold.group_of(op.axis), lowering.operand(node.output, fold(shape)), stage(node.output)
+    (source,), output, axis = _folded(lowering, node, [x], "its axis", op.axis)
+    finish = stage(node.output)
     fixed = fixed_point.softmax_table(node) if lowering.rounding is Rounding.FIXED else None
     powers, unit = integer.softmax_table(node) if fixed is None else (fixed, None)
     reads = {
-        "source": elementwise(lowering.operand(x, output.shape), output.shape),
-        "powers": Read(table(powers[: np.flatnonzero(powers)[-1] + 2])),
+        "source": elementwise(source, output.shape),
+        "powers": parameter(table(powers[: np.flatnonzero(powers)[-1] + 2])),
     }
 
     def instructions(tile: Tile) -> list[isa.Operation]:
         return [isa.Softmax(tile.target, tile.views["source"], tile.views["powers"], axis, unit, finish)]
 
-    return Layer(node, reads, output, instructions, channel_step=output.shape[2] if axis == 2 else 1)
+    return Layer(node, reads, output, instructions, replaced((1, 1, 1), axis, output.shape[axis]), in_place=True)
+
+
+def norm(lowering: Lowering, node: Node[ops.Norm], op: ops.Norm) -> Layer:
+    x = node.inputs[0]
+    check_activations(x, node.output)
+    require(
+        integer.is_integer_norm(node), f"this {op.name} is defined in float; convert with --device, from a float model"
+    )
+    source, found, finish = lowering.operand(x), integer.norm_scaling(node), stage(node.output)
+    output = lowering.output(node.output, source.shape)
+    reads = {
+        "source": elementwise(source, output.shape),
+        "gains": parameter(table(found.gains)),
+        "offsets": parameter(table(found.offsets)),
+    }
+    fields = isinstance(op, ops.LayerNorm), zero_point(x), found.epsilon, found.shift, finish
+
+    def instructions(tile: Tile) -> list[isa.Operation]:
+        return [isa.Normalize(tile.target, tile.views["source"], tile.views["gains"], tile.views["offsets"], *fields)]
+
+    return Layer(node, reads, output, instructions, (1, 1, output.shape[2]), in_place=True)

@@ -56,7 +56,9 @@ static void set_wide_channels(pg_planner *p, const pg_node *node, int64_t depth,
     operands[PG_DIRECT_MULTIPLIERS] = pg_new_constant(p, PG_I32, PG_SHAPE(outputs, 2), &multipliers);
     for (int32_t i = 0; i < outputs; i++) {
         biases[i] = bias_of(node, i);
-        multipliers[i] = pg_fixed_product_multiplier(node, i);
+        const float multiplier = pg_product_multiplier(node, i);
+        if (p->model->has_fixed_rounding) multipliers[i] = pg_fixed_product_multiplier(node, i);
+        else memcpy(&multipliers[i].significand, &multiplier, sizeof multiplier);
         pg_need(p, depth < (LARGEST_SUM - llabs(biases[i])) >> bits, "its sums may be too large");
     }
 }
@@ -83,6 +85,7 @@ static void finish(pg_planner *p, const pg_node *node, int32_t images, pg_direct
     params->input = pg_stored_as(node->inputs[0], PG_UNBOUNDED);
     params->out = pg_stored_as(node->outputs[0], pg_bounds_attribute(p, node, "clamp"));
     params->short_multipliers = node->inputs[0]->type == PG_I16 && (!bias || bias->type == PG_I64);
+    params->float_multipliers = !p->model->has_fixed_rounding;
     params->held = held_lines(p, node, params, call);
     if (params->held) call->reusable[0] = call->operands[PG_DIRECT_IN].buffer;
 

@@ -146,7 +146,9 @@ static void lower_integer_matmul(pg_planner *p, const pg_node *node, bool is_tra
 static void lower_matmul(pg_planner *p, const pg_node *node) {
     const bool is_transposed = pg_integer_attribute(p, node, "transpose_b", 0);
     if (pg_is_activation(node->inputs[0]) && pg_is_activation(node->inputs[1])) {
-        lower_integer_matmul(p, node, is_transposed);
+        const bool is_wide = node->inputs[0]->type == PG_I16 || node->inputs[1]->type == PG_I16;
+        if (is_wide && pg_has_only_activations(node)) pg_lower_direct_matmul(p, node);
+        else lower_integer_matmul(p, node, is_transposed);
         return;
     }
     pg_need(p, pg_real_type(node->inputs[0]) == PG_F32, "its elements are plain integers");

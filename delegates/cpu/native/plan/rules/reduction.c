@@ -160,7 +160,25 @@ static float epsilon_of(pg_planner *p, const pg_node *node) {
     return (float)pg_float_attribute(p, node, "epsilon", 1e-5);
 }
 
+static void lower_integer_norm(pg_planner *p, const pg_node *node) {
+    const pg_value *input = node->inputs[0], *output = node->outputs[0];
+    pg_expect(&p->guard, pg_is_activation(input) && pg_is_activation(output), "a norm in float has a table");
+    const pg_array x = pg_stored_array(p, input);
+    const int64_t count = 2LL * pg_last_size(&x.shape);
+    const int32_t *table = (const int32_t *)(const void *)pg_table_of(p, node, PG_I32, 3 + count).buffer->data;
+    pg_integer_norm params = {.centre = pg_is(node, "layer_norm"), .epsilon = {table[0], table[1]}, .shift = table[2]};
+    params.input = pg_stored_as(input, PG_UNBOUNDED);
+    params.out = pg_stored_as(output, PG_UNBOUNDED);
+    const pg_array factors = pg_constant_at(p, table + 3, PG_I32, PG_SHAPE((int32_t)count));
+    const pg_call call = {PG_KERNEL_normalize_integer, &params, {[1] = x, factors}, 6, {0}};
+    pg_define(p, output, pg_on_rows(p, call, output->type));
+}
+
 static void lower_norm(pg_planner *p, const pg_node *node) {
+    if (node->table) {
+        lower_integer_norm(p, node);
+        return;
+    }
     pg_normalize params = {.centre = pg_is(node, "layer_norm"), .epsilon = epsilon_of(p, node)};
     pg_call call = {PG_KERNEL_normalize, &params, .cycles = 0.5};
     for (int32_t i = 0; i < node->input_count; i++)
@@ -236,8 +254,8 @@ const pg_rule pg_reduction_rules[] = {
     {"cumsum", "axis ", 1, 1, 1, infer_along_axis, lower_cumsum, false},
     {"softmax", "axis ", 1, 1, 1, infer_along_axis, lower_softmax, false},
     {"log_softmax", "axis ", 1, 1, 1, infer_along_axis, lower_softmax, false},
-    {"layer_norm", "epsilon ", 3, 3, 1, infer_norm, lower_norm, false},
-    {"rms_norm", "epsilon ", 2, 2, 1, infer_norm, lower_norm, false},
+    {"layer_norm", "epsilon integer ", 3, 3, 1, infer_norm, lower_norm, false},
+    {"rms_norm", "epsilon integer ", 2, 2, 1, infer_norm, lower_norm, false},
     {"batch_norm", "epsilon ", 5, 5, 1, infer_norm, lower_batch_norm, false},
     {"top_k", "k axis largest ", 1, 1, 2, infer_top_k, lower_top_k, false},
     {"non_max_suppression", "limit iou_threshold score_threshold ", 2, 2, 2, infer_suppression, lower_suppression,
