@@ -1,6 +1,7 @@
 """The stored program: what the C library needs of a graph that holds for every size, and that only Python can work out.
 
     an op with no kernel              its decomposition
+    a convolution by computed weights a gather and a matrix product
     integer arithmetic on uint8       that on int8, between two requantizations
     a function of quantized integers  a table, made by the reference
     sizes that depend on data         the nodes in the order that gives the fewest stretches
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pocketgraph.delegates.cpu import _native, library, support, unsigned
+from pocketgraph.delegates.cpu import _native, computed, library, support, unsigned
 from pocketgraph.schema import fixed_point, integer, ops, writer
 from pocketgraph.schema.decomposition import decompose, runnable_parts
 from pocketgraph.schema.errors import quoted
@@ -30,7 +31,9 @@ from pocketgraph.schema.types import Array, DType, Rounding
 def decline(node: Node, rounding: Rounding = Rounding.FLOAT32) -> str | None:
     """Why neither the node nor its parts can run natively, if they cannot."""
     reason = support.decline(node, rounding)
-    if reason is None or runnable_parts(node, lambda part: support.decline(part, rounding) is None) is not None:
+    if reason is None or computed.is_computed_convolution(node):
+        return None
+    if runnable_parts(node, lambda part: support.decline(part, rounding) is None) is not None:
         return None
     return reason
 
@@ -55,7 +58,7 @@ def stored_program(graph: Graph, rounding: Rounding) -> StoredProgram:
         return StoredProgram(None, refusal=reason)
     if len((pruned := graph.pruned()).nodes) < len(graph.nodes):
         graph = pruned
-    graph = decompose(graph, lambda node: support.decline(node, rounding) is None)
+    graph = decompose(computed.as_products(graph), lambda node: support.decline(node, rounding) is None)
     graph, twins = unsigned.as_signed(graph, lambda node: not support.has_fixed_kernel(node, rounding))
     graph = in_stretches(graph)
     tables = {

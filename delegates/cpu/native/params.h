@@ -538,7 +538,7 @@ typedef struct {
     int32_t count, share, stream, normal;
 } pg_draw;
 
-/* Operands: out, in, and the `length` roots of unity, clockwise. */
+/* Operands: out, in, and the `length` roots of unity, clockwise, as doubles. */
 typedef struct {
     int32_t rows, length, share;
 } pg_transform;

@@ -250,6 +250,18 @@ def signal(m):
     return m.layer(op, x, pick(m, *CHANNELS), 1, taps, channels)
 
 
+def computed_weights(m):
+    kernel, strides, dilations, padding, least = window(m)
+    groups, depth, outputs = between(m, 1, 3), between(m, 1, 4), between(m, 1, 3)
+    op = pick(
+        m, ops.Conv(strides, padding, dilations, groups), ops.ConvTranspose(strides, (0, 0, 0, 0), dilations, groups)
+    )
+    if isinstance(op, ops.ConvTranspose) and min(kernel) > 2:
+        op = op.changed(crop=(1, 0, 1, -1))
+    weight = pick(m, m.input, m.input, m.constant)(groups * outputs, *kernel, depth)
+    return m(op.changed(clamp=pick(m, *CLAMPS)), image(m, groups * depth, least), weight, m.input(groups * outputs))
+
+
 def non_zero(m):
     m.stored(ops.NonZero(), None, m.given(m.random.random(between(m, 1, 80)) < pick(m, 0, 0.3, 1)))
     return m.builder.nodes[-1].outputs
@@ -387,7 +399,7 @@ RECIPES = {
     one_pixel: (*_WEIGHTS, Storage.DYNAMIC),
     ranking: (Storage.FLOAT32,),
     suppression: (Storage.FLOAT32,),
-    **dict.fromkeys((non_zero, regions, draws, fourier, nothing), (Storage.FLOAT32,)),
+    **dict.fromkeys((non_zero, regions, draws, fourier, nothing, computed_weights), (Storage.FLOAT32,)),
     signed_integers: (Storage.FLOAT32,),
     reduction: _ACTIVATIONS,
     movement: (Storage.INT8, Storage.FLOAT32),

@@ -143,7 +143,7 @@ EXTENTS(pg_transform) {
     (void)t, (void)kernel;
     e->operands[0] = TIMES(8, p->rows, p->length / 2 + 1);
     e->operands[1] = TIMES(4, p->rows, p->length);
-    e->operands[2] = 8LL * p->length, e->space = 16LL * p->length;
+    e->operands[2] = 16LL * p->length, e->space = 32LL * p->length;
     return POSITIVE(p->length) && shared_tasks(p->rows, p->share, e);
 }
 

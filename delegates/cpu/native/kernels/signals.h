@@ -101,8 +101,9 @@ PG_KERNEL(draw) {
     return PG_OK;
 }
 
+/* In floats, a bin that should be 0 would hold the rounding of the loudest one. */
 typedef struct {
-    float real, imaginary;
+    double real, imaginary;
 } complex_number;
 
 PG_INLINE complex_number complex_product(complex_number a, complex_number b) {
@@ -126,7 +127,7 @@ static void fourier_pass(complex_number *to, const complex_number *from, const c
                     const complex_number term = complex_product(from[q + r * part], roots[turn * part]);
                     real += term.real, imaginary += term.imaginary;
                 }
-                to[q + k * stride] = complex_product((complex_number){(float)real, (float)imaginary}, roots[j * k * stride]);
+                to[q + k * stride] = complex_product((complex_number){real, imaginary}, roots[j * k * stride]);
             }
         }
     }
@@ -145,7 +146,8 @@ PG_KERNEL(fourier) {
             complex_number *const done = to;
             to = from, from = done;
         }
-        memcpy((complex_number *)operands[0] + row * bins, from, sizeof *from * (size_t)bins);
+        float *out = (float *)operands[0] + 2 * row * bins;
+        for (ptrdiff_t i = 0; i < bins; i++) out[2 * i] = (float)from[i].real, out[2 * i + 1] = (float)from[i].imaginary;
     }
     return PG_OK;
 }

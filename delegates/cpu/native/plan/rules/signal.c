@@ -95,12 +95,12 @@ static void lower_rfft(pg_planner *p, const pg_node *node) {
     const pg_array x = pg_dense(p, pg_real_array(p, node->inputs[0]));
     const pg_array out = pg_new_array(p, PG_F32, pg_output_shape(p, node));
     const int32_t length = pg_last_size(&x.shape), rows = (int32_t)(pg_count(&x) / length);
-    float *numbers;
-    const pg_array roots = pg_new_constant(p, PG_F32, PG_SHAPE(length, 2), &numbers);
+    double *numbers; /* No kernel has their type, so they pass for integers of their width. */
+    const pg_array roots = pg_new_constant(p, PG_I64, PG_SHAPE(length, 2), &numbers);
     for (int64_t i = 0; i < length; i++) {
         const double angle = -6.283185307179586 * (double)i / length;
-        numbers[2 * i] = (float)cos(angle);
-        numbers[2 * i + 1] = (float)sin(angle);
+        numbers[2 * i] = cos(angle);
+        numbers[2 * i + 1] = sin(angle);
     }
     const double cycles = 5 * length * log2(length + 1);
     const pg_transform params = {rows, length, pg_task_share(p, rows, cycles, 1)};
