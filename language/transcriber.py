@@ -1,4 +1,4 @@
-"""Speech to text with Whisper, by the method of its paper (Radford and others, 2022), with greedy decoding.
+"""Speech to text with Whisper, by the method of its paper (Radford and others, 2022).
 
 A window of 30 seconds is heard at a time. The model marks the times at which its sentences end, and the next window
 starts at the last of those, so that a sentence which the window cut short is heard again whole.
@@ -13,6 +13,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from pocketgraph.language import attachments, sound
 from pocketgraph.language.agreement import log_softmax
@@ -28,6 +29,7 @@ _LATEST_FIRST_TIMESTAMP = 50
 _TEMPERATURES = 0.0, 0.2, 0.4, 0.6, 0.8, 1.0
 _MOST_COMPRESSION, _LEAST_LOG_PROBABILITY = 2.4, -1.0
 _SILENCE_PROBABILITY = 0.6
+_MOST_DOUBTS, _CLOSE_CALL = 2, 1.0
 
 # The model sometimes passes over a sentence. Speech is loud for about 0.2 seconds a token, so a stretch with far fewer
 # tokens than that is heard again by itself.
@@ -66,11 +68,23 @@ class SpeechSettings:
 
 
 @dataclass(frozen=True)
+class _Doubt:
+    """The start of a transcript that was nearly chosen."""
+
+    tokens: Sequence[int]
+    log_probability: float
+    """Of all its tokens together."""
+    margin: float
+    """By which its last token lost."""
+
+
+@dataclass(frozen=True)
 class _Attempt:
     tokens: list[int]
     text: str
     log_probability: float
     """The mean for a token."""
+    doubts: Sequence[_Doubt] = ()
 
     @property
     def loops(self) -> bool:
@@ -136,7 +150,7 @@ class Transcriber:
     def _listen(self, samples: Array) -> Array:
         return self._interpreter.run(np.pad(samples, (0, self._settings.window - len(samples))))["log_probabilities"]
 
-    def _best_attempt(self, first: Array, prompt: Sequence[int], random: np.random.Generator) -> _Attempt:
+    def _best_attempt(self, first: Array, prompt: Sequence[int], random: Generator) -> _Attempt:
         """It is empty for silence."""
         may_be_silent = np.exp(first[self._settings.no_timestamps - 1]) > _SILENCE_PROBABILITY
         attempts = []
@@ -145,23 +159,35 @@ class Transcriber:
             if may_be_silent and not attempt.is_likely:
                 return _Attempt([], "", 0.0)
             if attempt.is_likely and not attempt.loops:
-                break
+                return attempt if temperature else self._reconsidered(attempt, first, prompt, random)
         return max(attempts, key=lambda attempt: (not attempt.loops, attempt.log_probability))
 
-    def _decode(self, first: Array, prompt: Sequence[int], temperature: float, random: np.random.Generator) -> _Attempt:
+    def _reconsidered(self, greedy: _Attempt, first: Array, prompt: Sequence[int], random: Generator) -> _Attempt:
+        """What a search with beams is for, in one cache: the closest calls go the other way, and the likeliest wins."""
+        doubts = sorted(greedy.doubts, key=lambda doubt: doubt.margin)[:_MOST_DOUBTS]
+        others = (self._decode(first, prompt, 0.0, random, doubt) for doubt in doubts)
+        return max([greedy, *(other for other in others if not other.loops)], key=lambda each: each.log_probability)
+
+    def _decode(
+        self, first: Array, prompt: Sequence[int], temperature: float, random: Generator, start: _Doubt | None = None
+    ) -> _Attempt:
         self._interpreter.run(np.int32(1), entry="rewind")
-        tokens: list[int] = []
-        total, unfed = 0.0, prompt
+        tokens, total = ([], 0.0) if start is None else (list(start.tokens), start.log_probability)
+        unfed, doubts, end = [*prompt, *tokens], [], self._settings.end
         while len(tokens) < self._settings.context - 1 - len(prompt):
             logits = self._interpreter.run(np.array(unfed, np.int32), entry="next")["logits"] if unfed else first.copy()
             allowed = self._allowed(logits, tokens)
             token = sample(allowed, temperature, 0, 1.0, random.random())
-            total += float(allowed[token])
-            if token == self._settings.end:
+            chosen, allowed[token] = float(allowed[token]), -np.inf
+            second = int(allowed.argmax())
+            if max(token, second) < end and (margin := chosen - float(allowed[second])) < _CLOSE_CALL:
+                doubts.append(_Doubt([*tokens, second], total + chosen - margin, margin))
+            total += chosen
+            if token == end:
                 break
             tokens.append(token)
             unfed = [token]
-        return _Attempt(tokens, self._text(tokens), total / (len(tokens) + 1))
+        return _Attempt(tokens, self._text(tokens), total / (len(tokens) + 1), doubts)
 
     def _allowed(self, logits: Array, tokens: Sequence[int]) -> Array:
         """Log probabilities under the rules of a transcript: each sentence lies between two times, which rise."""

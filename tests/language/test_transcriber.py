@@ -80,6 +80,21 @@ def test_a_loud_stretch_with_too_few_words_is_heard_again(made, monkeypatch):
     assert transcriber.transcribe(np.pad(tones(1), (0, 16_000))) == "a"
 
 
+def test_a_close_call_goes_the_way_that_ends_likelier(made, monkeypatch):
+    transcriber = pg.Transcriber(made[0])
+    end, (a, b, c, d) = transcriber._settings.end, (transcriber._tokenizer.encode(x)[0] for x in "abcd")
+    chances = {(): {a: 0.5, b: 0.4}, (a,): {c: 0.3}, (b,): {d: 0.9}}
+
+    def allowed(logits, tokens):
+        logits[:] = -np.inf
+        for token, chance in chances.get(tuple(tokens), {end: 1}).items():
+            logits[token] = np.log(chance)
+        return logits
+
+    monkeypatch.setattr(transcriber, "_allowed", allowed)
+    assert transcriber.transcribe(tones(1)) == "bd"
+
+
 def test_run_prints_a_transcript(cli, made):
     need("soxr")
     need("soundfile").write("speech.wav", tones(3), 16_000, "FLOAT")
