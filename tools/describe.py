@@ -1,5 +1,6 @@
 """The facts about a model that `inspect`, its report and the summary of `convert` show, as plain data."""
 
+import json
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,7 +20,7 @@ from pocketgraph.tools import npu, terminal
 
 _REASONS_SHOWN = 6
 _LONGEST_NAME = 48  # TFLite joins the names of every layer that it fused.
-_UNPLANNED = "no other processor was planned for"
+_UNPLANNED = "the file has no plan for a GPU or NPU"
 _OLDER_CAVEATS = {"random inputs": NOISE, "the example inputs": ONE_SAMPLE}
 """For files that store a figure without its caveat."""
 
@@ -52,6 +53,15 @@ def stored_accuracy(model: Model) -> dict[str, str | None]:
     """What `convert` measured when it quantized the model. Metadata may hold any text."""
     stored = {key: model.metadata.get(key) for key in ("sqnr_db", "checked_on", "caveat")}
     return stored | {"caveat": stored["caveat"] or _OLDER_CAVEATS.get(stored["checked_on"] or "")}
+
+
+def stored_noise(model: Model) -> dict[str, float]:
+    """Each layer's share of the outputs' noise, as the converter measured it. Metadata may hold anything."""
+    try:
+        shares = json.loads(model.metadata.get("noise_by_layer", "{}"))
+        return {name: float(share) for name, share in shares.items() if 0 <= share <= 1}
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return {}
 
 
 def load_on_cpu(model: Model, sizes: Mapping[str, int]) -> Executable:

@@ -87,7 +87,8 @@ def report(cases, kernel_set, with_functions):
         blocks = count_blocks(pairing.ours, kernel_set)
         ours, theirs = sum(instructions for _, instructions in blocks), litert_count(pairing.theirs, kernel_set)
         ratios.append(ours / theirs)
-        print(f"| {case.name} {case.precision} | {ours / 1e6:.1f} | {theirs / 1e6:.1f} | {ratios[-1]:.2f} |", flush=True)
+        title = f"{case.name} {case.precision}"
+        print(f"| {title} | {ours / 1e6:.1f} | {theirs / 1e6:.1f} | {ratios[-1]:.2f} |", flush=True)
         if with_functions:
             for name, instructions in by_function(blocks).most_common(LISTED_FUNCTIONS):
                 print(f"    {instructions / 1e6:8.2f}  {name}")

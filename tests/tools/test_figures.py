@@ -42,6 +42,13 @@ def test_so_do_the_repr_and_compare(cli):
     assert "no measure of accuracy" not in cli("compare small.pocket --inputs samples.npy").out
 
 
+def test_inspect_names_the_layers_that_add_the_most_noise(cli):
+    shares = '{"quiet": 0.01, "loud": 0.7, "third": 0.09, "second": 0.2}'
+    writer.save(replace(reader.load("small.pocket"), metadata={"noise_by_layer": shares}), "out.pocket")
+    assert '"loud" 70%, "second" 20%, "third" 9%\n' in cli("inspect out.pocket").out
+    assert cli("inspect out.pocket --json").json["noise_by_layer"]["quiet"] == 0.01
+
+
 def test_class_numbers_are_judged_by_agreement(cli):
     Path("right.py").write_text(CLASSES.format(""))
     Path("next.py").write_text(CLASSES.format(" + 1"))

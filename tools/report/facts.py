@@ -1,6 +1,5 @@
 """What the page shows beyond `describe`: edges, costs, noise, and where memory lies over time."""
 
-import json
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -18,13 +17,13 @@ from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.specialize import specialize
 from pocketgraph.tools import npu
-from pocketgraph.tools.describe import load_on_cpu
+from pocketgraph.tools.describe import load_on_cpu, stored_noise
 
 
 def gather(model: Model, described: Mapping[str, Any]) -> dict[str, Any]:
     graph = specialize(model.graph, described["sizes"])
     profile = parse_profile(model.profile) if model.profile else None
-    noise, sources = _stored_noise(model), dict(_sources(graph))
+    noise, sources = stored_noise(model), dict(_sources(graph))
     rows = {node: row for row, node in enumerate(graph.walk())}
 
     @cache
@@ -63,15 +62,6 @@ def _sources(graph: Graph, holder: Node | None = None) -> Iterator[tuple[Node, l
         yield node, [maker for maker in dict.fromkeys(makers) if maker]
         for subgraph in node.op.subgraphs:
             yield from _sources(subgraph, node)
-
-
-def _stored_noise(model: Model) -> dict[str, float]:
-    """Each layer's share of the outputs' noise, as the converter measured it. Metadata may hold anything."""
-    try:
-        shares = json.loads(model.metadata.get("noise_by_layer", "{}"))
-        return {name: float(share) for name, share in shares.items() if 0 <= share <= 1}
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        return {}
 
 
 def _rounding_db(weight: Value) -> float | None:
