@@ -18,6 +18,7 @@
 #define PG_DOT_OFFSET 0 /* Both factors are signed. */
 
 #define PG_KEEP_IN_REGISTER(v) __asm__("" : "+w"(v))
+#define PG_FORGET(x) __asm__ __volatile__("" : "+r"(x))
 
 typedef float32x4_t vf;
 typedef int32x4_t vi;
@@ -42,6 +43,15 @@ PG_INLINE void vi_store_i8(void *p, vi v) {
     memcpy(p, &bytes, sizeof bytes);
 }
 PG_INLINE void vi_store_i16(void *p, vi v) { vst1_s8(p, vreinterpret_s8_s16(vmovn_s32(v))); }
+
+/* Sixteen integers with a zero point added, as int8. Whatever lies beyond int8's range saturates. */
+#define PG_NARROWS 1
+PG_INLINE vi vi_narrow(vi a, vi b, vi c, vi d, int32_t zero_point) {
+    const int16x8_t offset = vdupq_n_s16((int16_t)zero_point);
+    const int16x8_t first = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(a), b), offset);
+    const int16x8_t second = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(c), d), offset);
+    return (vi)vqmovn_high_s16(vqmovn_s16(first), second);
+}
 
 #include "partial_lanes.h"
 

@@ -106,6 +106,10 @@ PG_INLINE vs vs_dot_nibbles(vs sum, vi nibbles, vi bytes) {
 /* A set with PG_DOT also offers:
  *   PG_DOT_OFFSET             what is added to activations for it: 128 if it takes them unsigned, or else 0;
  *   vi_dot_bytes(sum, a, b)   sum + the four products of a lane's activations in `a` and its weights in `b`;
- *   vi_transpose_bytes(v)     bytes as [4][lane] to [lane][4]. */
+ *   vi_transpose_bytes(v)     bytes as [4][lane] to [lane][4].
+ *
+ * A set may also offer:
+ *   PG_NARROWS, vi_narrow     four vectors to one of int8, where `vi_round` saturates too;
+ *   PG_FORGET(x)              hides an integer's value, so that the compiler works out nothing from it in advance. */
 
 #endif

@@ -8,6 +8,13 @@
 
 #define VECTOR_BYTES (4 * PG_LANES)
 
+#ifndef PG_NARROWS
+#define PG_NARROWS 0
+#endif
+#ifndef PG_FORGET
+#define PG_FORGET(x) (void)(x)
+#endif
+
 #define TILING ((pg_tiling){PG_LANES, PG_PANEL, PG_DOT})
 
 #define PG_KERNEL(name) PG_SHARED int name(const void *params, void *const *operands, char *space, int32_t task)

@@ -54,8 +54,10 @@ PG_INLINE register_epilogue register_epilogue_for(const sink *s, int vectors) {
     const store_kind kind = s->form == PG_F32 ? STORE_FLOATS : s->form == PG_I8 ? STORE_BYTES
                            : s->form == PG_I16 ? STORE_SHORTS : STORE_CENTERED;
     const int32_t zero_point = (swish && !how->has_rounding ? how->swish.zero_point : how->zero_point) + s->offset;
+    const int spans_int8 = PG_NARROWS && how->low + (float)zero_point <= INT8_MIN && how->high + (float)zero_point >= INT8_MAX;
+    const int saturates = spans_int8 && kind == STORE_BYTES && !swish && !how->has_rounding;
     return (register_epilogue){kind, how->low, how->high, zero_point, swish ? &how->swish : NULL,
-                               how->has_rounding ? &how->rounding : NULL};
+                               how->has_rounding ? &how->rounding : NULL, saturates};
 }
 
 /* Whether the layer's own results are floats, which the epilogue may yet round. */

@@ -130,30 +130,37 @@ PG_INLINE void shift_taps(vi shifted[4][MOST_WORDS], const char *taps, const int
     }
 }
 
+PG_INLINE void add_byte_taps(vi *whole, const char *row, vi weights[4][MOST_WORDS], const int kernel, const int stride) {
+    PG_UNROLL for (int word = 0; word < (kernel + 6) / 4; word++) {
+        PG_UNROLL for (int i = 0; i < PG_FILTER_PIXELS; i++) {
+            const int start = i * stride, phase = start % 4;
+            if (4 * word >= phase + kernel) continue;
+            whole[i] = vi_dot_bytes(whole[i], vi_load(row + (start / 4 + word) * VECTOR_BYTES), weights[phase][word]);
+        }
+    }
+}
+
+/* A `height` of 0 means any. With a known one, the weights can stay in registers. */
 PG_INLINE void filter_bytes(const filter *given, const char *in, char *out, int32_t lines, const int kernel,
-                            const int stride) {
+                            const int stride, const int height) {
     const filter f = *given;
     const pg_window w = *f.window;
     vi weights[PG_TALLEST_BYTE_FILTER][4][MOST_WORDS];
-    for (int32_t y = 0; y < w.kernel_y; y++)
-        shift_taps(weights[y], f.weights + y * ((kernel + 3) / 4) * VECTOR_BYTES, kernel);
+    const ptrdiff_t taps_bytes = (kernel + 3) / 4 * VECTOR_BYTES, down = w.dilation_y * f.line;
+    if (height) PG_UNROLL for (int y = 0; y < height; y++) shift_taps(weights[y], f.weights + y * taps_bytes, kernel);
+    else for (int32_t y = 0; y < w.kernel_y; y++) shift_taps(weights[y], f.weights + y * taps_bytes, kernel);
     for (ptrdiff_t line = 0; line < lines; line++) {
         for (ptrdiff_t x = 0; x < w.out_width; x += PG_FILTER_PIXELS) {
             vi whole[PG_FILTER_PIXELS];
             PG_UNROLL for (int i = 0; i < PG_FILTER_PIXELS; i++) whole[i] = vi_load(channel_field(f.channels, 0, BIAS));
-            ptrdiff_t row = line * w.stride_y * f.line + x * stride * PG_LANES;
-            int32_t y = 0;
-            do {
-                PG_UNROLL for (int word = 0; word < (kernel + 6) / 4; word++) {
-                    PG_UNROLL for (int i = 0; i < PG_FILTER_PIXELS; i++) {
-                        const int start = i * stride, phase = start % 4;
-                        if (4 * word >= phase + kernel) continue;
-                        const vi pixels = vi_load(in + row + (start / 4 + word) * VECTOR_BYTES);
-                        whole[i] = vi_dot_bytes(whole[i], pixels, weights[y][phase][word]);
-                    }
-                }
-                row += w.dilation_y * f.line;
-            } while (++y < w.kernel_y);
+            const char *row = in + line * w.stride_y * f.line + x * stride * PG_LANES;
+            if (height) {
+                PG_UNROLL for (int y = 0; y < height; y++) add_byte_taps(whole, row + y * down, weights[y], kernel, stride);
+            } else {
+                int32_t y = 0;
+                do add_byte_taps(whole, row + y * down, weights[y], kernel, stride);
+                while (++y < w.kernel_y);
+            }
             vf sum[PG_FILTER_PIXELS][PG_PANEL];
             PG_UNROLL for (int i = 0; i < PG_FILTER_PIXELS; i++) {
                 PG_KEEP_IN_REGISTER(whole[i]);
@@ -167,7 +174,8 @@ PG_INLINE void filter_bytes(const filter *given, const char *in, char *out, int3
 
 #define DEFINE_BYTE_FILTER(kernel, stride)                                                                             \
     static void bytes_##kernel##_##stride(const filter *f, const char *in, char *out, int32_t lines) {                 \
-        filter_bytes(f, in, out, lines, kernel, stride);                                                               \
+        if (PG_NARROWS && kernel == 3 && f->window->kernel_y == 3) filter_bytes(f, in, out, lines, kernel, stride, 3); \
+        else filter_bytes(f, in, out, lines, kernel, stride, 0);                                                       \
     }
 UNROLLED_FILTERS(DEFINE_BYTE_FILTER)
 
@@ -181,7 +189,7 @@ static inline filter_function byte_filter_for(const pg_window *w) {
 
 /* From int8 as [pixel][lane] to the words that a filter reads. */
 static inline void group_pixels(char *to, const char *from, ptrdiff_t bytes) {
-    for (ptrdiff_t i = 0; i < bytes; i += VECTOR_BYTES)
+    _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < bytes; i += VECTOR_BYTES)
         vi_store(to + i, (vi)((vu)vi_transpose_bytes(vi_load(from + i)) ^ PG_DOT_OFFSET * 0x01010101u));
 }
 

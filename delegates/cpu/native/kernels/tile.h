@@ -112,7 +112,7 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
 
         vf real[PG_NARROW_ROWS][PG_PANEL];
         vi whole[PG_NARROW_ROWS][PG_PANEL];
-        const ptrdiff_t next = s->out_vector;
+        ptrdiff_t next = s->out_vector;
         if (s->channels) EACH_SUM {
             if (arithmetic == PG_FLOAT) real[r][v] = vf_load(channel_field(s->channels, v, BIAS));
             else whole[r][v] = vi_load(channel_field(s->channels, v, BIAS));
@@ -122,6 +122,7 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
         }
 
         multiply_runs(s, in, real, whole, arithmetic, rows, vectors);
+        PG_FORGET(next); /* Or else every address that is stored to waits on the stack while the loop runs. */
         /* Without this, gcc may carry each sum through the loop twice, once for each type that it is cast to. */
         if (arithmetic != PG_FLOAT) EACH_SUM PG_KEEP_IN_REGISTER(whole[r][v]);
 

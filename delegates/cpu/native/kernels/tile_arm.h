@@ -8,12 +8,18 @@
 
 #define BY_BLOCKS(arithmetic) (PG_DOT == 8 && (arithmetic) == PG_BYTES)
 
-/* Makes a copy that lives only through the inner loop, so that it is not what the compiler keeps on the stack. */
-#define OWN_REGISTER(x) __asm__ __volatile__("" : "+r"(x))
-
 PG_INLINE vi load_steps(const char *p, const int steps) {
-    if (steps == 4) return vi_load(p);
-    return steps == 2 ? (vi)vcombine_s8(vld1_s8((const int8_t *)p), vdup_n_s8(0)) : (vi){load_i32(p), 0, 0, 0};
+    vi loaded;
+    if (steps == 4) loaded = vi_load(p);
+    else if (steps == 2) __asm__("ldr %d0, %1" : "=w"(loaded) : "m"(*(const char(*)[8])p));
+    else __asm__("ldr %s0, %1" : "=w"(loaded) : "m"(*(const char(*)[4])p));
+    return loaded;
+}
+
+PG_INLINE const char *advanced(const char *pointer, ptrdiff_t bytes) {
+    pointer += bytes;
+    PG_FORGET(pointer);
+    return pointer;
 }
 
 /* From rows to blocks, and back. */
@@ -34,43 +40,55 @@ PG_INLINE void multiply_vector(const vi *a, vi b, vf real[][PG_PANEL], vi whole[
     }
 }
 
-/* Weights are loaded two vectors before their use, since the little cores do not reorder instructions. */
-PG_INLINE void multiply_steps(const char **row, const char *right, vf real[][PG_PANEL], vi whole[][PG_PANEL],
+/* Weights are loaded in pairs, a pair before their use, since the little cores do not reorder instructions. */
+PG_INLINE void multiply_steps(const char **row, const char **right, vf real[][PG_PANEL], vi whole[][PG_PANEL],
                               const int arithmetic, const int rows, const int vectors, const int steps) {
     vi a[PG_NARROW_ROWS], b[4 * PG_PANEL];
-    PG_UNROLL for (int r = 0; r < rows; r++) a[r] = load_steps(row[r], steps), row[r] += steps * STEP_BYTES;
-    if (BY_BLOCKS(arithmetic)) PG_UNROLL for (int r = 0; r < rows; r += 2) swap_halves(&a[r], &a[r + 1]);
-    PG_UNROLL for (int i = 0; i < steps * vectors + 2; i++) {
-        if (i < steps * vectors) b[i] = vi_load(right + i * VECTOR_BYTES);
-        if (i >= 2) multiply_vector(a, b[i - 2], real, whole, arithmetic, rows, vectors, i - 2);
+    PG_UNROLL for (int r = 0; r < rows; r++) {
+        a[r] = load_steps(row[r], steps);
+        row[r] = advanced(row[r], steps * STEP_BYTES);
     }
+    if (BY_BLOCKS(arithmetic)) PG_UNROLL for (int r = 0; r < rows; r += 2) swap_halves(&a[r], &a[r + 1]);
+    PG_UNROLL for (int pair = 0; pair < steps * vectors + 2; pair += 2) {
+        PG_UNROLL for (int i = pair; i < pair + 2; i++)
+            if (i < steps * vectors) b[i] = vi_load(*right + i * VECTOR_BYTES);
+        PG_UNROLL for (int i = pair - 2; i < pair; i++)
+            if (i >= 0 && i < steps * vectors) multiply_vector(a, b[i], real, whole, arithmetic, rows, vectors, i);
+    }
+    *right = advanced(*right, steps * vectors * VECTOR_BYTES);
 }
 
+/* The compiler is kept from knowing the pointers and counts, as its plans for them cost more than a thin layer's loop. */
 PG_INLINE void multiply_runs(sweep *s, const char *const *in, vf real[][PG_PANEL], vi whole[][PG_PANEL],
                              const int arithmetic, const int rows, const int vectors) {
-    const int least = BY_BLOCKS(arithmetic) ? 2 : 1;
     const left_matrix *left = &s->left;
-    const char *right = s->right;
+    const char *right = s->right, *row[PG_NARROW_ROWS];
     uintptr_t ahead = s->ahead;
-    int32_t down = 0, across = 0;
+    const size_t ahead_step = 4 * s->ahead_step;
+    int32_t lines_left = left->runs_down, runs_left = left->runs_across;
+    PG_UNROLL for (int r = 0; r < rows; r++) row[r] = in[r];
     if (BY_BLOCKS(arithmetic)) swap_blocks(whole, rows, vectors);
-    do {
-        const char *row[PG_NARROW_ROWS];
-        size_t ahead_step = 4 * s->ahead_step;
+    for (;;) {
         int32_t steps = left->steps;
-        OWN_REGISTER(ahead_step);
-        PG_UNROLL for (int r = 0; r < rows; r++) {
-            row[r] = in[r] + down * left->run_pitch.line + across * left->run_pitch.step;
-            OWN_REGISTER(row[r]);
-        }
-        for (; steps >= 4; steps -= 4, right += 4 * vectors * VECTOR_BYTES, ahead += ahead_step) {
+        PG_FORGET(steps);
+        while ((steps -= 4) >= 0) {
+            PG_FORGET(steps);
             PG_PREFETCH(ahead);
-            multiply_steps(row, right, real, whole, arithmetic, rows, vectors, 4);
+            ahead += ahead_step;
+            multiply_steps(row, &right, real, whole, arithmetic, rows, vectors, 4);
         }
-        for (; steps > 0; steps -= least, right += least * vectors * VECTOR_BYTES)
-            multiply_steps(row, right, real, whole, arithmetic, rows, vectors, least);
-        if (++across == left->runs_across) across = 0, down++;
-    } while (down != left->runs_down);
+        if (steps & 2) multiply_steps(row, &right, real, whole, arithmetic, rows, vectors, 2);
+        if (!BY_BLOCKS(arithmetic) && steps & 1) multiply_steps(row, &right, real, whole, arithmetic, rows, vectors, 1);
+        if (!--runs_left && !--lines_left) break;
+
+        PG_FORGET(left);
+        ptrdiff_t skipped = left->run_pitch.step - STEP_BYTES * (ptrdiff_t)left->steps;
+        if (!runs_left) {
+            runs_left = left->runs_across;
+            skipped += left->run_pitch.line - runs_left * left->run_pitch.step;
+        }
+        PG_UNROLL for (int r = 0; r < rows; r++) row[r] += skipped;
+    }
     if (BY_BLOCKS(arithmetic)) swap_blocks(whole, rows, vectors);
     s->ahead = ahead;
 }

@@ -168,9 +168,10 @@ bool pg_is_thin(const pg_product *p, const pg_target *target) {
 
 /* ---- Blocks around a depthwise layer ---- */
 
-/* After a convolution it saves none for 3x3 with stride 2, since four inputs are narrowed to int8 for each output. */
-bool pg_filters_bytes(const pg_window *w, bool is_expanded) {
-    return pg_has_byte_filter(w) && !(is_expanded && w->stride_x == 2 && w->kernel_x == 3);
+/* After a convolution, 3x3 with stride 2 has four inputs narrowed to int8 for each output. That saves nothing on x86,
+ * whose vectors are wider than Arm's four lanes, and are narrowed one at a time. */
+bool pg_filters_bytes(const pg_window *w, bool is_expanded, const pg_target *target) {
+    return pg_has_byte_filter(w) && !(is_expanded && w->stride_x == 2 && w->kernel_x == 3 && lanes(target) > 4);
 }
 
 double pg_block_cycles(const pg_product *expand, const pg_product *middle, const pg_product *project,
