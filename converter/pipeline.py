@@ -43,6 +43,9 @@ from pocketgraph.schema.verify import verify
 
 _STATIC_SCHEMES = Scheme.INT8, Scheme.INT16X8
 
+_NOTABLE_SHARE = 0.1
+"""A layer is blamed for noise from this share of the worst one's."""
+
 _USABLE_DB = 20
 """What an int8 model is to keep on every output."""
 
@@ -361,6 +364,7 @@ def _advice(work: _Work, trial: Trial) -> str:
     advice = f"try {' '.join(_remedy(work)) or '--calibration with real samples'} or --keep-float"
     try:
         worst = work.quantized.worst_layers(trial.samples.map(work.as_floats))[:3]
+        worst = [layer for layer in worst if layer.share > worst[0].share * _NOTABLE_SHARE]
     except Error:
         worst = []
     return f"most noise enters at {', '.join(quoted(layer.name) for layer in worst)}; {advice}" if worst else advice

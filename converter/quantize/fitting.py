@@ -11,7 +11,7 @@ from pocketgraph.converter.quantize import widening
 from pocketgraph.converter.quantize.calls import as_model, calls_of_bodies
 from pocketgraph.converter.quantize.growth import size_dependent
 from pocketgraph.converter.quantize.judging import Judge, Score
-from pocketgraph.converter.quantize.layers import is_layer, with_graph
+from pocketgraph.converter.quantize.layers import is_layer, rearranges, with_graph
 from pocketgraph.converter.quantize.lowering import Recipe, lower
 from pocketgraph.converter.quantize.precision import Precision, after_norms, epilogues
 from pocketgraph.converter.quantize.preparation import Job, Survey
@@ -156,8 +156,14 @@ def _widened(
     best = plain, score, raised
     for _ in range(_ROUNDS):
         graph = last.model.graph
-        noise = noise or widening.trace(last.model, last.recipe, job.samples, job.progress, judge.focus(last.model))
-        share = 10 ** (-(shortfall(score) + _MARGIN_DB) / 10)
+        worst = min(score.parts)
+        parts = [
+            widening.Part(*part, noise=10 ** ((worst - ratio) / 10))
+            for part, ratio in zip(judge.parts(last.model), score.parts, strict=True)
+            if ratio < worst + max(shortfall(score), 0) + _MARGIN_DB
+        ]
+        noise = noise or widening.trace(last.model, last.recipe, job.samples, parts, job.progress)
+        share = 10 ** (-(shortfall(score) + _MARGIN_DB) / 10) / sum(part.noise for part in parts)
         chosen = widening.choose(widening.widths_of(graph, last.recipe), noise, Timing(graph, sizes), share, spare)
         if not chosen:
             break
@@ -177,13 +183,15 @@ def _widened(
         return plain, score
     longer = max(time_of(found) / time_of(plain) - 1, 0)
     note = f"widened from {before.mean:.1f} to {score.mean:.1f} dB, for an estimated {longer:.0%} more time than"
-    note += f" --no-widen (the limit is {TIME_SHARE:.0%}); {'; '.join(_names(survey.model.graph, raised))}"
+    note += f" --no-widen (the limit is {TIME_SHARE:.0%})"
+    note = "; ".join([note, *_names(survey.model.graph, raised)])
     return replace(found, notes=(note, *plain.notes)), score
 
 
 def _names(graph: Graph, raised: Mapping[Value, Precision]) -> Iterator[str]:
-    """The layers first."""
-    nodes = sorted((node for node in graph.nodes if node.output in raised), key=lambda node: not is_layer(node))
+    """The layers first, and not what only moves data."""
+    nodes = [node for node in graph.nodes if node.output in raised and not rearranges(node)]
+    nodes.sort(key=lambda node: not is_layer(node))
     for precision in Precision.DYNAMIC, Precision.FLOAT:
         if names := [node.name for node in nodes if raised[node.output] is precision]:
             yield f"{precision}: {listed(names, MOST_NAMED)}"

@@ -1,7 +1,7 @@
 """Running a quantized model beside its float source, to see what it has lost."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -34,6 +34,8 @@ class Score:
     assured: float
     """Less the margin for having few samples."""
     has_sequences: bool
+    parts: tuple[float, ...]
+    """The mean over all samples of each output, and then of each one's scores."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,13 @@ class Judge:
         masks = {i: mask for i, x in enumerate(self._expected[0]) if (mask := score_mask(x)) is not None}
         return {i: m for i, m in masks.items() if all(x[i].shape[-m.ndim] == len(m) for x in self._expected)}
 
-    def focus(self, model: Model) -> Mapping[Value, Array] | None:
-        """Numbers the parts of `model`'s outputs that are judged by themselves. None if each output is one."""
-        outputs = enumerate(model.entry().outputs.values())
-        parts = {value: self._score_masks.get(i, np.array(0)) + 1 for i, value in outputs if is_float(value)}
-        return parts if self._score_masks else None
+    def parts(self, model: Model) -> list[tuple[Value, Array]]:
+        """Those of `Score.parts`, each as an output of `model` and a mask of its elements."""
+        outputs = list(model.entry().outputs.values())
+        return [
+            *((value, np.array(True)) for value in outputs),
+            *((outputs[i], m) for i, m in self._score_masks.items()),
+        ]
 
     def _ratios(self, expected: Sequence[Array], actual: Sequence[Array]) -> Iterator[float]:
         yield from map(sqnr, expected, actual)
@@ -77,9 +81,10 @@ class Judge:
         table = np.array(rows)
         margins = _MARGIN * table.std(axis=0) / math.sqrt(max(len(table) - 1, 1))
         means = table[: self._unseen].mean(axis=0)
-        assured = np.minimum(means, table.mean(axis=0) - margins)
+        least = np.minimum(means, table.mean(axis=0) - margins)
         has_sequences = any(figure.kind is Kind.SEQUENCES for figure in tasks.figures())
-        return Score(float(means.min(initial=math.inf)), float(assured.min(initial=math.inf)), has_sequences)
+        worst, assured = (float(each.min(initial=math.inf)) for each in (means, least))
+        return Score(worst, assured, has_sequences, tuple(table.mean(axis=0).tolist()))
 
     def lost_channels(self, quantized: Model) -> Iterator[LostChannels]:
         """Small channels of the outputs that are mostly noise, such as scores that share a scale with boxes."""

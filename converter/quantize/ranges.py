@@ -103,6 +103,10 @@ class Ranges:
             return spanning(self._range(value), dtype)
         return spanning(self._widened(value, self.histograms[value].bounds, _INT16_HEADROOM), dtype)
 
+    def positions(self, value: Value) -> float:
+        """How many numbers each channel had, over all samples."""
+        return max(float(self.histograms[value].counts.sum()) / channel_count(value), 1)
+
     def _widened(self, value: Value, bounds: Range, factor: float = 1) -> Range:
         """`bounds` times `factor` and the headroom for few or made-up samples, within the tensor's clamp."""
         if value not in self.graph.producers:
@@ -113,8 +117,7 @@ class Ranges:
         elif self.by_error:
             factor *= self.histograms[value].growth
             if value in self.evened:
-                positions = max(self.histograms[value].counts.sum() / channel_count(value), 1)
-                factor *= 1 + _OVERSHOOT * max(math.log(_ENOUGH_POSITIONS / positions), 0)
+                factor *= 1 + _OVERSHOOT * max(math.log(_ENOUGH_POSITIONS / self.positions(value)), 0)
         low, high = self._limits(value)
         return max(bounds[0] * factor, low), min(bounds[1] * factor, high)
 

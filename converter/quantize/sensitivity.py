@@ -4,6 +4,7 @@ A small error `e` in a tensor moves the outputs, along a random direction, by `g
 average the noise that `e` causes. So one backward pass for each sample judges every layer at once.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,10 +27,11 @@ from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array, Quantization
 
 _SAMPLES = 8
+_SHORTEST = 1e-30
 _ALL = np.array(True)
 
 Focus: TypeAlias = Mapping[Value, Array] | None
-"""The outputs that count, or None for all. Each numbers its parts that count by themselves, with 0 for the rest."""
+"""The outputs that count, each with a mask of its elements that do. None for all of them."""
 
 
 class Cause(Enum):
@@ -57,7 +59,7 @@ def attribute(
     noise: dict[NoiseSource, float] = defaultdict(float)
     wanted = {*grids, *(node.output for node in weighted)}
     chosen = progress(spread(samples, count), "Tracing the noise", count)
-    for arrays, grads in gradients(model, wanted, chosen, focus):
+    for arrays, grads in gradients(model, wanted, chosen, [focus]):
         errors: list[tuple[NoiseSource, Array | float]] = [
             (NoiseSource(value, Cause.ACTIVATION), grid.dequantize(grid.quantize(arrays[value])) - arrays[value])
             for value, grid in grids.items()
@@ -128,11 +130,14 @@ def _unclamped(node: Node, arrays: Mapping[Value, Array]) -> Array:
 
 
 def gradients(
-    model: Model, wanted: Collection[Value], samples: Iterable[Sample], focus: Focus = None
+    model: Model, wanted: Collection[Value], samples: Iterable[Sample], foci: Sequence[Focus] = (None,)
 ) -> Iterator[tuple[dict[Value, Array], dict[Value, Array]]]:
-    """For each sample, every tensor, and the gradient at those `wanted` of a random projection of the outputs."""
+    """For each sample, every tensor, and the gradient at those `wanted` of a random projection of the outputs.
+
+    The samples take the `foci` in turn.
+    """
     generator = np.random.default_rng(0)
-    for inputs in watch(model, model.graph.inputs, samples):
+    for inputs, focus in zip(watch(model, model.graph.inputs, samples), itertools.cycle(foci)):
         yield _sweep(model.graph, inputs, wanted, focus, generator)
 
 
@@ -165,11 +170,9 @@ def _sweep(
 
 
 def _direction(y: Array, mask: Array, generator: np.random.Generator) -> Array:
-    weights = np.zeros(y.shape)
-    for part in np.unique(mask[mask > 0]):
-        counted = np.isfinite(y) & (mask == part)
-        weights += counted / (np.linalg.norm(y[counted].astype(np.float64)) or 1)
-    return np.asarray(generator.choice([-1, 1], y.shape) * weights.clip(0, 1e30), np.float32)
+    counted = np.isfinite(y) & mask
+    length = max(np.linalg.norm(y[counted].astype(np.float64)), _SHORTEST) if y[counted].any() else 1
+    return np.asarray(generator.choice([-1, 1], y.shape) * counted / length, np.float32)
 
 
 def _ends(graph: Graph) -> list[Value]:

@@ -6,6 +6,7 @@ The noise of each rounding is traced once, and `timing.py` estimates the time, s
 The groups that remove most noise for their time are taken first.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from pocketgraph.converter.quantize.layers import (
     activations,
     all_activations,
     is_depthwise,
+    is_float,
     is_layer,
     is_pointwise,
     with_graph,
@@ -27,13 +29,17 @@ from pocketgraph.converter.quantize.lowering import Lowering, Recipe
 from pocketgraph.converter.quantize.precision import Precision, Precisions, Widths
 from pocketgraph.converter.quantize.probe import Sample, sizes_of, spread
 from pocketgraph.converter.quantize.ranges import selected
+from pocketgraph.converter.quantize.sensitivity import power, weight_error
 from pocketgraph.converter.quantize.timing import Timing
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array, Quantization
 
-_SAMPLES = 6
+_SAMPLES, _SAMPLES_FOR_A_PART, _MOST_PARTS = 6, 3, 4
+
+_RISKY_POSITIONS = 2000
+"""A range that comes from so few positions is overshot by other inputs about as badly as it rounds."""
 
 _OWN_SCALES = 0.6
 """What is left of the noise at a layer's input, once its channels' scales suit that layer alone."""
@@ -50,6 +56,15 @@ _REVIEW = 3
 _RUNS = 4, 12, 36
 
 
+@dataclass(frozen=True)
+class Part:
+    """Of an output, with the noise that was measured in it."""
+
+    output: Value
+    mask: Array
+    noise: float
+
+
 @dataclass
 class Noise:
     """Shares of the outputs' noise. Those by layer are for its own input, whatever else reads that."""
@@ -60,44 +75,48 @@ class Noise:
     by_row: dict[Node, float] = field(default_factory=lambda: defaultdict(float))
     """What `at_input` would be with a scale for each row."""
 
-    def add(self, other: "Noise") -> None:
-        """Every sample counts alike, as it does in a mean of decibels."""
-        total = sum(other.of_tensor.values()) + sum(other.of_weights.values()) + sum(other.by_row.values())
-        for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
-            for key, amount in theirs.items():
-                mine[key] += amount / total if 0 < total < np.inf else 0
+    @property
+    def total(self) -> float:
+        by_row = (amount for layer, amount in self.by_row.items() if layer not in self.at_input)
+        return sum(self.of_tensor.values()) + sum(self.of_weights.values()) + sum(by_row)
+
+    def add(self, other: "Noise", weight: float) -> None:
+        """Scaled to come to `weight`. So samples count alike, as they do in a mean of decibels."""
+        if 0 < (total := other.total) < np.inf:
+            for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
+                for key, amount in theirs.items():
+                    mine[key] += amount / total * weight
 
 
-def trace(
-    model: Model, recipe: Recipe, samples: Sequence[Sample], progress: Progress, focus: sensitivity.Focus = None
-) -> Noise:
+def trace(model: Model, recipe: Recipe, samples: Sequence[Sample], parts: Sequence[Part], progress: Progress) -> Noise:
+    """The noisiest `parts` of the outputs take turns, as the worst would hide the others' noise in a common pass."""
+    parts = sorted((part for part in parts if is_float(part.output)), key=lambda part: -part.noise)[:_MOST_PARTS]
+    foci: list[sensitivity.Focus] = [{part.output: part.mask} for part in parts] or [None]
+    weights = [part.noise for part in parts] or [1]
+    count = len(foci) * max(_SAMPLES // len(foci), _SAMPLES_FOR_A_PART)
+    chosen = progress(itertools.islice(itertools.cycle(spread(samples, count)), count), "Tracing the noise", count)
+
     lowering, layers = Lowering(model.graph, recipe), list(filter(is_layer, model.graph.nodes))
     grids, (tapped, taps) = sensitivity.coarsest_grids(lowering), _tapped(model.graph, layers)
-    wanted, count, noise = (
-        {*grids, *taps.values(), *(node.output for node in layers)},
-        min(len(samples), _SAMPLES),
-        Noise(),
-    )
-    chosen = progress(spread(samples, count), "Tracing the noise", count)
-    for arrays, grads in sensitivity.gradients(with_graph(model, tapped), wanted, chosen, focus):
+    risks = {value: 1 + _RISKY_POSITIONS / recipe.ranges[model.graph].positions(value) for value in grids}
+    wanted, noise = {*grids, *taps.values(), *(node.output for node in layers)}, Noise()
+    passes = sensitivity.gradients(with_graph(model, tapped), wanted, chosen, foci)
+    for (arrays, grads), weight in zip(passes, itertools.cycle(weights)):
         found, sizes = Noise(), sizes_of(model, arrays)
         with np.errstate(all="ignore"):
             for value, grid in grids.items():
-                found.of_tensor[value] = sensitivity.power(value, grads, _error(arrays[value], grid))
+                found.of_tensor[value] = power(value, grads, _error(arrays[value], grid)) * risks[value]
             for node in layers:
                 x, tap = node.inputs[0], taps[node]
-                found.of_weights[node] = sensitivity.power(
-                    node.output, grads, sensitivity.weight_error(node, lowering, arrays, sizes)
-                )
+                found.of_weights[node] = power(node.output, grads, weight_error(node, lowering, arrays, sizes))
                 if x in grids:
-                    is_alone = tap is x
                     found.at_input[node] = (
-                        found.of_tensor[x] if is_alone else sensitivity.power(tap, grads, _error(arrays[x], grids[x]))
+                        found.of_tensor[x] if tap is x else power(tap, grads, _error(arrays[x], grids[x])) * risks[x]
                     )
                 if is_pointwise(node):
                     steps, scales, zeros = integer.quantize_dynamically(arrays[x], (-1,))
-                    found.by_row[node] = sensitivity.power(tap, grads, (steps - zeros) * scales - arrays[x])
-        noise.add(found)
+                    found.by_row[node] = power(tap, grads, (steps - zeros) * scales - arrays[x])
+        noise.add(found, weight)
     return noise
 
 

@@ -31,8 +31,6 @@ def run(arguments: Namespace) -> int:
     conversion = Conversion.of(convert(location, **keywords, progress=terminal.progress))
     summary = _summary(conversion)
     summary["remedy"] = shlex.join(["pocketgraph", *arguments.words, *conversion.remedy]) if conversion.remedy else None
-    if conversion.remedy:
-        terminal.say("WARNING", f"to give the damaged layers more bits, run: {summary['remedy']}")
     facts, export = conversion.write(output)
     if export is not None:
         tried = {"runtime": export.runtime, "sqnr_db": export.sqnr} if export.runtime else None
@@ -127,4 +125,5 @@ def _print(summary: dict[str, Any], conversion: Conversion, export: ExportCheck 
         rows.append(("arena", terminal.size(summary["arena_bytes"])))
     if summary["format"] is Format.FLATBUF:
         rows += [*placement_fields(summary), *npu_fields(summary), _library_field(summary)]
-    terminal.fields([*rows, *(("note", note) for note in summary["notes"])])
+    rows += [("note", note) for note in summary["notes"]]
+    terminal.fields(rows + [("to mend it", summary["remedy"])] * bool(summary["remedy"]))

@@ -67,9 +67,7 @@ def test_the_command_that_the_warning_gives_mends_the_model(tmp_path, capsys):
     np.save(samples, np.concatenate([sample["x"] for sample in noise(model)]))
     words = ["--quantize", "int8", "--calibration", str(samples), "--no-widen", "-o", str(tmp_path / "out.pocket")]
     assert main(["convert", str(source), *words, "--json"]) == 0
-    printed = capsys.readouterr()
-    remedy = json.loads(printed.out)["remedy"]
-    assert remedy in printed.err
+    remedy = json.loads(capsys.readouterr().out)["remedy"]
     assert main(shlex.split(remedy)[1:]) == 0
     assert "meets --min-sqnr 20" in capsys.readouterr().out
 
