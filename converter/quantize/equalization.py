@@ -34,7 +34,7 @@ _STEADY = 1.5
 """A channel that fires rarely may reach much further on other inputs. Where one half of the samples goes more than
 `_STEADY` times as far as the other in any channel, every channel is given room for that surprise."""
 
-_DEVIATIONS, _FLOOR = 2.0, 0.4
+_DEVIATIONS, _FLOOR = 3.0, 0.4
 """Beyond its peak, a channel gets room for so many standard deviations of the samples' peaks, and for at least this
 share of the median channel's."""
 

@@ -195,3 +195,6 @@ def _names(graph: Graph, raised: Mapping[Value, Precision]) -> Iterator[str]:
     for precision in Precision.DYNAMIC, Precision.FLOAT:
         if names := [node.name for node in nodes if raised[node.output] is precision]:
             yield f"{precision}: {listed(names, MOST_NAMED)}"
+    if not nodes:
+        readers = (reader.name for value in raised for reader in graph.consumers(value) if is_layer(reader))
+        yield f"a scale for each input channel: {listed(readers, MOST_NAMED)}"

@@ -22,7 +22,7 @@ _SYNTHETIC_HEADROOM, _SYNTHETIC_PEAKS, _MOST_HEADROOM = 1.2, 9.0, 2.5
 """Made-up samples match means and variances, but lack the peaks of real ones. Those stand out most in a tensor of few
 positions, where a channel fires for few inputs. The second figure is divided by the root of their number."""
 
-_OVERSHOOT, _ENOUGH_POSITIONS = 0.08, 20_000
+_OVERSHOOT, _ENOUGH_POSITIONS = 0.14, 20_000
 """Where every channel fills the range, every one is overshot about once in as many positions as the samples had. So the
 range is widened by the first figure, times the logarithm of how far they fall short of the second."""
 
