@@ -1,0 +1,1 @@
+"""Trained models that apps ship, none of which was built to be quantized."""
