@@ -133,13 +133,15 @@ def _mended(survey: Survey, plain: Fit, judge: Judge, uncalibrated: Score | None
 
 
 def _without_samples(survey: Survey, judge: Judge) -> Score | None:
-    """What the same command gives without samples. None where it gives no model."""
+    """What the same command gives without samples. None where it gives no model, or one that is all float."""
     options = survey.job.options
     if not survey.job.has_float_io or options.integer_norms:
         return None
     job = replace(survey.job, options=replace(options, scheme=Scheme.INT8_DYNAMIC), samples=(), progress=silent)
     first = replace(survey.model, entries=survey.model.entries[:1])
-    return judge.score(lower(*Survey(first, job).prepare()))
+    model, recipe = Survey(first, job).prepare()
+    is_quantized = any(precision is not Precision.FLOAT for precision in recipe.precisions.values())
+    return judge.score(lower(model, recipe)) if is_quantized else None
 
 
 def _widened(
