@@ -26,8 +26,7 @@ def outcomes(model: Model, sizes: list[int]) -> list[str]:
     """Through a saved file, as a user's model goes."""
     sample = random_samples(model.entry())[0]
     expected, found = pg.Interpreter(model, ["reference"]).run(sample), []
-    edges = {"quantize", "dequantize"}
-    wanted = [n.name for n in model.graph.nodes if n.inputs[0].quantization and n.op.name not in edges]
+    wanted = [node.name for node in model.graph.nodes if node.inputs[0].quantization and node.output.quantization]
     for kib in sizes:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "model.pocket"

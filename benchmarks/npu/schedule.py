@@ -10,34 +10,41 @@ from pocketgraph.delegates.npu.compiler import Settings, compile_graph
 from pocketgraph.delegates.npu.compiler.settings import SWITCHES
 from pocketgraph.delegates.npu.delegate import NpuProgram, machine_of, read_blob
 from pocketgraph.delegates.npu.encoding import encode
-from pocketgraph.delegates.npu.figures import measure
+from pocketgraph.delegates.npu.figures import Figures, coverage, measure
 from pocketgraph.delegates.npu.machine import Machine
 from pocketgraph.devices import load_profile
+from pocketgraph.schema.errors import Error
+from pocketgraph.schema.graph import Graph
 from tests.delegates.npu.networks import random_inputs, run_program
 
 
 def against_bounds(paths: list[Path], machine: Machine) -> None:
     seconds = "compile, s", "load, s", "simulate, s"
-    print_header("model", "on the NPU", "traffic, MB", "over bound", "simulated cycles", "over bound", *seconds)
+    traffic = "traffic, MB", "over its bound", "over the whole model's"
+    cycles = "simulated cycles", "over their bound", "MAC array used"
+    print_header("model", "nodes on the NPU", "MACs", *traffic, *cycles, *seconds)
     for path in paths:
         model = quantized(path)
         graph, times = npu_part(model), [time.process_time()]
         blob = encode(compile_graph(graph, machine, model.rounding).executable)
         times.append(time.process_time())
         compiled = read_blob(graph, blob, machine, model.rounding)
-        program = NpuProgram(compiled)
+        program = NpuProgram(compiled, verified=True)
         times.append(time.process_time())
         run_program(program, graph, random_inputs(graph))
         times.append(time.process_time())
-        figures = measure(compiled)
+        figures, whole = measure(compiled), coverage(model.graph, [compiled])
         print_row(
             path.stem,
-            f"{len(graph.nodes)} of {len(model.graph.nodes)}",
+            f"{whole.nodes} of {whole.model_nodes}",
+            f"{whole.mac_share:.0%}",
             f"{figures.dram_bytes / 1e6:.2f}",
             f"{figures.dram_bytes / figures.dram_bound_bytes:.2f}",
+            f"{figures.dram_bytes / whole.model_dram_bound_bytes:.2f}",
             f"{figures.cycles:,}",
             f"{figures.cycles / figures.cycles_bound:.2f}",
-            *(f"{times[step + 1] - times[step]:.1f}" for step in range(3)),
+            f"{figures.mac_utilization:.0%}",
+            *(f"{times[step + 1] - times[step]:.2f}" for step in range(3)),
         )
 
 
@@ -48,11 +55,15 @@ def worth_of_switches(paths: list[Path], machine: Machine) -> None:
     print_header("switch off", *(path.stem for path in paths))
     for name, off in [*((switch, [switch]) for switch in SWITCHES), ("all", SWITCHES)]:
         settings = Settings(**dict.fromkeys(off, False))
-        found = (measure(compile_graph(graph, machine, settings=settings)) for graph in graphs)
-        cells = (
-            f"{a.dram_bytes / b.dram_bytes:.2f}, {a.cycles / b.cycles:.2f}" for a, b in zip(found, best, strict=True)
-        )
-        print_row(name, *cells)
+        print_row(name, *(_worth(graph, machine, settings, each) for graph, each in zip(graphs, best, strict=True)))
+
+
+def _worth(graph: Graph, machine: Machine, settings: Settings, best: Figures) -> str:
+    try:
+        found = measure(compile_graph(graph, machine, settings=settings))
+    except Error:
+        return "does not fit"
+    return f"{found.dram_bytes / best.dram_bytes:.2f}, {found.cycles / best.cycles:.2f}"
 
 
 def main() -> None:

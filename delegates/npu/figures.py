@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
+import numpy as np
+
 from pocketgraph.delegates.npu.compiler import Compiled
-from pocketgraph.delegates.npu.compiler.network import Kind, Storage
+from pocketgraph.delegates.npu.compiler.network import Kind, Read, Storage
 from pocketgraph.delegates.npu.executable import Contents
 from pocketgraph.delegates.npu.isa import Transfer
 from pocketgraph.delegates.npu.machine import Engine
@@ -109,12 +111,22 @@ def _least_reads(compiled: Compiled) -> dict[Storage, int]:
         for read in layer.reads.values():
             tensor = read.operand.tensor
             if tensor not in network.makers and tensor.table is None:
-                size = (
-                    min(read.operand.nbytes, layer.output.nbytes) if read.kind is Kind.REMOTE else read.operand.nbytes
-                )
+                size = _needed_bytes(read)
+                if read.kind is Kind.REMOTE:
+                    size = min(size, layer.output.nbytes)
                 least[tensor] = max(least.get(tensor, 0), size)
     codecs = {network.weights[s.index]: s.packing.codec for s in compiled.executable.segments if s.packing}
     return least | {tensor: min(codec.size(tensor.elements), least[tensor]) for tensor, codec in codecs.items()}
+
+
+def _needed_bytes(read: Read) -> int:
+    """Without the rows and columns that no window reaches."""
+    size = read.operand.nbytes
+    for need, length in zip(read.needs[:2], read.operand.shape, strict=False):
+        if need:
+            unseen_from = np.maximum(need.firsts, np.append(0, need.stops[:-1]))
+            size = size // length * int((need.stops - unseen_from).sum())
+    return size
 
 
 def _least_busy_cycles(compiled: Compiled) -> int:

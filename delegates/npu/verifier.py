@@ -115,7 +115,7 @@ class _Memory:
     def holds(self, view: View, names: View) -> bool:
         wrong = 0
         for cells, offsets in self._match(view, names):
-            wrong += np.count_nonzero(cells != offsets)
+            wrong += int(np.count_nonzero(cells != offsets))
         return not wrong
 
     def copy(self, target: View, source: View, origin: _Memory) -> None:

@@ -40,6 +40,7 @@ class Candidates:
         self._near_tight = [max(live[max(cut - _NEAR, 0) : cut + _NEAR + 1]) > _TIGHT_CUT * sram_bytes for cut in cuts]
         self._dips = [
             cut in (0, cuts[-1])
+            or self._cheap[cut]
             or live[cut - 1] >= live[cut] <= live[cut + 1]
             or _CLIFF * live[cut - 1] > live[cut] > sram_bytes
             for cut in cuts
