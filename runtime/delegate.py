@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from pocketgraph.schema.graph import Graph, Node
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, Rounding
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ ALIGNMENT = 64
 """Of the scratch memory that a program gets, in bytes."""
 
 
-@record
+@dataclass(frozen=True)
 class Options:
     threads: int = 1
     rounding: Rounding = Rounding.FLOAT32
@@ -44,7 +44,7 @@ class Program(ABC):
         return None
 
 
-@record
+@dataclass(frozen=True)
 class Timing:
     nodes: tuple[Node, ...]
     """The nodes that ran as one fused step."""

@@ -15,7 +15,6 @@ from pocketgraph.runtime.scheduler import HOST, Schedule
 from pocketgraph.runtime.workers import Workers
 from pocketgraph.schema.errors import Error, located
 from pocketgraph.schema.graph import Graph, Node, Value
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array
 
 
@@ -32,7 +31,7 @@ class Step:
         return HOST if self.delegate == "reference" else self.delegate
 
 
-@record
+@dataclass(frozen=True)
 class Block:
     """A part of the arena: a tensor that passes between steps, or one step's scratch memory."""
 

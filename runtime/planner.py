@@ -13,19 +13,19 @@ from __future__ import annotations
 import operator
 import random
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from pocketgraph.runtime.planner_search import Search, can_search
 from pocketgraph.schema.errors import Error
-from pocketgraph.schema.records import record
 
 Buffer = tuple[int, int, int]
 """First step alive, first step no longer alive, and size in bytes."""
 
 
-@record
+@dataclass(frozen=True)
 class _Effort:
     slack: float  # The search ends within this fraction over the peak of live bytes.
     capacities: int  # How many arena sizes the backtracking search tries.

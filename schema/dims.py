@@ -18,7 +18,6 @@ from functools import cached_property
 from typing import NoReturn, SupportsIndex, TypeAlias
 
 from pocketgraph.schema.errors import Error, quoted, require
-from pocketgraph.schema.records import record
 
 DEFAULT_HIGH = 1 << 20
 """The upper bound of a size that its source leaves free."""
@@ -28,7 +27,7 @@ _MAX_TEXT = 4096
 _TOO_LONG = "a size expression is too long; fix some sizes with --input-shape"
 
 
-@record
+@dataclass(frozen=True)
 class Symbol:
     """A size known only at run time, with `low <= size <= high`."""
 
@@ -40,7 +39,7 @@ class Symbol:
         return self.name
 
 
-@record
+@dataclass(frozen=True)
 class Quotient:
     numerator: Dim
     denominator: Dim
@@ -49,7 +48,7 @@ class Quotient:
         return f"({_operand(self.numerator)}//{_operand(self.denominator)})"
 
 
-@record
+@dataclass(frozen=True)
 class Minimum:
     first: Dim
     second: Dim

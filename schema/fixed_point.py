@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Node, Value
 from pocketgraph.schema.integer import Kernel, all_activations, centred, quantization, saturate
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, Quantization
 
 _ONE = 1 << 31
@@ -110,7 +109,7 @@ def _matmul(op: ops.Matmul, node: Node, a: Array, b: Array) -> Array | None:
     return _scaled_sums(node, sums.astype(np.int64))
 
 
-@record
+@dataclass(frozen=True)
 class AddScaling:
     """A sum is `output.scale(first.scale(a << headroom) + second.scale(b << headroom))`, of centred inputs.
 

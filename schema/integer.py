@@ -10,6 +10,7 @@ backends may differ by the last step.
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +21,6 @@ from pocketgraph.schema.integer_norm import LONGEST_ROW, NormScaling, norm_steps
 from pocketgraph.schema.op import UNBOUNDED, Bounds
 from pocketgraph.schema.ops.base import clamped
 from pocketgraph.schema.ops.spatial import blend
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, Quantization
 
 Kernel: TypeAlias = Callable[..., Array | None]
@@ -167,7 +167,7 @@ def all_activations(node: Node) -> bool:
     return all(map(is_activation, node.inputs + node.outputs))
 
 
-@record
+@dataclass(frozen=True)
 class AddScaling:
     """A sum or difference is `(a * first + b * second + (1 << shift - 1)) >> shift`, of centred inputs.
 

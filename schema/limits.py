@@ -1,12 +1,12 @@
 """Bounds on what a model may ask for: far above real models, and each raised by an environment variable."""
 
 import os
+from dataclasses import dataclass
 
 from pocketgraph.schema.errors import Error, quoted
-from pocketgraph.schema.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Limit:
     variable: str
     default: int

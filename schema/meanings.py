@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 from pocketgraph.schema.model import Entry, Model
-from pocketgraph.schema.records import record
 
 _DETECTIONS, _SAMPLE_RATE = "pocketgraph.detections", "pocketgraph.sample_rate"
 
 
-@record
+@dataclass(frozen=True)
 class Detections:
     """The names of a detector's outputs. The defaults are torchvision's."""
 

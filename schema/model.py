@@ -10,7 +10,6 @@ from typing import TypeAlias
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.graph import Graph, Node, Value
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Rounding
 
 MAIN = "main"
@@ -25,7 +24,7 @@ class Layout(StrEnum):
     NHWC = "nhwc"
 
 
-@record
+@dataclass(frozen=True)
 class Preprocessing:
     """How a picture becomes an input: resize, crop the centre to size, then `(pixel / 255 - mean) / std`."""
 
@@ -38,7 +37,7 @@ class Preprocessing:
     """Of the input. None where the source does not say: then the one axis of 1 or 3 holds the channels."""
 
 
-@record
+@dataclass(frozen=True)
 class Placement:
     delegate: str
     reason: str
@@ -57,7 +56,7 @@ class Partition:
     """What `Delegate.compile` gave. It refers to the graph's constants, and holds no copy of them."""
 
 
-@record
+@dataclass(frozen=True)
 class Plan:
     """Where an entry's nodes should run. It is an overlay: the graph is whole without it."""
 

@@ -10,7 +10,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import MISSING, fields, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
@@ -18,7 +18,6 @@ from numpy.typing import ArrayLike
 from pocketgraph.schema import dims
 from pocketgraph.schema.dims import Dim, Expr, Symbol
 from pocketgraph.schema.errors import Error, require
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType
 
 Bounds: TypeAlias = tuple[float, float]
@@ -47,7 +46,7 @@ class Emitter(Protocol[T]):
     def constant(self, elements: ArrayLike, /) -> T: ...
 
 
-@record
+@dataclass(frozen=True)
 class Op:
     """Subclasses give the attributes as fields, the type rule as `infer` and the NumPy reference as `compute`.
 

@@ -18,7 +18,6 @@ from pocketgraph.schema import ops, reader
 from pocketgraph.schema.decomposition import with_compounds
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.ops.attributes import attributes
-from pocketgraph.schema.records import record
 from tests.support import missing, need, need_program, sqnr
 
 torch = need("torch")
@@ -76,12 +75,12 @@ def nested():
     """One with two inputs, a weight of its own, and parts that have parts."""
     weight = np.random.default_rng(0).normal(size=(5, 8)).astype(np.float32)
 
-    @record
+    @dataclass(frozen=True)
     class Swished(ops.Compound):
         def decompose(self, emit, x, gate):
             return emit(ops.MUL, x, emit(ops.Unary(ops.UnaryKind.SILU), gate))
 
-    @record
+    @dataclass(frozen=True)
     class GatedProjection(ops.Compound):
         def decompose(self, emit, x, gate):
             return emit(ops.Linear(), emit(Swished(), x, gate), emit.constant(weight))

@@ -1,14 +1,13 @@
 """What the annotations of an op's fields say about its attributes, for the reader and the writer."""
 
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
 
 from pocketgraph.schema.op import OPS
-from pocketgraph.schema.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Attribute:
     element: Any
     """Its type, or that of its items if it is a tuple: `bool`, `int`, `Dim`, `float`, an enumeration or `Graph`."""

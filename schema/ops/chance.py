@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from enum import StrEnum, auto
 
 import numpy as np
@@ -12,7 +13,6 @@ from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.op import Op
 from pocketgraph.schema.ops.base import check_sizes
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 RANDOM_KEY = "pocketgraph.random_key"
@@ -39,7 +39,7 @@ class RandomKind(StrEnum):
     """Of mean 0 and variance 1: Box and Muller's transform of each two uniform numbers."""
 
 
-@record
+@dataclass(frozen=True)
 class Random(Op):
     """float32 draws. Elements `4 * i` and on come from Philox keyed by the seed, at the counter `(i, stream, calls)`.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 from pocketgraph.schema import limits
@@ -11,7 +11,6 @@ from pocketgraph.schema.errors import Error
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.op import Op
 from pocketgraph.schema.ops.base import same_shape
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 RunGraph: TypeAlias = Callable[[Graph, Sequence[Array]], Sequence[Array]]
@@ -32,7 +31,7 @@ def _check_predicate(types: Sequence[TensorType]) -> None:
         raise Error(f"its condition must be one bool, not ({', '.join(map(str, types))})")
 
 
-@record
+@dataclass(frozen=True)
 class ControlFlow(Op, abstract=True):
     sees_storage = True
 
@@ -52,7 +51,7 @@ class ControlFlow(Op, abstract=True):
         raise NotImplementedError
 
 
-@record
+@dataclass(frozen=True)
 class If(ControlFlow):
     """Both branches take all the operands, and give outputs of the same types."""
 
@@ -71,7 +70,7 @@ class If(ControlFlow):
         return run(self.then if inputs[0].item() else self.otherwise, inputs[1:])
 
 
-@record
+@dataclass(frozen=True)
 class While(ControlFlow):
     """`while condition(*carried): carried = body(*carried)`. The carried tensors keep their types."""
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.op import Op
 from pocketgraph.schema.ops.families import (
     Conversion,
 )
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, Quantization, TensorType
 
 
-@record
+@dataclass(frozen=True)
 class Cast(Conversion):
     """Floats become integers by dropping the fraction. It is the only op whose output may be float16."""
 
@@ -35,7 +35,7 @@ class Cast(Conversion):
         return x.astype(self.dtype.numpy)
 
 
-@record
+@dataclass(frozen=True)
 class BitCast(Op):
     """The same bits as another type of the same width."""
 
@@ -56,7 +56,7 @@ class BitCast(Op):
         return x.view(self.dtype.numpy)
 
 
-@record
+@dataclass(frozen=True)
 class Quantize(Conversion):
     """The same numbers in the output's quantization. The input is float, or quantized another way."""
 
@@ -73,7 +73,7 @@ class Quantize(Conversion):
         return x
 
 
-@record
+@dataclass(frozen=True)
 class Dequantize(Conversion):
     """The float32 numbers that a quantized or float16 tensor stands for."""
 
@@ -85,7 +85,7 @@ class Dequantize(Conversion):
         return x
 
 
-@record
+@dataclass(frozen=True)
 class Reinterpret(Conversion):
     """The same stored integers, with the output's quantization or with none."""
 

@@ -6,6 +6,8 @@ slice by that symbol gives the result its true size. So every op that computes h
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from pocketgraph.schema import dims, limits
@@ -18,11 +20,10 @@ from pocketgraph.schema.ops.elementwise import MUL
 from pocketgraph.schema.ops.indexing import Combine, ScatterElements
 from pocketgraph.schema.ops.movement import Arange, Broadcast, Slice
 from pocketgraph.schema.ops.reduction import Cumsum, Reduce, ReduceKind
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 
-@record
+@dataclass(frozen=True)
 class BindSize(Op):
     """Gives the symbol `size` the value of an int64 scalar, for all later nodes. More than `most` is an error.
 
@@ -59,7 +60,7 @@ class BindSize(Op):
         return count
 
 
-@record
+@dataclass(frozen=True)
 class NonZero(Op):
     """The int64 positions at which a vector of bools is true, rising and filled up with 0, and how many there are."""
 

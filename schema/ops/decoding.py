@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from pocketgraph.schema.ops.elementwise import ADD, MUL, SUB, Unary, UnaryKind
 from pocketgraph.schema.ops.families import Compound
 from pocketgraph.schema.ops.movement import Concat, Reshape, Slice
 from pocketgraph.schema.ops.special import softmax
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 CACHE_TILE = 64
@@ -36,7 +36,7 @@ def _check_operands(rows: TensorType, position: TensorType, *caches: TensorType)
         require(cache.dtype is DType.FLOAT16 and dims.is_static(cache.shape), "a cache is float16, of a fixed size")
 
 
-@record
+@dataclass(frozen=True)
 class CacheWrite(Op):
     """The cache with `rows`, which are (positions, heads, features), from position `start` on.
 
@@ -65,7 +65,7 @@ class CacheWrite(Op):
         return result
 
 
-@record
+@dataclass(frozen=True)
 class CachedAttention(Op):
     """Attention of `query`, which is (positions, heads, features), on the first `length` positions of the caches.
 
@@ -109,7 +109,7 @@ class CachedAttention(Op):
         return result
 
 
-@record
+@dataclass(frozen=True)
 class Rotary(Compound):
     """The rotary position embedding of `x`, which is (positions, heads, features).
 
@@ -132,7 +132,7 @@ class Rotary(Compound):
         return emit(Concat(2), *parts)
 
 
-@record
+@dataclass(frozen=True)
 class Gated(Compound):
     """`activation(gate) * x`, for two tensors of one shape."""
 

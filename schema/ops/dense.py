@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -28,14 +29,13 @@ from pocketgraph.schema.ops.families import (
 from pocketgraph.schema.ops.movement import Arange, Reshape
 from pocketgraph.schema.ops.reduction import Reduce, ReduceKind, Softmax
 from pocketgraph.schema.ops.special import softmax
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 _TILE_SCORES, _LEAST_TILE = 1 << 20, 16
 """Attention holds about so many scores at a time, but those of at least so many queries."""
 
 
-@record
+@dataclass(frozen=True)
 class Linear(Weighted):
     """A fully connected layer on the last axis. The weight is (outputs, inputs)."""
 
@@ -58,7 +58,7 @@ class Linear(Weighted):
         return rows.reshape(*x.shape[:-1], weight.shape[0])
 
 
-@record
+@dataclass(frozen=True)
 class Matmul(Op):
     """The product of the last two axes. The axes before them broadcast."""
 
@@ -88,7 +88,7 @@ def _per_channel(x: TensorType, *parameters: TensorType) -> TensorType:
     return x
 
 
-@record
+@dataclass(frozen=True)
 class BatchNorm(Op):
     """With stored statistics, on the last axis."""
 
@@ -107,7 +107,7 @@ class BatchNorm(Op):
         return emit(ADD, emit(MUL, x, factor), emit(SUB, bias, emit(MUL, mean, factor)))
 
 
-@record
+@dataclass(frozen=True)
 class RmsNorm(Norm):
     """`x / sqrt(mean(x * x) + epsilon) * weight`, on the last axis."""
 
@@ -126,7 +126,7 @@ class RmsNorm(Norm):
         return emit(MUL, emit(MUL, x, factor), weight)
 
 
-@record
+@dataclass(frozen=True)
 class LayerNorm(Norm):
     """On the last axis. Group and instance norm are this on a reshaped tensor."""
 
@@ -145,7 +145,7 @@ class LayerNorm(Norm):
         return emit(ADD, RmsNorm(self.epsilon).decompose(emit, centred, weight), bias)
 
 
-@record
+@dataclass(frozen=True)
 class Attention(Op):
     """`softmax(scale * query @ key.T + mask) @ value`, each (batch, heads, positions, features).
 

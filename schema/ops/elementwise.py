@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum, auto
 
 import numpy as np
@@ -22,7 +23,6 @@ from pocketgraph.schema.ops.families import (
     Activation,
 )
 from pocketgraph.schema.ops.special import erf, sigmoid
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 
@@ -116,7 +116,7 @@ _UNARY: dict[UnaryKind, Callable[[Array], Array]] = {
 }
 
 
-@record
+@dataclass(frozen=True)
 class Unary(Activation):
     kind: UnaryKind
 
@@ -172,7 +172,7 @@ def _logarithm(emit: Emitter[T], x: T, base: int) -> T:
     return emit(ADD, exponent, rough(emit(DIV, x, power)))
 
 
-@record
+@dataclass(frozen=True)
 class Clamp(Activation):
     """`min(max(x, low), high)`: ReLU, ReLU6 and their kin."""
 
@@ -203,7 +203,7 @@ class Clamp(Activation):
         return clamped(x, self.bounds)
 
 
-@record
+@dataclass(frozen=True)
 class LeakyRelu(Activation):
     slope: float
 
@@ -271,7 +271,7 @@ _BITWISE = BinaryKind.AND, BinaryKind.OR, BinaryKind.XOR
 _INTEGER_DIVISIONS = BinaryKind.FLOOR_DIV, BinaryKind.TRUNC_DIV, BinaryKind.MOD, BinaryKind.FMOD
 
 
-@record
+@dataclass(frozen=True)
 class Binary(Op):
     kind: BinaryKind
     clamp: Bounds = UNBOUNDED
@@ -311,7 +311,7 @@ class CompareKind(StrEnum):
     GREATER_EQUAL = auto()
 
 
-@record
+@dataclass(frozen=True)
 class Compare(Op):
     kind: CompareKind
 
@@ -330,7 +330,7 @@ class Compare(Op):
         return np.asarray(getattr(np, self.kind)(a, b))
 
 
-@record
+@dataclass(frozen=True)
 class Where(Op):
     elementwise = True
     moved_inputs = slice(1, 3)

@@ -6,6 +6,7 @@ Those of images are in `spatial.py`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from numpy.typing import ArrayLike
 
 from pocketgraph.schema.op import Op, Order, arity_of
 from pocketgraph.schema.ops.base import clamped
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, TensorType
 
 
@@ -94,13 +94,13 @@ class Compound(Op, abstract=True):
         return tuple(x.array for x in result) if isinstance(result, tuple) else result.array
 
 
-@record
+@dataclass(frozen=True)
 class _Operand:
     type: TensorType
     array: Array | None = None
 
 
-@record
+@dataclass(frozen=True)
 class _Evaluator:
     """The emitter that follows types through a decomposition, and arrays too if it `computes`."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from enum import StrEnum, auto
 
 import numpy as np
@@ -23,7 +24,6 @@ from pocketgraph.schema.ops.base import (
 from pocketgraph.schema.ops.families import (
     AlongAxis,
 )
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, TensorType
 
 
@@ -38,7 +38,7 @@ def in_range(indices: Array, size: int) -> Array:
     return indices
 
 
-@record
+@dataclass(frozen=True)
 class Gather(AlongAxis):
     """`numpy.take`: the axis is replaced by the axes of the indices. An embedding is a gather on axis 0."""
 
@@ -69,7 +69,7 @@ def _element_index(axis: int, x: Array, indices: Array) -> tuple[Array, ...]:
     return (*grid[:axis], in_range(indices, x.shape[axis]), *grid[axis + 1 :])
 
 
-@record
+@dataclass(frozen=True)
 class GatherElements(Op):
     """`torch.gather`: the output has the shape of the indices."""
 
@@ -101,7 +101,7 @@ def _nd_index(x: Array, indices: Array, batch_axes: int) -> tuple[Array, ...]:
     return (*batch, *(in_range(indices[..., i], x.shape[batch_axes + i]) for i in range(indices.shape[-1])))
 
 
-@record
+@dataclass(frozen=True)
 class GatherNd(Op):
     """The last axis of the indices holds coordinates in the leading axes of `x`, after those that the two share."""
 
@@ -136,7 +136,7 @@ def _scatter(x: Array, index: tuple[Array, ...], updates: Array, combine: Combin
     return result
 
 
-@record
+@dataclass(frozen=True)
 class ScatterElements(Op):
     """A copy of `x` with `updates` at the positions that `GatherElements` would read."""
 
@@ -156,7 +156,7 @@ class ScatterElements(Op):
         return _scatter(x, _element_index(self.axis, x, indices), updates, self.combine)
 
 
-@record
+@dataclass(frozen=True)
 class ScatterNd(Op):
     """A copy of `x` with `updates` at the positions that `GatherNd` would read."""
 
@@ -186,7 +186,7 @@ def _window(x: Array, starts: Array, shape: tuple[int, ...]) -> tuple[slice, ...
     return tuple(slice(first, first + part) for first, part in zip(firsts, shape, strict=True))
 
 
-@record
+@dataclass(frozen=True)
 class DynamicSlice(Op):
     """The window of `shape` whose corner is the vector `starts`, moved as little as needed to lie inside `x`."""
 
@@ -203,7 +203,7 @@ class DynamicSlice(Op):
         return x[_window(x, starts, dims.static(self.shape))]
 
 
-@record
+@dataclass(frozen=True)
 class UpdateSlice(Op):
     """A copy of `x` with `update` in the window that `DynamicSlice` would read. Key-value caches are written so."""
 

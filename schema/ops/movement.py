@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 import numpy as np
@@ -23,11 +23,10 @@ from pocketgraph.schema.ops.base import (
 from pocketgraph.schema.ops.families import (
     AlongAxis,
 )
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 
-@record
+@dataclass(frozen=True)
 class Reshape(Op):
     """Every size is spelled out: `Reshape.to` works out a -1."""
 
@@ -57,7 +56,7 @@ class Reshape(Op):
         return x.reshape(dims.static(self.shape))
 
 
-@record
+@dataclass(frozen=True)
 class Transpose(Op):
     """Axis `i` of the output is axis `permutation[i]` of the input."""
 
@@ -82,7 +81,7 @@ class Transpose(Op):
 TO_NHWC, TO_NCHW = Transpose((0, 2, 3, 1)), Transpose((0, 3, 1, 2))
 
 
-@record
+@dataclass(frozen=True)
 class Broadcast(Op):
     shape: Shape
 
@@ -105,7 +104,7 @@ class Broadcast(Op):
         return np.broadcast_to(x, dims.static(self.shape))
 
 
-@record
+@dataclass(frozen=True)
 class Concat(AlongAxis):
     axis: int
 
@@ -125,7 +124,7 @@ class Concat(AlongAxis):
         return np.concatenate(parts, self.axis)
 
 
-@record
+@dataclass(frozen=True)
 class Slice(Op):
     """Along each axis, `shape[i]` elements from `starts[i]` on, `steps[i]` apart. A step may be negative."""
 
@@ -196,7 +195,7 @@ class PadMode(StrEnum):
     WRAP = auto()
 
 
-@record
+@dataclass(frozen=True)
 class Pad(Op):
     before: Shape
     after: Shape
@@ -234,7 +233,7 @@ class Pad(Op):
         return np.asarray(np.pad(x, widths, self.mode.value))  # type: ignore[call-overload]
 
 
-@record
+@dataclass(frozen=True)
 class Size(Op):
     """A size as an int64 scalar. It is a constant once the model is specialized."""
 
@@ -248,7 +247,7 @@ class Size(Op):
         return np.asarray(int(self.size), np.int64)
 
 
-@record
+@dataclass(frozen=True)
 class Arange(Op):
     """0, 1, ... `length` - 1, as int64."""
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from pocketgraph.schema.ops.families import (
 )
 from pocketgraph.schema.ops.movement import Concat, Reshape, Slice
 from pocketgraph.schema.ops.special import sigmoid
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, TensorType
 
 _SIGMOID, _TANH = Unary(UnaryKind.SIGMOID), Unary(UnaryKind.TANH)
@@ -54,7 +54,7 @@ def _unroll(emit: Emitter[T], projected: T, reverse: bool, step: Callable[[T], T
     return emit(Concat(1), *(emit(Reshape((batch, 1, state.type.shape[1])), state) for state in states))
 
 
-@record
+@dataclass(frozen=True)
 class Lstm(Recurrent):
     """Gives every hidden state, the last one, and the last cell. The gates are input, forget, cell, output."""
 
@@ -107,7 +107,7 @@ class Lstm(Recurrent):
         return _unroll(emit, emit(Linear(), x, weight_ih, bias), self.reverse, advance), hidden, cell
 
 
-@record
+@dataclass(frozen=True)
 class Gru(Recurrent):
     """Gives every hidden state and the last one. The gates are reset, update, new."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 import numpy as np
@@ -17,7 +17,6 @@ from pocketgraph.schema.ops.families import (
     AlongAxis,
 )
 from pocketgraph.schema.ops.special import softmax
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 
@@ -41,7 +40,7 @@ class ReduceKind(StrEnum):
     MIN = auto()
 
 
-@record
+@dataclass(frozen=True)
 class Reduce(Op):
     """Global average pooling is the mean over axes 1 and 2."""
 
@@ -92,7 +91,7 @@ class ArgKind(StrEnum):
     ARGMIN = auto()
 
 
-@record
+@dataclass(frozen=True)
 class ArgReduce(AlongAxis):
     """The first position of the extreme, as int64."""
 
@@ -115,7 +114,7 @@ class ArgReduce(AlongAxis):
         return np.asarray(getattr(x, self.kind)(self.axis, keepdims=self.keep_dims), np.int64)
 
 
-@record
+@dataclass(frozen=True)
 class Cumsum(AlongAxis):
     axis: int
 
@@ -132,7 +131,7 @@ class Cumsum(AlongAxis):
         return np.cumsum(x, self.axis, x.dtype)
 
 
-@record
+@dataclass(frozen=True)
 class TopK(Op):
     """The `k` largest or smallest along an axis, in order, and their int64 positions. Ties keep their order."""
 
@@ -155,7 +154,7 @@ class TopK(Op):
         return np.take_along_axis(x, chosen, self.axis), chosen
 
 
-@record
+@dataclass(frozen=True)
 class Softmax(AlongAxis):
     axis: int
 
@@ -172,7 +171,7 @@ class Softmax(AlongAxis):
         return emit(DIV, powers, emit(Reduce(ReduceKind.SUM, (self.axis,), True), powers))
 
 
-@record
+@dataclass(frozen=True)
 class LogSoftmax(AlongAxis):
     axis: int
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from enum import StrEnum, auto
 
 import numpy as np
@@ -12,11 +13,10 @@ from pocketgraph.schema.errors import require
 from pocketgraph.schema.op import Op
 from pocketgraph.schema.ops.base import check_indices, check_rank, check_shape, check_sizes, float_dtype
 from pocketgraph.schema.ops.indexing import OutOfRange
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 
-@record
+@dataclass(frozen=True)
 class Rfft(Op):
     """The Fourier transform of the real last axis: (..., n) gives (..., n // 2 + 1, 2), real and imaginary parts."""
 
@@ -34,7 +34,7 @@ class Rfft(Op):
         return np.stack([spectrum.real, spectrum.imag], axis=-1).astype(x.dtype)
 
 
-@record
+@dataclass(frozen=True)
 class NonMaxSuppression(Op):
     """Greedy selection among boxes (n, 4), each two opposite corners, with scores (n,).
 
@@ -79,7 +79,7 @@ MOST_ROI_SAMPLES = 1024
 """Along one side of a bin. A larger box is sampled no more finely, so that the work has a bound."""
 
 
-@record
+@dataclass(frozen=True)
 class RoiAlign(Op):
     """Each box of an NHWC tensor, cut into `size` bins that each pool a grid of bilinear samples.
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import TypeAlias
 
@@ -25,7 +26,6 @@ from pocketgraph.schema.ops.base import (
     float_dtype,
 )
 from pocketgraph.schema.ops.families import Weighted
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import Array, DType, TensorType
 
 Pair: TypeAlias = tuple[int, int]
@@ -129,7 +129,7 @@ def _check_filter(x: TensorType, weight: TensorType, bias: TensorType | None, gr
     return float_dtype(x, weight, bias)
 
 
-@record
+@dataclass(frozen=True)
 class Conv(Weighted, Windowed):
     """The weight is (output channels, height, width, input channels / groups). Depthwise has a group per channel."""
 
@@ -175,7 +175,7 @@ class Conv(Weighted, Windowed):
         return grouped.transpose(1, 0, 2).reshape(*positions, outputs)
 
 
-@record
+@dataclass(frozen=True)
 class ConvTranspose(Weighted, Spatial):
     """Each input pixel adds its product with the weight, unflipped, to the output at `stride` times its position.
 
@@ -223,7 +223,7 @@ class ConvTranspose(Weighted, Spatial):
         return full[:, up + top : up + rows - bottom, back + left : back + columns - right]
 
 
-@record
+@dataclass(frozen=True)
 class MaxPool(Pool):
     """Padding never wins."""
 
@@ -247,7 +247,7 @@ class MaxPool(Pool):
         return result
 
 
-@record
+@dataclass(frozen=True)
 class AveragePool(Pool):
     window: Pair
     strides: Pair = (1, 1)
@@ -312,7 +312,7 @@ class Nearest(StrEnum):
     HALF_DOWN = auto()
 
 
-@record
+@dataclass(frozen=True)
 class Resize(Spatial):
     """Positions outside the input take the nearest edge pixel. There is no antialiasing."""
 

@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 
 import pocketgraph as pg
+from pocketgraph.delegates.cpu import program
 from pocketgraph.runtime import delegate
 from pocketgraph.runtime.data.samples import random_samples
-from pocketgraph.schema import writer
 from pocketgraph.schema.model import Model
 from pocketgraph.tools import arguments
 from tests import small_models
+from tests.library.builds import HEADER
 
 HERE = Path(__file__).parent
 SCHEMA = HERE.parents[1] / "schema/model.fbs"
@@ -72,6 +73,7 @@ def checkpointed():
 def record(folder):
     folder.mkdir()
     shutil.copy(SCHEMA, folder)
+    shutil.copy(HEADER, folder)
     (folder / "interface.json").write_text(json.dumps(public_names() | flags(), indent=0, sort_keys=True) + "\n")
 
     models = {make.__name__: make() for make in small_models.ALL}
@@ -95,7 +97,7 @@ def record(folder):
 
 
 def _record_model(path, model: Model):
-    writer.save(model, path)
+    program.save(model, path)
     sample = {"n": np.int32(27)} if path.stem == "collatz" else random_samples(model.entry())[0]
     interpreter = pg.Interpreter(path, ["reference"])
     outputs = [interpreter.run(sample) for _ in range(CALLS)][-1]

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import pocketgraph as pg
+from pocketgraph.delegates.cpu import _native, library
+from pocketgraph.schema import reader
 from tests.compatibility import release
 from tests.support import need_program
 
@@ -25,6 +27,13 @@ def test_a_released_file_gives_what_it_gave(path, delegates):
     for name, output in outputs.items():
         np.testing.assert_allclose(output, saved[name], rtol=0 if exact else 1e-5, atol=0 if exact else 1e-5)
     assert path.stem != "npu" or delegates[0] in interpreter.placement.values()
+
+
+@pytest.mark.parametrize("header", sorted(release.HERE.glob("v*/pocketgraph.h")), ids=lambda path: path.parent.name)
+def test_the_library_opens_the_files_of_each_release_that_had_it(header):
+    for path in header.parent.glob("*.pocket"):
+        entries, _, _ = _native.describe(_native.open_file(path.read_bytes(), True, False, library.current_limits()))
+        assert [name for name, *_ in entries] == [entry.name for entry in reader.load(path).entries]
 
 
 @each_release
@@ -71,7 +80,15 @@ def test_what_counts_as_a_break(new, serves):
     assert still_serves("(a, b=1)", new) == serves
 
 
+HIDDEN_SIGNATURES = {
+    "pg.runtime.delegate.Options": "(threads=1, rounding=..., profile=None)",
+    "pg.runtime.delegate.Timing": "(nodes, seconds, kernel='')",
+}
+"""The record of 0.1.0 shows these as `(*positional, **given)`. This is what they took."""
+
+
 @each_release
 def test_released_names_and_flags_still_serve(folder):
     released, current = json.loads((folder / "interface.json").read_text()), release.public_names() | release.flags()
+    released |= HIDDEN_SIGNATURES if folder.name == "v0.1.0" else {}
     assert {name: current.get(name) for name, old in released.items() if not still_serves(old, current.get(name))} == {}

@@ -6,8 +6,6 @@ from dataclasses import FrozenInstanceError, asdict, dataclass, replace
 
 import pytest
 
-from pocketgraph.schema.records import record
-
 
 def family(decorate):
     @decorate
@@ -45,7 +43,7 @@ def test_both_behave_alike(decorate):
             point(*positional, **named)
 
 
-@record
+@dataclass(frozen=True)
 class Empty:
     pass
 

@@ -1,7 +1,7 @@
 import math
 import random
 import threading
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from unittest import mock
 
 import numpy as np
@@ -17,7 +17,6 @@ from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.dims import symbol
 from pocketgraph.schema.errors import Error, Notice
 from pocketgraph.schema.model import Model
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import DType
 from pocketgraph.schema.verify import verify
 from pocketgraph.schema.writer import serialize
@@ -242,7 +241,7 @@ def test_a_planned_branch_overlaps_the_cpus():
 def test_a_compound_op_goes_where_the_profile_has_its_parts(setting, expected):
     with mock.patch.dict(ops.OPS):
 
-        @record
+        @dataclass(frozen=True)
         class Squash(ops.Compound):
             def decompose(self, emit, x):
                 return emit(NEG, emit(TANH, x))

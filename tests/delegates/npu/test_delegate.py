@@ -1,7 +1,7 @@
 """Through conversion, a file and the interpreter."""
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from unittest import mock
 
 import numpy as np
@@ -16,7 +16,6 @@ from pocketgraph.schema import ops, reader
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.errors import Notice
 from pocketgraph.schema.model import Model
-from pocketgraph.schema.records import record
 from tests.delegates.npu.networks import Net, random_inputs, residual_network
 from tests.support import missing, run_reference
 
@@ -77,7 +76,7 @@ def test_a_damaged_stream_falls_back(placed):
 def test_it_takes_the_parts_of_a_compound_op():
     with mock.patch.dict(ops.OPS):
 
-        @record
+        @dataclass(frozen=True)
         class Gate(ops.Compound):
             def decompose(self, emit, x):
                 return emit(ops.MUL, x, emit(ops.Unary(ops.UnaryKind.TANH), x))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from pocketgraph.converter.passes.chains import merge_chains
 from pocketgraph.converter.passes.layout import sink_transposes
@@ -11,11 +12,10 @@ from pocketgraph.schema import dims, integer, ops, storage
 from pocketgraph.schema.builder import Rewriter, rewrite
 from pocketgraph.schema.decomposition import decompose
 from pocketgraph.schema.graph import Graph, Node, Value
-from pocketgraph.schema.records import record
 from pocketgraph.schema.types import TensorType
 
 
-@record
+@dataclass(frozen=True)
 class ChannelsFirst(ops.Op, abstract=True):
     """`inner` with its first input and its output as (batch, channels, height, width). No file of ours holds it."""
 
