@@ -5,6 +5,7 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "layout.h"
 
@@ -14,6 +15,7 @@
 #endif
 
 #define MOST_BYTES (PTRDIFF_MAX / 2)
+#define HUGE_PAGE_BYTES (2 << 20)
 
 struct pg_chunk {
     struct pg_chunk *next;
@@ -24,9 +26,14 @@ _Noreturn static void fail_to_allocate(pg_guard *guard, double bytes) {
     pg_fail(guard, PG_STATUS_OUT_OF_MEMORY, "%.0f bytes of memory are needed, and are not free", bytes);
 }
 
+/* Where the system has huge pages, a large buffer is quicker to fill and to read in them. */
 void *pg_allocate_lines(int64_t bytes) {
     void *memory = NULL;
-    if (bytes > MOST_BYTES || posix_memalign(&memory, PG_CACHE_LINE, (size_t)pg_max(bytes, 1))) return NULL;
+    const size_t alignment = bytes < HUGE_PAGE_BYTES ? PG_CACHE_LINE : HUGE_PAGE_BYTES;
+    if (bytes > MOST_BYTES || posix_memalign(&memory, alignment, (size_t)pg_max(bytes, 1))) return NULL;
+#ifdef MADV_HUGEPAGE
+    if (bytes >= HUGE_PAGE_BYTES) madvise(memory, (size_t)(bytes / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES), MADV_HUGEPAGE);
+#endif
     return memory;
 }
 
