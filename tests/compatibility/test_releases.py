@@ -32,7 +32,8 @@ def test_a_released_file_gives_what_it_gave(path, delegates):
 @pytest.mark.parametrize("header", sorted(release.HERE.glob("v*/pocketgraph.h")), ids=lambda path: path.parent.name)
 def test_the_library_opens_the_files_of_each_release_that_had_it(header):
     for path in header.parent.glob("*.pocket"):
-        entries, _, _ = _native.describe(_native.open_file(path.read_bytes(), True, False, library.current_limits()))
+        opened = _native.open_file(memoryview(path.read_bytes()), True, False, library.current_limits())
+        entries, _, _ = _native.describe(opened)
         assert [name for name, *_ in entries] == [entry.name for entry in reader.load(path).entries]
 
 
