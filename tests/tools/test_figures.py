@@ -88,7 +88,7 @@ def test_files_with_the_same_integer_weights_should_be_close(cli):
 
 def test_the_summary_inspect_and_the_interpreter_place_nodes_alike(cli):
     def with_positions(x):
-        return x + pg.arange(x.shape[1]).float().sin()
+        return x + pg.arange(x.shape[1]).double().sin().float()  # No kernel takes float64.
 
     pg.convert(with_positions, floats(0, 1, 8), input_shape={"x": "1,n:1..64"}).save("free.pocket")
     placement = pg.Interpreter("free.pocket").placement

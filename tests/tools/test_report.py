@@ -52,7 +52,7 @@ def test_a_placed_model_shows_its_reasons_maps_and_timeline(cli, report):
         assert f"Why on {node['delegate']}\n{node['reason']}" in page.inner_text("#details")
     colours = page.eval_on_selector_all("circle", "dots => dots.map(dot => getComputedStyle(dot).fill)")
     assert len(set(colours)) == len({*zip(colours, (node["delegate"] for node in nodes), strict=True)}) == 2
-    assert [canvas.evaluate(PAINTED) for canvas in page.locator("canvas").all()] == [True] * 3
+    assert [canvas.evaluate(PAINTED) for canvas in page.locator("canvas").all()] == [True] * 4
     assert all(title in page.inner_text("#columns") for title in ("Weights", "MACs", "Est. time", "Noise"))
 
 

@@ -18,7 +18,7 @@ SEEDS = int(os.environ.get("POCKETGRAPH_TEST_SEEDS", 33))
 
 INEXACT = ["div", "floor_div", "trunc_div", "mod", "fmod", "pow", "atan2"]
 INEXACT += [f"resize cubic {mode}" for mode in ("half_pixel", "asymmetric", "align_corners")]
-NOT_IN_INT16 = ["matmul", "matmul broadcast", "matmul by one matrix", "resize linear of one image"]
+NOT_IN_INT16 = ["resize linear of one image"]
 NOT_IN_INT16 += [f"resize linear {mode}" for mode in ("half_pixel", "asymmetric", "align_corners")]
 DECLINED = {f"{storage}/{name}" for storage in ("int8", "uint8", "int16x8") for name in INEXACT}
 DECLINED |= {f"int16x8/{name}" for name in NOT_IN_INT16}

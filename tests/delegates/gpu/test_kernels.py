@@ -31,6 +31,7 @@ DECLINED = {
         (["float32", *QUANTIZED], ["atan2", "argmax", "cumsum", "gather_nd by an input"]),
         (QUANTIZED, ["div", "pow", "log_softmax", "prod over (1, 2)", "prod over (3,)", "prod over (2, 0)"]),
         (QUANTIZED, ["resize cubic half_pixel", "resize cubic asymmetric", "resize cubic align_corners"]),
+        (QUANTIZED, ["layer_norm in integers", "rms_norm in integers"]),
         (["int16x8"], ["matmul", "matmul broadcast", "matmul by one matrix"]),
     ]
     for storage in storages
