@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 
 import pocketgraph as pg
+from benchmarks.native_build import ARM_PROCESSORS
 from pocketgraph.runtime.data.metrics import Precision, sqnr
 from pocketgraph.runtime.data.samples import random_samples
 from pocketgraph.schema import reader
@@ -28,7 +29,6 @@ from pocketgraph.schema.specialize import example_sizes, free_sizes, specialize
 from tests.library.builds import ROOT, build_library, output_of
 
 FOLDER = ROOT / "build/library"
-ARM_PROCESSORS = {"neon": "cortex-a53", "dotprod": "cortex-a76", "i8mm": "max,sme=off,sve=off"}
 ARM_SETTINGS = "CMAKE_SYSTEM_NAME=Linux", "CMAKE_SYSTEM_PROCESSOR=aarch64", "CMAKE_C_COMPILER=aarch64-linux-gnu-gcc"
 MOST_ARM_BYTES = 1_000_000
 CALIBRATION_SAMPLES = 8

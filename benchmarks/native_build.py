@@ -20,6 +20,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 NATIVE = ROOT / "delegates/cpu/native"
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
+ARM_PROCESSORS = {"neon": "cortex-a53", "dotprod": "cortex-a76", "i8mm": "max,sme=off,sve=off"}
+"""The processor that qemu plays for each Arm kernel set."""
 EMULATED = ROOT / "tests/delegates/cpu/emulated"
 EMULATED_SETS = {
     "avxvnni": ("avx2", "-DPG_VNNI"),

@@ -17,14 +17,13 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.native_build import ROOT
+from benchmarks.native_build import ARM_PROCESSORS, ROOT
 from benchmarks.speed.cases import Files
 
 HERE = Path(__file__).parent
 FOLDER = ROOT / "build/arm"
 SYSTEM = FOLDER / "root"
 EXTENSION = FOLDER / "site/pocketgraph/delegates/cpu/_native.abi3.so"
-PROCESSORS = {"neon": "cortex-a53", "dotprod": "cortex-a76", "i8mm": "max,sme=off,sve=off"}
 PARTS = {"neon": "0xd03", "dotprod": "0xd0b", "i8mm": "0xd47"}
 """LiteRT chooses kernels by the core that /proc/cpuinfo names: a Cortex-A53, A76 and A710."""
 LISTED_FUNCTIONS = 14
@@ -53,7 +52,7 @@ def count_blocks(model, kernel_set):
     describe_processor(kernel_set)
     counts = FOLDER / f"counts-{os.getpid()}.txt"
     environment = os.environ | {"QEMU_PLUGIN": f"{FOLDER / 'plugin.so'},counts={counts}"}
-    command = ROOT / ".ci/arm", "python", PROCESSORS[kernel_set], HERE / "guest.py", counts, model.resolve()
+    command = ROOT / ".ci/arm", "python", ARM_PROCESSORS[kernel_set], HERE / "guest.py", counts, model.resolve()
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     counts.unlink(missing_ok=True)
     if result.returncode:
@@ -98,7 +97,7 @@ def report(cases, kernel_set, with_functions):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("zoo", type=Path)
-    parser.add_argument("--on", nargs="+", choices=PROCESSORS, default=["dotprod", "i8mm"])
+    parser.add_argument("--on", nargs="+", choices=ARM_PROCESSORS, default=["dotprod", "i8mm"])
     parser.add_argument("--models", default="*")
     parser.add_argument("--precision", choices=["fp32", "int8"])
     parser.add_argument("--functions", action="store_true", help="also list our functions that ran the most")

@@ -22,7 +22,6 @@ from pocketgraph.tools.random_networks.tolerance import FLOAT16, Arithmetic
 from pocketgraph.tools.random_networks.trial import Backend, Declined, sized
 
 X86_SETS = "portable", "avx2", *native_build.EMULATED_SETS
-ARM_PROCESSORS = {"neon": "cortex-a53", "dotprod": "cortex-a76", "i8mm": "max,sme=off"}
 _ARM = str(native_build.ROOT / ".ci/arm")
 
 
@@ -93,7 +92,7 @@ _IN_THIS_PROCESS = {
     ),
     "c": Backend(_c),
 }
-NAMES = *X86_SETS, *ARM_PROCESSORS, "gpu", "npu", *_IN_THIS_PROCESS
+NAMES = *X86_SETS, *native_build.ARM_PROCESSORS, "gpu", "npu", *_IN_THIS_PROCESS
 
 
 def _worker(name):
@@ -102,9 +101,9 @@ def _worker(name):
         return Worker(name)
     if name in usable_kernel_sets():
         return Worker("cpu", POCKETGRAPH_ISA=name)
-    if name in ARM_PROCESSORS:
+    if name in native_build.ARM_PROCESSORS:
         subprocess.run([_ARM, "build"], env=os.environ | {"PYTHON": sys.executable}, check=True)
-        return Worker("cpu", (_ARM, "python", ARM_PROCESSORS[name]), POCKETGRAPH_ISA=name)
+        return Worker("cpu", (_ARM, "python", native_build.ARM_PROCESSORS[name]), POCKETGRAPH_ISA=name)
     folder = native_build.ROOT / "build/emulated" / name
     native_build.build_emulated(folder, name)
     return Worker("cpu", PYTHONPATH=str(folder), POCKETGRAPH_ISA=name)
