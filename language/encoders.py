@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from types import ModuleType
 
 import numpy as np
 
@@ -13,6 +14,13 @@ from pocketgraph.schema.model import Entry
 from pocketgraph.schema.types import Array
 
 
+def import_tokenizers(purpose: str) -> ModuleType:
+    library = import_extra("tokenizers", "text", purpose)
+    advice = 'run: pip install "tokenizers<1"'
+    require(library.__version__.startswith("0."), f"{purpose} cannot use tokenizers {library.__version__}; {advice}")
+    return library
+
+
 def text_inputs(text: str, entry: Entry, stored: Mapping[str, bytes]) -> dict[str, Array]:
     """A batch of one. It is cut to the longest that the entry takes, with a notice, and padded to the shortest."""
     advice = "convert the model by its name on the hub, or give its tokens as arrays"
@@ -20,7 +28,7 @@ def text_inputs(text: str, entry: Entry, stored: Mapping[str, bytes]) -> dict[st
     fits = "input_ids" in entry.inputs and len(entry.inputs["input_ids"].shape) == 2
     require(fits, f"the entry point {quoted(entry.name)} takes no tokens; choose another")
     shortest, longest = dims.bounds(entry.inputs["input_ids"].shape[1])
-    library = import_extra("tokenizers", "text", "reading text for this model")
+    library = import_tokenizers("reading text for this model")
     try:
         tokenizer = library.Tokenizer.from_buffer(bytes(stored[attachments.TOKENIZER_JSON]))
         padding = tokenizer.padding or {}

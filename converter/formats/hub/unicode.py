@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pocketgraph.schema.extras import import_extra
+from pocketgraph.language.encoders import import_tokenizers
 from pocketgraph.schema.types import Array
 
 _LETTER, _NUMBER, _SPACE, _DIGIT = 1, 2, 4, 8
@@ -18,7 +18,7 @@ _SURROGATES = range(0xD800, 0xE000)
 
 
 def tokenizers() -> Any:
-    return import_extra("tokenizers", "text", "reading a tokenizer")
+    return import_tokenizers("reading a tokenizer")
 
 
 def _characters() -> str:
