@@ -52,7 +52,7 @@ class Term:
     def binary(self, kind: BinaryKind, other: Term | float) -> Term:
         return self.apply(ops.Binary(kind), other)
 
-    def choose(self, kind: CompareKind, other: float, then: Term | float, otherwise: Term | float) -> Term:
+    def choose(self, kind: CompareKind, other: Term | float, then: Term | float, otherwise: Term | float) -> Term:
         """`then` where this compares so with `other`."""
         return self.apply(ops.Compare(kind), other).apply(ops.Where(), self.term(then), self.term(otherwise))
 
@@ -75,6 +75,27 @@ def _asinh(x: Term) -> Term:
     size = x("abs")
     moderate = (size + size * size / ((size * size + 1)("sqrt") + 1))("log1p")
     return size.choose(CompareKind.GREATER, 1e4, size("log") + math.log(2), moderate) * x("sign")
+
+
+def erfc(x: Term) -> Term:
+    """`1 - erf(x)` cancels as `x` grows, so the tail takes the even part of Laplace's continued fraction."""
+    far = x.apply(ops.Clamp((1.5, 28.0)))  # At 28 even float64 gives 0.
+    square = far * far
+    depth = 36 if x.value.dtype.bits == 64 else 8
+    fraction = square + (2 * depth + 0.5)
+    for i in range(depth, 0, -1):
+        fraction = square + (2 * i - 1.5) - i * (i - 0.5) / fraction
+    tail = (-square)("exp") * (far / fraction / math.sqrt(math.pi))
+    return x.choose(CompareKind.GREATER, 1.5, tail, 1 - x("erf"))
+
+
+def hypot(a: Term, b: Term) -> Term:
+    """It squares the ratio of the two, as their own squares may overflow or vanish."""
+    a, b = a("abs"), b("abs")
+    small, large = a.binary(BinaryKind.MINIMUM, b), a.binary(BinaryKind.MAXIMUM, b)
+    dividend, divisor = (small.choose(CompareKind.EQUAL, large, 1, x) for x in (small, large))  # Not 0/0 or inf/inf.
+    ratio = dividend / divisor
+    return large * (ratio * ratio + 1)("sqrt")
 
 
 ON_FLOATS: dict[UnaryKind, Callable[[Term], Term]] = {

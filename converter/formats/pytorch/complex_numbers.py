@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
+from pocketgraph.converter.formats.formulas import Term, hypot
 from pocketgraph.converter.formats.pytorch.builder import CONVERTERS, FxBuilder, converts
 from pocketgraph.converter.formats.pytorch.tensors import Untranslatable, torch
 from pocketgraph.schema import ops
@@ -101,13 +102,9 @@ def conjugate(g: FxBuilder, x: Value | Complex) -> Value | Complex:
     return Complex(x.real, g.unary("neg", x.imag)) if isinstance(x, Complex) else x
 
 
-def _power(g: FxBuilder, x: Complex) -> Value:
-    return g(ops.ADD, g(ops.MUL, x.real, x.real), g(ops.MUL, x.imag, x.imag))
-
-
 @on_complex("abs")
 def _abs(g: FxBuilder, x: Complex) -> Value:
-    return g.unary("sqrt", _power(g, x))
+    return hypot(Term(g, x.real), Term(g, x.imag)).value
 
 
 @on_complex("exp")
@@ -129,7 +126,8 @@ def _product(g: FxBuilder, first: Number, second: Number) -> Complex:
 def _div(g: FxBuilder, first: Number, second: Number) -> Complex:
     if isinstance(second, Complex | complex):
         divisor = as_complex(g, second)
-        first, second = _product(g, first, conjugate(g, divisor)), _power(g, divisor)
+        second = _abs(g, divisor)  # Its square may overflow, so each factor is divided by it once.
+        first = _product(g, first, conjugate(g, _div(g, divisor, second)))
     x = as_complex(g, first)
     return Complex(g.promoted("div", x.real, second), g.promoted("div", x.imag, second))
 

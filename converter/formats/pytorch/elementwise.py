@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+from pocketgraph.converter.formats.formulas import Term, erfc, hypot
 from pocketgraph.converter.formats.pytorch.builder import CONVERTERS, FxBuilder, converts, known, refuse_training
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Operand
@@ -109,7 +110,7 @@ def _exp2(g: FxBuilder, x: Value) -> Value:
 
 @converts("erfc")
 def _erfc(g: FxBuilder, x: Value) -> Value:
-    return g.promoted("sub", 1, _unary("erf", g, x))
+    return erfc(Term(g, g.tensor(x))).value
 
 
 @converts("isnan")
@@ -144,7 +145,7 @@ def _copysign(g: FxBuilder, x: Value, sign: Operand) -> Value:
 
 @converts("hypot")
 def _hypot(g: FxBuilder, a: Value, b: Value) -> Value:
-    return g.unary("sqrt", g.promoted("add", g.promoted("mul", a, a), g.promoted("mul", b, b)))
+    return hypot(Term(g, g.tensor(a)), Term(g, g.tensor(b))).value
 
 
 @converts("ldexp.Tensor", "bitwise_left_shift.Tensor", "bitwise_left_shift.Tensor_Scalar")

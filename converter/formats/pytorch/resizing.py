@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from pocketgraph.converter.eager.nn.functional.spatial import SMALL_RESIZE
 from pocketgraph.converter.formats.pytorch.builder import CONVERTERS, FxBuilder, converts
+from pocketgraph.converter.formats.pytorch.sizes import expression_of
 from pocketgraph.converter.formats.pytorch.spatial import on_image, pair
 from pocketgraph.converter.formats.pytorch.tensors import Untranslatable, constant_of, torch
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.graph import Value
-
-_SMALL_IMAGE = 128
-"""Up to this height plus width of the result, PyTorch has another kernel for nearest neighbours."""
 
 
 def _resize(
@@ -31,17 +31,33 @@ def _resize(
     sizes = g.shape[2:]
     steps = [0.0] * len(sizes)
     if factors and coordinates is not ops.Coordinates.ALIGN_CORNERS:
-        plain_ratios = _plain_ratios(interpolation, coordinates, sizes)
+        plain_ratios = _plain_ratios(g, x, factors, interpolation, coordinates)
         steps = [_step(g, *axis, plain_ratios) for axis in zip(x.shape[2:], sizes, factors, strict=True)]
     x = last_axes(x, sizes[-2:], steps[-2:])
     return g.move_axis(last_axes(g.move_axis(x, 2, -1), sizes[:1], steps[:1]), -1, 2) if len(sizes) == 3 else x
 
 
-def _plain_ratios(interpolation: ops.Interpolation, coordinates: ops.Coordinates, sizes: Shape) -> tuple[int, ...]:
+def _plain_ratios(
+    g: FxBuilder, x: Value, factors: Sequence[float], interpolation: ops.Interpolation, coordinates: ops.Coordinates
+) -> tuple[int, ...]:
     """The ratios of sizes at which PyTorch's kernel disregards the scale factor."""
-    if coordinates is ops.Coordinates.ASYMMETRIC and len(sizes) == 2:
-        return () if dims.at_most(_SMALL_IMAGE + 1, sizes[0] + sizes[1]) else (1, 2)
-    return (1,) if interpolation is ops.Interpolation.LINEAR else ()
+    if coordinates is not ops.Coordinates.ASYMMETRIC or len(factors) != 2:
+        return (1,) if interpolation is ops.Interpolation.LINEAR else ()
+    extent = g.shape[2] + g.shape[3]
+    if dims.at_most(extent, SMALL_RESIZE) or _has_channel_vectors(g.node.args[0].meta["val"]):
+        return 1, 2
+    axes = zip(x.shape[2:], g.shape[2:], factors, strict=True)
+    if any(source != 1 and size in (source, 2 * source) and factor not in (1, 2) for source, size, factor in axes):
+        is_small = dims.at_most(dims.substitute(extent, g.sizes.examples), SMALL_RESIZE)
+        g.sizes.assume("{} <= {}" if is_small else "{} > {}", extent, SMALL_RESIZE)
+        return (1, 2) if is_small else ()
+    return () if dims.at_most(SMALL_RESIZE + 1, extent) else (1, 2)
+
+
+def _has_channel_vectors(image: Any) -> bool:
+    """Such an image takes the kernel for small results at any size."""
+    is_dense = expression_of(image.stride(1)) == 1 and image.is_contiguous(memory_format=torch().channels_last)
+    return is_dense and expression_of(image.shape[1]) not in (1, 2, 3)
 
 
 def _step(g: FxBuilder, source: Dim, size: Dim, factor: float, plain_ratios: Sequence[int]) -> float:

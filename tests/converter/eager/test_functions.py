@@ -106,6 +106,7 @@ F.avg_pool2d(image, 3, 2, 1, ceil_mode=True), F.avg_pool2d(image, (3, 2), 2, 1, 
 [F.adaptive_avg_pool2d(image, size) for size in (1, (3, 4), (None, 2), 9)], F.adaptive_max_pool2d(image, (2, 3))
 [F.interpolate(image, (9, 4), mode=mode) for mode in ("nearest", "nearest-exact", "bilinear", "bicubic", "area")]
 [F.interpolate(image, None, k, mode) for mode in ("nearest", "bilinear") for k in (2, 1.7, 0.5, 1.1, (1, 2.05))]
+[F.interpolate(image.detach(), None, (k, 30.1)) for k in (1.1, 2.05)]
 F.interpolate(image, 11, mode="bilinear", align_corners=True), F.interpolate(t, scale_factor=2, mode="linear")
 F.layer_norm(t, (4,), v, v * 2), F.layer_norm(t, (3, 4), x), F.rms_norm(t, (4,), v), F.group_norm(image, 2, v, v)
 F.batch_norm(image, None, None, v, v + 1, True), F.batch_norm(x, v.detach(), p[0].detach())

@@ -204,6 +204,10 @@ _INTERPOLATIONS = {
 }
 
 
+SMALL_RESIZE = 128
+"""Up to this height plus width of the result, PyTorch's 2-D "nearest" takes a kernel that looks for plain ratios."""
+
+
 def _scaled(size: Dim, factor: float) -> Dim:
     if isinstance(size, int):
         return math.floor(size * factor)
@@ -211,19 +215,25 @@ def _scaled(size: Dim, factor: float) -> Dim:
     return size * ratio.numerator // ratio.denominator
 
 
-def _step(size: Dim, factor: float, mode: str, rank: int) -> float:
+def _step(size: Dim, factor: float, mode: str, extent: Dim | None) -> float:
     """Between output pixels, in input pixels. 0 leaves it to the ratio of the sizes.
 
-    PyTorch disregards the factor where the size stays in linear modes, and where it stays or doubles in 2-D "nearest".
+    PyTorch disregards the factor where the size stays in linear modes, and where it stays or doubles in a small 2-D
+    "nearest". `extent` is the height plus the width of a 2-D result.
     """
     least = size if isinstance(size, int) else max(dims.bounds(size)[0], 2)  # One pixel gives the same either way.
-    ratios = (1,) if mode.endswith("linear") else (1, 2) if (mode, rank) == ("nearest", 2) else ()
-    if any(_scaled(least, factor) == least * ratio for ratio in ratios):
-        if isinstance(size, int):
-            return 0.0
+    may_be_small = mode == "nearest" and extent is not None and not dims.at_most(SMALL_RESIZE + 1, extent)
+    ratios = (1,) if mode.endswith("linear") else (1, 2) if may_be_small else ()
+    if size == 1 or not any(_scaled(least, factor) == least * ratio for ratio in ratios):
+        return 1 / factor
+    if not isinstance(size, int):
         message = f"interpolate disregards the factor {factor} for a size as small as {least}, but a free size uses it"
         warnings.warn(f"{message}; give {size} a higher lower bound with --input-shape", Notice, stacklevel=3)
-    return 1 / factor
+        return 1 / factor
+    if may_be_small and extent is not None and not dims.at_most(extent, SMALL_RESIZE):
+        message = f"interpolate uses the factor {factor} on {size} pixels only where {extent} > {SMALL_RESIZE}"
+        warnings.warn(f"{message}, but the model never does; narrow that with --input-shape", Notice, stacklevel=3)
+    return 0.0
 
 
 def interpolate(
@@ -244,7 +254,7 @@ def interpolate(
         sizes = [_scaled(image._shape[1 + i], factors[i]) for i in range(2)]
         for i, factor in enumerate(factors):
             if not (recompute_scale_factor or float(factor).is_integer()):
-                steps[i] = _step(image._shape[1 + i], factor, mode, rank)
+                steps[i] = _step(image._shape[1 + i], factor, mode, sizes[0] + sizes[1] if rank == 2 else None)
     else:
         sizes = [as_dim(each) for each in ((1, *per_axis(size, rank)))[-2:]]
     if mode == "area":

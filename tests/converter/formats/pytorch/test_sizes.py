@@ -134,3 +134,13 @@ def test_a_guard_between_two_sizes_is_refused_unless_the_bounds_keep_it():
 def test_a_size_that_the_code_fixes_is_named():
     with pytest.raises(pg.Error, match=r'^the module fixes axis 0 of "x_0" to 3, as len'):
         imported(lambda x: x / len(x), normal(3), x_0="n")
+
+
+@pytest.mark.parametrize(("width", "sizes"), [(20, "2 to 62"), (100, "63 to 200")])
+def test_a_free_width_stays_on_one_of_the_kernels_for_nearest(width, sizes):
+    def function(x):
+        return F.interpolate(x, scale_factor=(1.15, 2.0))
+
+    with pytest.warns(Notice, match=f"holds only for n from {sizes},"):
+        model = imported(function, normal(1, 1, 3, width), x_0="1,1,3,n:2..200")
+    assert_agrees(model, function, normal(1, 1, 3, width + 1))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pocketgraph.converter import passes
-from tests.converter.formats.pytorch.support import imported, results, torch
+from tests.converter.formats.pytorch.support import assert_agrees, imported, results, torch
 from tests.support import run_reference
 
 F = torch.nn.functional
@@ -75,3 +75,31 @@ def test_trap(found, name):
     np.testing.assert_allclose(confirmed, right, rtol=1e-6)
     np.testing.assert_allclose(found[name], right, rtol=1e-6)
     assert (found[name].shape, found[name].dtype) == (confirmed.shape, confirmed.dtype)
+
+
+@pytest.mark.parametrize(("dtype", "end", "rtol"), [(torch.float32, 9, 2e-5), (torch.float64, 26, 1e-11)])
+def test_erfc_keeps_its_digits_in_the_tail(dtype, end, rtol):
+    x = torch.cat([torch.linspace(-4, end, 999, dtype=dtype), torch.tensor([-np.inf, 1e30, np.inf, np.nan])])
+    (found,) = run_reference(passes.optimize(imported(torch.erfc, x)), x.numpy())
+    np.testing.assert_allclose(found, torch.erfc(x.double()), rtol=rtol)
+
+
+def test_a_length_neither_overflows_nor_vanishes():
+    def function(a, b):
+        z = torch.complex(a, b)
+        return torch.hypot(a, b), z.abs(), (torch.complex(b[:4], a[:4]) / z[:4]).real
+
+    a, b = torch.tensor([[3e30, -3e-30, 1e25, 3, 0, np.inf, np.inf], [4e30, 4e-30, 1, -4, 0, 1, -np.inf]])
+    found = run_reference(passes.optimize(imported(function, a, b)), a.numpy(), b.numpy())
+    for ours, theirs in zip(found, results(function, a, b), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("channels", "layout"), [(3, "channels_last"), (4, "channels_last"), (4, "contiguous_format")])
+def test_nearest_follows_the_kernel_that_pytorch_takes(channels, layout):
+    def function(x):
+        x = x.contiguous(memory_format=getattr(torch, layout))
+        return [F.interpolate(x, scale_factor=(k, wide)) for k in (1.15, 2.15) for wide in (1.5, 40.5)]
+
+    x = torch.arange(channels * 12.0).view(1, channels, 3, 4)
+    assert_agrees(imported(function, x), function, x)
