@@ -156,18 +156,27 @@ class Quantization:
 
     def quantize(self, real: ArrayLike) -> Array:
         """`rint(real * (1 / scale)) + zero_point`, in float32, saturated. NaN has no integer: callers rule it out."""
-        values = np.asarray(real, np.float32)
-        scales, zero_points = self.spread(values.shape)
+        values, scales, zero_points = self._aligned(np.asarray(real, np.float32))
         with np.errstate(over="ignore", invalid="ignore"):
             if self.dtype.bits > 16:  # A bias has more digits than float32 holds.
                 steps = np.rint(values.astype(np.float64) / scales) + zero_points
             else:
                 steps = np.rint(values * (np.float32(1) / scales)) + zero_points.astype(np.float32)
-            return np.asarray(np.clip(steps, *self.dtype.range)).astype(self.dtype.numpy)
+            return np.asarray(np.clip(steps, *self.dtype.range)).astype(self.dtype.numpy).reshape(np.shape(real))
 
     def dequantize(self, stored: Array) -> Array:
-        scales, zero_points = self.spread(stored.shape)
-        return np.asarray((stored.astype(np.float32) - zero_points.astype(np.float32)) * scales)
+        real, scales, zero_points = self._aligned(stored.astype(np.float32))
+        real -= zero_points.astype(np.float32)
+        real *= scales
+        return np.asarray(real).reshape(stored.shape)
+
+    def _aligned(self, x: Array) -> tuple[Array, Array, Array]:
+        """`x` and `spread` for it. Whole blocks get an axis of their own, which spares a scale for each element."""
+        if self.axis is None or not self.block_size or x.shape[self.axis] % self.block_size:
+            return x, *self.spread(x.shape)
+        within = self.axis + 1
+        blocks = x.reshape(*self.scales.shape[:within], self.block_size, *x.shape[within:])
+        return blocks, np.expand_dims(self.scales, within), np.expand_dims(self.zero_points, within)
 
     @cached_property
     def _key(self) -> tuple[object, ...]:

@@ -155,7 +155,9 @@ def _check(versions: Versions, trial: Trial, progress: Progress) -> Check:
 def _measure(versions: Versions, trial: Trial, source: Run | None, progress: Progress) -> tuple[Tally, Tally, Tally]:
     """The result against the graph as read, that against the `source`, and the result against the `source`."""
     entry = versions.original.entry(trial.entry)
-    original, result = our_run(versions.original, entry), our_run(versions.result, versions.result.entry(entry.name))
+    is_large = versions.source.has_cache and versions.explain_loss  # The kernels would pack a copy of its floats.
+    original = our_run(versions.original, entry, "reference" if is_large else "cpu")
+    result = our_run(versions.result, versions.result.entry(entry.name))
     loss, imported, accuracy = Tally(entry), Tally(entry), Tally(entry)
     for sample in progress(trial.samples, "Checking the result", len(trial.samples)):
         as_read, actual = original(sample), result(versions.as_result(entry.name, sample))

@@ -63,7 +63,8 @@ def quantize(model: Model, options: QuantizeOptions, samples: Sequence[Sample] |
         return Result(_with_weights(model, rounded), (), "try --calibration with real samples, or --keep-float")
 
     entry = text.ALL_LOGITS if is_language else model.entry().name
-    result = _with_weights(model, rounded | sweep(model, entry, fitting, fitted, _with_weight, rounded, progress))
+    rounded |= sweep(model, entry, fitting, fitted, _with_weight, rounded, progress)
+    result = _with_weights(model, rounded)
     agreement = text.compare(model, result, judging, progress) if is_language else None
     if agreement is None or not agreement.tokens:
         return Result(result, held_out, "try --keep-float, or --quantize int8-dynamic")

@@ -49,7 +49,8 @@ def write(model: Model, passages: int, progress: Progress) -> list[Sample]:
 
 
 def compare(floats: Model, quantized: Model, samples: Sequence[Sample], progress: Progress) -> TextAgreement:
-    interpreters, agreement = (Interpreter(floats), Interpreter(quantized)), TextAgreement()
+    """The float model runs in NumPy, which reads its weights where they are. The kernels would pack a copy."""
+    interpreters, agreement = (Interpreter(floats, ["reference"]), Interpreter(quantized)), TextAgreement()
     for sample in progress(samples, "Comparing the predictions", len(samples)):
         (tokens,) = sample.values()
         expected, actual = (_logits(interpreter, tokens)[:-1] for interpreter in interpreters)
