@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pocketgraph.converter.options import Progress
 from pocketgraph.converter.quantize.layers import activations, is_layer, weight_positions
 from pocketgraph.converter.quantize.lowering import Recipe
-from pocketgraph.converter.quantize.precision import Precision, Precisions
+from pocketgraph.converter.quantize.precision import NodePrecision, NodePrecisions
 from pocketgraph.converter.quantize.ranges import selected
 from pocketgraph.converter.quantize.sensitivity import Cause, NoiseSource
 from pocketgraph.schema.graph import Graph, Node, Value
@@ -20,13 +20,13 @@ from pocketgraph.schema.specialize import specialize
 from pocketgraph.schema.work import multiply_accumulates
 
 _COSTS = {
-    Precision.INT4_WEIGHTS: (4, 0.6),
-    Precision.INT8: (1, 1),
-    Precision.DYNAMIC: (1.2, 1),
-    Precision.INT16: (2, 1),
-    Precision.INT8_WEIGHTS: (4, 1),
-    Precision.FP16_WEIGHTS: (4, 2),
-    Precision.FLOAT: (4, 4),
+    NodePrecision.INT4_WEIGHTS: (4, 0.6),
+    NodePrecision.INT8: (1, 1),
+    NodePrecision.DYNAMIC: (1.2, 1),
+    NodePrecision.INT16: (2, 1),
+    NodePrecision.INT8_WEIGHTS: (4, 1),
+    NodePrecision.FP16_WEIGHTS: (4, 2),
+    NodePrecision.FLOAT: (4, 4),
 }
 """From the coarsest to the finest: the time of a product against int8's, and the bytes of a weight."""
 
@@ -41,7 +41,7 @@ _TRIAL_REMOVALS = 6
 @dataclass(frozen=True, eq=False)
 class _Remedy:
     noise: float
-    raises: Precisions
+    raises: NodePrecisions
 
 
 def meet_budget(
@@ -83,19 +83,19 @@ def _remedies(graph: Graph, recipe: Recipe, noise: Mapping[NoiseSource, float]) 
         if source.cause is Cause.ACTIVATION:
             nodes = holders(graph, source.value, recipe.float_accumulators)
             nodes = [node for node in nodes if recipe.precision(node).is_integer]
-            is_narrow = any(recipe.precision(node) is Precision.INT8 for node in nodes)
+            is_narrow = any(recipe.precision(node) is NodePrecision.INT8 for node in nodes)
             if is_narrow:
-                yield _Remedy(amount, dict.fromkeys(nodes, Precision.INT16))
-            yield _Remedy(amount / 128**2 if is_narrow else amount, dict.fromkeys(nodes, Precision.FLOAT))
+                yield _Remedy(amount, dict.fromkeys(nodes, NodePrecision.INT16))
+            yield _Remedy(amount / 128**2 if is_narrow else amount, dict.fromkeys(nodes, NodePrecision.FLOAT))
             continue
         node = graph.producers[source.value]
         if source.cause is Cause.DYNAMIC:
-            yield _Remedy(amount, {node: Precision.INT8_WEIGHTS})
-        elif recipe.precision(node) is Precision.INT4_WEIGHTS:
-            yield _Remedy(amount, {node: Precision.INT8_WEIGHTS})
-            yield _Remedy(amount / 8**2, {node: Precision.FLOAT})
+            yield _Remedy(amount, {node: NodePrecision.INT8_WEIGHTS})
+        elif recipe.precision(node) is NodePrecision.INT4_WEIGHTS:
+            yield _Remedy(amount, {node: NodePrecision.INT8_WEIGHTS})
+            yield _Remedy(amount / 8**2, {node: NodePrecision.FLOAT})
         else:
-            yield _Remedy(amount, {node: Precision.FLOAT})
+            yield _Remedy(amount, {node: NodePrecision.FLOAT})
 
 
 def holders(graph: Graph, value: Value, float_accumulators: bool) -> list[Node]:
@@ -119,7 +119,7 @@ class _Costs:
         sizes = (sum(node.inputs[i].type.size for i in weight_positions(node)) for node in graph.nodes)
         self._work, self._sizes = (_shares(graph.nodes, list(amounts)) for amounts in (work, sizes))
 
-    def of(self, node: Node, precision: Precision) -> float:
+    def of(self, node: Node, precision: NodePrecision) -> float:
         time, size = _COSTS[precision]
         return time * self._work[node] + size * self._sizes[node]
 
@@ -133,7 +133,7 @@ def _ranked(remedies: list[_Remedy], recipe: Recipe, costs: _Costs) -> list[_Rem
     """The most worthwhile first. One gets cheaper when an earlier one has raised some of its nodes."""
     reached, ranked = {node: recipe.precision(node) for remedy in remedies for node in remedy.raises}, []
 
-    def rises(remedy: _Remedy) -> Precisions:
+    def rises(remedy: _Remedy) -> NodePrecisions:
         return {node: to for node, to in remedy.raises.items() if _RANKS[to] > _RANKS[reached[node]]}
 
     def worth(remedy: _Remedy) -> float:

@@ -13,7 +13,7 @@ from pocketgraph.converter.quantize.growth import size_dependent
 from pocketgraph.converter.quantize.judging import Judge, Score
 from pocketgraph.converter.quantize.layers import is_layer, rearranges, with_graph
 from pocketgraph.converter.quantize.lowering import Recipe, lower
-from pocketgraph.converter.quantize.precision import Precision, after_norms, epilogues
+from pocketgraph.converter.quantize.precision import NodePrecision, after_norms, epilogues
 from pocketgraph.converter.quantize.preparation import Job, Survey
 from pocketgraph.converter.quantize.probe import Sample, free_sizes_in, spread
 from pocketgraph.converter.quantize.timing import Timing
@@ -56,7 +56,11 @@ def fit(model: Model, job: Job, judge: Judge | None, others: Mapping[str, Sequen
     uncalibrated = _without_samples(survey, judge)
     found, score, is_short = _mended(survey, found, judge, uncalibrated)
     notes = list(found.notes)
-    if job.wanted is Precision.INT8 and not job.options.float_epilogues and (is_short or epilogues(survey.model.graph)):
+    if (
+        job.wanted is NodePrecision.INT8
+        and not job.options.float_epilogues
+        and (is_short or epilogues(survey.model.graph))
+    ):
         free = survey.for_job(replace(job, options=job.options.for_our_kernels()))
         if (best := judge.score(lower(*free.prepare()))).mean > score.mean + _NOTICEABLE_DB:
             note = f"this target needs one scale for each tensor, which costs {best.mean - score.mean:.1f} dB"
@@ -70,7 +74,7 @@ def fit(model: Model, job: Job, judge: Judge | None, others: Mapping[str, Sequen
 
 def _calibrated(model: Model, job: Job, others: Mapping[str, Sequence[Sample]]) -> tuple[Survey, Fit]:
     parts = list[Fit]()
-    if job.samples and job.wanted is not Precision.FP16_WEIGHTS:
+    if job.samples and job.wanted is not NodePrecision.FP16_WEIGHTS:
         model = _with_entries_fitted(_with_bodies_fitted(model, job, parts), job, others, parts)
     survey = Survey(model, job, [part.recipe for part in parts])
     return survey, Fit(*survey.prepare(), tuple(note for part in parts for note in part.notes))
@@ -80,7 +84,7 @@ def _fit_part(model: Model, job: Job, samples: Sequence[Sample]) -> Fit:
     """Of a body or a further entry point, which is judged by its own outputs."""
     job = replace(job, samples=samples, pinned={}, options=replace(job.options, io_type=DType.FLOAT32))
     survey, found = _calibrated(model, job, {})
-    if not job.options.widen or job.wanted is not Precision.INT8:
+    if not job.options.widen or job.wanted is not NodePrecision.INT8:
         return found
     judge = Judge(model, list(spread(samples, _JUDGED_CALLS)))
     return _mended(survey, found, judge, _without_samples(survey, judge))[0]
@@ -126,7 +130,7 @@ def _mended(survey: Survey, plain: Fit, judge: Judge, uncalibrated: Score | None
     def shortfall(each: Score) -> float:
         return max(bar - each.assured, rival + _NOTICEABLE_DB - each.mean)
 
-    is_short = survey.job.wanted is Precision.INT8 and shortfall(score) > 0
+    is_short = survey.job.wanted is NodePrecision.INT8 and shortfall(score) > 0
     if is_short and survey.job.options.widen:
         return *_widened(survey, plain, judge, score, shortfall), True
     return plain, score, is_short
@@ -140,7 +144,7 @@ def _without_samples(survey: Survey, judge: Judge) -> Score | None:
     job = replace(survey.job, options=replace(options, scheme=Scheme.INT8_DYNAMIC), samples=(), progress=silent)
     first = replace(survey.model, entries=survey.model.entries[:1])
     model, recipe = Survey(first, job).prepare()
-    is_quantized = any(precision is not Precision.FLOAT for precision in recipe.precisions.values())
+    is_quantized = any(precision is not NodePrecision.FLOAT for precision in recipe.precisions.values())
     return judge.score(lower(model, recipe)) if is_quantized else None
 
 
@@ -154,7 +158,7 @@ def _widened(
         return Timing(each.model.graph, sizes).total(widening.widths_of(each.model.graph, each.recipe))
 
     before, limit, spare = score, time_of(plain) * (1 + TIME_SHARE), time_of(plain) * TIME_SHARE * _ROUND_SHARE
-    last, raised, noise = plain, dict[Value, Precision](), None
+    last, raised, noise = plain, dict[Value, NodePrecision](), None
     best = plain, score, raised
     for _ in range(_ROUNDS):
         graph = last.model.graph
@@ -190,11 +194,11 @@ def _widened(
     return replace(found, notes=(note, *plain.notes)), score
 
 
-def _names(graph: Graph, raised: Mapping[Value, Precision]) -> Iterator[str]:
+def _names(graph: Graph, raised: Mapping[Value, NodePrecision]) -> Iterator[str]:
     """The layers first, and not what only moves data."""
     nodes = [node for node in graph.nodes if node.output in raised and not rearranges(node)]
     nodes.sort(key=lambda node: not is_layer(node))
-    for precision in Precision.DYNAMIC, Precision.FLOAT:
+    for precision in NodePrecision.DYNAMIC, NodePrecision.FLOAT:
         if names := [node.name for node in nodes if raised[node.output] is precision]:
             yield f"{precision}: {listed(names, MOST_NAMED)}"
     if not nodes:

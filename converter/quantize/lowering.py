@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from pocketgraph.converter.quantize import weights
 from pocketgraph.converter.quantize.layers import is_float, is_layer, is_real, weight_positions
-from pocketgraph.converter.quantize.precision import Precision
+from pocketgraph.converter.quantize.precision import NodePrecision
 from pocketgraph.converter.quantize.ranges import Ranges, fixed_quantization, in_type, selected
 from pocketgraph.converter.quantize.rounding import Moments
 from pocketgraph.schema import integer, ops
@@ -15,9 +15,9 @@ from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array, DType, Quantization
 
 _WEIGHT_TYPES = {
-    Precision.INT4_WEIGHTS: DType.INT4,
-    Precision.FP16_WEIGHTS: DType.FLOAT16,
-    Precision.FLOAT: DType.FLOAT32,
+    NodePrecision.INT4_WEIGHTS: DType.INT4,
+    NodePrecision.FP16_WEIGHTS: DType.FLOAT16,
+    NodePrecision.FLOAT: DType.FLOAT32,
 }
 
 
@@ -25,7 +25,7 @@ _WEIGHT_TYPES = {
 class Recipe:
     """All that is decided about a model. Lowering only carries it out."""
 
-    precisions: Mapping[Node, Precision]
+    precisions: Mapping[Node, NodePrecision]
     """Of the nodes of every graph and subgraph. One that is missing stays as it is."""
     float_accumulators: bool = True
     integer_weights: DType = DType.INT8
@@ -43,8 +43,8 @@ class Recipe:
     boundary: Mapping[Value, DType] = field(default_factory=dict)
     """The inputs and outputs of the model that are to be 8-bit integers."""
 
-    def precision(self, node: Node) -> Precision:
-        return self.precisions.get(node, Precision.FLOAT)
+    def precision(self, node: Node) -> NodePrecision:
+        return self.precisions.get(node, NodePrecision.FLOAT)
 
     def weight_type(self, node: Node) -> DType:
         precision = self.precision(node)
@@ -108,14 +108,14 @@ class Lowering:
     def _float(self, node: Node) -> tuple[Value, ...]:
         precision, op = self.recipe.precision(node), node.op
         inputs = [self._as_given(value) for value in node.inputs]
-        if precision is not Precision.FLOAT:
+        if precision is not NodePrecision.FLOAT:
             for i in weight_positions(node):
                 inputs[i] = self.recipe.weight(node.inputs[i], self.recipe.weight_type(node))
             is_shifted = (node, self.recipe.weight_type(node)) in self.recipe.bias_shifts
             if is_shifted and (bias := self._bias(node)) is not None:
                 inputs[2:] = [constant(bias, name=f"{node.name}.bias")]
         was_requantized = op.dynamic and inputs[1] is not node.inputs[1]
-        if was_requantized or (precision is Precision.DYNAMIC and isinstance(op, ops.Conv | ops.Linear)):
+        if was_requantized or (precision is NodePrecision.DYNAMIC and isinstance(op, ops.Conv | ops.Linear)):
             op = op.changed(dynamic=weights.suits_integer_kernels(inputs[1]))
         if op.subgraphs:
             op = op.map_subgraphs(lambda subgraph: Lowering(subgraph, self.recipe).graph)

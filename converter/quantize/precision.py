@@ -31,7 +31,7 @@ from pocketgraph.schema.ops import BinaryKind, ReduceKind, UnaryKind
 from pocketgraph.schema.types import DType
 
 
-class Precision(StrEnum):
+class NodePrecision(StrEnum):
     INT8 = "int8"
     INT16 = "int16"
     """Activations in 16 bits, weights in 8."""
@@ -44,14 +44,14 @@ class Precision(StrEnum):
 
     @property
     def activations(self) -> DType:
-        return {Precision.INT8: DType.INT8, Precision.INT16: DType.INT16}.get(self, DType.FLOAT32)
+        return {NodePrecision.INT8: DType.INT8, NodePrecision.INT16: DType.INT16}.get(self, DType.FLOAT32)
 
     @property
     def is_integer(self) -> bool:
         return self.activations.is_integer
 
 
-Precisions: TypeAlias = dict[Node, Precision]
+NodePrecisions: TypeAlias = dict[Node, NodePrecision]
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Widths:
     """Where a graph's activations are rounded to the scheme's integers, and where they are *wide*: float, or int16."""
 
     graph: Graph
-    wide: Mapping[Node, Precision]
+    wide: Mapping[Node, NodePrecision]
     """The nodes that do not compute in the scheme's integers."""
     wide_accumulators: bool
     """Whether an integer layer can give a wide result."""
@@ -72,7 +72,7 @@ class Widths:
         return node in self.wide
 
     def rounds_input(self, node: Node) -> bool:
-        return self.wide.get(node, Precision.DYNAMIC) is Precision.DYNAMIC
+        return self.wide.get(node, NodePrecision.DYNAMIC) is NodePrecision.DYNAMIC
 
     def is_made_wide(self, value: Value) -> bool:
         maker = self.graph.producers.get(value)
@@ -115,20 +115,20 @@ _TABULATED = {
 """The functions whose slope is bounded, so that a step of the input is about a step of the output."""
 
 
-def for_weights(node: Node, wanted: Precision) -> Precision:
+def for_weights(node: Node, wanted: NodePrecision) -> NodePrecision:
     """The nearest to `wanted` that suits a node whose activations stay float."""
     weights = [node.inputs[i] for i in weight_positions(node)]
-    if wanted is Precision.FLOAT or sum(weight.type.size for weight in weights) < _SMALL_WEIGHT:
-        return Precision.FLOAT
+    if wanted is NodePrecision.FLOAT or sum(weight.type.size for weight in weights) < _SMALL_WEIGHT:
+        return NodePrecision.FLOAT
     if any(value.quantization for value in node.inputs + node.outputs if not value.is_constant):
-        return Precision.FLOAT  # It came quantized, and stays as it is.
-    if wanted is Precision.FP16_WEIGHTS:
+        return NodePrecision.FLOAT  # It came quantized, and stays as it is.
+    if wanted is NodePrecision.FP16_WEIGHTS:
         return wanted
-    if wanted is Precision.INT4_WEIGHTS:
-        return wanted if all(int(weight.shape[-1]) >= 16 for weight in weights) else Precision.INT8_WEIGHTS
+    if wanted is NodePrecision.INT4_WEIGHTS:
+        return wanted if all(int(weight.shape[-1]) >= 16 for weight in weights) else NodePrecision.INT8_WEIGHTS
     # One scale for a whole image would drown the small channels of a depthwise layer, and save little time.
     multiplies = isinstance(node.op, ops.Conv | ops.Linear) and is_float(node.output) and not is_depthwise(node)
-    return Precision.DYNAMIC if wanted is Precision.DYNAMIC and multiplies else Precision.INT8_WEIGHTS
+    return NodePrecision.DYNAMIC if wanted is NodePrecision.DYNAMIC and multiplies else NodePrecision.INT8_WEIGHTS
 
 
 def around_values(graph: Graph) -> set[Node]:

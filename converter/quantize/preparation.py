@@ -24,8 +24,8 @@ from pocketgraph.converter.quantize.layers import (
 )
 from pocketgraph.converter.quantize.lowering import Recipe
 from pocketgraph.converter.quantize.precision import (
-    Precision,
-    Precisions,
+    NodePrecision,
+    NodePrecisions,
     Widths,
     after_norms,
     around_values,
@@ -47,12 +47,12 @@ from pocketgraph.schema.model import Entry, Model
 from pocketgraph.schema.types import DType, Quantization
 
 _PRECISIONS = {
-    Scheme.NONE: Precision.FLOAT,
-    Scheme.INT8: Precision.INT8,
-    Scheme.INT8_DYNAMIC: Precision.DYNAMIC,
-    Scheme.INT16X8: Precision.INT16,
-    Scheme.FP16: Precision.FP16_WEIGHTS,
-    Scheme.INT4: Precision.INT4_WEIGHTS,
+    Scheme.NONE: NodePrecision.FLOAT,
+    Scheme.INT8: NodePrecision.INT8,
+    Scheme.INT8_DYNAMIC: NodePrecision.DYNAMIC,
+    Scheme.INT16X8: NodePrecision.INT16,
+    Scheme.FP16: NodePrecision.FP16_WEIGHTS,
+    Scheme.INT4: NodePrecision.INT4_WEIGHTS,
 }
 
 _CLAMPED_SQNR = 35
@@ -73,7 +73,7 @@ class Job:
     """Weights that other graphs read too."""
 
     @property
-    def wanted(self) -> Precision:
+    def wanted(self) -> NodePrecision:
         return _PRECISIONS[self.options.scheme]
 
     @property
@@ -89,7 +89,7 @@ class Job:
 
     @property
     def float_epilogues(self) -> bool:
-        is_possible = self.options.float_epilogues and self.float_accumulators and self.wanted is Precision.INT8
+        is_possible = self.options.float_epilogues and self.float_accumulators and self.wanted is NodePrecision.INT8
         return is_possible and self.uses(Technique.EPILOGUES)
 
     @property
@@ -126,22 +126,22 @@ class Survey:
         other.job = job
         return other
 
-    def widths(self, raised: Mapping[Value, Precision], masks: Mapping[Value, Range] | None = None) -> Widths:
+    def widths(self, raised: Mapping[Value, NodePrecision], masks: Mapping[Value, Range] | None = None) -> Widths:
         """By the rules of `precision.py`, and with the nodes that make the tensors in `raised` as it says."""
         job, graph = self.job, self.model.graph
         bounds = {value: channels.bounds for value, channels in self.channels.items()} | dict(masks or {})
-        wide = dict.fromkeys(job.float_nodes(self.model, bounds), Precision.FLOAT)
-        integer_norms = job.options.integer_norms and job.wanted is Precision.INT8 and bool(after_norms(graph))
+        wide = dict.fromkeys(job.float_nodes(self.model, bounds), NodePrecision.FLOAT)
+        integer_norms = job.options.integer_norms and job.wanted is NodePrecision.INT8 and bool(after_norms(graph))
         if integer_norms:
             floats = job.float_nodes(self.model, bounds, integer_norms=True)
-            wide = dict.fromkeys(residual_stream(graph, wide.keys() - floats), Precision.INT16)
-            wide |= dict.fromkeys(floats, Precision.FLOAT)
+            wide = dict.fromkeys(residual_stream(graph, wide.keys() - floats), NodePrecision.INT16)
+            wide |= dict.fromkeys(floats, NodePrecision.FLOAT)
         if job.float_epilogues:
-            wide |= dict.fromkeys(epilogues(graph), Precision.FLOAT)
+            wide |= dict.fromkeys(epilogues(graph), NodePrecision.FLOAT)
         wide |= {node: raised[node.output] for node in graph.nodes if node.output in raised}
         return Widths(graph, wide, job.float_accumulators or integer_norms)
 
-    def prepare(self, raised: Mapping[Value, Precision] | None = None) -> tuple[Model, Recipe]:
+    def prepare(self, raised: Mapping[Value, NodePrecision] | None = None) -> tuple[Model, Recipe]:
         """A float model that computes what this one does but suits integers better, and how to quantize that one."""
         model, job, wanted = self.model, self.job, self.job.wanted
         evened: set[Value] = set()
@@ -151,22 +151,22 @@ class Survey:
         if raised:
             model = with_graph(model, _by_row(model.graph, raised))
         # What calibration does not reach, such as the body of a loop, finds its ranges as it runs.
-        stored = Precision.DYNAMIC if wanted is Precision.INT8 else wanted
+        stored = NodePrecision.DYNAMIC if wanted is NodePrecision.INT8 else wanted
         precisions = {node: for_weights(node, stored) for node in all_nodes(model) if not job.keeps(node)}
         for node in (node for entry in model.entries for node in around_values(entry.graph)):
-            if precisions.get(node) is Precision.INT4_WEIGHTS:
-                precisions[node] = Precision.INT8_WEIGHTS
+            if precisions.get(node) is NodePrecision.INT4_WEIGHTS:
+                precisions[node] = NodePrecision.INT8_WEIGHTS
         recipe = Recipe(precisions, job.float_accumulators, job.options.integer_weights)
         for part in self.parts:
             precisions.update(part.precisions)
             recipe.weights |= part.weights
             recipe.ranges, recipe.bias_shifts = {**recipe.ranges, **part.ranges}, recipe.bias_shifts | part.bias_shifts
-        if not job.samples or wanted is Precision.FP16_WEIGHTS:
+        if not job.samples or wanted is NodePrecision.FP16_WEIGHTS:
             return model, recipe
 
         graph = model.graph
         layers = [node for node in graph.nodes if is_layer(node) and has_patches(node) and not job.keeps(node)]
-        layers = [node for node in layers if (raised or {}).get(node.output) is not Precision.FLOAT]
+        layers = [node for node in layers if (raised or {}).get(node.output) is not NodePrecision.FLOAT]
         values = all_activations(graph) if wanted.is_integer else []
         histograms, moments = calibration.observe(
             model, values, layers, job.samples, job.depth, job.progress, job.uses(Technique.PADDING)
@@ -183,19 +183,23 @@ class Survey:
         recipe.moments = moments if job.options.effort is Effort.BEST else {}
         return model, recipe
 
-    def _precisions(self, graph: Graph, raised: Mapping[Value, Precision], masks: Mapping[Value, Range]) -> Precisions:
+    def _precisions(
+        self, graph: Graph, raised: Mapping[Value, NodePrecision], masks: Mapping[Value, Range]
+    ) -> NodePrecisions:
         """For the equalized `graph`. A float node with weights is left out, as it stores them as it can."""
-        widths, found = self.widths(raised, masks), Precisions()
+        widths, found = self.widths(raised, masks), NodePrecisions()
         for node in graph.nodes:
             if (before := widths.graph.producers.get(node.output)) is not None:
                 precision = widths.wide.get(before, self.job.wanted)
             else:  # Equalization has added it.
                 follows = found.get(maker := graph.producers.get(node.inputs[0], node))
-                has_16_bits = follows is Precision.INT16 or (follows is not None and is_layer(maker))
-                precision = Precision.INT16 if has_16_bits and self.job.options.integer_norms else Precision.FLOAT
+                has_16_bits = follows is NodePrecision.INT16 or (follows is not None and is_layer(maker))
+                precision = (
+                    NodePrecision.INT16 if has_16_bits and self.job.options.integer_norms else NodePrecision.FLOAT
+                )
             if precision.is_integer or node.output in raised:
                 is_large = is_layer(node) and node.inputs[1].type.size >= _LARGE_WEIGHT
-                found[node] = Precision.FP16_WEIGHTS if precision is Precision.FLOAT and is_large else precision
+                found[node] = NodePrecision.FP16_WEIGHTS if precision is NodePrecision.FLOAT and is_large else precision
         for node in reversed(graph.nodes):  # An input's transpose waits for its rounding until after its factors.
             readers = graph.consumers(node.output)
             if (
@@ -210,22 +214,22 @@ class Survey:
         job, graph, evened = self.job, widths.graph, []
         steps = Steps(2**job.wanted.activations.bits - 1, job.options.integer_weights.range[1])
         # A clamp such as ReLU6 cuts a channel that is scaled up sooner than it did. An 8-bit range does that anyway.
-        through_clamps = job.wanted is Precision.INT8 and (job.options.min_sqnr or 0) <= _CLAMPED_SQNR
+        through_clamps = job.wanted is NodePrecision.INT8 and (job.options.min_sqnr or 0) <= _CLAMPED_SQNR
         normed, inputs = after_norms(graph), _rearranged_inputs(graph)
         moves = (graph.producers[value] for value in inputs.difference(graph.inputs))
-        widths = replace(widths, wide={**widths.wide, **dict.fromkeys(moves, Precision.FLOAT)})
+        widths = replace(widths, wide={**widths.wide, **dict.fromkeys(moves, NodePrecision.FLOAT)})
         for chain in find_chains(widths, self.shared):
             given = [value for value in chain.entries if value in inputs]
             if (chain.clamps and not through_clamps) or (given and not (job.has_float_io and steps == Steps(255, 127))):
                 continue
             # Where float ops are dear, one may follow a chain only in a residual stream, which is float anyway.
             leaving = [graph.consumers(value) if value not in graph.outputs else [] for value in chain.exits]
-            is_allowed = job.wanted is Precision.INT8 and not job.options.integer_norms
+            is_allowed = job.wanted is NodePrecision.INT8 and not job.options.integer_norms
             if leaving and not (is_allowed and (job.float_epilogues or all(normed.intersection(x) for x in leaving))):
                 continue
             is_free = not chain.exits and not given and (job.float_epilogues or not chain.entries)
             centres = job.uses(Technique.CENTRING) and not (chain.entries and job.options.integer_norms)
-            by_row = bool(chain.readers) and all(widths.wide.get(x) is Precision.DYNAMIC for x in chain.readers)
+            by_row = bool(chain.readers) and all(widths.wide.get(x) is NodePrecision.DYNAMIC for x in chain.readers)
             worth = WORTH_FOLDING if is_free else WORTH_AN_OP
             if functions := evening(chain, self.channels, steps, worth, centres, by_row and not chain.links):
                 evened.append((chain, functions))
@@ -244,7 +248,7 @@ def without_compounds(model: Model) -> Model:
     return replace(model, entries=tuple(map(Entry.with_graph, model.entries, graphs)))
 
 
-def _by_row(graph: Graph, raised: Mapping[Value, Precision]) -> Graph:
+def _by_row(graph: Graph, raised: Mapping[Value, NodePrecision]) -> Graph:
     """With linear layers for the convolutions that are to be dynamic, as those would give a whole image one scale."""
 
     def linear(node: Node) -> Node:
@@ -253,7 +257,9 @@ def _by_row(graph: Graph, raised: Mapping[Value, Precision]) -> Graph:
         return replace(node, op=ops.Linear(node.op.clamp), inputs=(x, matrix, *bias))
 
     chosen = (
-        node for node in graph.nodes if isinstance(node.op, ops.Conv) and raised.get(node.output) is Precision.DYNAMIC
+        node
+        for node in graph.nodes
+        if isinstance(node.op, ops.Conv) and raised.get(node.output) is NodePrecision.DYNAMIC
     )
     changed = {node: linear(node) for node in chosen}
     return Graph(graph.inputs, tuple(changed.get(node, node) for node in graph.nodes), graph.outputs)

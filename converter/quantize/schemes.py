@@ -28,7 +28,7 @@ from pocketgraph.converter.quantize.layers import (
 )
 from pocketgraph.converter.quantize.learning import learn
 from pocketgraph.converter.quantize.lowering import Lowering, Recipe, lower
-from pocketgraph.converter.quantize.precision import Precision
+from pocketgraph.converter.quantize.precision import NodePrecision
 from pocketgraph.converter.quantize.preparation import Job, without_compounds
 from pocketgraph.converter.quantize.probe import Sample, free_sizes_in, spread
 from pocketgraph.converter.quantize.techniques import Technique
@@ -102,7 +102,7 @@ def quantize(
     options = replace(options, keep_float=(*options.keep_float, *map(escape, pixels.float_nodes)))
     job = Job(options, others.pop(source.entry().name), progress, without, pixels.pinned, shared_constants(floats))
     has_budget, judge = options.min_sqnr is not None, None
-    if samples and (job.wanted.is_integer or job.wanted is Precision.DYNAMIC or has_budget):
+    if samples and (job.wanted.is_integer or job.wanted is NodePrecision.DYNAMIC or has_budget):
         more = [] if has_budget else [fitting[i] for i in spread(range(len(fitting)), _EXAMINED - len(held_out))]
         judge = Judge(source, samples.select([*held_out, *more]), len(held_out))
     is_judged = options.scheme in (Scheme.INT8, Scheme.INT8_DYNAMIC) and not (has_budget or options.synthetic)
@@ -170,7 +170,7 @@ def _within_budget(model: Model, recipe: Recipe, job: Job, judge: Judge) -> tupl
         raised = [n for n in graph.nodes if recipe.precision(n).is_integer and not tried.precision(n).is_integer]
         floats = job.float_nodes(model, tried.ranges[graph].bounds, raised).difference(raised)
         joining = (node for node in floats if tried.precision(node) is job.wanted)
-        return replace(tried, precisions={**tried.precisions, **dict.fromkeys(joining, Precision.FLOAT)})
+        return replace(tried, precisions={**tried.precisions, **dict.fromkeys(joining, NodePrecision.FLOAT)})
 
     final, score = recipe, judge.score(lower(model, recipe))
     if score.assured < budget:
@@ -182,14 +182,14 @@ def _within_budget(model: Model, recipe: Recipe, job: Job, judge: Judge) -> tupl
         final = settled(meet_budget(graph, free_sizes_in(model, job.samples[0]), recipe, noise, suffices, job.progress))
         plain, score = score, judge.score(lower(model, final))
         layers = [node for node in all_nodes(model) if weight_positions(node)]
-        if layers and all(final.precision(node) is Precision.FLOAT for node in layers):
+        if layers and all(final.precision(node) is NodePrecision.FLOAT for node in layers):
             if plain.mean < budget:
                 note = f"{job.options.scheme} keeps {plain.mean:.1f} dB, and no mix of precisions is enough"
                 return final, note, False
             final, score = recipe, plain  # Only the margin was out of reach.
     raised = [node for node in graph.nodes if final.precision(node) is not recipe.precision(node)]
     named = [node for node in raised if weight_positions(node)] or raised
-    names: dict[Precision, list[str]] = {}
+    names: dict[NodePrecision, list[str]] = {}
     for node in named:
         names.setdefault(final.precision(node), []).append(node.name)
     parts = [f"{precision}: {listed(each, MOST_NAMED)}" for precision, each in names.items()]
@@ -204,9 +204,9 @@ def _coverage(model: Model, recipe: Recipe, job: Job) -> Iterator[str]:
     if kept := [node.name for node in weighted if job.keeps(node)]:
         yield f"kept in float: {listed(kept, MOST_NAMED)}"
     if not job.wanted.is_integer:
-        if all(recipe.precision(node) is Precision.FLOAT for node in weighted):
+        if all(recipe.precision(node) is NodePrecision.FLOAT for node in weighted):
             yield "no weight is large enough to be worth storing small, so the model stays in float"
-        elif job.wanted is Precision.INT4_WEIGHTS and not job.samples:
+        elif job.wanted is NodePrecision.INT4_WEIGHTS and not job.samples:
             yield "weights are rounded to nearest; with --calibration samples, their errors are made to cancel"
         return
     own = {node for graph in recipe.ranges for node in graph.nodes}
@@ -224,7 +224,7 @@ def _float_work(nodes: Iterable[Node], recipe: Recipe) -> list[str]:
     names = [
         node.op.name
         for node in nodes
-        if not (recipe.precision(node).is_integer or recipe.precision(node) is Precision.DYNAMIC)
+        if not (recipe.precision(node).is_integer or recipe.precision(node) is NodePrecision.DYNAMIC)
         if not (moved(node) or node.op.subgraphs) and activations(node.inputs)
     ]
     return [f"{count} {name}" for name, count in Counter(names).most_common()]

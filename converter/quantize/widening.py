@@ -26,7 +26,7 @@ from pocketgraph.converter.quantize.layers import (
     with_graph,
 )
 from pocketgraph.converter.quantize.lowering import Lowering, Recipe
-from pocketgraph.converter.quantize.precision import Precision, Precisions, Widths
+from pocketgraph.converter.quantize.precision import NodePrecision, NodePrecisions, Widths
 from pocketgraph.converter.quantize.probe import Sample, sizes_of, spread
 from pocketgraph.converter.quantize.ranges import selected
 from pocketgraph.converter.quantize.sensitivity import power, weight_error
@@ -136,11 +136,11 @@ def _tapped(graph: Graph, layers: Iterable[Node]) -> tuple[Graph, dict[Node, Val
 
 
 def widths_of(graph: Graph, recipe: Recipe) -> Widths:
-    wide = {node: recipe.precision(node) for node in graph.nodes if recipe.precision(node) is not Precision.INT8}
+    wide = {node: recipe.precision(node) for node in graph.nodes if recipe.precision(node) is not NodePrecision.INT8}
     return Widths(graph, wide, recipe.float_accumulators)
 
 
-def choose(start: Widths, noise: Noise, timing: Timing, share: float, time: float) -> Precisions:
+def choose(start: Widths, noise: Noise, timing: Timing, share: float, time: float) -> NodePrecisions:
     """The nodes to raise so that only a `share` of the noise is left, or as near as taking `time` longer allows."""
     graph, wide = start.graph, dict(start.wide)
     widths, all_time = replace(start, wide=wide), timing.total(start)
@@ -174,7 +174,7 @@ def choose(start: Widths, noise: Noise, timing: Timing, share: float, time: floa
             ]
         )
 
-    def change(group: Precisions) -> Array:
+    def change(group: NodePrecisions) -> Array:
         before, saved = figures(group), {node: wide.pop(node) for node in group if node in wide}
         wide.update(group)
         after = figures(group)
@@ -208,7 +208,7 @@ def choose(start: Widths, noise: Noise, timing: Timing, share: float, time: floa
     return {node: to for node, to in wide.items() if start.wide.get(node) is not to}
 
 
-def _groups(widths: Widths) -> Iterator[Precisions]:
+def _groups(widths: Widths) -> Iterator[NodePrecisions]:
     """Each node alone; the nodes that keep each tensor rounded; and runs of nodes, such as a front end or a head."""
     graph = widths.graph
     nodes = [node for node in graph.nodes if widths.rounds_input(node)]
@@ -217,9 +217,9 @@ def _groups(widths: Widths) -> Iterator[Precisions]:
     seen = set()
     for each in sets:
         dense = [node for node in each if is_layer(node) and not is_depthwise(node)]
-        cheap = dict.fromkeys((node for node in each if node not in dense), Precision.FLOAT)
-        by_row = dict.fromkeys(filter(is_pointwise, dense), Precision.DYNAMIC)
-        for group in cheap, cheap | by_row, dict.fromkeys(each, Precision.FLOAT):
+        cheap = dict.fromkeys((node for node in each if node not in dense), NodePrecision.FLOAT)
+        by_row = dict.fromkeys(filter(is_pointwise, dense), NodePrecision.DYNAMIC)
+        for group in cheap, cheap | by_row, dict.fromkeys(each, NodePrecision.FLOAT):
             if (key := frozenset(group.items())) not in seen:
                 seen.add(key)
                 yield group

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pocketgraph.converter.quantize.precision import Precision, for_weights
+from pocketgraph.converter.quantize.precision import NodePrecision, for_weights
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.types import DType
@@ -84,7 +84,7 @@ def _is_layer(node: Node) -> bool:
 def _is_kept_float(node: Node) -> bool:
     """Whether quantizing would have narrowed its weight, but for --keep-float or --min-sqnr."""
     is_wide = any(x.is_constant and x.dtype is DType.FLOAT32 for x in node.inputs[1:] if x.type.rank > 1)
-    return is_wide and for_weights(node, Precision.FP16_WEIGHTS) is Precision.FP16_WEIGHTS
+    return is_wide and for_weights(node, NodePrecision.FP16_WEIGHTS) is NodePrecision.FP16_WEIGHTS
 
 
 def _is_plain(node: Node) -> bool:
