@@ -291,6 +291,7 @@ def _quantize(work: _Work) -> _Work:
     options, floats = work.settings.quantization, work.floats
     if options.scheme is Scheme.NONE:
         return replace(work, model=naming.with_unique_names(floats))
+    quantizer.check_kept(options, work.original, floats)
     globs = *options.keep_float, *work.source.keep_float
     kept = tuple(part for glob in globs for part in naming.covering(glob, floats))
     samples = work.samples and work.samples.map(work.as_floats)

@@ -5,7 +5,6 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from functools import partial
 from glob import escape
 
@@ -130,11 +129,6 @@ def _lazy(samples: Sequence[Sample]) -> Samples:
 
 
 def _check(model: Model, options: QuantizeOptions, samples: int) -> None:
-    names = [node.name for node in all_nodes(model)]
-    layers = [node.name for node in all_nodes(model) if weight_positions(node)] or names
-    for glob in options.keep_float:
-        found = any(fnmatchcase(name, glob) for name in names)
-        require(found, f"--keep-float {quoted(glob)} matches no layer; they have names like {listed(layers, 3)}")
     if options.scheme in (Scheme.INT8, Scheme.INT16X8):
         require(samples, f"{options.scheme} needs samples; give them with --calibration")
     if options.io_type is not DType.FLOAT32:

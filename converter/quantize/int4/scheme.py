@@ -17,7 +17,7 @@ from pocketgraph.converter.quantize.probe import Sample
 from pocketgraph.converter.quantize.schemes import LostSignal
 from pocketgraph.language.agreement import TextAgreement
 from pocketgraph.schema import integer, ops
-from pocketgraph.schema.errors import Notice, listed, quoted, require
+from pocketgraph.schema.errors import Notice, quoted, require
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType
@@ -97,10 +97,6 @@ def _choose_types(model: Model, keep_float: Sequence[str]) -> dict[Value, DType]
     """int4, but for the weights where four more bits buy the most, and those that cannot have blocks."""
     graphs = [entry.graph for entry in model.entries]
     readers = [(node, weight) for node in all_nodes(model) if (weight := _weight_of(node)) is not None]
-    names = [node.name for node, _ in readers]
-    for glob in keep_float:
-        found = any(fnmatchcase(name, glob) for name in names)
-        require(found, f"--keep-float {quoted(glob)} matches no layer; they have names like {listed(names, 3)}")
     kept = {weight for node, weight in readers if any(fnmatchcase(node.name, glob) for glob in keep_float)}
     kept |= {weight for graph in graphs for weight in _rotary_tables(graph)}
     wide = {weight for graph in graphs for weight in _heads(graph) | _value_projections(graph)}

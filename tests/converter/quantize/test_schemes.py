@@ -99,6 +99,44 @@ def test_keep_float_takes_source_names():
         pg.convert(model, quantize="int8", calibration=noise(model), keep_float="blok*")
 
 
+def with_plumbing():
+    b = networks.Network()
+    x = b.linear("first", b.input("x", (1, 32, 32)), 32)
+    with b.named("gain"):
+        x = b(ops.MUL, x, b.floats(2))
+    with b.named("turn"):
+        x = b(ops.Transpose((0, 2, 1)), x)
+    with b.named("squash"):
+        x = b(ops.Unary(ops.UnaryKind.TANH), b.linear("second", x, 32))
+    return b.model(b.linear("last", x, 32))
+
+
+def test_keep_float_refuses_a_node_that_the_passes_removed_and_names_its_neighbours():
+    model = with_plumbing()
+    with pytest.raises(pg.Error, match=r'"gain" matches no layer that is left.*such as "first", "second"$'):
+        pg.convert(model, quantize="int8", calibration=noise(model), keep_float="gain")
+
+
+@pytest.mark.parametrize(
+    ("scheme", "glob", "words"),
+    [
+        ("int8", "turn", 'no arithmetic.*"first", "second"$'),
+        ("fp16", "squash", 'no weights for fp16.*"second", "last"$'),
+    ],
+)
+def test_keep_float_warns_of_a_node_that_would_not_have_been_rounded(scheme, glob, words):
+    model = with_plumbing()
+    with pytest.warns(pg.Notice, match=f"keeps no layer in float.*{words}"):
+        pg.convert(model, quantize=scheme, calibration=noise(model), keep_float=glob)
+
+
+@pytest.mark.filterwarnings("error")
+def test_keep_float_takes_a_function_where_activations_are_rounded():
+    model = with_plumbing()
+    result = pg.convert(model, quantize="int8", calibration=noise(model), keep_float="squash")._model
+    assert named(result, "squash").output.dtype == "float32"
+
+
 def test_state_stays_float_and_carries_over():
     b = Network()
     x, state = b.input("x", (1, 32)), b.input("state", (1, 32))
