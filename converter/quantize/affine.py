@@ -69,6 +69,9 @@ class Affine:
         return _with_parameters(maker, maker.inputs[0], weight * factors, self)
 
 
+IDENTITY = Affine(_ONE, _ZERO)
+
+
 def _with_parameters(node: Node, x: Value, weight: Array, on_bias: Affine) -> Node:
     old, *bias = node.inputs[1:]
     parameters = [constant(weight.reshape(old.type.static_shape), name=old.name)]
@@ -96,7 +99,7 @@ def takes_offsets(layer: Node) -> bool:
 
 def source_of(graph: Graph, value: Value, may_skip: Callable[[Node], bool]) -> tuple[Value, Affine]:
     """The tensor that `value` is made from by nothing but products and sums with constants, and what those come to."""
-    total = Affine(_ONE, _ZERO)
+    total = IDENTITY
     while (maker := graph.producers.get(value)) and may_skip(maker) and (step := Affine.of(maker)):
         value, total = step[0], step[1].then(total)
     return value, total

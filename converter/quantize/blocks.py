@@ -13,10 +13,10 @@ from pocketgraph.converter import eager
 from pocketgraph.converter.eager.core.tensor import Tensor
 from pocketgraph.converter.options import Progress
 from pocketgraph.converter.quantize.boundary import as_inputs
+from pocketgraph.converter.quantize.gradients import gradients
 from pocketgraph.converter.quantize.layers import channel_count, is_layer, is_real, weight_positions, with_graph
 from pocketgraph.converter.quantize.lowering import Lowering
 from pocketgraph.converter.quantize.probe import Sample, watch
-from pocketgraph.converter.quantize.sensitivity import gradients
 from pocketgraph.converter.quantize.trainable import Trainable
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
@@ -108,7 +108,7 @@ def _importances(
     """For each sample and tensor, the squared gradient, as a factor for each position and one for each channel."""
     channels = {value: np.zeros(channel_count(value), np.float32) for value in values}
     found: list[dict[Value, Importance]] = []
-    for arrays, grads in gradients(model, values, progress(samples, "Weighing the errors", len(samples))):
+    for arrays, grads in progress(gradients(model, values, samples), "Weighing the errors", len(samples)):
         found.append({})
         for value, total in channels.items():
             grad = np.broadcast_to(np.nan_to_num(grads[value]), arrays[value].shape)

@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 
 from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Scheme
 from pocketgraph.converter.quantize import calibration
-from pocketgraph.converter.quantize.affine import fold_into_readers
+from pocketgraph.converter.quantize.affine import IDENTITY, Affine, fold_into_readers
 from pocketgraph.converter.quantize.chains import find_chains
 from pocketgraph.converter.quantize.equalization import WORTH_AN_OP, WORTH_FOLDING, Steps, equalized, evening
 from pocketgraph.converter.quantize.growth import size_dependent
-from pocketgraph.converter.quantize.histogram import Range
+from pocketgraph.converter.quantize.histogram import Histogram, Range
 from pocketgraph.converter.quantize.layers import (
     activations,
     all_activations,
@@ -119,6 +119,8 @@ class Survey:
             model = with_graph(model, fold_into_readers(model.graph, self.shared, kept))
         self.model, self.job, self.parts = model, job, parts
         self.channels = calibration.survey(model, job.samples, job.depth, job.progress) if job.wanted.is_integer else {}
+        self._moments: dict[Value, tuple[Moments, Affine]] = {}
+        """By a layer's output: the moments that the first recipe saw, and what its input had been put through."""
 
     def for_job(self, job: Job) -> "Survey":
         """With other options for the same samples."""
@@ -145,8 +147,9 @@ class Survey:
         """A float model that computes what this one does but suits integers better, and how to quantize that one."""
         model, job, wanted = self.model, self.job, self.job.wanted
         evened: set[Value] = set()
+        functions: dict[Value, Affine] = {}
         if wanted.is_integer and job.uses(Technique.EQUALIZATION):
-            graph, evened = self._equalized(self.widths(raised or {}))
+            graph, evened, functions = self._equalized(self.widths(raised or {}))
             model = with_graph(model, graph)
         if raised:
             model = with_graph(model, _by_row(model.graph, raised))
@@ -168,9 +171,7 @@ class Survey:
         layers = [node for node in graph.nodes if is_layer(node) and has_patches(node) and not job.keeps(node)]
         layers = [node for node in layers if (raised or {}).get(node.output) is not NodePrecision.FLOAT]
         values = all_activations(graph) if wanted.is_integer else []
-        histograms, moments = calibration.observe(
-            model, values, layers, job.samples, job.depth, job.progress, job.uses(Technique.PADDING)
-        )
+        histograms, moments = self._observe(model, values, layers, functions)
         if wanted.is_integer:
             ranges = Ranges(
                 graph, histograms, job.uses(Technique.RANGES), dict(job.pinned), job.options.synthetic, evened
@@ -182,6 +183,23 @@ class Survey:
         _round_weights(recipe, moments, self.shared, job)
         recipe.moments = moments if job.options.effort is Effort.BEST else {}
         return model, recipe
+
+    def _observe(
+        self, model: Model, values: Sequence[Value], layers: Sequence[Node], functions: Mapping[Value, Affine]
+    ) -> tuple[dict[Value, Histogram], dict[Node, Moments]]:
+        """A layer's moments are gathered once. For other scales of its input, they follow by arithmetic."""
+        job, unseen = self.job, [layer for layer in layers if layer.output not in self._moments]
+        histograms, moments = calibration.observe(
+            model, values, unseen, job.samples, job.depth, job.progress, job.uses(Technique.PADDING)
+        )
+        for layer in layers:
+            function = functions.get(layer.output, IDENTITY)
+            if layer in moments:
+                self._moments[layer.output] = moments[layer], function
+            elif layer.output in self._moments:
+                first, earlier = self._moments[layer.output]
+                moments[layer] = first.through(earlier.inverse.then(function), layer)
+        return histograms, moments
 
     def _precisions(
         self, graph: Graph, raised: Mapping[Value, NodePrecision], masks: Mapping[Value, Range]
@@ -210,7 +228,8 @@ class Survey:
                 found.pop(node, None)
         return found
 
-    def _equalized(self, widths: Widths) -> tuple[Graph, set[Value]]:
+    def _equalized(self, widths: Widths) -> tuple[Graph, set[Value], dict[Value, Affine]]:
+        """The graph, its evened tensors, and by each layer's output, what its input has been put through."""
         job, graph, evened = self.job, widths.graph, []
         steps = Steps(2**job.wanted.activations.bits - 1, job.options.integer_weights.range[1])
         # A clamp such as ReLU6 cuts a channel that is scaled up sooner than it did. An 8-bit range does that anyway.
@@ -233,7 +252,8 @@ class Survey:
             worth = WORTH_FOLDING if is_free else WORTH_AN_OP
             if functions := evening(chain, self.channels, steps, worth, centres, by_row and not chain.links):
                 evened.append((chain, functions))
-        return equalized(widths, evened)
+        at_inputs = {node.output: found[node.inputs[0]] for chain, found in evened for node in chain.readers}
+        return *equalized(widths, evened), at_inputs
 
 
 def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:

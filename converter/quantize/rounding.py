@@ -5,10 +5,13 @@ from the last to the first, each towards what undoes the errors so far, makes ea
 rounding allows (Babai's nearest plane, known for networks as GPTQ). The mean of the error goes into the bias.
 """
 
+import copy
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from pocketgraph.converter.quantize.affine import Affine
 from pocketgraph.converter.quantize.layers import groups
 from pocketgraph.converter.quantize.weights import step_range
 from pocketgraph.schema import ops
@@ -69,13 +72,25 @@ class Moments:
     def flush(self) -> None:
         if not sum(map(len, self._pending)):
             return
-        x, self._pending = self.split_patches(np.concatenate(self._pending)), []
+        x, self._pending = self._as_columns(self._pending), []
         if self._origin is None:  # Near the mean, so that float32 keeps the digits of a small variance.
-            self._origin = x.mean(axis=1)
-        x = x - self._origin[:, None]
-        self.rows += x.shape[1]
-        self._sums += x.sum(axis=1)
-        self._products += x.swapaxes(1, 2) @ x
+            self._origin = x.mean(axis=2)
+        x -= self._origin[..., None]
+        self.rows += x.shape[2]
+        self._sums += x @ np.ones(x.shape[2], np.float32)
+        self._products += x @ x.swapaxes(1, 2)
+
+    def through(self, function: Affine, layer: Node) -> "Moments":
+        """The moments if the input had been put through `function`, for a `layer` that takes the same patches."""
+        assert self._origin is not None
+        channels = self._taps, self._groups * self.shape[-1]
+        patches = np.stack([np.broadcast_to(x, channels) for x in (function.factors, function.offsets)])
+        factors, offsets = np.moveaxis(self._as_columns([patches]), 2, 0)
+        other = copy.copy(self)
+        other.shape = layer.inputs[1].type.static_shape
+        other._origin, other._sums = self._origin * factors + offsets, self._sums * factors
+        other._products = self._products * factors[:, :, None] * factors[:, None]
+        return other
 
     @property
     def mean(self) -> Array:
@@ -97,10 +112,12 @@ class Moments:
             x = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, missing)])
         return x.reshape(*x.shape[:-1], self._runs, self._run)
 
-    def split_patches(self, found: Array) -> Array:
-        """Patches as (parts, positions, columns)."""
-        x = self._in_runs(found.reshape(len(found), self._taps, self._groups, -1))
-        return np.ascontiguousarray(x.transpose(2, 3, 0, 1, 4)).reshape(-1, len(found), self.columns)
+    def _as_columns(self, batches: Sequence[Array]) -> Array:
+        """Patches as (parts, columns, positions). Each batch is turned by itself, as that one fits in the cache."""
+        shape = self._taps, self._groups, self.shape[-1]
+        turned = [self._in_runs(x.reshape(len(x), *shape)).transpose(2, 3, 1, 4, 0) for x in batches]
+        joined = np.empty((*turned[0].shape[:-1], sum(map(len, batches))), np.float32)
+        return np.concatenate(turned, axis=-1, out=joined).reshape(-1, self.columns, joined.shape[-1])
 
     def split(self, weight: Array) -> Array:
         """A weight as (parts, columns, output channels of a group)."""

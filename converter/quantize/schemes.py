@@ -14,6 +14,7 @@ from pocketgraph.converter.quantize.boundary import PixelModel, as_inputs, with_
 from pocketgraph.converter.quantize.budget import meet_budget
 from pocketgraph.converter.quantize.calls import with_states
 from pocketgraph.converter.quantize.fitting import MOST_NAMED, fit
+from pocketgraph.converter.quantize.gradients import Focus
 from pocketgraph.converter.quantize.growth import size_dependent
 from pocketgraph.converter.quantize.judging import Judge
 from pocketgraph.converter.quantize.layers import (
@@ -39,7 +40,7 @@ from pocketgraph.schema.specialize import specialize
 from pocketgraph.schema.types import DType
 from pocketgraph.schema.work import multiply_accumulates
 
-_EXAMINED = 16
+_EXAMINED, _BLAMING = 16, 3
 _QUICKLY_TRACED = 3e9
 """Multiply-accumulates."""
 
@@ -60,7 +61,7 @@ class Result:
     _prepared: Model = field(repr=False)
     _recipe: Recipe = field(repr=False)
 
-    def worst_layers(self, samples: Sequence[Sample], focus: sensitivity.Focus = None) -> list[sensitivity.LayerNoise]:
+    def worst_layers(self, samples: Sequence[Sample], focus: Focus = None) -> list[sensitivity.LayerNoise]:
         """The layers by their share of the noise in the outputs, on samples of the float model."""
         chosen = _lazy(samples).map(partial(as_inputs, self._source, self._prepared))
         noise = sensitivity.attribute(self._prepared, self._recipe, chosen, silent, focus)
@@ -227,7 +228,9 @@ def _float_work(nodes: Iterable[Node], recipe: Recipe) -> list[str]:
 def _warn_of_lost_channels(result: Result, judge: Judge, samples: Sequence[Sample]) -> None:
     for lost in judge.lost_channels(result.model):
         focus = {result._prepared.entry().outputs[lost.output]: lost.mask}
-        worst = [layer.name for layer in result.worst_layers(samples, focus)[:3] if layer.share > 0.1]
+        worst = [
+            layer.name for layer in result.worst_layers(list(spread(samples, _BLAMING)), focus)[:3] if layer.share > 0.1
+        ]
         channels = lost.mask.ravel().nonzero()[0]
         message = f"output {quoted(lost.output)} loses {len(channels)} small channel(s), from channel {channels[0]}, "
         message += "beside much larger ones" + f" at {listed(worst, 3)}" * bool(worst)

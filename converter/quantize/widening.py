@@ -16,6 +16,7 @@ import numpy as np
 from pocketgraph.converter.options import Progress
 from pocketgraph.converter.quantize import sensitivity
 from pocketgraph.converter.quantize.budget import holders
+from pocketgraph.converter.quantize.gradients import Focus, gradients
 from pocketgraph.converter.quantize.layers import (
     activations,
     all_activations,
@@ -29,12 +30,12 @@ from pocketgraph.converter.quantize.lowering import Lowering, Recipe
 from pocketgraph.converter.quantize.precision import NodePrecision, NodePrecisions, Widths
 from pocketgraph.converter.quantize.probe import Sample, sizes_of, spread
 from pocketgraph.converter.quantize.ranges import selected
-from pocketgraph.converter.quantize.sensitivity import power, weight_error
+from pocketgraph.converter.quantize.sensitivity import WeightErrors, grid_error, power
 from pocketgraph.converter.quantize.timing import Timing
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
-from pocketgraph.schema.types import Array, Quantization
+from pocketgraph.schema.types import Array
 
 _SAMPLES, _SAMPLES_FOR_A_PART, _MOST_PARTS = 6, 3, 4
 
@@ -91,37 +92,36 @@ class Noise:
 def trace(model: Model, recipe: Recipe, samples: Sequence[Sample], parts: Sequence[Part], progress: Progress) -> Noise:
     """The noisiest `parts` of the outputs take turns, as the worst would hide the others' noise in a common pass."""
     parts = sorted((part for part in parts if is_float(part.output)), key=lambda part: -part.noise)[:_MOST_PARTS]
-    foci: list[sensitivity.Focus] = [{part.output: part.mask} for part in parts] or [None]
+    foci: list[Focus] = [{part.output: part.mask} for part in parts] or [None]
     weights = [part.noise for part in parts] or [1]
     count = len(foci) * max(_SAMPLES // len(foci), _SAMPLES_FOR_A_PART)
-    chosen = progress(itertools.islice(itertools.cycle(spread(samples, count)), count), "Tracing the noise", count)
+    chosen = list(itertools.islice(itertools.cycle(spread(samples, count)), count))
 
     lowering, layers = Lowering(model.graph, recipe), list(filter(is_layer, model.graph.nodes))
     grids, (tapped, taps) = sensitivity.coarsest_grids(lowering), _tapped(model.graph, layers)
     risks = {value: 1 + _RISKY_POSITIONS / recipe.ranges[model.graph].positions(value) for value in grids}
-    wanted, noise = {*grids, *taps.values(), *(node.output for node in layers)}, Noise()
-    passes = sensitivity.gradients(with_graph(model, tapped), wanted, chosen, foci)
-    for (arrays, grads), weight in zip(passes, itertools.cycle(weights)):
+    wanted, noise = [*grids, *taps.values(), *(node.output for node in layers)], Noise()
+    weight_errors = WeightErrors(tapped, lowering)
+    passes = gradients(with_graph(model, weight_errors.graph), wanted, chosen, foci)
+    for (arrays, grads), weight in zip(progress(passes, "Tracing the noise", count), itertools.cycle(weights)):
         found, sizes = Noise(), sizes_of(model, arrays)
         with np.errstate(all="ignore"):
             for value, grid in grids.items():
-                found.of_tensor[value] = power(value, grads, _error(arrays[value], grid)) * risks[value]
+                found.of_tensor[value] = power(value, grads, grid_error(arrays[value], grid)) * risks[value]
             for node in layers:
                 x, tap = node.inputs[0], taps[node]
-                found.of_weights[node] = power(node.output, grads, weight_error(node, lowering, arrays, sizes))
+                found.of_weights[node] = power(node.output, grads, weight_errors.of(node, arrays, sizes))
                 if x in grids:
                     found.at_input[node] = (
-                        found.of_tensor[x] if tap is x else power(tap, grads, _error(arrays[x], grids[x])) * risks[x]
+                        found.of_tensor[x]
+                        if tap is x
+                        else power(tap, grads, grid_error(arrays[x], grids[x])) * risks[x]
                     )
                 if is_pointwise(node):
                     steps, scales, zeros = integer.quantize_dynamically(arrays[x], (-1,))
                     found.by_row[node] = power(tap, grads, (steps - zeros) * scales - arrays[x])
         noise.add(found, weight)
     return noise
-
-
-def _error(x: Array, grid: Quantization) -> Array:
-    return np.asarray(grid.dequantize(grid.quantize(x)) - x)
 
 
 def _tapped(graph: Graph, layers: Iterable[Node]) -> tuple[Graph, dict[Node, Value]]:
