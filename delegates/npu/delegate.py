@@ -34,7 +34,7 @@ def machine_of(profile: Profile | None) -> Machine:
 
 class NpuDelegate(Delegate):
     name = "npu"
-    version = 2
+    version = 3
 
     @cached_property
     def _machine(self) -> Machine:

@@ -20,6 +20,7 @@ from pocketgraph.delegates.npu.isa.vector import (
     Pool,
     Reduce,
     Resample,
+    Rescale,
     Softmax,
 )
 
@@ -45,6 +46,7 @@ __all__ = [
     "Pool",
     "Reduce",
     "Resample",
+    "Rescale",
     "Scaling",
     "Softmax",
     "Stage",
@@ -60,6 +62,6 @@ __all__ = [
 OPCODES: tuple[type[Instruction], ...] = (
     *(Wait, LoadWeights, DecodeWeights, Load, LoadRows, Store),
     *(Convolve, Depthwise, Matmul),
-    *(Pool, Reduce, Add, AddFixed, Multiply, Softmax, Normalize, Resample, Gather, Copy, Fill),
+    *(Pool, Reduce, Add, AddFixed, Multiply, Softmax, Normalize, Resample, Gather, Copy, Fill, Rescale),
 )
 """An instruction's opcode is its position here."""

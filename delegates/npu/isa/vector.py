@@ -7,6 +7,7 @@ from enum import IntEnum
 
 from pocketgraph.delegates.npu.isa.base import Operation, legal
 from pocketgraph.delegates.npu.isa.fields import (
+    Scaling,
     Stage,
     Window,
     check_activations,
@@ -20,6 +21,7 @@ from pocketgraph.delegates.npu.view import Element, Pair, View
 from pocketgraph.schema import integer_norm
 
 _ROOT_STEPS = 64  # A step for each bit of a square root, and for each bit of a quotient.
+_INFINITY_BITS = 0x7F800000  # Of a float32.
 
 
 class Combine(IntEnum):
@@ -71,6 +73,27 @@ class Reduce(Operation):
 
     def cycles(self, machine: Machine) -> int:
         return machine.vector_cycles(self.source.nbytes)
+
+
+@dataclass(frozen=True)
+class Rescale(Operation):
+    """Each element, less `zero_point`, through the output stage. `scale` is packed, or the bits of a float32."""
+
+    source: View
+    zero_point: int
+    scale: int
+    stage: Stage
+
+    def check(self, machine: Machine) -> None:
+        self.stage.check(self.target, None)
+        check_activations(self.source, self.target)
+        check_zero_points(self.zero_point)
+        legal(self.source.shape == self.target.shape, "its shapes disagree")
+        is_float = self.stage.scaling is Scaling.FLOAT and 0 <= self.scale < _INFINITY_BITS
+        legal(is_float or self.stage.scaling is Scaling.FIXED, "its scaling is out of range")
+
+    def cycles(self, machine: Machine) -> int:
+        return machine.vector_cycles(max(self.source.nbytes, self.target.nbytes))
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,12 @@ def _reduce(op: isa.Reduce, read: Read) -> Array:
     return _finish(total, op.stage, read(op.scales) if op.scales else None)
 
 
+def _rescale(op: isa.Rescale, read: Read) -> Array:
+    is_float = op.stage.scaling is isa.Scaling.FLOAT
+    scale = np.array(op.scale, np.int32).view(np.float32) if is_float else np.array(op.scale, np.int64)
+    return _finish(read(op.source).astype(np.int64) - op.zero_point, op.stage, scale)
+
+
 def _add(op: isa.Add, read: Read) -> Array:
     first, second = _centred(op, read)
     total = first * op.multipliers[0] + second * op.multipliers[1] + (1 << op.shift - 1)
@@ -198,6 +204,7 @@ RESULTS: dict[type[isa.Operation], Callable[[Any, Read], Array]] = {
     isa.Matmul: _matmul,
     isa.Pool: _pool,
     isa.Reduce: _reduce,
+    isa.Rescale: _rescale,
     isa.Add: _add,
     isa.AddFixed: _add_fixed,
     isa.Multiply: _multiply,

@@ -81,14 +81,18 @@ def lookup(lowering: Lowering, node: Node, op: ops.Op) -> Layer:
 
 
 def requantize(lowering: Lowering, node: Node, op: ops.Quantize) -> Layer:
-    """From 16 bits it is a reduction over no axis, which spares a table of 65,536 entries."""
+    """Its scale is in the instruction, so it loads nothing. A table would cost a DenseNet 2% more traffic."""
     (x,) = node.inputs
-    if x.dtype.bits != 16 or not integer.all_activations(node):
-        return lookup(lowering, node, op)
+    check_activations(x, node.output)
     (source,), output, _ = _folded(lowering, node, [x], "its shape")
     mode, scales = scaling.of_average(node, lowering.rounding, 1)
-    reads = {"source": elementwise(source, output.shape), "scales": parameter(table(scales))}
-    return _reduction(node, reads, output, isa.Combine.SUM, zero_point(x), stage(node.output, mode))
+    scale = (scales.view(np.int32) if mode is isa.Scaling.FLOAT else scales).item()
+    fields = zero_point(x), scale, stage(node.output, mode)
+
+    def instructions(tile: Tile) -> list[isa.Operation]:
+        return [isa.Rescale(tile.target, tile.views["source"], *fields)]
+
+    return Layer(node, {"source": elementwise(source, output.shape)}, output, instructions, in_place=True)
 
 
 def binary(lowering: Lowering, node: Node, op: ops.Binary) -> Layer:
