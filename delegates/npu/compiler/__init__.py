@@ -19,8 +19,8 @@ from pocketgraph.schema.types import Rounding
 
 __all__ = ["Compiled", "Settings", "compile_graph"]
 
-_HEADROOMS = (0.0, 0.03, 0.08, 0.2, 0.5, 1.0)  # At 1, every layer runs alone from DRAM.
-_LOCAL_ATTEMPTS = 3  # After these, more headroom is left everywhere, and not only where it was short.
+_HEADROOMS = (0.0, 0.01, 0.03, 0.08, 0.2, 0.5, 1.0)  # At 1, every layer runs alone from DRAM.
+_LOCAL_ATTEMPTS = 4  # After these, more headroom is left everywhere, and not only where it was short.
 
 
 @dataclass(frozen=True)

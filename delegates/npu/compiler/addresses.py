@@ -13,17 +13,14 @@ from pocketgraph.delegates.npu.compiler.network import Network
 from pocketgraph.delegates.npu.compiler.settings import Settings
 from pocketgraph.delegates.npu.executable import Contents, Packing, Role, Segment
 from pocketgraph.delegates.npu.machine import ALIGNMENT, Machine, aligned
-from pocketgraph.runtime.planner import arena_bytes, plan_memory
+from pocketgraph.runtime.planner import arena_bytes, peak_live_bytes, plan_memory
+from pocketgraph.runtime.planner_search import Search, can_search
 from pocketgraph.schema.types import Array
 
 _BUS_SHARE = 0.7  # What weights can count on, beside feature maps.
-_PREFETCH_SHARES = (
-    1.0,
-    0.95,
-    0.88,
-    0.75,
-    0.0,
-)  # Of SRAM, that buffers which start early may fill. Less packs more easily.
+_PREFETCH_SHARES = 1.0, 0.95, 0.88, 0.75, 0.0
+"""Of SRAM, that buffers which start early may fill. Less packs more easily."""
+_SEARCH_WORK = 200_000  # For each buffer, which is enough for about ten descents.
 
 Lifetimes = list[tuple[int, int, int]]
 
@@ -37,6 +34,11 @@ def place_in_sram(draft: Draft, machine: Machine, settings: Settings) -> list[in
         addresses = plan_memory(longer, ALIGNMENT)
         if arena_bytes(longer, addresses) <= machine.sram_bytes:
             return _moved_to_load_early(longer, addresses, wanted, machine.sram_bytes)
+    # The planner aims at the least arena, and soon gives up. Any that fits will do here, and spares a new schedule.
+    if can_search(lifetimes) and peak_live_bytes(lifetimes) <= machine.sram_bytes:
+        found = Search(lifetimes).fit(machine.sram_bytes, _SEARCH_WORK * len(lifetimes))
+        if found is not None:
+            return _moved_to_load_early(lifetimes, found, wanted, machine.sram_bytes)
     return addresses
 
 

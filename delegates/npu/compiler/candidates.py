@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence, Set
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
 
 import numpy as np
 
@@ -46,17 +46,28 @@ class Candidates:
             for cut in cuts
         ]
         self._ends: Container[int] = cuts if settings.cascade else ()
+        self._known: Mapping[int, int] = {}
+        self._open: Set[int] = set(cuts)
 
-    def end_only_at(self, cuts: Set[int]) -> None:
-        self._ends = {cut for cut in cuts if cut in self._ends}
+    def keep_near(self, groups: Mapping[int, int], layers: Iterable[int]) -> None:
+        """From now on, a cascade ends where one of `groups` does, and is that group or has one of these layers.
+
+        `groups` has the start for each stop.
+        """
+        self._ends = {cut for cut in groups if cut in self._ends}
+        self._known, self._open = groups, set(layers)
 
     def starts(self, stop: int) -> Iterator[int]:
-        """Of the groups that end at the cut `stop`, shortest first. An attention counts as one layer, and so
-        does a layer with those that work in its place.
-        """
+        """Of the groups that end at the cut `stop`, shortest first."""
+        yield stop - 1
+        for start in self._cascade_starts(stop):
+            if start == self._known.get(stop) or not self._open.isdisjoint(range(start, stop)):
+                yield start
+
+    def _cascade_starts(self, stop: int) -> Iterator[int]:
+        """An attention counts as one layer, and so does a layer with those that work in its place."""
         layers, settings = self._network.layers, self._settings
         weights, near_tight, length = layers[stop - 1].parameter_bytes, True, 1
-        yield stop - 1
         for start in reversed(range(max(stop - LONGEST_CASCADE, 0), stop - 1) if stop in self._ends else ()):
             weights += layers[start].parameter_bytes
             near_tight &= self._near_tight[start + 1]

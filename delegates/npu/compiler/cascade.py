@@ -14,7 +14,8 @@ All the ways to cut are worked out at once, as arrays, because the search compar
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -34,7 +35,11 @@ Stream: TypeAlias = Storage | Operand
 """What a rolling buffer holds: a tensor that the cascade makes, or an operand that it loads from DRAM."""
 
 
-@dataclass(frozen=True)
+def tensor_of(stream: Stream) -> Storage:
+    return stream.tensor if isinstance(stream, Operand) else stream
+
+
+@dataclass(eq=False)
 class Spans:
     """Several ways to cover an axis in parts. The parts of all the ways lie end to end in `firsts` and `stops`."""
 
@@ -89,11 +94,10 @@ class Cuts:
     slices: Spans
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sweep:
     """How a stream passes through a cascade. The last three arrays have an entry for each length of a tick."""
 
-    operand: Operand
     columns: Spans
     channels: Spans
     due: Array
@@ -115,15 +119,18 @@ class Cascades:
     def __init__(self, network: Network, stop: int, cuts: Cuts) -> None:
         self.network, self.stop, self.cuts = network, stop, cuts
         self._made: dict[Storage, Sweep] = {}
+        self._loaded: dict[Hashable, Sweep] = {}
+
+    def operand(self, stream: Stream) -> Operand:
+        return stream if isinstance(stream, Operand) else self.network.layers[self.network.makers[stream]].output
 
     def readers(self, tensor: Storage, start: int = 0) -> Iterator[tuple[Read, Sweep]]:
         """Each read of a tensor in the cascade from layer `start`, with the sweep of the layer that reads."""
-        for index in self.network.readers[tensor]:
-            if start <= index < self.stop:
-                layer = self.network.layers[index]
-                for read in layer.features:
-                    if read.operand.tensor is tensor:
-                        yield read, self.made(layer.output.tensor)
+        indices = self.network.readers[tensor]
+        for index in indices[bisect_left(indices, start) : bisect_left(indices, self.stop)]:
+            layer = self.network.layers[index]
+            for read in layer.reads_of[tensor]:
+                yield read, self.made(layer.output.tensor)
 
     def made(self, tensor: Storage) -> Sweep:
         if tensor not in self._made:
@@ -138,12 +145,21 @@ class Cascades:
         return self._made[tensor]
 
     def loaded(self, operand: Operand, start: int) -> Sweep:
-        """For the cascade from layer `start`. What is only ever read with all its rows is loaded in one piece."""
+        """For the cascade from layer `start`. What is only ever read with all its rows is loaded in one piece.
+
+        Operands that are laid out alike and pass alike, as the parts of a concat often do, get the same sweep.
+        """
         readers = [
             (read.needs, sweep) for read, sweep in self.readers(operand.tensor, start) if read.operand == operand
         ]
-        columns, channels = (_covering(_needed(operand, axis, readers)) for axis in (1, 2))
-        return self._sweep(operand, columns, channels, readers, paced=any(needs[0] for needs, _ in readers))
+        channels = _covering(_needed(operand, 2, readers))
+        layout = operand.shape, operand.strides, operand.tensor.element
+        pixels = tuple((needs[:2], sweep) for needs, sweep in readers)
+        key = layout, pixels, channels.firsts.tobytes(), channels.stops.tobytes()
+        if key not in self._loaded:
+            columns, paced = _covering(_needed(operand, 1, readers)), any(needs[0] for needs, _ in readers)
+            self._loaded[key] = self._sweep(operand, columns, channels, readers, paced)
+        return self._loaded[key]
 
     def _sweep(self, operand: Operand, columns: Spans, channels: Spans, readers: _Readers, paced: bool) -> Sweep:
         count = operand.shape[0]
@@ -162,7 +178,7 @@ class Cascades:
             needed = np.append(need.firsts, count)[next_row] if need else (next_row == len(reader.due)) * count
             oldest = np.minimum(oldest, needed)
         held, tallest = (rows - oldest).max(axis=1) + 1, (rows - tops).max(axis=1) + 1
-        return Sweep(operand, columns, channels, due, held, tallest, (tops == rows).sum(axis=1))
+        return Sweep(columns, channels, due, held, tallest, (tops == rows).sum(axis=1))
 
 
 _Readers: TypeAlias = Sequence[tuple[Sequence[Need | None], Sweep]]

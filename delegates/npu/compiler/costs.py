@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocketgraph.delegates.npu.compiler.groups import BUFFERED, STREAMED, Group, Tiling, picks
-from pocketgraph.delegates.npu.compiler.network import Storage
+from pocketgraph.delegates.npu.compiler.cascade import tensor_of
+from pocketgraph.delegates.npu.compiler.groups import BUFFERED, STREAMED, Group, LayerCost, Tiling, picks
+from pocketgraph.delegates.npu.compiler.network import Layer, Storage
 from pocketgraph.delegates.npu.compiler.settings import Settings
 from pocketgraph.delegates.npu.machine import Machine
 from pocketgraph.schema.types import Array
@@ -75,9 +76,11 @@ def best_tilings(
     def picked(array: Array) -> Array:
         return picks(array, tilings)
 
-    rings, outputs = list(group.edges.values()), group.cascades.network.outputs
-    rolls = np.array([[ring.tensor not in each.resident for ring in rings] for each in situations], float)
-    spare = room - own[tilings] - rolls @ np.array([picked(ring.nbytes) for ring in rings], float)
+    tensors, outputs = list(map(tensor_of, group.edges)), group.cascades.network.outputs
+    rings = list(dict.fromkeys(group.edges.values()))
+    ring_of = np.array([[ring is each for each in rings] for ring in group.edges.values()], float)
+    rolls = np.array([[tensor not in each.resident for tensor in tensors] for each in situations], float)
+    spare = room - own[tilings] - rolls @ ring_of @ np.array([picked(ring.nbytes) for ring in rings], float)
     for tensor in overwriting:
         saved = tensor.sram_bytes * picked(group.is_made_once(tensor))
         spare += np.array([[tensor in each.overwriting] for each in situations]) * saved
@@ -87,10 +90,10 @@ def best_tilings(
         return
     tilings, spare = tuple(each[columns] for each in tilings), spare[rows[:, None], columns]
 
-    moves = np.maximum(rolls[rows], [ring.tensor in outputs for ring in rings])
+    moves = np.maximum(rolls[rows], [tensor in outputs for tensor in tensors])
     moving = np.array([ring.moving[:, tilings[2], tilings[3], tilings[4]] for ring in rings])
-    moving[[ring.tensor.is_scores for ring in rings], 0] *= _SCORES_PRICE
-    traffic, bus, ends, transfers = moves @ moving.swapaxes(0, 1)
+    traffic = moves * [_SCORES_PRICE if tensor.is_scores else 1 for tensor in tensors] @ ring_of @ moving[:, 0]
+    bus, ends, transfers = moves @ ring_of @ moving[:, 1:].swapaxes(0, 1)
     streamed, buffered = tilings[:2]
     loads = np.where(streamed, picked(sums.loads), picked(group.cascades.cuts.slices.counts) - 1)
     # Double buffers hide all transfers but the first stripe in and the last one out.
@@ -117,6 +120,12 @@ def best_tilings(
     choices = zip(*(each[best[1]].tolist() for each in tilings), strict=True)
     figures = (each[best].tolist() for each in (costs, ranks, credit))
     yield from zip(rows.tolist(), map(Choice, *figures, map(Tiling._make, choices)), strict=True)
+
+
+def least_cost(layer: Layer, cost: LayerCost, machine: Machine) -> float:
+    """Of a layer in one piece, with its feature maps on chip and its weights loaded while it runs."""
+    loading = layer.parameter_bytes * cost.stored_share / machine.dram_bytes_per_cycle
+    return max(cost.work.mac_cycles + cost.work.other_cycles, loading) + TRAFFIC_PRICE * loading
 
 
 def traffic_cost(nbytes: int, machine: Machine) -> float:

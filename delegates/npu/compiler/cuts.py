@@ -9,12 +9,19 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
+from itertools import accumulate, combinations
 from typing import NamedTuple, TypeAlias
 
 from pocketgraph.delegates.npu.compiler.candidates import LONGEST_CASCADE, Candidates, cuts_for, tick_counts
 from pocketgraph.delegates.npu.compiler.cascade import Cascades
-from pocketgraph.delegates.npu.compiler.costs import TRAFFIC_PRICE, Situation, best_tilings, own_bytes, traffic_cost
+from pocketgraph.delegates.npu.compiler.costs import (
+    TRAFFIC_PRICE,
+    Situation,
+    best_tilings,
+    least_cost,
+    own_bytes,
+    traffic_cost,
+)
 from pocketgraph.delegates.npu.compiler.groups import Group, LayerCost, Tiling
 from pocketgraph.delegates.npu.compiler.network import Network, Storage
 from pocketgraph.delegates.npu.compiler.settings import Settings
@@ -25,6 +32,7 @@ Resident: TypeAlias = frozenset[Storage]
 
 _STATES_PER_CUT = 6
 _MOVED_STATES = 3
+_NEAR_ENOUGH = 1.03  # A cascade is not costed if shorter groups run its layers within this of their least cost.
 _REREAD_SHARE = 0.5  # Of the later readers of a tensor in DRAM, that load it. Those in one cascade share a load.
 
 
@@ -81,10 +89,13 @@ class Search:
     def __init__(self, network: Network, machine: Machine, settings: Settings) -> None:
         self._network, self._machine, self._settings = network, machine, settings
         self._headroom: Sequence[float] = ()
+        self._groups_before: dict[int, int] = {}
         self._last_use = {tensor: max(readers, default=-1) for tensor, readers in network.readers.items()}
         if settings.resident_edges:
             self._last_use.update(dict.fromkeys(network.outputs, len(network.layers)))
         self._costs = [LayerCost.of(layer, machine, settings) for layer in network.layers]
+        least = (least_cost(layer, cost, machine) for layer, cost in zip(network.layers, self._costs, strict=True))
+        self._least_before = list(accumulate(least, initial=0.0))
         shared = (tensor for tensor in (*network.inputs, *network.makers) if len(network.readers[tensor]) > 2)
         self._shared = sorted(shared, key=lambda tensor: tensor.nbytes)
         self._ticks = tick_counts(network.layers)
@@ -93,8 +104,11 @@ class Search:
     def schedule(self, headroom: Sequence[float]) -> Schedule:
         """`headroom` is, for each layer, the share of SRAM to leave for gaps between buffers, given a choice.
 
-        In a second schedule, cascades end only where the groups of the first did, which is many times quicker.
+        A later schedule is quicker. Its cascades end only where groups did, and are new only where the headroom is.
         """
+        if self._groups_before:
+            changed = [index for index, share in enumerate(headroom) if share != self._headroom[index]]
+            self._candidates.keep_near(self._groups_before, changed)
         self._headroom = headroom
         path, steps = self._best() if self._settings.best_cuts else self._greedy(), []
         if path is None:
@@ -102,24 +116,35 @@ class Search:
         while path is not None:
             steps.append(path.step)
             path = path.before
-        self._candidates.end_only_at({step.group.cascades.stop for step in steps if isinstance(step, Step)})
+        self._groups_before = {step.group.cascades.stop: step.group.start for step in steps if isinstance(step, Step)}
         return steps[::-1]
 
     def _best(self) -> _Path | None:
         states: list[list[_Path]] = [list(self._starts())]
         for stop in range(1, len(self._network.layers) + 1):
-            found: dict[Resident, _Path] = {}
-            for group in self._groups(stop, [start for start in self._candidates.starts(stop) if states[start]]):
-                for path in self._steps(group, states[group.start]):
-                    if path.resident not in found or path.rank < found[path.resident].rank:
-                        found[path.resident] = path
-            for path in [
-                moved for best in self._ranked(found, stop)[:_MOVED_STATES] for moved in self._moves(best, stop)
-            ]:
-                if path.resident not in found or path.rank < found[path.resident].rank:
-                    found[path.resident] = path
+            found = self._arrivals(stop, states)
+            for best in self._ranked(found, stop)[:_MOVED_STATES]:
+                _keep_best(found, self._moves(best, stop))
             states.append(self._promising(self._ranked(found, stop)))
         return min(states[-1], key=lambda path: path.cost, default=None)
+
+    def _arrivals(self, stop: int, states: Sequence[Sequence[_Path]]) -> dict[Resident, _Path]:
+        """The best path to each state at a cut, from the `states` at the cuts before it."""
+        found: dict[Resident, _Path] = {}
+        starts = [start for start in self._candidates.starts(stop) if states[start]]
+        goals = [
+            min(path.cost for path in states[start])
+            + _NEAR_ENOUGH * (self._least_before[stop] - self._least_before[start])
+            for start in starts
+        ]
+        cheapest = math.inf
+        for index, group in enumerate(self._groups(stop, starts)):
+            if cheapest > goals[index]:
+                _keep_best(found, self._steps(group, states[group.start]))
+                cheapest = min((path.cost for path in found.values()), default=math.inf)
+            if all(cheapest <= goal for goal in goals[index + 1 :]):
+                break
+        return found
 
     def _later_reads(self, tensor: Storage, cut: int) -> int:
         readers = self._network.readers[tensor]
@@ -244,6 +269,12 @@ class Search:
         for count in range(len(free) + 1):
             for kept in combinations(free, count) if len(free) <= 3 else [free[:count]]:
                 yield must.union(kept)
+
+
+def _keep_best(found: dict[Resident, _Path], paths: Iterable[_Path]) -> None:
+    for path in paths:
+        if path.resident not in found or path.rank < found[path.resident].rank:
+            found[path.resident] = path
 
 
 def _bytes(tensors: Iterable[Storage]) -> int:

@@ -12,7 +12,7 @@ from itertools import cycle, product
 from typing import TypeAlias
 
 from pocketgraph.delegates.npu import isa
-from pocketgraph.delegates.npu.compiler.cascade import Stream
+from pocketgraph.delegates.npu.compiler.cascade import Stream, tensor_of
 from pocketgraph.delegates.npu.compiler.cuts import Move, Schedule, Step
 from pocketgraph.delegates.npu.compiler.groups import chosen
 from pocketgraph.delegates.npu.compiler.network import Kind, Layer, Network, Operand, Read, Storage, Tile
@@ -153,12 +153,13 @@ class _GroupEmitter:
         self.sweeps |= {tensor: group.cascades.made(tensor) for tensor in group.hosts}
         self.rings: dict[Stream, _Ring] = {}
         for stream, ring in (group.inner | group.edges).items():
-            if ring.tensor not in emitter.resident:
+            if (tensor := tensor_of(stream)) not in emitter.resident:
                 role = Role.ROLLING if isinstance(stream, Storage) else Role.LOADED
-                buffer = emitter.buffer(Role.SCORES if ring.tensor.is_scores else role, chosen(ring.nbytes, tiling))
+                buffer = emitter.buffer(Role.SCORES if tensor.is_scores else role, chosen(ring.nbytes, tiling))
                 row = 1, int(ring.sweep.columns.widest[tiling.strips]), int(ring.sweep.channels.widest[tiling.slices])
-                strides, sweeps = dense_strides(row, ring.tensor.element.size), chosen(ring.sweeps, tiling)
-                self.rings[stream] = _Ring(buffer, ring.sweep.operand, chosen(ring.rows, tiling), strides, sweeps)
+                strides, sweeps = dense_strides(row, tensor.element.size), chosen(ring.sweeps, tiling)
+                operand = group.cascades.operand(stream)
+                self.rings[stream] = _Ring(buffer, operand, chosen(ring.rows, tiling), strides, sweeps)
         self.parameters: dict[Read, tuple[Box, Buffer, View]] = {}
         largest = chosen(group.sums.largest_weight_bytes, tiling) * tiling.streamed
         self.slots = cycle([emitter.buffer(Role.WEIGHTS, largest) for _ in range(1 + tiling.buffered) if largest])
@@ -207,7 +208,7 @@ class _GroupEmitter:
     def _locate(self, operand: Operand, stream: Stream, box: Box) -> tuple[Buffer, View]:
         """Where a box of an operand is in SRAM."""
         if isinstance(stream, Storage) and (host := self.group.hosts.get(stream)):
-            buffer, view = self._locate(self.sweeps[host].operand, host, box)
+            buffer, view = self._locate(self.group.cascades.operand(host), host, box)
             return buffer, view._replace(element=stream.element)
         if (ring := self.rings.get(stream)) is None:
             buffer = self.out.resident[operand.tensor]

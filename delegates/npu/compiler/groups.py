@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pocketgraph.delegates.npu.compiler.cascade import Cascades, Stream, Sweep
-from pocketgraph.delegates.npu.compiler.network import MOST_REPEATS, Kind, Layer, Read, Storage, Work
+from pocketgraph.delegates.npu.compiler.cascade import Cascades, Stream, Sweep, tensor_of
+from pocketgraph.delegates.npu.compiler.network import MOST_REPEATS, Kind, Layer, Operand, Read, Storage, Work
 from pocketgraph.delegates.npu.compiler.settings import Settings
 from pocketgraph.delegates.npu.machine import ALIGNMENT, ISSUE_CYCLES, Machine
 from pocketgraph.schema.types import Array
@@ -62,11 +62,16 @@ class LayerCost:
 
 
 class Ring:
-    """The rolling buffer of a stream, for when its tensor is not whole in SRAM."""
+    """The sizes of a stream's rolling buffer, for when its tensor is not whole in SRAM.
 
-    def __init__(self, sweep: Sweep, machine: Machine, *, loaded: bool, moved: bool, is_read: bool) -> None:
-        self.sweep, self.tensor, self.moved, self._machine = sweep, sweep.operand.tensor, moved, machine
-        height, width, depth = sweep.operand.shape
+    Streams with the same sweep share one.
+    """
+
+    def __init__(
+        self, operand: Operand, sweep: Sweep, machine: Machine, *, loaded: bool, moved: bool, is_read: bool
+    ) -> None:
+        self.sweep, self._operand, self._machine = sweep, operand, machine
+        height, width, depth = operand.shape
         held, tallest = sweep.held[:, None, None], sweep.tallest[:, None, None]
         rows = held + tallest * BUFFERED if moved else held
         self._passes = sweep.columns.counts[:, None] * sweep.channels.counts
@@ -80,16 +85,16 @@ class Ring:
             np.where(held == height, height, height * self.sweeps) if is_read and not loaded else height * self.sweeps
         )
         self.rows: Array = np.minimum(rows, most)
-        row_bytes = sweep.columns.widest[:, None] * sweep.channels.widest * self.tensor.element.size
+        row_bytes = sweep.columns.widest[:, None] * sweep.channels.widest * operand.tensor.element.size
         self.nbytes = _aligned(self.rows * row_bytes)
 
     @cached_property
     def moving(self) -> Array:
         """For all its sweeps to or from DRAM: bytes, cycles on the bus, those of one stripe, and transfers."""
-        sweep, operand, size = self.sweep, self.sweep.operand, self.tensor.element.size
+        sweep, operand, size = self.sweep, self._operand, self._operand.tensor.element.size
         traffic = self._area * (operand.shape[0] * size) * self.sweeps / self._passes
         extents = sweep.tallest[:, None, None], sweep.columns.widest[:, None], sweep.channels.widest
-        run = np.ones((), int)
+        run: Array | int = 1
         for axis in sorted(range(3), key=operand.strides.__getitem__):
             run = np.where(run == operand.strides[axis], run * extents[axis], run)
         bus = traffic / (run * size) * -(-run * size // self._machine.dram_bytes_per_cycle)
@@ -118,20 +123,23 @@ class Group:
         self.hosts: dict[Storage, Storage] = dict(rest.hosts) if rest else {}
         """Tensors with no ring, each with the one in whose place it is made, and which then overwrites it."""
         if rest:
-            self.edges = {stream: ring for stream, ring in rest.edges.items() if ring.tensor is not made}
+            self.edges = {stream: ring for stream, ring in rest.edges.items() if tensor_of(stream) is not made}
             self.inner = dict(rest.inner)
+        rings: dict[Sweep, Ring] = {}
         for operand in dict.fromkeys(read.operand for read in head.features):
-            self.edges[operand] = Ring(cascades.loaded(operand, start), machine, loaded=True, moved=True, is_read=True)
+            if (loaded := cascades.loaded(operand, start)) not in rings:
+                rings[loaded] = Ring(operand, loaded, machine, loaded=True, moved=True, is_read=True)
+            self.edges[operand] = rings[loaded]
         readers = network.readers[made]
         leaves = max(readers, default=0) >= cascades.stop or made in network.outputs
         is_read = any(reader < cascades.stop for reader in readers)
         ring_bytes: Array | int = 0
         if leaves:
-            self.edges[made] = Ring(sweep, machine, loaded=False, moved=True, is_read=is_read)
+            self.edges[made] = Ring(head.output, sweep, machine, loaded=False, moved=True, is_read=is_read)
         elif overwrite and (host := self._host(made)):
             self.hosts[made] = self.hosts.get(host, host)
         else:
-            self.inner[made] = Ring(sweep, machine, loaded=False, moved=False, is_read=is_read)
+            self.inner[made] = Ring(head.output, sweep, machine, loaded=False, moved=False, is_read=is_read)
             ring_bytes = self.inner[made].nbytes
 
         self.sums: _Sums = _sums(head, sweep, machine, cost, ring_bytes)
@@ -144,7 +152,7 @@ class Group:
         index, *others = network.readers[made]
         reader, ours = network.layers[index], cascades.made(made)
         theirs = cascades.made(reader.output.tensor)
-        if others or [read.operand for read in reader.overwritable] != [ours.operand]:
+        if others or [read.operand for read in reader.overwritable] != [cascades.operand(made)]:
             return None
         same = ours.columns.equals(theirs.columns) and ours.channels.equals(theirs.channels)
         return reader.output.tensor if same else None
@@ -163,8 +171,8 @@ class Group:
 
     def is_made_once(self, tensor: Storage) -> Array:
         """Whether no two sweeps overlap in it. Only then can its layer write over an input."""
-        sweep = self.cascades.made(tensor)
-        return np.asarray(sweep.columns.total[:, None] * sweep.channels.total * sweep.operand.shape[0] == tensor.size)
+        sweep, rows = self.cascades.made(tensor), self.cascades.operand(tensor).shape[0]
+        return np.asarray(sweep.columns.total[:, None] * sweep.channels.total * rows == tensor.size)
 
 
 class _Sums(NamedTuple):

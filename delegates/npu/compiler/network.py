@@ -110,7 +110,8 @@ class Operand:
         return (self.shape[axis] == 1 or self.strides[axis] == length) and low >= 0 and high <= length
 
 
-class Need(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Need:
     """For each position along an axis of a layer's output, the first that it reads and the one after the last.
 
     Neither ever falls.
@@ -208,6 +209,14 @@ class Layer:
         return [read for read in self.reads.values() if read.kind is Kind.FEATURE]
 
     @cached_property
+    def reads_of(self) -> dict[Storage, list[Read]]:
+        """Its features, by the tensor that they are of."""
+        found: dict[Storage, list[Read]] = {}
+        for read in self.features:
+            found.setdefault(read.operand.tensor, []).append(read)
+        return found
+
+    @cached_property
     def parameters(self) -> list[Read]:
         return [read for read in self.reads.values() if read.kind in (Kind.PARAMETER, Kind.WEIGHTS)]
 
@@ -218,9 +227,9 @@ class Layer:
     @cached_property
     def overwritable(self) -> list[Read]:
         """The reads whose very bytes its output could take: whole tensors, laid out as it is and read no other way."""
-        output, tensors = self.output, [read.operand.tensor for read in self.features]
-        alike = (read for read in self.features if self.in_place and read.operand.at(0)[2:] == output.at(0)[2:])
-        return [r for r in alike if r.operand.tensor.nbytes == output.nbytes and tensors.count(r.operand.tensor) == 1]
+        output, sole = self.output, (reads[0] for reads in self.reads_of.values() if len(reads) == 1)
+        alike = (read for read in sole if self.in_place and read.operand.at(0)[2:] == output.at(0)[2:])
+        return [read for read in alike if read.operand.tensor.nbytes == output.nbytes]
 
     def can_make(self, box: Box) -> bool:
         for (start, stop), size, step in zip(box, self.output.shape, self.steps, strict=True):
@@ -292,6 +301,6 @@ class Network:
         """The positions of the layers that read each feature map, rising."""
         found: dict[Storage, list[int]] = {tensor: [] for tensor in (*self.inputs, *self.makers)}
         for index, layer in enumerate(self.layers):
-            for tensor in dict.fromkeys(read.operand.tensor for read in layer.features):
+            for tensor in layer.reads_of:
                 found.setdefault(tensor, []).append(index)
         return found
