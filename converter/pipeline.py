@@ -315,9 +315,14 @@ def _quantize(work: _Work) -> _Work:
 def _give_integer_forms(work: _Work) -> _Work:
     if not (work.settings.planned and work.settings.profile.npu):
         return work
+    from pocketgraph.converter.partition.embedding_forms import with_embedding_forms
     from pocketgraph.converter.partition.integer_forms import with_integer_forms
 
-    return replace(work, model=naming.with_unique_names(with_integer_forms(work.model)))
+    model = work.model
+    if work.quantized:  # A model that came quantized keeps its floats.
+        globs = *work.settings.quantization.keep_float, *work.source.keep_float
+        model = with_embedding_forms(model, [part for glob in globs for part in naming.covering(glob, model)])
+    return replace(work, model=naming.with_unique_names(with_integer_forms(model)))
 
 
 def _place(work: _Work) -> _Work:
