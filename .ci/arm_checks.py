@@ -1,11 +1,12 @@
 """The Python half of .ci/arm.
 
-arm_checks.py FOLDER               on x86: converts an int8 MobileNetV2, and keeps what it gives
+arm_checks.py FOLDER               on x86: converts networks in int8 and in fp16 arithmetic, and keeps what they give
 arm_checks.py FOLDER KERNEL_SET    on Arm: checks that this set is picked, that it is right, and that it gives the same
 """
 
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import pocketgraph as pg
 
 SEEDS = 5
 INTEGER_CASES = "int8/*", "uint8/*", "int16x8/*", "dynamic/*", "decoding/*"
+HALF_NETWORKS = "mobilenet_v2", "resnet18"
 
 
 def require(condition, problem):
@@ -28,6 +30,35 @@ def record(folder):
     (logits,) = pg.Interpreter(folder / "model.pocket").run(images[:1]).values()
     require(len(np.unique(logits)) > 50, "the logits are too alike to show a fault")
     np.savez(folder / "x86.npz", image=images[:1], logits=logits)
+    for name in HALF_NETWORKS:
+        record_halves(folder, name)
+
+
+def decibels(expected, actual):
+    return 10 * np.log10(np.square(expected).sum() / (np.square(expected - actual).sum() + 1e-30))
+
+
+def record_halves(folder, name):
+    """On a small picture, as qemu multiplies halves slowly."""
+    from pocketgraph.schema.types import Arithmetic
+
+    image = np.random.default_rng(0).normal(size=(1, 3, 48, 48)).astype(np.float32)
+    with warnings.catch_warnings(action="ignore", category=pg.Notice):
+        converted = pg.convert(f"examples/{name}.py", (image,), quantize="fp16", arithmetic="fp16")
+    converted.save(folder / f"{name}.pocket")
+    emulation = replace(converted._model, arithmetic=Arithmetic.FP16_EVERYWHERE)
+    (floats,), (emulated,) = (pg.Interpreter(model).run(image).values() for model in (converted, emulation))
+    np.savez(folder / f"{name}.npz", image=image, floats=floats, emulated=emulated)
+
+
+def check_halves(folder, name, kernel_set):
+    """A core that has the instructions must lose what the converter has measured, and another nothing."""
+    x86 = np.load(folder / f"{name}.npz")
+    (logits,) = pg.Interpreter(folder / f"{name}.pocket", threads=2).run(x86["image"]).values()
+    found, measured = decibels(x86["floats"], logits), decibels(x86["floats"], x86["emulated"])
+    figures = f"{name} with --arithmetic fp16 keeps {found:.1f} dB on {kernel_set}, and {measured:.1f} in emulation"
+    require(found > measured + 30 if kernel_set == "neon" else abs(found - measured) < 3, figures)
+    print(figures)
 
 
 def check(folder, kernel_set):
@@ -49,6 +80,8 @@ def check(folder, kernel_set):
     (logits,) = interpreter.run(x86["image"]).values()
     require(set(interpreter.placement.values()) == {"cpu"}, "MobileNetV2 does not run natively")
     require(logits.tobytes() == x86["logits"].tobytes(), f"int8 MobileNetV2 differs between {kernel_set} and x86")
+    for name in HALF_NETWORKS:
+        check_halves(folder, name, kernel_set)
     passed = sum(each.verdict is conformance.Verdict.PASSED for each in results)
     print(f"{kernel_set}: {passed} cases and {SEEDS * len(RECIPES)} random graphs pass, and MobileNetV2 equals x86")
 

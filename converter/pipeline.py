@@ -9,10 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pocketgraph.converter import arithmetic as halves
 from pocketgraph.converter import naming, passes
 from pocketgraph.converter import quantize as quantizer
 from pocketgraph.converter.check.conversion import Check, Versions, check_conversion
-from pocketgraph.converter.check.findings import Mismatch, Verdict
+from pocketgraph.converter.check.findings import Mismatch, Tally, Verdict
 from pocketgraph.converter.check.kernels import check_kernels, kernel_fault
 from pocketgraph.converter.check.trials import Trial, main_trial
 from pocketgraph.converter.formats.annotations import Annotations
@@ -38,9 +39,10 @@ from pocketgraph.runtime.data.samples import Sample, Samples, samples_by_entry
 from pocketgraph.schema.errors import BudgetError, Error, Notice, quoted, require
 from pocketgraph.schema.files import PathLike
 from pocketgraph.schema.model import Model
-from pocketgraph.schema.types import DType, Rounding
+from pocketgraph.schema.types import Arithmetic, DType, Rounding
 from pocketgraph.schema.verify import verify
 
+_ARITHMETICS = Arithmetic.FP32, Arithmetic.FP16
 _STATIC_SCHEMES = Scheme.INT8, Scheme.INT16X8
 
 _NOTABLE_SHARE = 0.1
@@ -56,6 +58,7 @@ def convert(
     *,
     to: str = "flatbuf",
     quantize: str | None = None,
+    arithmetic: str | None = None,
     calibration: Any = None,
     effort: str = "fast",
     rounding: str | None = None,
@@ -95,6 +98,7 @@ def convert(
             widen=not no_widen,
             io_type=choose("--io-type", io_type, (DType.FLOAT32, DType.INT8, DType.UINT8)),
         ),
+        arithmetic=None if arithmetic is None else choose("--arithmetic", arithmetic, _ARITHMETICS),
         calibration=calibration,
         rounding=None if rounding is None else choose("--rounding", rounding, Rounding),
         profile=load_profile(device),
@@ -113,7 +117,8 @@ def convert(
         work = stage(work)
     read, notes = files_read(source, calibration, labels, device), work.quantized.notes if work.quantized else ()
     remedy = _remedy(work) if work.checks and work.checks[0].is_damaged else ()
-    return Converted(Conversion(work.model, work.settings, read, work.original.node_count, work.checks, notes, remedy))
+    conversion = Conversion(work.model, work.settings, read, work.original.node_count, work.checks, notes, remedy)
+    return Converted(replace(conversion, in_halves=work.in_halves))
 
 
 def files_read(source: Any, *others: Any) -> tuple[Path, ...]:
@@ -142,6 +147,7 @@ class _Work:
     in_blocks: int4.Result | None = None
     """In place of that, for int4-dynamic."""
     checks: Sequence[Check] = ()
+    in_halves: Tally | None = None
 
     def as_floats(self, sample: Sample, entry: str | None = None) -> Sample:
         moved = self.transposed[self.floats.entry(entry).name] if self.transposed else frozenset()
@@ -159,6 +165,8 @@ def _annotate(work: _Work) -> _Work:
         model,
         entries=tuple(replace(entry, plan=None) for entry in model.entries),
         profile="",
+        arithmetic=Arithmetic.FP32,
+        metadata={key: text for key, text in model.metadata.items() if key != halves.FIGURE},
         rounding=settings.rounding or model.rounding,
         labels=model.labels if settings.labels is None else settings.labels,
     )
@@ -394,6 +402,17 @@ def _store_figures(work: _Work) -> _Work:
     return replace(work, model=replace(work.model, metadata=metadata))
 
 
+def _allow_halves(work: _Work) -> _Work:
+    """It comes after the checks, which are for float32 arithmetic on any machine, and has its own."""
+    if halves.chosen(work.settings, work.source.model) is Arithmetic.FP32:
+        return work
+    losses = [halves.measure(work.original, work.model, work.as_result, check, work.settings) for check in work.checks]
+    loss = losses[0] if losses else None
+    figure = {halves.FIGURE: f"{loss.sqnr:.1f}"} if loss and loss.sqnr is not None else {}
+    model = replace(work.model, arithmetic=Arithmetic.FP16, metadata={**work.model.metadata, **figure})
+    return replace(work, model=model, in_halves=loss)
+
+
 _STAGES: Sequence[Callable[[_Work], _Work]] = (
     _check_targets_of_cache,
     _annotate,
@@ -408,4 +427,5 @@ _STAGES: Sequence[Callable[[_Work], _Work]] = (
     # A stage that changes what runs goes above this line, so that the checks see its work.
     _check,
     _store_figures,
+    _allow_halves,
 )

@@ -9,6 +9,7 @@ from pathlib import Path
 from pocketgraph.converter import targets
 from pocketgraph.converter.check.conversion import Check
 from pocketgraph.converter.check.export import ExportCheck, check_export
+from pocketgraph.converter.check.findings import Tally
 from pocketgraph.converter.options import Scheme
 from pocketgraph.converter.settings import Settings
 from pocketgraph.converter.targets import Format
@@ -31,6 +32,8 @@ class Conversion:
     notes: tuple[str, ...]
     remedy: tuple[str, ...] = ()
     """The flags to add, if quantization has damaged the model."""
+    in_halves: Tally | None = None
+    """With half-precision arithmetic, against the graph as read, on the inputs of the first check."""
 
     @staticmethod
     def of(converted: Converted) -> Conversion:
@@ -69,7 +72,8 @@ class Converted:
     def __repr__(self) -> str:
         settings, checks = self._conversion.settings, self._conversion.checks
         what = f"{settings.format}, {settings.quantization.scheme}, {self._model.node_count} ops"
-        return f"<converted model: {what}, {checks[0] if checks else 'not checked'}>"
+        halves = f"; {tally} with fp16 arithmetic" if (tally := self._conversion.in_halves) else ""
+        return f"<converted model: {what}, {checks[0] if checks else 'not checked'}{halves}>"
 
 
 def check_destination(path: Path, sources: Iterable[Path], format: Format) -> None:

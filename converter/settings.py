@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pocketgraph.converter.options import Progress, QuantizeOptions
+from pocketgraph.converter.options import Progress, QuantizeOptions, Scheme
 from pocketgraph.converter.targets import Format, check_target
 from pocketgraph.devices import Profile
 from pocketgraph.schema import dims, files
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import Error, quoted, require
 from pocketgraph.schema.model import Model, Preprocessing
-from pocketgraph.schema.types import Rounding
+from pocketgraph.schema.types import Arithmetic, Rounding
 from pocketgraph.schema.verify import check_preprocessing
 
 E = TypeVar("E", bound=StrEnum)
@@ -32,8 +32,9 @@ class Settings:
     instruction_set: str
     quantization: QuantizeOptions
     calibration: Any
+    arithmetic: Arithmetic | None
     rounding: Rounding | None
-    """None keeps the source's, as with `labels` and each item of `preprocessing`."""
+    """None keeps the source's, as with `arithmetic`, `labels` and each item of `preprocessing`."""
     profile: Profile
     pins: Sequence[tuple[str, str]]
     """Globs over layers, each with its delegate."""
@@ -50,6 +51,10 @@ class Settings:
         check_target(self.format, self.instruction_set)
         stores_plan = self.format is Format.FLATBUF
         require(stores_plan or not self.pins, f"--to {self.format} stores no placement; leave out --place")
+        if self.arithmetic is Arithmetic.FP16:
+            require(self.format is Format.FLATBUF, f"--to {self.format} cannot state --arithmetic fp16; leave one out")
+            has_halves = self.quantization.scheme is Scheme.FP16
+            require(has_halves, "--arithmetic fp16 multiplies float16 weights; give --quantize fp16 with it")
 
     @property
     def planned(self) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from pocketgraph.schema.graph import Graph, Node
-from pocketgraph.schema.types import Array, Rounding
+from pocketgraph.schema.types import Arithmetic, Array, Rounding
 
 if TYPE_CHECKING:
     from pocketgraph.devices import Profile
@@ -23,6 +23,7 @@ class Options:
     rounding: Rounding = Rounding.FLOAT32
     profile: Profile | None = None
     """The device that the model is, or was, planned for. None if it has no plan."""
+    arithmetic: Arithmetic = Arithmetic.FP32
 
 
 class Program(ABC):

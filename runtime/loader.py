@@ -170,7 +170,7 @@ class Loader:
             from pocketgraph.devices import parse_profile
 
             profile = parse_profile(self._model.profile)
-        return Options(self._threads, self._model.rounding, profile)
+        return Options(self._threads, self._model.rounding, profile, self._model.arithmetic)
 
     def _say(self, name: str, message: str) -> None:
         if name not in self._said:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.graph import Graph, Node, Value
-from pocketgraph.schema.types import Rounding
+from pocketgraph.schema.types import Arithmetic, Rounding
 
 MAIN = "main"
 """The name of the entry point of a model that has only one."""
@@ -120,6 +120,7 @@ class Model:
     metadata: Mapping[str, str] = field(default_factory=dict)
     attachments: Mapping[str, bytes] = field(default_factory=dict)
     """Files that travel with the model, such as a vocabulary, by name."""
+    arithmetic: Arithmetic = Arithmetic.FP32
 
     @staticmethod
     def of(graph: Graph, output_names: tuple[str, ...] | None = None) -> Model:

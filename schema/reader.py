@@ -21,7 +21,7 @@ from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Entry, Layout, Model, Partition, Placement, Plan, Preprocessing
 from pocketgraph.schema.ops import OPS, Op
 from pocketgraph.schema.ops.attributes import Attribute, attributes
-from pocketgraph.schema.types import Array, DType, Quantization, Rounding, TensorType, unpack_int4
+from pocketgraph.schema.types import Arithmetic, Array, DType, Quantization, Rounding, TensorType, unpack_int4
 from pocketgraph.schema.verify import verify
 
 T = TypeVar("T")
@@ -74,6 +74,7 @@ class _Reader:
             profile=self._text(root.Profile()),
             metadata=dict(self._each(root, "Metadata", lambda t: (self._text(t.Key()), self._text(t.Value())))),
             attachments=dict(self._each(root, "Attachments", lambda t: (self._text(t.Name()), self._copy(t.Data())))),
+            arithmetic=_member(Arithmetic, fb.Arithmetic, root.Arithmetic()),
         )
 
     def _preprocessing(self, table: Any) -> Preprocessing:

@@ -80,6 +80,16 @@ class Rounding(StrEnum):
     """A 32-bit multiplier and two roundings, as tflite-micro does. Needs no floating point."""
 
 
+class Arithmetic(StrEnum):
+    """What a convolution or linear layer with float16 weights may compute in."""
+
+    FP32 = "fp32"
+    FP16 = "fp16"
+    """Half precision, on a processor that has it."""
+    FP16_EVERYWHERE = "fp16-everywhere"
+    """The same roundings, which the CPU emulates slowly where it has not. The converter measures with this."""
+
+
 @dataclass(frozen=True, eq=False, init=False)
 class Quantization:
     """A stored integer `q` stands for `(q - zero_point) * scale`.

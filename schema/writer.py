@@ -117,6 +117,7 @@ class _Writer:
             Profile=model.profile,
             Metadata=[self._table("Metadata", Key=key, Value=value) for key, value in model.metadata.items()],
             Attachments=attachments or None,
+            Arithmetic=getattr(fb.Arithmetic, model.arithmetic.name),
         )
 
     def _entry(self, entry: Entry, program: StoredProgram | None) -> int:

@@ -70,6 +70,7 @@ def _convert(command: argparse.ArgumentParser) -> None:
 
     add = command.add_argument_group("quantization").add_argument
     add("--quantize", metavar="SCHEME", help="none (default), int8, int8-dynamic, int16x8, fp16, int4 or int4-dynamic")
+    add("--arithmetic", help="fp32 (default), or with --quantize fp16 also fp16, on the Arm cores that have it")
     add("--calibration", metavar="DATA", help=f"{_DATA}; or 'synthetic', to make samples from batch norm statistics")
     add("--effort", default="fast", help="fast (default), or best, which learns how to round each weight")
     add("--rounding", help="float32 (default), or fixed, for processors without floating point")

@@ -15,6 +15,7 @@ from pocketgraph.schema.errors import Notice
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Entry, Model, Placement
 from pocketgraph.schema.specialize import example_sizes, free_sizes, specialize
+from pocketgraph.schema.types import Arithmetic
 from pocketgraph.schema.work import multiply_accumulates
 from pocketgraph.tools import npu, terminal
 
@@ -39,6 +40,7 @@ def describe(model: Model) -> dict[str, Any]:
         "states": _tensors(model.states),
         "sizes": sizes,
         "rounding": model.rounding,
+        "arithmetic": model.arithmetic,
         "preprocessing": model.preprocessing and vars(model.preprocessing),
         "labels": len(model.labels),
         "weight_bytes": sum(value.type.nbytes for value in weights.values()),
@@ -141,6 +143,12 @@ def placement_fields(described: Mapping[str, Any]) -> list[tuple[str, str]]:
         if len(reasons) > _REASONS_SHOWN:
             rows.append(("", "  `pocketgraph inspect` gives the other reasons"))
     return rows
+
+
+def arithmetic_fields(described: Mapping[str, Any]) -> list[tuple[str, str]]:
+    if described["arithmetic"] is Arithmetic.FP32:
+        return []
+    return [("arithmetic", "fp16 on Arm cores that have it, and fp32 on other processors")]
 
 
 def npu_fields(described: Mapping[str, Any]) -> list[tuple[str, str]]:

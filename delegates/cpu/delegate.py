@@ -56,7 +56,7 @@ class CpuDelegate(Delegate):
         return cpu.op_us * 1e-6 + max(computing, moving) * 1e-9
 
     def load(self, graph: Graph, blob: bytes = b"") -> CpuProgram:
-        model = replace(Model.of(graph), rounding=self.options.rounding)
+        model = replace(Model.of(graph), rounding=self.options.rounding, arithmetic=self.options.arithmetic)
         (plan,) = plan_entries(model, self.target, lambda value: self._caches.setdefault(value, _native.new_cache()))
         return CpuProgram(graph, plan, self._pool)
 

@@ -27,6 +27,12 @@ class Rounding(object):
     FIXED = 1
 
 
+class Arithmetic(object):
+    FP32 = 0
+    FP16 = 1
+    FP16_EVERYWHERE = 2
+
+
 class Layout(object):
     UNSTATED = 0
     NCHW = 1
@@ -1737,8 +1743,15 @@ class Model(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(22))
         return o == 0
 
+    # Model
+    def Arithmetic(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(24))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint8Flags, o + self._tab.Pos)
+        return 0
+
 def ModelStart(builder):
-    builder.StartObject(10)
+    builder.StartObject(11)
 
 def ModelAddFormatVersion(builder, formatVersion):
     builder.PrependUint32Slot(0, formatVersion, 0)
@@ -1787,6 +1800,9 @@ def ModelAddAttachments(builder, attachments):
 
 def ModelStartAttachmentsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
+
+def ModelAddArithmetic(builder, arithmetic):
+    builder.PrependUint8Slot(10, arithmetic, 0)
 
 def ModelEnd(builder):
     return builder.EndObject()

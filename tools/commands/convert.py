@@ -14,7 +14,7 @@ from pocketgraph.converter.targets import Format
 from pocketgraph.delegates.cpu import program
 from pocketgraph.runtime.data.metrics import EXACT_DB, Precision, decibels, percent
 from pocketgraph.tools import terminal
-from pocketgraph.tools.describe import describe, npu_fields, placement_fields
+from pocketgraph.tools.describe import arithmetic_fields, describe, npu_fields, placement_fields
 from pocketgraph.tools.models import find_model
 
 _NOT_KEYWORDS = "command", "words", "model", "output", "json"
@@ -47,6 +47,7 @@ def _summary(conversion: Conversion) -> dict[str, Any]:
     return {
         "format": conversion.settings.format,
         "quantize": conversion.settings.quantization.scheme,
+        "arithmetic_sqnr_db": conversion.in_halves and conversion.in_halves.sqnr,
         "ops_before": conversion.ops_before,
         "ops_after": conversion.model.node_count,
         **{key: checks[0][key] if checks else None for key in ("sqnr_db", "checked_on", "caveat", "checked_against")},
@@ -118,7 +119,10 @@ def _print(summary: dict[str, Any], conversion: Conversion, export: ExportCheck 
         rows.append(("KL divergence", f"{summary['kl_divergence']:.3f} {unseen}"))
         rows.append(("same top token", percent(summary["same_top_token"])))
         checks = [row for row in checks if row[0] != "signal to noise"]
-    rows += checks
+    rows += [*checks, *arithmetic_fields(summary)]
+    if conversion.in_halves:
+        rows.append(("", f"  {conversion.in_halves} in fp16 arithmetic, emulated on {summary['checked_on']}"))
+        rows += [("", f"  {figure.text}") for figure in conversion.in_halves.tasks.figures()]
     if export is not None:
         rows.append(("export", str(export.finding)))
     else:

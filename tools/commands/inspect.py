@@ -2,12 +2,19 @@ from argparse import Namespace
 from collections import Counter
 from typing import Any
 
-from pocketgraph.converter import naming, passes
+from pocketgraph.converter import arithmetic, naming, passes
 from pocketgraph.converter.sources import open_source
 from pocketgraph.schema.errors import quoted
 from pocketgraph.schema.files import check_destination
 from pocketgraph.tools import npu, terminal
-from pocketgraph.tools.describe import describe, npu_fields, placement_fields, stored_accuracy, stored_noise
+from pocketgraph.tools.describe import (
+    arithmetic_fields,
+    describe,
+    npu_fields,
+    placement_fields,
+    stored_accuracy,
+    stored_noise,
+)
 from pocketgraph.tools.models import find_model
 
 _NOISIEST_LAYERS = 3
@@ -20,6 +27,7 @@ def run(arguments: Namespace) -> int:
         model = naming.with_unique_names(passes.optimize(model))
     described = {"model": str(location.path), "size_bytes": location.path.stat().st_size, **describe(model)}
     described["accuracy"] = stored_accuracy(model)
+    described["arithmetic_sqnr_db"] = model.metadata.get(arithmetic.FIGURE)
     described["noise_by_layer"] = stored_noise(model)
     texts = {}
     if arguments.graph:
@@ -60,6 +68,9 @@ def _print(described: dict[str, Any]) -> None:
     if (accuracy := described["accuracy"])["sqnr_db"]:
         caveat = f" ({accuracy['caveat']})" if accuracy["caveat"] else ""
         rows.append(("signal to noise", f"{accuracy['sqnr_db']} dB on {accuracy['checked_on']}{caveat}"))
+    rows += arithmetic_fields(described)
+    if figure := described["arithmetic_sqnr_db"]:
+        rows.append(("", f"  {figure} dB in fp16 arithmetic, emulated on the same inputs"))
     if noisiest := Counter(described["noise_by_layer"]).most_common(_NOISIEST_LAYERS):
         rows.append(("most noise from", ", ".join(f"{quoted(name)} {share:.0%}" for name, share in noisiest)))
     at = ", ".join(f"{name} = {size}" for name, size in described["sizes"].items())

@@ -108,12 +108,20 @@ PG_INLINE int64_t pg_staged_bytes(const pg_layer *l, int64_t lines, int64_t widt
     return pg_aligned(lines * width * l->groups * l->in_channels * pg_read_size(l)) + PG_SLACK;
 }
 
-/* The working space of a matrix product: sums as [vector][row], then a chunk of expanded weights. */
+/* The working space of a matrix product: sums as [vector][row], then a chunk of expanded weights or, in half-precision
+ * arithmetic, the task's input as halves. */
 PG_INLINE int64_t pg_sums_bytes(const pg_layer *l, pg_tiling t) {
     return pg_aligned((l->block_rows + 1LL) * 4 * t.lanes * t.panel);
 }
 
+PG_INLINE int64_t pg_halved_bytes(const pg_layer *l, pg_tiling t) {
+    const pg_window *w = &l->window;
+    const int64_t pixels = pg_span_y(w, l->halves.lines) * pg_max(pg_span_x(w, w->out_width), w->width);
+    return pg_aligned(2 * pixels * pg_round_up((int64_t)l->groups * l->in_channels, t.lanes)) + PG_SLACK;
+}
+
 PG_INLINE int64_t pg_product_space(const pg_layer *l, pg_tiling t) {
+    if (l->halves.lines) return pg_sums_bytes(l, t) + pg_halved_bytes(l, t);
     return pg_sums_bytes(l, t) + (l->weights == PG_AS_READ ? 0 : pg_aligned(l->chunk * 4LL * t.lanes * t.panel));
 }
 

@@ -21,6 +21,7 @@
     X(matmul_integer, pg_matmul, matmul)
 #define PG_VECTOR_KERNELS(X)                                                                                           \
     X(conv_float, pg_conv, conv)                                                                                       \
+    X(conv_half, pg_conv, half)                                                                                        \
     X(conv_thin, pg_conv, thin)                                                                                        \
     X(winograd_float, pg_conv, winograd)                                                                               \
     X(block_float, pg_block, depthwise)                                                                                \
@@ -224,12 +225,23 @@ typedef struct {
     int32_t kernel_y, kernel_x, stride_y, stride_x, dilation_y, dilation_x, pad_top, pad_left;
 } pg_window;
 
+/* Half-precision arithmetic, for a float layer whose weights are PG_HALVES. A sum in halves has so many steps. */
+#define PG_HALF_STEPS 64
+#define PG_MOST_WEIGHT_EXPONENT 7
+
+typedef struct {
+    int32_t lines;           /* The most output lines that a task multiplies for; 0 for float32 arithmetic. */
+    int32_t weight_exponent; /* Every weight is smaller than two to this power. */
+    int32_t emulated;
+} pg_halves;
+
 typedef struct {
     pg_window window;
     int32_t groups, in_channels, out_channels; /* Channels are those of one group. */
     int32_t arithmetic, in_type, in_zero_point, in_offset;
     int32_t weights, block, has_zero_points; /* `block` steps share a scale. */
     int32_t chunk, block_rows;               /* Steps that are multiplied, and rows that are finished, at a time. */
+    pg_halves halves;
     pg_epilogue epilogue;
 } pg_layer;
 

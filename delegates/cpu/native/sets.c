@@ -32,21 +32,24 @@ static int has_feature(const char *name) {
 }
 
 static int has_dotprod(void) { return has_feature("hw.optional.arm.FEAT_DotProd"); }
+static int has_halves(void) { return has_feature("hw.optional.arm.FEAT_FP16"); }
 static int has_i8mm(void) { return has_feature("hw.optional.arm.FEAT_I8MM"); }
 #elif defined(__linux__)
 #include <sys/auxv.h>
 
 /* The bits are written out, as older C libraries have no names for them. Linux sets one only if every core has it. */
 static int has_dotprod(void) { return getauxval(AT_HWCAP) >> 20 & 1; }
+static int has_halves(void) { return getauxval(AT_HWCAP) >> 10 & 1; }
 static int has_i8mm(void) { return getauxval(AT_HWCAP2) >> 13 & 1; }
 #else
 static int has_dotprod(void) { return 0; }
+static int has_halves(void) { return 0; }
 static int has_i8mm(void) { return 0; }
 #endif
 
 static void find_sets(const pg_kernel_set **found) {
     *found++ = &pg_neon;
-    if (!has_dotprod()) return;
+    if (!has_dotprod() || !has_halves()) return;
     *found++ = &pg_dotprod;
     if (!has_i8mm()) return;
 #ifdef PG_I8MM

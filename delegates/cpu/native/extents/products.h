@@ -22,6 +22,13 @@ static int extent_of_channels(const pg_epilogue *how, int64_t columns, int64_t *
     return 1;
 }
 
+/* Whether a layer has half-precision arithmetic only if `allowed`, and then room for the input of so many lines. */
+static int has_room_for_halves(const pg_layer *l, int allowed, int64_t lines) {
+    const pg_halves *h = &l->halves;
+    return !h->lines || (allowed && l->weights == PG_HALVES && l->epilogue.type == PG_F32 && h->lines >= lines &&
+                         h->lines <= l->window.out_height && h->weight_exponent <= PG_MOST_WEIGHT_EXPONENT);
+}
+
 /* The weights, channels and extra of a matrix product, from `operands[PG_WEIGHTS]` on. */
 static int extents_of_layer(const pg_layer *l, pg_tiling t, int64_t *operands) {
     REQUIRE(is_bounded(l) && POSITIVE(l->chunk, l->block_rows));
@@ -42,6 +49,7 @@ EXTENTS(pg_conv) {
     const pg_window *w = &l->window;
     REQUIRE(extents_of_layer(l, t, e->operands) && p->out_image >= 0 && p->out_line >= 0 && p->out_step >= 0);
     REQUIRE(p->wide == (kernel == PG_KERNEL_conv_wide));
+    REQUIRE((kernel == PG_KERNEL_conv_half) == (l->halves.lines > 0) && has_room_for_halves(l, 1, p->split.lines));
     if (kernel == PG_KERNEL_winograd_float || kernel == PG_KERNEL_winograd_integer) {
         REQUIRE((p->tile == 2 || p->tile == 4) && l->groups == 1 && l->weights == PG_AS_READ &&
                 l->arithmetic != PG_BYTES);
@@ -78,6 +86,10 @@ EXTENTS(pg_block) {
     REQUIRE(is_bounded(middle) && w->pad_left >= 0 && middle->in_channels == 1);
     REQUIRE(split_tasks(&p->split, w->out_height, e) && p->out_step >= (int64_t)last->groups * last->out_channels);
     REQUIRE(middle->arithmetic != PG_BYTES || (t.dot && pg_has_byte_filter(w) && middle->in_type == PG_I8));
+    const int may_halve = 0;
+    REQUIRE(has_room_for_halves(&p->expand, may_halve, pg_min(pg_span_y(w, p->split.lines), w->height)));
+    REQUIRE(has_room_for_halves(&p->project, may_halve, p->split.lines));
+    REQUIRE(!p->project.halves.lines || p->project.window.width == w->out_width);
     if (p->has_expand) {
         REQUIRE(extents_of_layer(&p->expand, t, e->operands + PG_EXPAND_OPERANDS) && p->expand.groups == 1);
         REQUIRE(p->expand.out_channels == middle->groups && !p->expand.epilogue.has_residual);

@@ -52,7 +52,8 @@ enum {
     MODEL_LABELS,
     MODEL_PROFILE,
     MODEL_METADATA,
-    MODEL_ATTACHMENTS
+    MODEL_ATTACHMENTS,
+    MODEL_ARITHMETIC
 };
 
 typedef struct {
@@ -464,6 +465,9 @@ static void check_versions(decoder *d, pg_table root) {
         pg_fail(d->guard, PG_STATUS_UNSUPPORTED, "its format is version %u, not %d: " TOO_NEW, version, FORMAT_VERSION);
     if (rounding > 1) pg_fail(d->guard, PG_STATUS_UNSUPPORTED, "its rounding is unknown: " TOO_NEW);
     d->model->has_fixed_rounding = rounding;
+    pg_read_field(root, MODEL_ARITHMETIC, &d->model->arithmetic, sizeof d->model->arithmetic);
+    if (d->model->arithmetic > PG_FP16_EVERYWHERE)
+        pg_fail(d->guard, PG_STATUS_UNSUPPORTED, "its arithmetic is unknown: " TOO_NEW);
 }
 
 void pg_decode(pg_guard *guard, pg_model *model) {

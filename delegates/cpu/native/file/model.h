@@ -140,6 +140,9 @@ typedef struct {
     int64_t loan_count;
 } pg_source;
 
+/* `Arithmetic` of the schema. */
+enum { PG_ONLY_FP32, PG_FP16_IF_NATIVE, PG_FP16_EVERYWHERE };
+
 struct pg_model {
     pg_model_info info;
     pg_model_options options; /* With the defaults filled in. */
@@ -149,6 +152,7 @@ struct pg_model {
     int32_t state_count;
     pg_state *states;
     bool has_fixed_rounding;
+    uint8_t arithmetic;
 
     pg_source source;
     bool is_mapped; /* Whether the segment is a file's pages, which the system can read again if they are dropped. */

@@ -95,5 +95,6 @@ PG_INLINE vi vi_lookup_i8(const int8_t *table, vi index) {
 PG_INLINE vi vi_load_i8_pairs(const void *p) { return vreinterpretq_s32_s16(vmovl_s8(vld1_s8(p))); }
 
 #include "arm_dot.h"
+#include "arm_half.h"
 
 #endif

@@ -6,6 +6,7 @@
 #include "direct.h"
 #include "elementwise.h"
 #include "fixed.h"
+#include "half.h"
 #include "integer_norm.h"
 #include "matmul.h"
 #include "movement.h"

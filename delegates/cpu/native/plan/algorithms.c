@@ -8,6 +8,11 @@
 /* Winograd's algorithm must beat the direct product by this much in the cost model. */
 #define WINOGRAD_MARGIN 0.9
 
+/* Half-precision arithmetic must pay for copying the input, and for widening the sums. */
+#define FEWEST_HALF_OUTPUTS 8
+#define FEWEST_HALF_USES 24
+#define FEWEST_HALF_STEPS 24
+
 enum { SUMS_KEY, CHANNELS_KEY };
 
 /* How large an integer layer's sums can get. */
@@ -124,6 +129,20 @@ static void choose_float_format(const pg_planner *p, pg_algorithm *a) {
     a->packing.form = has_nibbles ? PG_AS_STORED : PG_AS_SIGNED_BYTES;
 }
 
+/* One row is bound by reading its weights. Huge weights would leave the inputs too little of a half's range. */
+static bool takes_half_sums(pg_planner *p, const pg_algorithm *a) {
+    const int arithmetic = p->model->arithmetic;
+    const bool is_allowed =
+        arithmetic == PG_FP16_EVERYWHERE || (arithmetic == PG_FP16_IF_NATIVE && p->target->set.has_half_arithmetic);
+    if (!is_allowed || a->format != PG_HALVES || a->layer->scaling.rounding) return false;
+    const pg_window *w = &a->product.window;
+    const int64_t outputs = output_count(a->layer) / a->layer->groups;
+    const double uses_of_an_input = (double)outputs * (double)pg_window_taps(w) / w->stride_y / w->stride_x;
+    const bool gains = outputs >= FEWEST_HALF_OUTPUTS && uses_of_an_input >= FEWEST_HALF_USES &&
+                       pg_product_depth(&a->product) >= FEWEST_HALF_STEPS && (w->out_height > 1 || w->out_width > 1);
+    return gains && pg_half_exponent(p, a->layer->weight) <= PG_MOST_WEIGHT_EXPONENT;
+}
+
 static void choose_integer_format(const pg_planner *p, pg_algorithm *a) {
     const bool is_narrow = a->sums->weights->is_narrow;
     a->is_wide = a->sums->largest > INT32_MAX;
@@ -148,6 +167,7 @@ pg_algorithm pg_choose_tiles(pg_planner *p, const pg_fused_layer *layer, int32_t
     a.packing.runs_by_pixel = a.product.groups > 1 || window.dilation_x > 1;
     if (a.has_floats) choose_float_format(p, &a);
     else choose_integer_format(p, &a);
+    a.has_half_sums = takes_half_sums(p, &a);
     return a;
 }
 
@@ -165,6 +185,7 @@ pg_algorithm pg_choose_product(pg_planner *p, const pg_fused_layer *layer, int32
     pg_algorithm other = tiles;
     other.format = PG_AS_READ;
     other.block = 0;
+    other.has_half_sums = false;
     if (tiles.has_floats && !layer->activation && !layer->sum && pg_is_thin(&tiles.product, p->target)) {
         other.method = PG_THIN;
         other.packing.form = PG_AS_REAL;
@@ -318,6 +339,9 @@ pg_layer pg_apply_algorithm(pg_planner *p, const pg_algorithm *a, int64_t rows, 
         params.chunk = (int32_t)pg_min(params.chunk, a->sums->weights->is_narrow ? 254 : 126);
         params.block_rows = (int32_t)pg_min(rows, 96);
     }
+    if (a->has_half_sums)
+        params.halves = (pg_halves){(int32_t)pg_divide_up(rows, params.window.out_width),
+                                    pg_half_exponent(p, layer->weight), !p->target->set.has_half_arithmetic};
     operands[PG_WEIGHTS] = pg_pack(p, layer->weight, &a->packing);
     operands[PG_CHANNELS] = pack_channels(p, a);
     if (params.epilogue.has_table) operands[PG_EXTRA] = pg_table_of(p, layer->activation, PG_I8, 256);

@@ -24,6 +24,7 @@ typedef struct {
     int32_t offset;             /* Added to each input as it is staged. */
     bool is_wide;               /* Its sums may pass 32 bits. */
     bool has_split_biases;      /* They are too large for a float filter to add exactly. */
+    bool has_half_sums;         /* Half-precision arithmetic. */
     int format;                 /* PG_AS_READ and its kin. */
     int32_t block;              /* Steps that share a scale, for the formats that have scales. */
     const struct pg_sums *sums; /* For integers. */

@@ -12,6 +12,7 @@ typedef struct {
     char name[12];
     pg_tiling tiling;
     int dot_offset; /* What is added to activations for the dot-product instruction. */
+    bool has_half_arithmetic;
 } pg_set_facts;
 
 /* The sets of every processor, by index; NULL after the last. */

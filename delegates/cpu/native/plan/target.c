@@ -11,8 +11,9 @@
 
 const pg_set_facts *pg_known_set(int index) {
     static const pg_set_facts sets[] = {
-        {"portable", {1, 4, 0}, 0},      {"avx2", {8, 2, 0}, 0}, {"avxvnni", {8, 2, 4}, 128}, {"avx512", {16, 4, 0}, 0},
-        {"avx512vnni", {16, 4, 4}, 128}, {"neon", {4, 4, 0}, 0}, {"dotprod", {4, 4, 4}, 0},   {"i8mm", {4, 4, 8}, 0},
+        {"portable", {1, 4, 0}, 0, false}, {"avx2", {8, 2, 0}, 0, false},          {"avxvnni", {8, 2, 4}, 128, false},
+        {"avx512", {16, 4, 0}, 0, false},  {"avx512vnni", {16, 4, 4}, 128, false}, {"neon", {4, 4, 0}, 0, false},
+        {"dotprod", {4, 4, 4}, 0, true},   {"i8mm", {4, 4, 8}, 0, true},
     };
     return (size_t)index < sizeof sets / sizeof *sets ? &sets[index] : NULL;
 }

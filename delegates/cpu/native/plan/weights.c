@@ -6,7 +6,7 @@
 #define BATCH 64
 #define MOST_COLUMNS 64
 
-enum { PACKED_KEY = PG_BLOCKS_KEY + 1, SUMS_KEY, CONVERTED_KEY };
+enum { PACKED_KEY = PG_BLOCKS_KEY + 1, SUMS_KEY, CONVERTED_KEY, EXPONENT_KEY };
 
 /* ---- Elements ---- */
 
@@ -346,4 +346,23 @@ const pg_weight_sums *pg_sum_weights(pg_planner *p, const pg_value *weight, cons
         else sums->is_narrow &= add_shorts(row, k.row_bytes / 2, &sums->outputs[output]);
     }
     return sums;
+}
+
+int32_t pg_half_exponent(pg_planner *p, const pg_value *weight) {
+    const pg_key key = {{EXPONENT_KEY}};
+    const pg_cached *cached = pg_find_cached(weight->cache, &key);
+    if (cached) return *(const int32_t *)cached->data;
+
+    const int16_t *halves = weight->data, *const end = halves + pg_element_count(weight);
+    int16_t largest[BATCH] = {0}; /* Magnitudes are ordered as their bits are. */
+    for (; end - halves >= BATCH; halves += BATCH)
+        for (int i = 0; i < BATCH; i++) {
+            const int16_t magnitude = halves[i] & INT16_MAX;
+            largest[i] = magnitude > largest[i] ? magnitude : largest[i];
+        }
+    int64_t bits = 0;
+    for (; halves < end; halves++) bits = pg_max(bits, *halves & INT16_MAX);
+    for (int i = 0; i < BATCH; i++) bits = pg_max(bits, largest[i]);
+    int32_t *exponent = pg_add_cached(&p->guard, weight->cache, &key, sizeof *exponent)->data;
+    return *exponent = (int32_t)(bits >> 10) - 14;
 }

@@ -54,6 +54,9 @@ typedef struct {
 /* Over the taps of `packing`. */
 const pg_weight_sums *pg_sum_weights(pg_planner *, const pg_value *weight, const pg_packing *);
 
+/* Of a float16 weight: every element is smaller than two to this power. It is 17 if one is not finite. */
+int32_t pg_half_exponent(pg_planner *, const pg_value *weight);
+
 /* A whole constant in another form. */
 const void *pg_converted_constant(pg_planner *, const pg_value *, pg_form);
 int64_t pg_stored_integer(const pg_value *constant, int64_t index);

@@ -110,7 +110,7 @@ static pg_call call_on(const pg_layer_arrays *arrays, const void *params) {
 static int kernel_of(const pg_algorithm *a) {
     if (a->method == PG_WINOGRAD) return a->has_floats ? PG_KERNEL_winograd_float : PG_KERNEL_winograd_integer;
     if (a->method == PG_THIN) return PG_KERNEL_conv_thin;
-    if (a->has_floats) return PG_KERNEL_conv_float;
+    if (a->has_floats) return a->has_half_sums ? PG_KERNEL_conv_half : PG_KERNEL_conv_float;
     if (a->is_wide) return PG_KERNEL_conv_wide;
     return a->layer->product->type == PG_F32 ? PG_KERNEL_conv_dequantized : PG_KERNEL_conv_quantized;
 }
@@ -277,6 +277,7 @@ void pg_lower_block(pg_planner *p, const pg_fused_layer *expand, const pg_fused_
     const pg_layer_arrays arrays = arrays_of(p, expand ? expand : layer, project ? project : layer);
     const int64_t lines = params.split.lines, read_lines = pg_min(lines * w.stride_y + pg_halo(&w), w.height);
     const bool is_mixed = changes_type(expand) || changes_type(layer) || changes_type(project);
+    before.has_half_sums = after.has_half_sums = false;
     pg_call call = call_on(&arrays, &params);
     call.kernel = is_one_pixel        ? PG_KERNEL_depthwise_pixel
                   : is_mixed          ? PG_KERNEL_block_mixed
