@@ -20,7 +20,7 @@ from pocketgraph.schema.types import Array
 _BUS_SHARE = 0.7  # What weights can count on, beside feature maps.
 _PREFETCH_SHARES = 1.0, 0.95, 0.88, 0.75, 0.0
 """Of SRAM, that buffers which start early may fill. Less packs more easily."""
-_SEARCH_WORK = 200_000  # For each buffer, which is enough for about ten descents.
+_SEARCH_WORK = 200_000  # For each buffer, which lets the search start again a few times.
 
 Lifetimes = list[tuple[int, int, int]]
 

@@ -59,17 +59,20 @@ def own_bytes(group: Group, settings: Settings) -> tuple[Array, Array]:
 
 
 def best_tilings(
-    group: Group, situations: Sequence[Situation], machine: Machine, settings: Settings
+    group: Group, situations: Sequence[Situation], machine: Machine, settings: Settings, most_cost: float
 ) -> Iterator[tuple[int, Choice]]:
     """The position of each situation in which some tiling fits, with the best.
 
     All are costed at once, in arrays with a row for each situation and a column for each tiling that might fit.
+    Those are left out whose layers and weights alone cost more than `most_cost`.
     """
     sums, rate, latency = group.sums, machine.dram_bytes_per_cycle, machine.dram_latency_cycles
     weight_room, own = own_bytes(group, settings)
     overwriting = list({tensor: None for situation in situations for tensor in situation.overwriting})
     room, credit = np.array([(each.room, each.credit) for each in situations]).T[:, :, None]
-    tilings = np.nonzero(own <= room.max() + sum(tensor.sram_bytes for tensor in overwriting))
+    own_price = (TRAFFIC_PRICE * sums.stored_bytes + _INSTRUCTION_BYTES * sums.instructions) / rate
+    most_room = room.max() + sum(tensor.sram_bytes for tensor in overwriting)
+    tilings = np.nonzero((own <= most_room) & (sums.cycles + own_price <= most_cost))
     if not len(tilings[0]):
         return
 
@@ -107,11 +110,7 @@ def best_tilings(
     lead_in = np.maximum(first - credit, first * (first * (_LATENESS / machine.sram_bytes))) * per_byte
     later = np.maximum(weights - np.maximum(credit, first), 0) * per_byte
     running = np.maximum(busy + later * (1 - buffered), bus + later)
-    price = (
-        TRAFFIC_PRICE / rate * traffic
-        + (TRAFFIC_PRICE * stored + _INSTRUCTION_BYTES * picked(sums.instructions)) / rate
-    )
-    costs = lead_in + running + price
+    costs = lead_in + running + TRAFFIC_PRICE / rate * traffic + picked(own_price)
     idle_bytes = (running - bus - later) * rate
     credit = np.minimum(spare, np.maximum(credit - weights, 0) + idle_bytes) * settings.prefetch
     ranks = np.where(spare >= 0, costs - credit * (_CREDIT_WORTH / rate), np.inf)

@@ -132,16 +132,16 @@ class Search:
         """The best path to each state at a cut, from the `states` at the cuts before it."""
         found: dict[Resident, _Path] = {}
         starts = [start for start in self._candidates.starts(stop) if states[start]]
-        goals = [
-            min(path.cost for path in states[start])
-            + _NEAR_ENOUGH * (self._least_before[stop] - self._least_before[start])
-            for start in starts
-        ]
-        cheapest = math.inf
+        spent = {start: min(path.cost for path in states[start]) for start in starts}
+        goals = [spent[at] + _NEAR_ENOUGH * (self._least_before[stop] - self._least_before[at]) for at in starts]
+        cheapest = dearest = math.inf
         for index, group in enumerate(self._groups(stop, starts)):
             if cheapest > goals[index]:
-                _keep_best(found, self._steps(group, states[group.start]))
-                cheapest = min((path.cost for path in found.values()), default=math.inf)
+                # No state is worth more than another and the transfers that would turn that one into it.
+                most_cost = dearest + traffic_cost(self._machine.sram_bytes, self._machine) - spent[group.start]
+                _keep_best(found, self._steps(group, states[group.start], most_cost))
+                costs = [path.cost for path in found.values()] or [math.inf]
+                cheapest, dearest = min(costs), max(costs)
             if all(cheapest <= goal for goal in goals[index + 1 :]):
                 break
         return found
@@ -231,7 +231,7 @@ class Search:
                 if start in starts:
                     yield group
 
-    def _steps(self, group: Group, paths: Sequence[_Path]) -> Iterator[_Path]:
+    def _steps(self, group: Group, paths: Sequence[_Path], most_cost: float = math.inf) -> Iterator[_Path]:
         """The best way to run a group after each path, for each choice of what stays in SRAM."""
         stop, sram_bytes = group.cascades.stop, self._machine.sram_bytes
         made = [layer.output.tensor for layer in group.layers if self._last_use[layer.output.tensor] >= stop]
@@ -247,7 +247,9 @@ class Search:
                 if room + _bytes(donors) >= 0:
                     situations.append(Situation(path.resident | kept, donors, room, path.credit))
                     origins.append((path, survivors | kept, donors))
-        for index, choice in best_tilings(group, situations, self._machine, self._settings) if situations else ():
+        if not situations:
+            return
+        for index, choice in best_tilings(group, situations, self._machine, self._settings, most_cost):
             path, after, donors = origins[index]
             step = Step(group, choice.tiling, after, donors)
             yield _Path(path.cost + choice.cost, path.cost + choice.rank, choice.credit, after, step, path)

@@ -35,7 +35,7 @@ def _finish_product(total: Array, op: isa.Convolve | isa.Matmul, read: Read) -> 
 
 def _finish(total: Array, stage: isa.Stage, scales: Array | None = None) -> Array:
     steps = total if scales is None else _scaled(total, stage, scales)
-    return np.asarray(np.clip(steps + stage.zero_point, stage.low, stage.high)).astype(np.int32)
+    return np.asarray(np.minimum(np.maximum(steps + stage.zero_point, stage.low), stage.high)).astype(np.int32)
 
 
 def _scaled(total: Array, stage: isa.Stage, scales: Array) -> Array:

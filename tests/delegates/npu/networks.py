@@ -24,11 +24,12 @@ from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import DType, Quantization, Rounding
 
 _LEAST_ROWS = 5  # Of any axis that an input of indices is for.
+_DEFAULT_MACHINE = machine_of(None)
 _WEIGHTS = "even", "peaked", "sparse", "int4"
 
 
 def machine(sram_bytes, **changes):
-    return replace(machine_of(None), **{"macs_per_cycle": 256, "sram_bytes": sram_bytes, **changes})
+    return replace(_DEFAULT_MACHINE, **{"macs_per_cycle": 256, "sram_bytes": sram_bytes, **changes})
 
 
 class Net(Builder):
@@ -258,6 +259,11 @@ def _norm(net, rng, x):
     return rng.choice([net.apply_scaled(ops.Quantize(), wide), net.norm(wide)])
 
 
+def _rescale(net, rng, x):
+    other = Net(rng.randrange(100), rng.choice([DType.INT8, DType.UINT8, DType.INT16])).scale(rng.choice([1, 4, 9]))
+    return net.apply_scaled(ops.Quantize(), net(ops.Quantize(), x, quantization=other))
+
+
 def _attention(net, rng, x):
     tokens, heads = x.shape[1], rng.randint(1, 3)
     hidden = np.where(net.rng.random((rng.choice([1, tokens]), tokens)) < 0.3, -np.inf, 0).astype(np.float32)
@@ -276,7 +282,7 @@ def _gather(net, rng, x):
 
 
 _MOVES = [_window] * 5 + [_branches] * 3 + [_broadcast, _table, _table, _slice, _pad, _resize, _rearrange, _dense]
-_MOVES += [_patches, _split_and_join, _excite, _norm, _attention, _gather]
+_MOVES += [_patches, _split_and_join, _excite, _norm, _rescale, _attention, _gather]
 
 
 def random_graph(seed):

@@ -192,6 +192,18 @@ def test_each_kind_of_scaling(dtype, rounding):
     assert_exact(graph, compile_graph(graph, machine(1 << 20), rounding), rounding)
 
 
+@pytest.mark.parametrize("rounding", Rounding)
+@pytest.mark.parametrize("source", [DType.INT8, DType.UINT8, DType.INT16])
+def test_a_change_of_scale_loads_nothing(source, rounding):
+    net = Net(0, source)
+    x = net.image(1, 40, 50)
+    grids = (Net(1, dtype).scale(reach) for dtype in (DType.INT8, DType.UINT8, DType.INT16) for reach in (1, 30))
+    graph = net.graph(*(net(ops.Quantize(), x, quantization=grid) for grid in grids))
+    compiled = compile_graph(graph, machine(1 << 16), rounding)
+    assert_exact(graph, compiled, rounding)
+    assert measure(compiled).table_bytes == 0
+
+
 @pytest.mark.parametrize(
     ("op", "x", "last_row"),
     [

@@ -81,7 +81,7 @@ def lookup(lowering: Lowering, node: Node, op: ops.Op) -> Layer:
 
 
 def requantize(lowering: Lowering, node: Node, op: ops.Quantize) -> Layer:
-    """Its scale is in the instruction, so it loads nothing. A table would cost a DenseNet 2% more traffic."""
+    """Its scale is in the instruction, so it loads nothing, where a table would take 256 bytes or more."""
     (x,) = node.inputs
     check_activations(x, node.output)
     (source,), output, _ = _folded(lowering, node, [x], "its shape")
