@@ -158,4 +158,7 @@ def _inspect(command: argparse.ArgumentParser) -> None:
 
 def _devices(command: argparse.ArgumentParser) -> None:
     """Show the device profiles, and what this machine has."""
-    command.add_argument("--check", action="store_true", help="test every kernel set and delegate here")
+    add = command.add_mutually_exclusive_group().add_argument
+    add("--check", action="store_true", help="test every kernel set and delegate here")
+    add("--calibrate", action="store_true", help="measure the CPU and GPU here, and write a profile for --device")
+    command.add_argument("-o", "--output", metavar="FILE.toml", help="with --calibrate, the profile to write")

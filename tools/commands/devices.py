@@ -1,19 +1,24 @@
 import platform
 from argparse import Namespace
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import pocketgraph
 from pocketgraph.delegates.gpu import drivers
-from pocketgraph.devices import Profile, builtin_names, host, load_profile
+from pocketgraph.devices import Cpu, Gpu, Profile, builtin_names, host, load_profile
 from pocketgraph.runtime import registry
-from pocketgraph.schema.errors import Error
-from pocketgraph.tools import selftest, terminal
+from pocketgraph.schema import files
+from pocketgraph.schema.errors import Error, printable, quoted, require
+from pocketgraph.tools import calibration, selftest, terminal
 
 
 def run(arguments: Namespace) -> int:
+    if arguments.calibrate:
+        return _calibrate(arguments)
+    require(arguments.output is None, "-o names the profile that --calibrate writes; add --calibrate")
     machine = _machine()
     profiles = [load_profile(name) for name in builtin_names()]
     result: dict[str, Any] = {"machine": machine, "profiles": list(map(asdict, profiles))}
@@ -30,6 +35,35 @@ def run(arguments: Namespace) -> int:
     else:
         _print_check(outcomes) if arguments.check else _print_profiles(profiles)
     return int(any(outcome.failures for outcome in outcomes))
+
+
+def _calibrate(arguments: Namespace) -> int:
+    require(arguments.output, "--calibrate writes a profile; name it, as in -o my-phone.toml")
+    output = Path(arguments.output)
+    require(output.suffix.lower() == ".toml", f"cannot write {quoted(output)}: a profile's name ends in .toml")
+    files.check_destination(output)
+    terminal.say("note", "timing small networks on each processor; other work on this machine would lower the figures")
+    found = calibration.calibrate(printable(output.stem))
+    files.write_bytes(output, found.profile.to_toml().encode())
+    if arguments.json:
+        terminal.print_json({"output": str(output), **asdict(found)})
+        return 0
+    terminal.line(f"Wrote {output}, {found.profile.description}")
+    rows = []
+    for title, each in ("cpu", found.profile.cpu), ("gpu", found.profile.gpu):
+        if each is None:
+            rows.append((title, f"left out: {found.gpu_problem}"))
+            continue
+        rows.append((title, f"{_rates(each)}, {each.memory_gb_per_s:g} GB/s, {each.op_us:g} µs an op"))
+        if isinstance(each, Gpu):
+            rows.append(("", f"{each.launch_us:g} µs a launch, and transfers at {each.transfer_gb_per_s:g} GB/s"))
+        rows.append(("", f"these give each network's time to within a factor of {found.worst_factors[title]:.1f}"))
+    terminal.fields(rows)
+    return 0
+
+
+def _rates(processor: Cpu | Gpu) -> str:
+    return f"{processor.float_gmacs:g} GMAC/s in float, {processor.int8_gmacs:g} in int8"
 
 
 def _machine() -> dict[str, Any]:
@@ -95,13 +129,13 @@ def _print_machine(machine: dict[str, Any]) -> None:
 
 def _print_profiles(profiles: list[Profile]) -> None:
     terminal.line()
-    terminal.line("Profiles, for convert --device. Their figures are estimates, not measurements.")
+    terminal.line("Profiles, for convert --device. Their figures are estimates; --calibrate measures this machine.")
     rows = []
     for profile in profiles:
         rows.append((profile.name, profile.description))
         for title, each in ("cpu", profile.cpu), ("gpu", profile.gpu):
             if each is not None:
-                rows.append(("", f"  {title}: {each.float_gmacs:g} GMAC/s in float, {each.int8_gmacs:g} in int8"))
+                rows.append(("", f"  {title}: {_rates(each)}"))
         if npu := profile.npu:
             speed = f"{npu.macs_per_cycle:,} MACs a cycle at {npu.clock_mhz:g} MHz"
             memory = f"{npu.sram_kib:,} KiB of SRAM, {npu.dram_bytes_per_cycle} bytes a cycle to DRAM"
