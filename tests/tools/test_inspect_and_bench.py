@@ -8,6 +8,7 @@ from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.model import Model
 from pocketgraph.tools import timing
 from tests import small_models
+from tests.hub_models import save_chat_model
 from tests.support import need
 
 
@@ -74,3 +75,8 @@ def test_a_long_name_is_shortened_in_a_table_but_not_in_json(cli):
     row = cli("inspect long.pocket").out.splitlines()[-1].split()[0]
     assert (row[:6], row[-4:], len(row)) == ("first/", "last", 64)
     assert cli("inspect long.pocket --json").json["nodes"][0]["name"] == name
+
+
+def test_a_folder_of_weights_is_as_large_as_its_weights(cli, tmp_path):
+    save_chat_model(tmp_path / "chat")
+    assert cli("inspect chat --json").json["size_bytes"] == (tmp_path / "chat/model.safetensors").stat().st_size

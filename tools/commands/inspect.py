@@ -25,7 +25,9 @@ def run(arguments: Namespace) -> int:
     model = open_source(location).model
     if location.suffix != ".pocket":
         model = naming.with_unique_names(passes.optimize(model))
-    described = {"model": str(location.path), "size_bytes": location.path.stat().st_size, **describe(model)}
+    stored = location.repository.weight_files() if location.repository else [location.path]
+    size = sum(path.stat().st_size for path in stored)
+    described = {"model": str(location.path), "size_bytes": size, **describe(model)}
     described["accuracy"] = stored_accuracy(model)
     described["arithmetic_sqnr_db"] = model.metadata.get(arithmetic.FIGURE)
     described["noise_by_layer"] = stored_noise(model)
