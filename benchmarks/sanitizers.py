@@ -6,14 +6,12 @@
 Builds are kept in build/sanitizers until a C source changes. CC chooses the compiler, which must be a gcc.
 """
 
-import hashlib
 import os
 import platform
-import shutil
 import subprocess
 import sys
 
-from benchmarks.native_build import NATIVE, ROOT, build, copy_package
+from benchmarks.native_build import ROOT, build
 
 FLAGS = {
     "address": ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"],
@@ -29,15 +27,7 @@ SUITES = {"address": [*SUITE, "tests/delegates/cpu/test_direct.py"], "thread": S
 def environment(sanitizer):
     """That of a Python process whose `import pocketgraph` finds a build with this sanitizer."""
     folder, compiler = ROOT / "build/sanitizers" / sanitizer, os.environ.get("CC", "gcc")
-    command = [compiler, "-O1", "-g1", "-fno-omit-frame-pointer", *FLAGS[sanitizer]]
-    sources = b"".join(path.read_bytes() for path in sorted(NATIVE.rglob("*.[ch]")))
-    stamp = folder / hashlib.sha256(repr(command).encode() + sources).hexdigest()
-    if stamp.exists():
-        copy_package(folder)
-    else:
-        shutil.rmtree(folder, ignore_errors=True)
-        build(folder, command)
-        stamp.touch()
+    build(folder, [compiler, "-O1", "-g1", "-fno-omit-frame-pointer", *FLAGS[sanitizer]])
     runtime = subprocess.check_output([compiler, f"-print-file-name={RUNTIMES[sanitizer]}"], text=True).strip()
     return os.environ | {
         "PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)]),

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pocketgraph.converter.formats.annotations import Annotations
+from pocketgraph.converter.formats.foreign import one_line
 from pocketgraph.converter.formats.runner import Port, Runner
 from pocketgraph.converter.targets import Format
 from pocketgraph.runtime.interpreter import Interpreter
-from pocketgraph.schema.errors import Error, located, printable, quoted, require
+from pocketgraph.schema.errors import Error, located, quoted, require
 from pocketgraph.schema.graph import Graph
 from pocketgraph.schema.model import MAIN, Entry, Model
 from pocketgraph.schema.types import Array, Rounding
@@ -46,7 +47,7 @@ class PythonRunner(_GraphRunner):
         try:
             results = self._call(inputs)
         except Exception as error:  # The user's code can fail in any way.
-            raise Error(f"{self.runtime} cannot run it: {printable(' '.join(str(error).split()))}") from error
+            raise Error(f"{self.runtime} cannot run it: {one_line(error)}") from error
         require(len(results) == len(self.outputs), f"what {self.runtime} returns cannot be paired with the outputs")
         return results
 

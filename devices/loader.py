@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pocketgraph.devices.profile import Accelerator, Cpu, Gpu, Npu, Profile
-from pocketgraph.schema.errors import Error, quoted
+from pocketgraph.schema.errors import Error, located, quoted
 
 _BUILTIN_FOLDER = Path(__file__).parent / "profiles"
 _TOP_KEYS = ("base", "name", "description", "cpu", "gpu", "npu", "plugins")
@@ -45,14 +45,13 @@ def load_profile(name_or_path: str | os.PathLike[str]) -> Profile:
 def parse_profile(text: str, source: str = "device profile", default_name: str = "custom") -> Profile:
     """The profile in `text`. Errors begin with `source`."""
     try:
-        return _build(_with_base(tomllib.loads(text.removeprefix("\ufeff"))), default_name)
+        with located(source):
+            return _build(_with_base(tomllib.loads(text.removeprefix("\ufeff"))), default_name)
     except (ValueError, RecursionError) as error:
         # The line is shown with its invisible characters spelled out, as one of those may be the cause.
         found = re.search(r"at line (\d+)", str(error))
         line = ": " + quoted(text.split("\n")[int(found[1]) - 1].removesuffix("\r")[:80]) if found else ""
         raise Error(f"{source} is not valid TOML: {error}{line}") from None
-    except Error as error:
-        raise Error(f"{source}: {error}") from None
 
 
 def _with_base(document: dict[str, Any]) -> dict[str, Any]:

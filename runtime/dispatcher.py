@@ -22,7 +22,7 @@ _CACHED_SIZES = 64
 
 
 class Dispatcher(Engine):
-    def __init__(self, model: Model, delegates: Iterable[DelegateChoice] | None, threads: int, seed: int) -> None:
+    def __init__(self, model: Model, delegates: Iterable[DelegateChoice], threads: int, seed: int) -> None:
         super().__init__({entry.name: Signature.of(entry) for entry in model.entries}, model.labels)
         self._model, self._loader = with_seed(model, seed), Loader(model, delegates, threads)
         self._latest = model.entry()

@@ -54,7 +54,7 @@ class Interpreter:
         checksum: bool = True,
         seed: int | None = None,
     ) -> None:
-        self._delegates, self._seed = _listed(delegates), _chosen_seed(seed)
+        self._delegates, self._seed = listed_delegates(delegates), _chosen_seed(seed)
         self._threads = check_threads(host.default_threads() if threads is None else threads)
         with LOADING:
             self._source = ModelSource(model, checksum)
@@ -142,7 +142,7 @@ def _chosen_seed(seed: int | None) -> int:
     return int(seed)
 
 
-def _listed(delegates: Iterable[DelegateChoice] | str | None) -> list[DelegateChoice]:
+def listed_delegates(delegates: Iterable[DelegateChoice] | str | None) -> list[DelegateChoice]:
     return [name.strip() for name in delegates.split(",")] if isinstance(delegates, str) else list(delegates or ())
 
 

@@ -7,10 +7,10 @@ it: those that the user named, then `cpu`, then `reference`. What falls back is 
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from pocketgraph.devices import host
 from pocketgraph.runtime import registry
 from pocketgraph.runtime.delegate import Delegate, Options
 from pocketgraph.runtime.executable import ControlProgram, Executable, Step
@@ -30,11 +30,8 @@ _FALLBACKS = "cpu", "reference"
 
 
 class Loader:
-    def __init__(
-        self, model: Model, delegates: Iterable[DelegateChoice] | str | None = None, threads: int | None = None
-    ) -> None:
-        self._model, self._threads = model, check_threads(host.default_threads() if threads is None else threads)
-        choices = [name.strip() for name in delegates.split(",")] if isinstance(delegates, str) else delegates or ()
+    def __init__(self, model: Model, choices: Iterable[DelegateChoice], threads: int) -> None:
+        self._model, self._threads = model, check_threads(threads)
         self._named = {_name_of(choice): choice for choice in choices}
         if self._named and all(isinstance(c, str) and not registry.is_installed(c) for c in self._named.values()):
             registry.find(next(iter(self._named)))  # With nothing else on the list, it is a slip and not a preference.
@@ -203,8 +200,5 @@ def _name_of(choice: DelegateChoice) -> str:
 def _part(graph: Graph, nodes: Sequence[Node]) -> Graph:
     """`graph.extract`, but all of a graph keeps the order of its inputs and outputs where it can."""
     part = graph.extract(nodes)
-    same = len(nodes) == len(graph.nodes) and (len(part.inputs), len(part.outputs)) == (
-        len(graph.inputs),
-        len(graph.outputs),
-    )
-    return graph if same and set(part.outputs) == set(graph.outputs) else part
+    is_whole = len(nodes) == len(graph.nodes) and len(part.inputs) == len(graph.inputs)
+    return graph if is_whole and Counter(part.outputs) == Counter(graph.outputs) else part

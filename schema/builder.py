@@ -160,7 +160,7 @@ class Builder:
         if mask.is_constant:
             return constant(np.flatnonzero(mask.real).astype(np.int64))
         if mask not in self._positions or self.depth:
-            flat = self.reshape(self.cast(self.widened(mask), DType.BOOL), (dims.product(mask.shape),))
+            flat = self.flatten(self.cast(self.widened(mask), DType.BOOL))
             positions, count = self.apply(ops.NonZero(), [flat])
             self._positions[mask] = self.slice(positions, 0, 0, self.bind(count, flat.shape[0]))
         return self._positions[mask]
@@ -197,7 +197,7 @@ class Builder:
 
     def widened(self, x: Value) -> Value:
         """`x` stored as the numbers that it stands for."""
-        return x if x.type.real == x.type else self(ops.Dequantize(), x)
+        return self(ops.Dequantize(), x) if x.is_narrow else x
 
     def quantized(self, x: Value, quantization: Quantization | None) -> Value:
         if quantization is None or x.quantization == quantization:
@@ -230,6 +230,9 @@ class Builder:
         op = ops.Reshape.to(tuple(shape), source=x.shape)
         return x if op.shape == x.shape else self(op, x)
 
+    def flatten(self, x: Value) -> Value:
+        return self.reshape(x, (dims.product(x.shape),))
+
     def unsqueeze(self, x: Value, axis: int) -> Value:
         return self.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
@@ -255,6 +258,10 @@ class Builder:
         if (start, length, step) == (0, x.shape[axis], 1):
             return x
         return self(ops.Slice.along(x.shape, axis, start, length, step), x)
+
+    def pad(self, x: Value, axis: int, before: Dim, after: Dim, value: float = 0.0) -> Value:
+        first, last = (tuple(n if i == axis else 0 for i in range(x.type.rank)) for n in (before, after))
+        return x if before == after == 0 else self(ops.Pad(first, last, value=value), x)
 
     def pick(self, x: Value, axis: int, index: Dim) -> Value:
         """One position of an axis, without that axis."""

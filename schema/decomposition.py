@@ -4,7 +4,7 @@ The parts keep the layer's name, and compute in float: quantized tensors are deq
 after them. A float16 or quantized weight stays as it is stored.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from pocketgraph.schema import fixed_point, integer, ops
 from pocketgraph.schema.builder import Rewriter, rewrite
@@ -67,6 +67,12 @@ def runnable_parts(node: Node, keep: Callable[[Node], bool]) -> Graph | None:
     except Error:
         return None
     return found if found is not None and all(map(keep, found.nodes)) else None
+
+
+def written_ops(writers: Container[type[ops.Op]]) -> frozenset[str]:
+    """For the table of ops by format: the names of those with a writer, and of those that have parts."""
+    written = (op for op in ops.OPS.values() if op in writers or op.decompose is not ops.Op.decompose)
+    return frozenset(name for op in written for name in op.names())
 
 
 def with_compounds(names: Iterable[str]) -> frozenset[str]:

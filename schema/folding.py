@@ -75,7 +75,7 @@ class FoldingBuilder(Builder):
     def __call__(self, op: ops.Op, *inputs: Value, quantization: Quantization | None = None) -> Value:
         """A float16 or quantized constant that is only rearranged stays as small, with its scales on their axis."""
         if quantization is None and op.rearranges and all(value.is_constant for value in inputs):
-            narrow = all(value.type != value.type.real for value in inputs[op.moved_inputs])
+            narrow = all(value.is_narrow for value in inputs[op.moved_inputs])
             if narrow and (kept := self._rearranged(self._node(op, inputs, ()))):
                 return kept
         return super().__call__(op, *inputs, quantization=quantization)

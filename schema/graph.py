@@ -55,6 +55,11 @@ class Value:
         return self.data is not None
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether it is quantized or float16, and so stands for float32 numbers."""
+        return self.type != self.type.real
+
+    @property
     def elements(self) -> Array:
         """A constant's stored elements, one to an array entry."""
         assert self.data is not None, f"{self!r} is not a constant"

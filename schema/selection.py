@@ -143,7 +143,7 @@ def either(b: Builder, condition: Value, then: Value, otherwise: Value) -> Value
 
     pairs = zip(then.shape, otherwise.shape, strict=True)
     shape = tuple(x if x == y else b.bind(chosen(x, y), dims.maximum(x, y)) for x, y in pairs)
-    both = b.concat([b.reshape(x, (dims.product(x.shape),)) for x in (then, otherwise)], 0)
+    both = b.concat([b.flatten(x) for x in (then, otherwise)], 0)
     start = b.reshape(chosen(0, dims.product(then.shape)), (1,))
     return b.reshape(b(ops.DynamicSlice((dims.product(shape),)), both, start), shape)
 

@@ -9,6 +9,7 @@ from pocketgraph.schema.dims import Dim, Expr, Shape, Symbol
 from pocketgraph.schema.errors import Error, quoted
 from pocketgraph.schema.evaluate import folded, trace
 from pocketgraph.schema.graph import Graph, Node, Value, has_op
+from pocketgraph.schema.ops.base import same_shape
 from pocketgraph.schema.types import Array, Rounding
 
 _USUAL_COUNT, _MOST_NAMED = 128, 8
@@ -59,8 +60,8 @@ def bind(inputs: Mapping[str, Value], shapes: Sequence[tuple[int, ...]]) -> dict
 
 
 def _mismatch(name: str, value: Value, shape: tuple[int, ...], sizes: Mapping[str, int]) -> str:
-    def fits(candidate: Sequence[int], declared: Sequence[Dim] = value.shape) -> bool:
-        return len(candidate) == len(declared) and all(map(dims.may_equal, candidate, declared))
+    def fits(candidate: Sequence[int]) -> bool:
+        return same_shape(tuple(candidate), value.shape)
 
     message = f"input {quoted(name)} has shape {shape}, but the model takes {value.shape}"
     if fits(shape):

@@ -20,7 +20,6 @@ from pocketgraph.schema.work import multiply_accumulates
 from pocketgraph.tools import npu, terminal
 
 _REASONS_SHOWN = 6
-_LONGEST_NAME = 48  # TFLite joins the names of every layer that it fused.
 _UNPLANNED = "the file has no plan for a GPU or NPU"
 _OLDER_CAVEATS = {"random inputs": NOISE, "the example inputs": ONE_SAMPLE}
 """For files that store a figure without its caveat."""
@@ -138,7 +137,7 @@ def placement_fields(described: Mapping[str, Any]) -> list[tuple[str, str]]:
             if node["reason"] != _UNPLANNED and (rank or delegate in ("cpu", "reference")):
                 reasons.setdefault(node["reason"], []).append(node["name"])
         for reason, names in list(reasons.items())[:_REASONS_SHOWN]:
-            name = names[0] if len(names[0]) <= _LONGEST_NAME else f"{names[0][: _LONGEST_NAME - 3]}..."
+            name = terminal.elided(names[0])
             rows.append(("", f"  {name}{f' and {len(names) - 1} more' * (len(names) > 1)}: {reason}"))
         if len(reasons) > _REASONS_SHOWN:
             rows.append(("", "  `pocketgraph inspect` gives the other reasons"))

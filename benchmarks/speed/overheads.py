@@ -100,7 +100,7 @@ def _growth() -> Iterator[Row]:
     interpreter, entry = pg.Interpreter(model, threads=1), model.entry()
     rounds = interleaved([partial(interpreter.run, np.ones(shape, np.float32)) for shape in shapes])
     seconds = list(map(statistics.median, rounds))
-    arenas = [Loader(model, threads=1).load(entry, bind(entry.inputs, [shape])).arena_bytes for shape in shapes]
+    arenas = [Loader(model, [], 1).load(entry, bind(entry.inputs, [shape])).arena_bytes for shape in shapes]
     for i, what in (1, "pixels"), (2, "batch"):
         yield f"time and arena at ten times the {what}", f"{seconds[i] / seconds[0]:.1f}x, {arenas[i] / arenas[0]:.1f}x"
 

@@ -13,6 +13,7 @@ from pocketgraph.schema.model import Layout, Model, Preprocessing
 from pocketgraph.schema.verify import check_preprocessing
 
 _PREFIX = "pocketgraph."
+UNREADABLE = "the file's metadata cannot be read; give what it held with --labels, --mean and --std"
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,7 @@ class Annotations:
             shapes = {str(name): str(shape) for name, shape in dict(shapes or {}).items()}
             return Annotations(tuple(map(str, labels or ())), _preprocessing(ours), _preprocessing(theirs), shapes)
         except (Error, KeyError, OverflowError, RecursionError, TypeError, ValueError):
-            text = "the file's metadata cannot be read; give what it held with --labels, --mean and --std"
-            warnings.warn(text, Notice, stacklevel=1)
+            warnings.warn(UNREADABLE, Notice, stacklevel=1)
             return Annotations()
 
     def texts(self) -> dict[str, str]:

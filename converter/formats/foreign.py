@@ -36,6 +36,11 @@ def delegated(failure: str, way_out: str) -> Iterator[None]:
         raise Error(f"{failure} ({reason(error)}); {way_out}") from error
 
 
+def one_line(error: Exception) -> str:
+    """All of another tool's message."""
+    return printable(" ".join(str(error).split()))
+
+
 def reason(error: Exception) -> str:
     """The first sentence of another tool's message, whole. Where there is no short one, the kind of error stands in."""
     sentence = re.split(r"(?<!\be\.g)(?<!\bi\.e)[.!](?:\s|$)|\n\s*\n", str(error).strip(), maxsplit=1)[0]

@@ -12,12 +12,6 @@ from pocketgraph.schema.graph import Value
 from pocketgraph.schema.ops import Coordinates, Interpolation, Nearest
 from pocketgraph.schema.types import DType
 
-_ROUNDING = {
-    Nearest.FLOOR: ("floor", 0),
-    Nearest.CEIL: ("ceil", 0),
-    Nearest.HALF_UP: ("floor", 0.5),
-    Nearest.HALF_DOWN: ("ceil", -0.5),
-}
 _OFFSETS = {Interpolation.NEAREST: (0,), Interpolation.LINEAR: (0, 1), Interpolation.CUBIC: (-1, 0, 1, 2)}
 
 
@@ -50,7 +44,7 @@ def taps(b: Builder, op: ops.Resize, axis: int, length: dims.Dim) -> Iterator[tu
     else:
         step = op.steps[axis] or floats(length) / floats(count)
         position = (index + 0.5) * step - 0.5 if op.coordinates is Coordinates.HALF_PIXEL else index * step
-    function, shift = _ROUNDING[op.nearest if op.interpolation is Interpolation.NEAREST else Nearest.FLOOR]
+    function, shift = (op.nearest if op.interpolation is Interpolation.NEAREST else Nearest.FLOOR).rule
     first = (position + shift)(function)
     for offset in _OFFSETS[op.interpolation]:
         d = (position - (first + offset))("abs")

@@ -13,6 +13,7 @@ from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Rewriter, rewrite
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.ops import UnaryKind
+from pocketgraph.schema.ops.elementwise import GELU_CUBIC, GELU_SCALE
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class _Form:
     result: Mapping[str, float]
 
 
-_ROOT = math.sqrt(2 / math.pi)
+_GELU_BEND = {"x": GELU_SCALE, "xxx": GELU_SCALE * GELU_CUBIC}
 _HALF_GATED = {"x": 0.5, "gx": 0.5}
 _UNIT_CLAMP = ops.Clamp((0.0, 1.0))
 
@@ -30,7 +31,7 @@ _FORMS: dict[ops.Op, tuple[_Form, ...]] = {
     ops.Unary(UnaryKind.SIGMOID): (_Form(UnaryKind.SILU, {"x": 1}, {"gx": 1}),),
     ops.Unary(UnaryKind.HARD_SIGMOID): (_Form(UnaryKind.HARD_SWISH, {"x": 1}, {"gx": 1}),),
     ops.Unary(UnaryKind.ERF): (_Form(UnaryKind.GELU, {"x": math.sqrt(0.5)}, _HALF_GATED),),
-    ops.Unary(UnaryKind.TANH): (_Form(UnaryKind.GELU_TANH, {"x": _ROOT, "xxx": _ROOT * 0.044715}, _HALF_GATED),),
+    ops.Unary(UnaryKind.TANH): (_Form(UnaryKind.GELU_TANH, _GELU_BEND, _HALF_GATED),),
     ops.RELU6: (
         _Form(UnaryKind.HARD_SWISH, {"x": 1, "": 3}, {"gx": 1 / 6}),
         _Form(UnaryKind.HARD_SIGMOID, {"x": 1, "": 3}, {"g": 1 / 6}),

@@ -77,14 +77,11 @@ class _Folder:
     def fold(self, b: Rewriter, x: Value, scale: Array, shift: Array, copy: bool = True) -> Value | None:
         """`x * scale + shift` from the layer that makes `x`. `copy` allows a second copy of a shared weight."""
         layer = b.producers.get(x)
-        if (
-            layer is None
-            or not isinstance(layer.op, ops.Weighted | ops.Norm)
-            or b.uses(x) > 1
-            or not is_float(layer.inputs[0])
-        ):
+        if layer is None or not isinstance(layer.op, ops.Weighted | ops.Norm):
             return None
         source, weight, *bias = layer.inputs
+        if b.uses(x) > 1 or not is_float(source):
+            return None
         if layer.op.clamp != ops.UNBOUNDED or not all(value.is_constant for value in (weight, *bias)):
             return None
         if not (np.isfinite(scale).all() and np.isfinite(shift).all()):

@@ -6,6 +6,7 @@ that puts back the axes that a reduction dropped becomes that reduction's `keep_
 
 from dataclasses import replace
 
+from pocketgraph.converter.passes.axes import is_identity
 from pocketgraph.converter.passes.matching import moved_by, only_moves
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.builder import Builder, Rewriter, rewrite
@@ -21,13 +22,12 @@ def reshape(b: Builder, x: Value, shape: Shape) -> Value:
     """`x` in another shape, by at most one reshape."""
     if found := moved_by(b, x, ops.Reshape):
         x = found[1]
-    return x if x.shape == shape else b(ops.Reshape(shape), x)
+    return b.reshape(x, shape)
 
 
 def keeps_order(op: ops.Transpose, shape: Shape) -> bool:
     """Whether transposing a tensor of `shape` leaves every element where it is in memory."""
-    axes = [axis for axis in op.permutation if shape[axis] != 1]
-    return axes == sorted(axes)
+    return is_identity(tuple(axis for axis in op.permutation if shape[axis] != 1))
 
 
 def _merge(b: Rewriter, node: Node) -> Value | None:

@@ -25,7 +25,7 @@ def fold_constants(graph: Graph) -> Graph:
             return None
         if not node.op.folds or not all(dims.is_static(value.shape) for value in node.outputs):
             return None
-        widens = any(map(_is_narrow, node.inputs)) and not _is_narrow(node.output)
+        widens = any(value.is_narrow for value in node.inputs) and not node.output.is_narrow
         if widens and node.output not in exposed and (kept := _still_narrow(node)):
             return kept
         allowed = max(sum(v.type.nbytes for v in node.inputs), _FREE_WIDENED_BYTES if widens else _FREE_BYTES)
@@ -37,10 +37,6 @@ def fold_constants(graph: Graph) -> Graph:
             return None  # It may lie in a branch that is never taken; if not, running it says what is wrong.
 
     return rewrite(graph, fold)
-
-
-def _is_narrow(value: Value) -> bool:
-    return value.type.real != value.type
 
 
 def _prepares_weight(node: Node, widens: bool) -> bool:

@@ -3,6 +3,7 @@
 An `if` on a constant becomes the branch that is taken.
 """
 
+from pocketgraph.converter.passes.axes import is_identity
 from pocketgraph.converter.passes.matching import moved_by, producer
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Rewriter, rewrite
@@ -32,7 +33,7 @@ def _passed_through(b: Rewriter, node: Node) -> Value | None:
             return node.inputs[0]
         case ops.Conversion():
             return _before_round_trip(b, node) or node.inputs[0]
-        case ops.Transpose(permutation) if list(permutation) == sorted(permutation):
+        case ops.Transpose(permutation) if is_identity(permutation):
             return node.inputs[0]
         case ops.Slice(starts, _, steps) if set(starts) <= {0} and set(steps) <= {1}:
             return node.inputs[0]

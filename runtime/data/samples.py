@@ -20,6 +20,7 @@ from pocketgraph.schema import dims
 from pocketgraph.schema.errors import Error, Notice, located, printable, quoted, require
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import Entry, Model, Preprocessing
+from pocketgraph.schema.ops.base import same_shape
 from pocketgraph.schema.specialize import bind, example_sizes, specialize
 from pocketgraph.schema.types import Array
 from pocketgraph.schema.verify import check_value
@@ -228,20 +229,17 @@ class _Source:
         """The samples of one input: stacked along its batch axis, along an axis of their own, or one without either."""
         shape = value.shape
 
-        def fits(found: Sequence[int], declared: Sequence[dims.Dim]) -> bool:
-            return len(found) == len(declared) and all(map(dims.may_equal, found, declared))
-
-        if fits(array.shape, shape) and (self.keep_batch or len(shape) < 2):
+        if same_shape(array.shape, shape) and (self.keep_batch or len(shape) < 2):
             return [array]
-        if shape and array.ndim and fits(array.shape[1:], shape[1:]):
+        if shape and array.ndim and same_shape(array.shape[1:], shape[1:]):
             batch = max(dims.bounds(shape[0])[0], 1)
             if len(array) % batch and len(array) > batch:
                 warnings.warn(f"the last {len(array) % batch} samples fill no batch of {batch}", Notice, stacklevel=2)
             if len(array) >= batch or not len(array):
                 return [array[i : i + batch] for i in range(0, len(array) - batch + 1, batch)]
-        if array.ndim and fits(array.shape[1:], shape):
+        if array.ndim and same_shape(array.shape[1:], shape):
             return [array[i, ...] for i in range(len(array))]
-        if fits((1, *array.shape), shape):
+        if same_shape((1, *array.shape), shape):
             return [array[None]]
         same_rank = array.ndim == len(shape) > 0 and shape[0] == 1
         bind({name: value}, [(1, *array.shape[1:]) if same_rank else array.shape])  # It words the mismatch.

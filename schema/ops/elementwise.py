@@ -72,7 +72,7 @@ class UnaryKind(StrEnum):
     """Logical on bool, bitwise on integers."""
 
 
-_GELU_SCALE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 _UNARY: dict[UnaryKind, Callable[[Array], Array]] = {
     UnaryKind.ABS: np.abs,
@@ -111,7 +111,7 @@ _UNARY: dict[UnaryKind, Callable[[Array], Array]] = {
     UnaryKind.HARD_SWISH: lambda x: x * clamped(x + 3, (0, 6)) / 6,
     UnaryKind.SILU: lambda x: x * sigmoid(x),
     UnaryKind.GELU: lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))),
-    UnaryKind.GELU_TANH: lambda x: 0.5 * x * (1 + np.tanh(_GELU_SCALE * (x + _GELU_CUBIC * x * x * x))),
+    UnaryKind.GELU_TANH: lambda x: 0.5 * x * (1 + np.tanh(GELU_SCALE * (x + GELU_CUBIC * x * x * x))),
     UnaryKind.NOT: np.invert,
 }
 
@@ -155,8 +155,8 @@ class Unary(Activation):
             case UnaryKind.GELU:
                 return half_gated(UnaryKind.ERF, emit(MUL, x, scalar(emit, math.sqrt(0.5), x)))
             case UnaryKind.GELU_TANH:
-                bend = emit(MUL, emit(MUL, x, x), scalar(emit, _GELU_SCALE * _GELU_CUBIC, x))
-                return half_gated(UnaryKind.TANH, emit(MUL, x, emit(ADD, bend, scalar(emit, _GELU_SCALE, x))))
+                bend = emit(MUL, emit(MUL, x, x), scalar(emit, GELU_SCALE * GELU_CUBIC, x))
+                return half_gated(UnaryKind.TANH, emit(MUL, x, emit(ADD, bend, scalar(emit, GELU_SCALE, x))))
         return None
 
 

@@ -311,6 +311,16 @@ class Nearest(StrEnum):
     HALF_UP = auto()
     HALF_DOWN = auto()
 
+    @property
+    def rule(self) -> tuple[str, float]:
+        """`floor` or `ceil`, and what is added to the position first."""
+        function = "floor" if self in (Nearest.FLOOR, Nearest.HALF_UP) else "ceil"
+        return function, {Nearest.HALF_UP: 0.5, Nearest.HALF_DOWN: -0.5}.get(self, 0)
+
+    def pixels(self, positions: Array) -> Array:
+        function, shift = self.rule
+        return np.asarray(getattr(np, function)(positions + shift))
+
 
 @dataclass(frozen=True)
 class Resize(Spatial):
@@ -351,8 +361,7 @@ class Resize(Spatial):
             position = (index + half) * step - half if self.coordinates is Coordinates.HALF_PIXEL else index * step
         position = position[:, None].astype(np.float64)
         if self.interpolation is Interpolation.NEAREST:
-            shift = {Nearest.HALF_UP: 0.5, Nearest.HALF_DOWN: -0.5}.get(self.nearest, 0)
-            pixels = (np.floor if self.nearest in (Nearest.FLOOR, Nearest.HALF_UP) else np.ceil)(position + shift)
+            pixels = self.nearest.pixels(position)
             weights = np.ones_like(pixels)
         elif self.interpolation is Interpolation.LINEAR:
             pixels = np.floor(position) + np.arange(2)

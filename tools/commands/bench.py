@@ -7,9 +7,11 @@ from typing import Any
 
 from pocketgraph.devices import host
 from pocketgraph.runtime.data.samples import load_samples, random_samples
+from pocketgraph.runtime.interpreter import listed_delegates
 from pocketgraph.runtime.loader import Loader
 from pocketgraph.schema import files, reader
 from pocketgraph.schema.errors import located, quoted
+from pocketgraph.schema.graph import Node
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.specialize import bind
 from pocketgraph.schema.types import Array
@@ -34,7 +36,8 @@ def run(arguments: Namespace) -> int:
     entry = model.entry()
     samples = load_samples(arguments.inputs, entry, model.preprocessing) if arguments.inputs else random_samples(entry)
     inputs = list(samples[0].values())
-    executable = Loader(model, arguments.delegate, threads).load(entry, bind(entry.inputs, [x.shape for x in inputs]))
+    loader = Loader(model, listed_delegates(arguments.delegate), threads)
+    executable = loader.load(entry, bind(entry.inputs, [x.shape for x in inputs]))
     simulated = [step.graph for step in executable.steps if step.delegate == "npu"]
     if simulated:
         terminal.say("note", "the NPU is simulated, so its share of these times is the simulator's; see its cycles")
@@ -83,12 +86,16 @@ def _race(arguments: Namespace, model: Model, inputs: Sequence[Array], threads: 
     return results
 
 
+def _main_name(nodes: Sequence[Node]) -> str:
+    return max(nodes, key=multiply_accumulates).name if nodes else ""
+
+
 def _layers(runs: Sequence[Sequence[Span]]) -> Iterator[dict[str, Any]]:
     for spans in zip(*runs, strict=True):
         for parts in zip(*(span.parts for span in spans), strict=True):
             nodes = parts[0].nodes
             yield {
-                "name": max(nodes, key=multiply_accumulates).name if nodes else "",
+                "name": _main_name(nodes),
                 "ops": [node.op.name for node in nodes],
                 "delegate": spans[0].step.delegate,
                 "kernel": parts[0].kernel,
@@ -110,7 +117,7 @@ def _events(spans: Sequence[Span]) -> Iterator[dict[str, Any]]:
                 "ph": "X",
                 "pid": 1,
                 "tid": tracks[span.step.delegate],
-                "name": max(part.nodes, key=multiply_accumulates).name if part.nodes else part.kernel,
+                "name": _main_name(part.nodes) or part.kernel,
                 "ts": 1e6 * start,
                 "dur": 1e6 * part.seconds,
                 "args": {"kernel": part.kernel, "nodes": [node.name for node in part.nodes]},
@@ -123,22 +130,15 @@ def _sweep(model: Model, as_json: bool) -> int:
     if as_json:
         terminal.print_json({"sram_sweep": points})
         return 0
-    terminal.table(
-        [">SRAM, KiB", ">simulated cycles", ">off-chip traffic", ">peak SRAM", ""],
-        (
-            [p["sram_kib"], "", "", "", p["refusal"]]
-            if "refusal" in p
-            else [
-                p["sram_kib"],
-                f"{p['cycles']:,}",
-                terminal.size(p["dram_bytes"]),
-                terminal.size(p["sram_peak_bytes"]),
-                "",
-            ]
-            for p in points
-        ),
-    )
+    headers = [">SRAM, KiB", ">simulated cycles", ">off-chip traffic", ">peak SRAM", ""]
+    terminal.table(headers, ([point["sram_kib"], *_sweep_cells(point)] for point in points))
     return 0
+
+
+def _sweep_cells(point: dict[str, Any]) -> list[str]:
+    if "refusal" in point:
+        return ["", "", "", point["refusal"]]
+    return [f"{point['cycles']:,}", terminal.size(point["dram_bytes"]), terminal.size(point["sram_peak_bytes"]), ""]
 
 
 def _print(result: dict[str, Any]) -> None:

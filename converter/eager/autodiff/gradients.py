@@ -24,6 +24,7 @@ from pocketgraph.converter.eager.functions.pointwise import where
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Shape
 from pocketgraph.schema.ops import BinaryKind, ReduceKind, UnaryKind
+from pocketgraph.schema.ops.elementwise import GELU_CUBIC, GELU_SCALE
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,8 @@ Rule: TypeAlias = Callable[[Any, Step, Tensor, int], Tensor | Patch]
 
 
 def _gelu_tanh(x: Tensor) -> Tensor:
-    scale, cubic = math.sqrt(2 / math.pi), 0.044715
-    bent = (x * (x * x * (scale * cubic) + scale)).tanh()
-    return (1 + bent + x * (1 - bent * bent) * (x * x * (3 * scale * cubic) + scale)) * 0.5
+    bent = (x * (x * x * (GELU_SCALE * GELU_CUBIC) + GELU_SCALE)).tanh()
+    return (1 + bent + x * (1 - bent * bent) * (x * x * (3 * GELU_SCALE * GELU_CUBIC) + GELU_SCALE)) * 0.5
 
 
 _SLOPE_FROM_INPUT: dict[UnaryKind, Callable[[Tensor], Tensor]] = {
@@ -79,13 +79,12 @@ _SLOPE_FROM_OUTPUT: dict[UnaryKind, Callable[[Tensor], Tensor]] = {
     UnaryKind.TANH: lambda y: 1 - y * y,
     UnaryKind.SIGMOID: lambda y: y * (1 - y),
 }
-_STEPPED = UnaryKind.SIGN, UnaryKind.FLOOR, UnaryKind.CEIL, UnaryKind.ROUND, UnaryKind.TRUNC
 
 
 def _unary(op: ops.Unary, step: Step, g: Tensor, i: int) -> Tensor:
     if op.kind is UnaryKind.NEG:
         return -g
-    if op.kind in _STEPPED:
+    if op.discontinuous:
         return zeros_like(g)
     if op.kind in _SLOPE_FROM_OUTPUT:
         return g * _SLOPE_FROM_OUTPUT[op.kind](step.output())

@@ -29,7 +29,7 @@ from pocketgraph.converter.eager.core.user_code import user_error
 from pocketgraph.converter.eager.functions.creation import as_tensor, cast, zeros
 from pocketgraph.converter.eager.nn.module import ModuleTrace, current_trace
 from pocketgraph.schema import ops
-from pocketgraph.schema.builder import Builder
+from pocketgraph.schema.builder import captures, close
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.graph import Graph, Value
 from pocketgraph.schema.types import DType, TensorType
@@ -70,16 +70,6 @@ class _Branch:
         edges = {edge: types[edge] for edge in sources(outputs, watch.start)}
         graph = Graph(tuple(inputs), tuple(nodes), values).pruned()
         return _Branch(graph, outputs, rebuild, [path for path, _ in trees.items(result)], edges, watch.read)
-
-    def free_values(self) -> list[Value]:
-        read = [*(value for node in self.graph.nodes for value in node.inputs), *self.graph.outputs]
-        return [v for v in read if not (v.is_constant or v in self.graph.producers or v in self.graph.inputs)]
-
-    def closed(self, inputs: Sequence[Value], passed_on: Sequence[Value] = ()) -> Graph:
-        """The subgraph that takes `inputs`, and returns `passed_on` after its own outputs."""
-        b = Builder()
-        fresh = [b.input(value.name, value.shape, value.dtype) for value in inputs]
-        return b.graph(*b.inline(Graph(tuple(inputs), self.graph.nodes, (*self.graph.outputs, *passed_on)), fresh))
 
 
 def _tensors(tree: Any) -> Any:
@@ -148,8 +138,8 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], o
     _check_same("the branches of pg.cond return", then.outputs, otherwise.outputs)
     if then.paths != otherwise.paths:
         raise user_error("the branches of pg.cond arrange their results differently; return the same tuple or dict")
-    free = list(dict.fromkeys(then.free_values() + otherwise.free_values()))
-    op = ops.If(then.closed(free), otherwise.closed(free))
+    free = captures(then.graph, otherwise.graph)
+    op = ops.If(close(then.graph, free), close(otherwise.graph, free))
     results = list(map(wrap, trace.emit(op, [*_values(trace, [predicate]), *free])))
     edges, chosen = then.edges | otherwise.edges, snapshot(predicate)
 
@@ -192,8 +182,8 @@ def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried
 def _captured_loop(trace: ModuleTrace, goes_on: _OfState, advance: _OfState, first: list[Tensor]) -> list[Tensor]:
     inputs = [Value("carried", type_of(x._payload)) for x in first]
     condition, body = (_Branch.of(trace, partial(f, list(map(wrap, inputs))), inputs) for f in (goes_on, advance))
-    free = list(dict.fromkeys(condition.free_values() + body.free_values()))
-    op = ops.While(condition.closed([*inputs, *free]), body.closed([*inputs, *free], free))
+    free = captures(condition.graph, body.graph)
+    op = ops.While(close(condition.graph, free), close(body.graph, free, returned=True))
     results = list(map(wrap, trace.emit(op, [*_values(trace, first), *free])[: len(first)]))
     edges = [*((x._edge, value.type) for x, value in zip(first, inputs, strict=True)), *body.edges.items()]
     pullback = partial(_loop_gradients, goes_on, advance, first, body.edges)
@@ -206,7 +196,7 @@ def _loop_gradients(
 ) -> Gradients:
     """The gradients of `first`, then of `outside`, by a loop over the trips from last to first.
 
-    No size in a graph depends on data, so there is no tape: each trip's state is computed again from the start.
+    What a loop carries keeps its shape, so there is no tape: each trip's state is computed again from the start.
     """
 
     def run_while(test: Callable[[Tensor, list[Tensor]], Tensor]) -> tuple[Any, ...]:

@@ -6,26 +6,23 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from pocketgraph.converter.eager.core.tensor import Tensor
+from pocketgraph.converter.eager.core.tensor import Tensor, apply
 from pocketgraph.converter.eager.nn import functional
 from pocketgraph.converter.eager.nn.module import Module, Parameter
 from pocketgraph.converter.formats.hub.config import Config
 from pocketgraph.converter.formats.hub.weights import Weights
+from pocketgraph.schema import ops
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 
-_ACTIVATIONS: dict[str, Activation] = {
-    "silu": functional.silu,
-    "swish": functional.silu,
-    "relu": functional.relu,
-    "gelu": functional.gelu,
-    "gelu_new": partial(functional.gelu, approximate="tanh"),
-    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
-}
+_RENAMED = {"swish": "silu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
+SMOOTH_ACTIVATIONS = {name: ops.UnaryKind(_RENAMED.get(name, name)) for name in ("silu", "gelu", *_RENAMED)}
+"""By their names in config.json."""
 
 
 def activation(config: Config, key: str, default: str) -> Activation:
-    return _ACTIVATIONS[config.choice(key, dict.fromkeys([default, *_ACTIVATIONS]))]
+    name = config.choice(key, dict.fromkeys([default, *SMOOTH_ACTIVATIONS, "relu"]))
+    return partial(apply, ops.RELU if name == "relu" else ops.Unary(SMOOTH_ACTIVATIONS[name]))
 
 
 def fixed(array: Any) -> Parameter:

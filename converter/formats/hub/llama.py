@@ -8,15 +8,13 @@ from pocketgraph.converter.eager.nn.containers import ModuleList
 from pocketgraph.converter.eager.nn.decoding import KeyValueCache, gated, rotary
 from pocketgraph.converter.formats.hub.config import Config
 from pocketgraph.converter.formats.hub.decoder import Decoder, choose_context
-from pocketgraph.converter.formats.hub.layers import Embedding, Layer, Linear, RmsNorm, fixed, head
+from pocketgraph.converter.formats.hub.layers import SMOOTH_ACTIVATIONS, Embedding, Layer, Linear, RmsNorm, fixed, head
 from pocketgraph.converter.formats.hub.rotary import rotary_tables
 from pocketgraph.converter.formats.hub.weights import Weights
 
 _LONGEST_CONTEXTS = {"llama": 2048, "mistral": 131072, "qwen2": 32768, "qwen3": 32768}
 """By `model_type`, for a config.json that does not say."""
 FAMILIES = tuple(_LONGEST_CONTEXTS)
-
-_GATES = {"silu": "silu", "swish": "silu", "gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ def _read_shape(config: Config, asked_context: int | None) -> Shape:
         key_heads=key_heads,
         head_size=config.count("head_dim", 128 if family == "qwen3" else width // heads),
         epsilon=config.number("rms_norm_eps", 1e-6),
-        gate=_GATES[config.choice("hidden_act", _GATES)],
+        gate=SMOOTH_ACTIVATIONS[config.choice("hidden_act", SMOOTH_ACTIVATIONS)],
         input_bias=bias,
         output_bias=bias and family != "qwen2",
         mlp_bias=config.choice("mlp_bias", [False, True] if family == "llama" else [False]),

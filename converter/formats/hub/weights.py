@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -32,9 +31,10 @@ class Weights:
     def open(paths: Iterable[Path]) -> Weights:
         stored: dict[str, safetensors.Stored] = {}
         for path in paths:
-            with files.reading(path), open(path, "rb") as file, located(quoted(path.name)):
-                require(path.stat().st_size, "it is empty; fetch it again")
-                stored |= safetensors.index(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+            content = files.mapped(path)
+            with located(quoted(path.name)):
+                require(content, "it is empty; fetch it again")
+                stored |= safetensors.index(content)
         return Weights(stored)
 
     def __truediv__(self, name: str | int) -> Weights:

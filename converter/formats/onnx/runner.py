@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from pocketgraph.converter.formats.annotations import Annotations
+from pocketgraph.converter.formats.foreign import one_line
 from pocketgraph.converter.formats.onnx.reader import load
 from pocketgraph.converter.formats.onnx.states import States
 from pocketgraph.converter.formats.runner import Port, Runner
@@ -55,10 +56,8 @@ class OnnxRunner(Runner):
         with self._complaints():
             source = model if isinstance(model, bytes) else os.fspath(model)
             self._session = module.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=False)
-            inputs, outputs = (
-                list(map(_port, self._session.get_inputs())),
-                list(map(_port, self._session.get_outputs())),
-            )
+            inputs = list(map(_port, self._session.get_inputs()))
+            outputs = list(map(_port, self._session.get_outputs()))
             texts = self._session.get_modelmeta().custom_metadata_map
         with located(self._subject):
             states = States.parse(texts, [port.name for port in inputs], [port.name for port in outputs])
@@ -81,9 +80,7 @@ class OnnxRunner(Runner):
         try:
             yield
         except Exception as error:  # ONNX Runtime's exceptions have no other base.
-            raise Error(
-                f"{self.runtime} cannot run {self._subject}: {printable(' '.join(str(error).split()))}"
-            ) from error
+            raise Error(f"{self.runtime} cannot run {self._subject}: {one_line(error)}") from error
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
         feeds = {port.name: np.asarray(x, order="C") for port, x in zip(self.inputs, inputs, strict=True)}

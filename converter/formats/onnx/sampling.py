@@ -124,8 +124,7 @@ class Sampler:
         limits.TENSOR_BYTES.check(target * radius * 1024, "its table of pixels")
         at = self.positions(s)[:, None]
         if self.interpolation is Interpolation.NEAREST:
-            shift = {Nearest.HALF_UP: 0.5, Nearest.HALF_DOWN: -0.5}.get(self.nearest, 0)
-            pixels = (np.floor if self.nearest in (Nearest.FLOOR, Nearest.HALF_UP) else np.ceil)(at + shift)
+            pixels = self.nearest.pixels(at)
             return np.clip(pixels, 0, source - 1).astype(np.int64), np.ones_like(pixels)
         pixels = np.floor(at) + np.arange(1 - radius, radius + 1)
         d, a = np.abs(pixels - at) * squeeze, self.cubic

@@ -2,15 +2,11 @@
 
 from pocketgraph.converter.formats.deformable import deformed_convolution
 from pocketgraph.converter.formats.pytorch.builder import FxBuilder, axis_of, converts, known
-from pocketgraph.schema import dims, ops, selection
+from pocketgraph.schema import ops, selection
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.ops.base import broadcast
 from pocketgraph.schema.types import DType
-
-
-def _flat(g: FxBuilder, x: Value) -> Value:
-    return g.reshape(x, (dims.product(x.shape),))
 
 
 @converts("nonzero")
@@ -21,12 +17,12 @@ def _non_zero(g: FxBuilder, x: Value) -> Value:
 @converts("masked_select")
 def _masked_select(g: FxBuilder, x: Value, mask: Value) -> Value:
     shape = broadcast(x.shape, mask.shape)
-    return g(ops.Gather(), _flat(g, g.broadcast(x, shape)), g.true_positions(g.broadcast(mask, shape)))
+    return g(ops.Gather(), g.flatten(g.broadcast(x, shape)), g.true_positions(g.broadcast(mask, shape)))
 
 
 def _unique(g: FxBuilder, x: Value, dim: int | None, order: str) -> list[Value | None]:
     """A result that the caller did not ask for is empty to PyTorch, and is not read."""
-    found = selection.unique(g, _flat(g, x) if dim is None else x, axis_of(x, dim or 0), order=order)
+    found = selection.unique(g, g.flatten(x) if dim is None else x, axis_of(x, dim or 0), order=order)
     inverse = g.reshape(found.inverse, x.shape) if dim is None else found.inverse
     return [found.values, inverse if g.is_used(1) else None, found.counts if g.is_used(2) else None]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pocketgraph.converter.formats.arranging import repeated_heads
 from pocketgraph.converter.formats.pytorch.builder import FxBuilder, converts, refuse_training, replaced
 from pocketgraph.converter.formats.pytorch.elementwise import scaled
 from pocketgraph.schema import dims, ops
@@ -103,7 +104,7 @@ def _standardized(g: FxBuilder, x: Value, axes: Sequence[int], eps: float) -> Va
 def _affine(g: FxBuilder, x: Value, weight: Value | None, bias: Value | None) -> Value:
     for kind, parameter in ("mul", weight), ("add", bias):
         if parameter is not None:
-            x = g.promoted(kind, x, g.reshape(parameter, (-1, *(1,) * (x.type.rank - 2))))
+            x = g.promoted(kind, x, g.along(parameter, 1, x.type.rank))
     return x
 
 
@@ -147,7 +148,7 @@ def _attention(
 ) -> Value:
     refuse_training(dropout)
     if enable_gqa:
-        key, value = (_repeat_heads(g, x, query.shape[-3]) for x in (key, value))
+        key, value = (repeated_heads(g, x, query.shape[-3]) for x in (key, value))
     leading = broadcast(query.shape[:-2], key.shape[:-2], value.shape[:-2])
     batch = (dims.product(leading[:-1]), dims.product(leading[-1:]))
     if scale is None:
@@ -163,12 +164,3 @@ def _attention(
         inputs.append(mask)
     mixed = g(ops.Attention(float(scale), is_causal), *inputs)
     return g.reshape(mixed, leading + mixed.shape[2:])
-
-
-def _repeat_heads(g: FxBuilder, x: Value, heads: Dim) -> Value:
-    axis = x.type.rank - 3
-    if x.shape[axis] == heads:
-        return x
-    apart = g.reshape(x, replaced(x.shape, axis, x.shape[axis], 1))
-    copies = g.broadcast(apart, replaced(apart.shape, axis + 1, heads // x.shape[axis]))
-    return g.reshape(copies, replaced(x.shape, axis, heads))

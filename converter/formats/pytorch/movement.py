@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from pocketgraph.converter.formats.arranging import frames, tiled
 from pocketgraph.converter.formats.pytorch.builder import CONVERTERS, FxBuilder, axis_of, converts, known, replaced
 from pocketgraph.converter.formats.pytorch.elementwise import scaled
-from pocketgraph.converter.formats.pytorch.signal import frames
 from pocketgraph.converter.formats.pytorch.tensors import Untranslatable, constant_of
 from pocketgraph.schema import dims, ops, selection
 from pocketgraph.schema.builder import Operand
@@ -181,12 +181,7 @@ def _roll(g: FxBuilder, x: Value, shifts: Sequence[Dim], axes: Sequence[int]) ->
 @converts("repeat")
 def _repeat(g: FxBuilder, x: Value, counts: Sequence[Dim | Value]) -> Value:
     x = g.reshape(x, (1,) * (len(counts) - x.type.rank) + x.shape)
-    for axis, count in enumerate(g.bind(each) if isinstance(each, Value) else each for each in counts):
-        if count != 1:
-            size, shape = x.shape[axis], x.shape
-            copies = g.broadcast(g.reshape(x, replaced(shape, axis, 1, size)), replaced(shape, axis, count, size))
-            x = g.reshape(copies, replaced(shape, axis, count * size))
-    return x
+    return tiled(g, x, tuple(g.bind(each) if isinstance(each, Value) else each for each in counts))
 
 
 def _pad(mode: ops.PadMode, g: FxBuilder, x: Value, amounts: Sequence[Dim], value: Operand = 0) -> Value:
@@ -215,7 +210,10 @@ def _pad_by_name(g: FxBuilder, x: Value, amounts: Sequence[Dim], mode: str, valu
 
 @converts("unfold", "unfold_copy")
 def _unfold(g: FxBuilder, x: Value, dim: int, size: int, step: int) -> Value:
-    return frames(g, x, axis_of(x, dim), size, step) if x.shape else g.slice(g.reshape(x, (1,)), 0, 0, size)
+    if not x.shape:
+        return g.slice(g.flatten(x), 0, 0, size)
+    axis = axis_of(x, dim)
+    return g.move_axis(frames(g, x, axis, size, step), axis + 1, -1)
 
 
 def _strided(g: FxBuilder, flat: Value, offset: Dim, lengths: Sequence[Dim], strides: Sequence[Dim]) -> Value:
@@ -240,8 +238,7 @@ def _diagonal(g: FxBuilder, x: Value, offset: int, first: int, second: int) -> V
 def _diagonal_scatter(g: FxBuilder, x: Value, source: Value, offset: int, first: int, second: int) -> Value:
     count = dims.product(x.shape)
     positions = _diagonal(g, g.reshape(g(ops.Arange(count)), x.shape), offset, first, second)
-    flat = (g.reshape(part, (dims.product(part.shape),)) for part in (x, positions, g.tensor(source)))
-    return g.reshape(g(ops.ScatterElements(0), *flat), x.shape)
+    return g.reshape(g(ops.ScatterElements(0), *map(g.flatten, (x, positions, g.tensor(source)))), x.shape)
 
 
 @converts("as_strided", "as_strided_copy")
@@ -256,4 +253,4 @@ def _as_strided(g: FxBuilder, x: Value, shape: Shape, strides: Sequence[Dim], of
     )
     if not dense or g.sizes.dim(example.storage_offset()) != 0:
         raise Untranslatable("of a part of a tensor")
-    return _strided(g, g.reshape(held, (dims.product(x.shape),)), 0 if offset is None else offset, shape, strides)
+    return _strided(g, g.flatten(held), 0 if offset is None else offset, shape, strides)

@@ -23,11 +23,8 @@ def _recurrent(
     batch_first: bool,
 ) -> list[Value]:
     refuse_training(training and dropout)
-    states, directions, each = (
-        [initial] if isinstance(initial, Value) else initial,
-        1 + bidirectional,
-        2 + 2 * has_biases,
-    )
+    states = [initial] if isinstance(initial, Value) else initial
+    directions, each = 1 + bidirectional, 2 + 2 * has_biases
     if len(parameters) != layers * directions * each:
         raise Untranslatable("with a projection")
     x = x if batch_first else g.transpose(x, (1, 0, 2))

@@ -3,20 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from pocketgraph.converter.formats.arranging import frames
 from pocketgraph.converter.formats.pytorch.builder import FxBuilder, converts
 from pocketgraph.converter.formats.pytorch.complex_numbers import Complex, stacked, unstacked
 from pocketgraph.converter.formats.pytorch.tensors import Untranslatable
 from pocketgraph.schema import dims, ops
 from pocketgraph.schema.dims import Dim
 from pocketgraph.schema.graph import Value
-
-
-def frames(g: FxBuilder, x: Value, axis: int, size: Dim, step: Dim) -> Value:
-    """Overlapping windows along an axis, whose elements lie along a new last axis."""
-    count = (x.shape[axis] - size) // step + 1
-    starts = g.reshape(g.multiples(count, step), (count, 1))
-    windows = g(ops.Gather(axis), x, g.plus(starts, g(ops.Arange(size))))
-    return g.move_axis(windows, axis + 1, -1)
 
 
 def _half_spectrum(g: FxBuilder, x: Value, axis: int) -> Complex:
@@ -85,7 +78,7 @@ def _stft(
     if align_to_window or isinstance(x, Complex) or isinstance(window, Complex):
         raise Untranslatable("of complex numbers, or aligned to the window")
     spare, last = size - (window_length or size), x.type.rank - 1
-    window = g(ops.Pad((spare // 2,), (spare - spare // 2,)), window or g.filled((size - spare,), 1))
+    window = g.pad(window or g.filled((size - spare,), 1), 0, spare // 2, spare - spare // 2)
     if normalized:
         window = g.promoted("mul", window, 1 / math.sqrt(size))
     windowed = g(ops.MUL, frames(g, x, last, size, hop or size // 4), window)

@@ -63,10 +63,10 @@ def _in_three_dimensions(g: FxBuilder, x: Value, weight: Value, bias: Value | No
     taps, step = weight.shape[2], stride[0]
     reach, before, after = (taps - 1) * dilation[0] + 1, padding[0], padding[0]
     if transposed:
-        apart = g(ops.Pad((0,) * 5, (0, 0, 0, step - 1, 0)), g.reshape(x, (*x.shape[:3], 1, x.shape[3] * x.shape[4])))
+        apart = g.pad(g.reshape(x, (*x.shape[:3], 1, x.shape[3] * x.shape[4])), 3, 0, step - 1)
         x = g.reshape(apart, replaced(x.shape, 2, x.shape[2] * step))
         weight, before, after, step = g.flip(weight, 2), reach - 1, reach - step + extra[0], 1
-    x = g(ops.Pad((0, 0, before, 0, 0), (0, 0, dims.maximum(after, 0), 0, 0)), x)
+    x = g.pad(x, 2, before, dims.maximum(after, 0))
     x = g.slice(x, 2, padding[0], g.shape[2] + reach - 1) if transposed else x
     batch, channels, _, *plane = x.shape
     read = (g.move_axis(g.slice(x, 2, tap * dilation[0], g.shape[2], step), 2, 1) for tap in range(taps))

@@ -15,6 +15,7 @@ from flatbuffers import flexbuffers, number_types
 
 from pocketgraph.converter.formats.tflite.file import (
     ABSENT,
+    BLOCKWISE,
     DTYPES,
     IDENTIFIER,
     Blocks,
@@ -33,9 +34,8 @@ from pocketgraph.schema.errors import Error, located, quoted, require
 from pocketgraph.schema.types import Array
 
 _NEWER_BUILTINS = {209: "STABLEHLO_CASE"}
-_BLOCKWISE = 2
 _EXTERNAL_BUFFER_SLOT = 24
-"""Like `_BLOCKWISE`, newer than the bindings."""
+"""Both are newer than the bindings."""
 
 
 def read(content: bytes) -> File:
@@ -177,7 +177,7 @@ class _Reader:
     def _quantization(self, table: Any, count: int) -> tuple[Scaling | None, Blocks | None]:
         if table is None:
             return None, None
-        if table.DetailsType() == _BLOCKWISE:
+        if table.DetailsType() == BLOCKWISE:
             scales, zero_points, size = (table.Details().GetSlot(s, 0, number_types.Int32Flags) for s in (4, 6, 8))
             return None, Blocks(_checked(scales, count), _checked(zero_points, count, ABSENT), size)
         require(not table.DetailsType(), "its kind of quantization is not supported; quantize it by channel")

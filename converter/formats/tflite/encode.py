@@ -10,6 +10,7 @@ import flatbuffers
 import numpy as np
 
 from pocketgraph.converter.formats.tflite.file import (
+    BLOCKWISE,
     IDENTIFIER,
     DeclaredTensor,
     File,
@@ -24,7 +25,6 @@ from pocketgraph.schema.types import Array
 _ALIGNMENT = 16
 _MOST_BYTES = (2 << 30) - (64 << 20)
 """Of weights: a flatbuffer ends at 2 GiB."""
-_BLOCKWISE = 2
 _LAST_SHORT_CODE = 127
 """Older runtimes read an op's code from a field of one byte."""
 
@@ -133,7 +133,7 @@ class _Writer:
             self._builder.StartObject(3)  # The table is newer than the bindings.
             for slot, number in enumerate((blocks.scales, blocks.zero_points, blocks.size)):
                 self._builder.PrependInt32Slot(slot, number, 0)
-            return self._table("QuantizationParameters", details_type=_BLOCKWISE, details=self._builder.EndObject())
+            return self._table("QuantizationParameters", details_type=BLOCKWISE, details=self._builder.EndObject())
         if (scaling := tensor.scaling) is None:
             return None
         return self._table(

@@ -12,6 +12,8 @@ from pocketgraph.schema.extras import import_extra
 from pocketgraph.schema.types import Array, DType
 
 IDENTIFIER = b"TFL3"
+BLOCKWISE = 2
+"""The kind of a quantization's details. It is newer than the bindings."""
 ABSENT = -1
 """In place of a tensor's index, for an optional input that is left out."""
 

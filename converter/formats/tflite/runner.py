@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from pocketgraph.converter.formats.annotations import Annotations
+from pocketgraph.converter.formats.foreign import one_line
 from pocketgraph.converter.formats.runner import Port, Runner
 from pocketgraph.converter.formats.tflite.decode import read
 from pocketgraph.converter.formats.tflite.reader.entries import signatures_of
-from pocketgraph.schema.errors import Error, located, printable, quoted, require
+from pocketgraph.schema.errors import Error, located, quoted, require
 from pocketgraph.schema.extras import import_extra
 from pocketgraph.schema.files import read_bytes
 from pocketgraph.schema.types import Array, DType, Quantization
@@ -90,8 +91,8 @@ class TfliteRunner(Runner):
             yield
         except (RuntimeError, ValueError) as error:
             # It joins its complaints, which may be one for each tensor, with nothing between them.
-            first = re.split(r"(?<=\d\.)(?=[A-Z])", " ".join(str(error).split()))[0]
-            raise Error(f"{self.runtime} cannot run {self._subject}: {printable(first)}") from error
+            first = re.split(r"(?<=\d\.)(?=[A-Z])", one_line(error))[0]
+            raise Error(f"{self.runtime} cannot run {self._subject}: {first}") from error
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
         interpreter, signature = self._interpreter, self._signature

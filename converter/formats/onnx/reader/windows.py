@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Ints, choice
-from pocketgraph.schema import dims, limits, ops
+from pocketgraph.schema import dims, limits
 from pocketgraph.schema.dims import Dim, Shape
 from pocketgraph.schema.errors import require
 from pocketgraph.schema.graph import Value
@@ -97,10 +97,6 @@ def on_plane(b: OnnxBuilder, x: Value, slides: Sequence[Slide], apply: Callable[
 def taps(b: OnnxBuilder, x: Value, axis: int, slide: Slide, fill: float = 0.0) -> list[Value]:
     """For each position of the window along one axis, the elements that it meets, padded with `fill`."""
     limits.NODES.check(slide.window, "its window")
-    before, after = (
-        tuple(amount if i == axis else 0 for i in range(x.type.rank))
-        for amount in (slide.before, slide.after + slide.overhang)
-    )
-    x = b(ops.Pad(before, after, value=fill), x) if any(amount != 0 for amount in before + after) else x
+    x = b.pad(x, axis, slide.before, slide.after + slide.overhang, fill)
     length = (x.shape[axis] - slide.reach) // slide.stride + 1
     return [b.slice(x, axis, i * slide.dilation, length, slide.stride) for i in range(slide.window)]

@@ -1,6 +1,6 @@
 """Writing ONNX models, float and QDQ. The modules below need the `onnx` package, so they are imported on use."""
 
-from pocketgraph.schema import ops
+from pocketgraph.schema.decomposition import written_ops
 from pocketgraph.schema.errors import located
 from pocketgraph.schema.extras import import_extra
 from pocketgraph.schema.model import Model
@@ -21,5 +21,4 @@ def supported_ops() -> frozenset[str]:
     import_extra("onnx", "onnx", "writing ONNX")
     from pocketgraph.converter.formats.onnx.writer import table, writers  # noqa: F401 (they register themselves)
 
-    written = (op for op in ops.OPS.values() if op in table.WRITERS or op.decompose is not ops.Op.decompose)
-    return frozenset(name for op in written for name in op.names())
+    return written_ops(table.WRITERS)

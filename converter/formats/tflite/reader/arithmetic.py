@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import reduce
 
+from pocketgraph.converter.formats.arranging import shifted
 from pocketgraph.converter.formats.tflite import builtins
 from pocketgraph.converter.formats.tflite.file import Type
 from pocketgraph.converter.formats.tflite.reader import tensors
@@ -94,7 +95,7 @@ def compare(call: Call) -> Value:
 def select(call: Call) -> Value:
     condition, a, b = call.operand(0), call.operand(1), call.operand(2)
     if call.operator.code == "SELECT" and condition.type.rank == 1 and a.type.rank > 1:  # It chooses whole rows.
-        condition = call.reshape(condition, condition.shape + (1,) * (a.type.rank - 1))
+        condition = call.along(condition, 0, a.type.rank)
     return call.result(ops.Where(), condition, a, b)
 
 
@@ -175,10 +176,7 @@ def cumsum(call: Call) -> Value:
     axis = axis_of(call.integers(1, 1)[0], x.type.rank)
     if call.option("reverse"):
         x = call.flip(x, axis)
-    if call.option("exclusive"):
-        before = tuple(int(i == axis) for i in range(x.type.rank))
-        x = call.slice(call(ops.Pad(before, (0,) * x.type.rank), x), axis, 0, x.shape[axis])
-    sums = call.result(ops.Cumsum(axis), x)
+    sums = call.result(ops.Cumsum(axis), shifted(call, x, axis, int(call.option("exclusive")), 0.0))
     return call.flip(sums, axis) if call.option("reverse") else sums
 
 

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from pocketgraph.converter.formats.arranging import reversed_sequences
 from pocketgraph.converter.formats.tflite import builtins
 from pocketgraph.converter.formats.tflite.reader.call import Call, converts
 from pocketgraph.schema import dims, ops
@@ -81,12 +82,9 @@ def one_hot(call: Call) -> Value:
 
 @converts("REVERSE_SEQUENCE")
 def reverse_sequence(call: Call) -> Value:
-    x, rank = call.operand(0), call.operand(0).type.rank
-    time, batch = (axis_of(call.option(name), rank) for name in ("seq_dim", "batch_dim"))
-    lengths = call.along(call.cast(call.operand(1, 1), DType.INT64), batch, rank)
-    times = call.along(call(ops.Arange(x.shape[time])), time, rank)
-    sources = call.where(call.compare("less", times, lengths), call.plus(call(ops.SUB, lengths, times), -1), times)
-    return call(ops.GatherElements(time), x, call(ops.Broadcast(x.shape), sources))
+    x = call.operand(0)
+    batch, time = (axis_of(call.option(name), x.type.rank) for name in ("batch_dim", "seq_dim"))
+    return reversed_sequences(call, x, call.operand(1, 1), batch, time)
 
 
 _SEGMENTS = {code: combine for combine, code in builtins.SEGMENTS.items()}
@@ -114,10 +112,10 @@ def diagonal(call: Call) -> Value:
     rest = call.full(entries.shape + entries.shape[-1:], 0, entries) if is_new else call.operand(0)
     require(rest.type.rank >= 2, "it takes matrices")
     rows, columns = rest.shape[-2:]
-    spare = (0,) * (entries.type.rank - 1) + (columns - entries.shape[-1],)
-    entries = call.reshape(call(ops.Pad((0,) * len(spare), spare), entries), (*entries.shape[:-1], 1, columns))
-    row, column = call.reshape(call(ops.Arange(rows)), (rows, 1)), call(ops.Arange(columns))
-    return call.result(ops.Where(), call(ops.Compare(ops.CompareKind.EQUAL), row, column), entries, rest)
+    last = entries.type.rank - 1
+    entries = call.unsqueeze(call.pad(entries, last, 0, columns - entries.shape[last]), last)
+    row, column = call.unsqueeze(call(ops.Arange(rows)), 1), call(ops.Arange(columns))
+    return call.result(ops.Where(), call.compare("equal", row, column), entries, rest)
 
 
 @converts("BUCKETIZE")

@@ -52,11 +52,8 @@ def _scaled_bias(call: Call, bias: Value, x: Value, weight: Value) -> Value:
 
 
 def _operands(call: Call, x: Value, weight: Value, bias_position: int) -> list[Value]:
-    return (
-        [x, weight, _scaled_bias(call, call.operand(bias_position), x, weight)]
-        if call.has(bias_position)
-        else [x, weight]
-    )
+    bias = [_scaled_bias(call, call.operand(bias_position), x, weight)] if call.has(bias_position) else []
+    return [x, weight, *bias]
 
 
 def _is_hybrid(call: Call, weight: Value) -> bool:
@@ -115,8 +112,7 @@ def conv_3d(call: Call) -> Value:
     stride, dilation = call.option("stride_d"), call.option("dilation_d_factor", 1)
     require(min(taps, stride, dilation) >= 1, "its window, strides and dilations must be positive")
     if call.option("padding") == Padding.SAME:
-        before, after = ops.same_padding(x.shape[1], taps, stride, dilation)
-        x = call(ops.Pad((0, before, 0, 0, 0), (0, after, 0, 0, 0)), x)
+        x = call.pad(x, 1, *ops.same_padding(x.shape[1], taps, stride, dilation))
     batch, frames = x.shape[0], (x.shape[1] - (taps - 1) * dilation - 1) // stride + 1
     x = call(ops.Concat(4), *(call.slice(x, 1, tap * dilation, frames, stride) for tap in range(taps)))
     weight = call.reshape(call.transpose(weight, (4, 1, 2, 0, 3)), (outputs, height, width, -1))

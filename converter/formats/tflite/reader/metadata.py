@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from flatbuffers import encode, number_types, packer, table
 
-from pocketgraph.converter.formats.annotations import Annotations
+from pocketgraph.converter.formats.annotations import UNREADABLE, Annotations
 from pocketgraph.converter.formats.tflite.decode import decoding
 from pocketgraph.converter.formats.tflite.file import File
 from pocketgraph.schema.errors import Error, Notice, require
@@ -104,6 +104,5 @@ def annotated(model: Model, file: File, content: bytes) -> Model:
                     model = replace(model, labels=_labels(model, described, content))
             model = replace(model, attachments=_attachments(content))
     except (Error, EOFError, OSError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error):
-        text = "the file's metadata cannot be read; give what it held with --labels, --mean and --std"
-        warnings.warn(text, Notice, stacklevel=1)
+        warnings.warn(UNREADABLE, Notice, stacklevel=1)
     return model

@@ -9,6 +9,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from pocketgraph.converter.formats.arranging import tiled
 from pocketgraph.converter.formats.tflite.reader import tensors
 from pocketgraph.converter.formats.tflite.reader.call import Call, converts
 from pocketgraph.converter.formats.tflite.reader.items import Complex, Item, Window
@@ -85,12 +86,7 @@ def _spliced(call: Call) -> Value | None:
             start, length = head.shape[axis], part.shape[axis]
             before = ops.Slice.along(x.shape, axis, 0, start)
             after = ops.Slice.along(x.shape, axis, start + length, x.shape[axis] - start - length)
-            if (head.starts, head.shape, tail.starts, tail.shape) == (
-                before.starts,
-                before.shape,
-                after.starts,
-                after.shape,
-            ):
+            if all((cut.starts, cut.shape) == (op.starts, op.shape) for cut, op in ((head, before), (tail, after))):
                 offset = call.shape_tensor(tuple(length if i == axis else 0 for i in range(x.type.rank)))
                 return call(ops.UpdateSlice(), x, part, call(ops.SUB, tail.begin, call.cast(offset, tail.begin.dtype)))
     return None
@@ -144,14 +140,7 @@ def pad(call: Call) -> Value:
 @converts("TILE")
 def tile(call: Call) -> Value:
     x = call.operand(0)
-    for axis, count in enumerate(call.sizes(1, x.type.rank)):
-        before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        if count != 1 and size == 1:
-            x = call(ops.Broadcast((*before, count, *after)), x)
-        elif count != 1:
-            copies = call(ops.Broadcast((*before, count, size, *after)), call.unsqueeze(x, axis))
-            x = call.reshape(copies, (*before, count * size, *after))
-    return x
+    return tiled(call, x, call.sizes(1, x.type.rank))
 
 
 def _regrouped(call: Call, x: Value, split: Shape, permutation: Sequence[int], shape: Shape) -> Value:
@@ -196,8 +185,7 @@ def batch_to_space(call: Call) -> Value:
     shape = (batch, *(size * block for size, block in zip(outer, blocks, strict=True)), *rest)
     x = _regrouped(call, x, (*blocks, batch, *outer, dims.product(rest)), order, shape)
     for i in range(count):
-        if (crops[2 * i], crops[2 * i + 1]) != (0, 0):
-            x = call.slice(x, 1 + i, crops[2 * i], x.shape[1 + i] - crops[2 * i] - crops[2 * i + 1])
+        x = call.slice(x, 1 + i, crops[2 * i], x.shape[1 + i] - crops[2 * i] - crops[2 * i + 1])
     return x
 
 

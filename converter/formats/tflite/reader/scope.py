@@ -158,7 +158,7 @@ class Scope(FoldingBuilder):
 
     def widened(self, x: Value) -> Value:
         """A constant stays one, however large."""
-        return constant(x.real, name=x.name) if x.is_constant and x.type != x.type.real else super().widened(x)
+        return constant(x.real, name=x.name) if x.is_constant and x.is_narrow else super().widened(x)
 
 
 def variable_name(index: int, tensor_index: int, tensor: DeclaredTensor) -> str:

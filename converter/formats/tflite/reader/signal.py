@@ -6,9 +6,11 @@ import math
 
 import numpy as np
 
+from pocketgraph.converter.formats.arranging import fitted, frames
+from pocketgraph.converter.formats.formulas import Term, hypot
 from pocketgraph.converter.formats.tflite.reader.call import Call, converts
 from pocketgraph.converter.formats.tflite.reader.items import Complex
-from pocketgraph.schema import dims, ops
+from pocketgraph.schema import ops
 from pocketgraph.schema.errors import Error, require
 from pocketgraph.schema.graph import Value, constant
 from pocketgraph.schema.types import Array
@@ -26,21 +28,9 @@ def _table(entries: Array) -> Value:
     return constant(entries.astype(np.float32))
 
 
-def _fitted(call: Call, x: Value, axis: int, length: int) -> Value:
-    """Cut to `length`, or filled up with zeros."""
-    kept = dims.minimum(x.shape[axis], length)
-    after = tuple(length - kept if i == axis else 0 for i in range(x.type.rank))
-    x = call.slice(x, axis, 0, kept)
-    return x if kept == length else call(ops.Pad((0,) * x.type.rank, after), x)
-
-
 def _spectrum(call: Call, x: Value, length: int) -> Complex:
-    pairs = call(ops.Rfft(), _fitted(call, x, x.type.rank - 1, length))
+    pairs = call(ops.Rfft(), fitted(call, x, x.type.rank - 1, length))
     return Complex(*(call.pick(pairs, x.type.rank, i) for i in range(2)))
-
-
-def _power(call: Call, z: Complex) -> Value:
-    return call(ops.ADD, call(ops.MUL, z.real, z.real), call(ops.MUL, z.imaginary, z.imaginary))
 
 
 @converts("RFFT2D")
@@ -49,7 +39,7 @@ def rfft_2d(call: Call) -> Complex:
     x, (height, width) = call.operand(0), call.integers(1, 2)
     require(x.type.rank >= 2 and width >= 1, f"a tensor of shape {x.shape} has no transform of {height}x{width}")
     _check_table(height, height)
-    rows = _spectrum(call, _fitted(call, x, x.type.rank - 2, height), width)
+    rows = _spectrum(call, fitted(call, x, x.type.rank - 2, height), width)
     if height == 1:
         return rows
     angles = 2 * np.pi / height * np.outer(np.arange(height), np.arange(height))
@@ -65,7 +55,7 @@ def complex_part(call: Call) -> Value:
     if not isinstance(z := call.item(0), Complex):
         raise Error("it takes complex numbers; export the model again")
     if call.operator.code == "COMPLEX_ABS":
-        return call(_SQRT, _power(call, z))
+        return hypot(Term(call, z.real), Term(call, z.imaginary)).value
     return z.real if call.operator.code == "REAL" else z.imaginary
 
 
@@ -75,11 +65,10 @@ def audio_spectrogram(call: Call) -> Value:
     x, window, stride = call.operand(0, 2), call.setting("window_size", int), call.setting("stride", int)
     _check_table(window - 1)
     _check_table(stride)
-    starts = call(ops.Arange((x.shape[0] - window) // stride + 1))
-    starts = call.unsqueeze(call.times(starts, stride), 1)
-    frames = call(ops.Gather(1), call.transpose(x, (1, 0)), call(ops.ADD, starts, call(ops.Arange(window))))
-    tapered = call(ops.MUL, frames, _table(np.hanning(window + 1)[:-1]))
-    power = _power(call, _spectrum(call, tapered, 1 << (window - 1).bit_length()))
+    windows = frames(call, call.transpose(x, (1, 0)), 1, window, stride)
+    tapered = call.times(windows, _table(np.hanning(window + 1)[:-1]))
+    z = _spectrum(call, tapered, 1 << (window - 1).bit_length())
+    power = call.plus(call.times(z.real, z.real), call.times(z.imaginary, z.imaginary))
     return power if call.setting("magnitude_squared", int, 0) else call(_SQRT, power)
 
 

@@ -15,7 +15,7 @@ from pocketgraph.converter.formats.tflite.writer import (
 )
 from pocketgraph.converter.formats.tflite.writer.emitter import WRITERS, Emitter, OutputFile
 from pocketgraph.converter.formats.tflite.writer.micro import warn_of_limits
-from pocketgraph.schema import ops
+from pocketgraph.schema.decomposition import written_ops
 from pocketgraph.schema.errors import located
 from pocketgraph.schema.graph import Value
 from pocketgraph.schema.model import MAIN, Entry, Model
@@ -49,9 +49,7 @@ def export(model: Model) -> bytes:
 
 
 def supported_ops() -> frozenset[str]:
-    """Those with a writer, and those that are defined by simpler ops."""
-    written = (op for op in ops.OPS.values() if op in WRITERS or op.decompose is not ops.Op.decompose)
-    return frozenset(name for op in written for name in op.names())
+    return written_ops(WRITERS)
 
 
 def _handle(w: Emitter, name: str) -> Value:

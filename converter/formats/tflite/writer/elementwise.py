@@ -47,7 +47,7 @@ _NOT_ON_MICRO: dict[UnaryKind, Callable[[Term], Term]] = {
 @writes(ops.Unary, narrow=always)
 def unary(w: Emitter, op: ops.Unary, node: Node) -> Value:
     (x,) = node.inputs
-    if x.type != x.type.real or node.output.quantization is not None:
+    if x.is_narrow or node.output.quantization is not None:
         return integer_function(w, op, node) or w.in_float(node)[0]
     if x.dtype.is_integer:
         return formulas.ON_INTEGERS[op.kind](Term(w, x)).value

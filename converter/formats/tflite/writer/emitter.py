@@ -104,7 +104,7 @@ class Emitter(FoldingBuilder):
         if type(node.op) not in WRITERS:
             return self.in_parts(node)
         writer, takes = WRITERS[type(node.op)]
-        if any(value.type != value.type.real for value in values) and not takes(self, node):
+        if any(value.is_narrow for value in values) and not takes(self, node):
             return self.in_float(node)
         result = writer(self, node.op, node)
         return (result,) if isinstance(result, Value) else tuple(result)
@@ -144,7 +144,7 @@ class Emitter(FoldingBuilder):
 
     def widened(self, x: Value) -> Value:
         """A weight stays small in the file, and the runtime widens it."""
-        if x.type == x.type.real:
+        if not x.is_narrow:
             return x
         if x.is_constant and (x.dtype.bits > 16 or x.type.size <= 1):
             return constant(x.real, name=x.name)

@@ -48,7 +48,7 @@ def _runs(permutation: Sequence[int], shape: Shape) -> list[list[int]]:
 
 @writes(ops.Transpose, narrow=one_scale)
 def transpose(w: Emitter, op: ops.Transpose, node: Node) -> Value:
-    (x,), order = node.inputs, list(range(len(op.permutation)))
+    (x,), order = node.inputs, sorted(op.permutation)
     if list(op.permutation) == order:
         return x
     if len(order) > SLICE_RANK and len(runs := _runs(op.permutation, x.shape)) < len(order):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from pocketgraph.converter.formats.arranging import repeated_heads
 from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.converters import dense
 from pocketgraph.converter.formats.onnx.reader.converters.integer import matmul_integer_to_float
@@ -50,19 +51,12 @@ def attention(
         query, key, value = (
             _split_heads(b, x, heads) for x, heads in ((query, q_num_heads), (key, kv_num_heads), (value, kv_num_heads))
         )
-    key, value = (_repeat_heads(b, x, query.shape[1]) for x in (key, value))
+    key, value = (repeated_heads(b, x, query.shape[1]) for x in (key, value))
     if mask is not None and mask.dtype is DType.BOOL:
         mask = b.where(mask, b.scalar(0, query), -math.inf)
     op = ops.Attention(1 / math.sqrt(int(query.shape[3])) if scale is None else scale, bool(is_causal))
     mixed = b(op, query, key, value, *filter(None, [mask]))
     return _joined_heads(b, mixed) if packed else mixed
-
-
-def _repeat_heads(b: OnnxBuilder, x: Value, heads: Dim) -> Value:
-    batch, shared, *rest = x.shape
-    if shared == heads:
-        return x
-    return b.reshape(b.broadcast(b.unsqueeze(x, 2), (batch, shared, heads // shared, *rest)), (batch, heads, *rest))
 
 
 def _split_heads(b: OnnxBuilder, x: Value, heads: int) -> Value:
@@ -234,7 +228,7 @@ def group_query_attention(
 
     def cached(new: Value, past: Value | None) -> Value:
         past = past or b.slice(new, 2, 0, 0)
-        room = b(ops.Pad((0,) * 4, (0, 0, dims.maximum(total - past.shape[2], 0), 0)), past)
+        room = b.pad(past, 2, 0, dims.maximum(total - past.shape[2], 0))
         return b(ops.ScatterElements(2), room, b.broadcast(rows, new.shape), new)
 
     key, value = cached(key, past_key), cached(value, past_value)
@@ -242,7 +236,7 @@ def group_query_attention(
     visible = b.compare("greater_equal", ages, 0)
     if local_window_size >= 0:
         visible = b.binary("and", visible, b.compare("less", ages, local_window_size))
-    repeated = [_repeat_heads(b, x, num_heads) for x in (key, value)]
+    repeated = [repeated_heads(b, x, num_heads) for x in (key, value)]
     bias = b.where(visible, b.scalar(0, query), -math.inf)
     return _attend(b, query, repeated[0], repeated[1], None, bias, scale=scale), key, value
 

@@ -129,7 +129,7 @@ def conv_transpose(
 def _spread(b: OnnxBuilder, x: Value, slide: Slide) -> Value:
     """A volume's frames a stride apart, and as many zeros around them as the cropped result reads."""
     batch, channels, depth, *plane = x.shape
-    apart = b(ops.Pad((0,) * 6, (0, 0, 0, slide.stride - 1, 0, 0)), b.unsqueeze(x, 3))
+    apart = b.pad(b.unsqueeze(x, 3), 3, 0, slide.stride - 1)
     frames = b.reshape(apart, (batch, channels, depth * slide.stride, *plane))
     after = slide.reach - slide.stride - slide.after
     return padded(b, frames, (0, 0, slide.reach - 1 - slide.before, 0, 0), (0, 0, after, 0, 0))

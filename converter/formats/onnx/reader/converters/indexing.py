@@ -71,7 +71,7 @@ def masked_write(b: OnnxBuilder, x: Value, mask: Value, source: Value, *zeros: V
     mask = b.cast(mask, DType.BOOL)
     if source.shape[:1] not in ((), (1,)):
         if not dims.at_most(1, source.shape[0]):  # With no rows the mask is clear, but a row is still read.
-            source = b(ops.Pad((0,) * source.type.rank, (1,) + (0,) * (source.type.rank - 1)), source)
+            source = b.pad(source, 0, 0, 1)
         counts = b(ops.Cumsum(0), b.cast(b.reshape(mask, (-1,)), DType.INT64))
         source = b(ops.Gather(), source, b.reshape(b.plus(b.binary("maximum", counts, 1), -1), mask.shape))
     return b.where(b.reshape(mask, mask.shape + (1,) * (x.type.rank - mask.type.rank)), source, x)
@@ -91,7 +91,7 @@ def tensor_scatter(
 
 @table("Compress")
 def compress(b: OnnxBuilder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
-    x = b.reshape(x, (dims.product(x.shape),)) if axis is None else x
+    x = b.flatten(x) if axis is None else x
     return b(ops.Gather(axis_of(axis or 0, x.type.rank)), x, b.true_positions(condition))
 
 
@@ -107,6 +107,6 @@ def non_zero(b: OnnxBuilder, x: Value) -> Value:
 
 @table("Unique")
 def unique(b: OnnxBuilder, x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
-    x = b.reshape(x, (dims.product(x.shape),)) if axis is None else x
+    x = b.flatten(x) if axis is None else x
     found = selection.unique(b, x, axis_of(axis or 0, x.type.rank), order="sorted" if sorted else "occur")
     return [found.values, found.firsts, found.inverse, found.counts]

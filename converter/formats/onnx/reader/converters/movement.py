@@ -8,6 +8,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from pocketgraph.converter.formats.arranging import reversed_sequences, tiled
 from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.squeezed import SETTLE
 from pocketgraph.converter.formats.onnx.reader.table import Datum, Floats, Ints, Table, choice
@@ -182,12 +183,7 @@ def expand(b: OnnxBuilder, x: Value, shape: Value) -> Value:
 def tile(b: OnnxBuilder, x: Value, repeats: Value) -> Value:
     counts = b.sizes_in(repeats, "repeats")
     require(len(counts) == x.type.rank, "it needs a number of repeats for each axis")
-    for axis, count in enumerate(counts):
-        if count != 1:
-            before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-            copies = b.broadcast(b.unsqueeze(x, axis), (*before, count, size, *after))
-            x = b.reshape(copies, (*before, count * size, *after))
-    return x
+    return tiled(b, x, counts)
 
 
 @table("Concat")
@@ -320,8 +316,4 @@ def space_to_depth(b: OnnxBuilder, x: Value, *, blocksize: int, mode: str = "DCR
 @table("ReverseSequence")
 def reverse_sequence(b: OnnxBuilder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     require({batch_axis, time_axis} == {0, 1}, "its batch and time axes must be the first two")
-    rank = x.type.rank
-    times = b.along(b(ops.Arange(x.shape[time_axis])), time_axis, rank)
-    ends = b.along(b.cast(lengths, DType.INT64), batch_axis, rank)
-    sources = b.where(b.compare("less", times, ends), b.binary("sub", b.plus(ends, -1), times), times)
-    return b(ops.GatherElements(time_axis), x, b.broadcast(sources, x.shape))
+    return reversed_sequences(b, x, lengths, batch_axis, time_axis)

@@ -79,12 +79,12 @@ class Direction:
 
 
 def _activations(b: OnnxBuilder, names: Strings, alphas: Floats, betas: Floats) -> list[Activation]:
-    waiting, functions = {"alpha": list(alphas), "beta": list(betas)}, []
+    waiting, functions = {"alpha": list(alphas), "beta": list(betas)}, list[Activation]()
     for name in names:
         count, function = choice("activation", name, elementwise.ACTIVATIONS)
         given = {key: values.pop(0) for key, values in list(waiting.items())[:count] if values}
         functions.append(partial(function, b, **given))
-    return list(functions)
+    return functions
 
 
 def _layer(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
+from pocketgraph.converter.formats.arranging import shifted
 from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.converters.movement import flatten
 from pocketgraph.converter.formats.onnx.reader.table import Ints, Table
@@ -97,7 +98,7 @@ table("Hardmax")(partial(_normalize, _hardmax))
 @table("CumSum")
 def cumsum(b: OnnxBuilder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     (along,) = axes_of(b.ints(axis, "axis"), x.type.rank)
-    sums = b(ops.Cumsum(along), _shifted(b, b.flip(x, along) if reverse else x, along, int(bool(exclusive)), 0.0))
+    sums = b(ops.Cumsum(along), shifted(b, b.flip(x, along) if reverse else x, along, int(bool(exclusive)), 0.0))
     return b.flip(sums, along) if reverse else sums
 
 
@@ -105,17 +106,10 @@ def cumsum(b: OnnxBuilder, x: Value, axis: Value, *, exclusive: int = 0, reverse
 def cumprod(b: OnnxBuilder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     """Each round multiplies by the products so far, shifted twice as far as in the round before."""
     (along,) = axes_of(b.ints(axis, "axis"), x.type.rank)
-    x = _shifted(b, b.flip(x, along) if reverse else x, along, int(bool(exclusive)), 1.0)
+    x = shifted(b, b.flip(x, along) if reverse else x, along, int(bool(exclusive)), 1.0)
     for power in range(max(dims.bounds(x.shape[along])[1] - 1, 0).bit_length()):
-        x = b.times(x, _shifted(b, x, along, 1 << power, 1.0))
+        x = b.times(x, shifted(b, x, along, 1 << power, 1.0))
     return b.flip(x, along) if reverse else x
-
-
-def _shifted(b: OnnxBuilder, x: Value, axis: int, distance: int, fill: float) -> Value:
-    if not distance:
-        return x
-    before = tuple(dims.minimum(distance, size) if i == axis else 0 for i, size in enumerate(x.shape))
-    return b.slice(b(ops.Pad(before, (0,) * x.type.rank, value=fill), x), axis, 0, x.shape[axis])
 
 
 @table("TopK")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from pocketgraph.converter.formats.arranging import fitted, frames
 from pocketgraph.converter.formats.onnx.reader.builder import OnnxBuilder
 from pocketgraph.converter.formats.onnx.reader.table import Table
 from pocketgraph.converter.formats.onnx.tables import dtype_of
@@ -25,14 +26,6 @@ def _mirrored(b: OnnxBuilder, half: Value, length: Dim) -> Value:
     """The whole spectrum of a real signal of `length`, from its first half."""
     axis, missing = half.type.rank - 2, (length - 1) // 2
     return half if missing == 0 else b.concat([half, _conjugate(b, b.slice(half, axis, missing, missing, -1))], axis)
-
-
-def _fitted(b: OnnxBuilder, x: Value, length: Dim) -> Value:
-    """Cut or filled with zeros to `length`, along the axis before the last."""
-    axis = x.type.rank - 2
-    x = b.slice(x, axis, 0, dims.minimum(length, x.shape[axis]))
-    after = (0,) * axis + (length - x.shape[axis], 0)
-    return x if length == x.shape[axis] else b(ops.Pad((0,) * x.type.rank, after), x)
 
 
 def _forward(b: OnnxBuilder, x: Value, onesided: bool) -> Value:
@@ -61,9 +54,9 @@ def dft(
         b.size_in(length, "length") if length else 2 * (x.shape[inner] - 1) if inverse and onesided else x.shape[inner]
     )
     if not inverse:
-        return b.move_axis(_forward(b, _fitted(b, x, size), bool(onesided)), inner, along)
+        return b.move_axis(_forward(b, fitted(b, x, inner, size), bool(onesided)), inner, along)
     require(x.shape[-1] == 2 or not onesided, "its input must be complex")
-    x = _mirrored(b, _fitted(b, x, size // 2 + 1), size) if onesided else _fitted(b, x, size)
+    x = _mirrored(b, fitted(b, x, inner, size // 2 + 1), size) if onesided else fitted(b, x, inner, size)
     y = _conjugate(b, _forward(b, _conjugate(b, x) if x.shape[-1] == 2 else x, onesided=False))
     y = b.binary("div", b.slice(y, inner + 1, 0, 1) if onesided else y, b.cast(b(ops.Size(size)), y.dtype))
     return b.move_axis(y, inner, along)
@@ -82,9 +75,7 @@ def stft(
     x, hop = b.unsqueeze(x, 2) if x.type.rank == 2 else x, b.size_in(step, "step")
     size = b.size_in(length, "frame length") if length else window.shape[0] if window else x.shape[1]
     require(dims.at_most(1, hop), "its step must be positive")
-    starts = b.times(b(ops.Arange((x.shape[1] - size) // hop + 1)), b(ops.Size(hop)))
-    frames = b(ops.Gather(1), x, b.plus(b.unsqueeze(starts, 1), b(ops.Arange(size))))
-    return _forward(b, b.times(frames, window and b.unsqueeze(window, 1)), bool(onesided))
+    return _forward(b, b.times(frames(b, x, 1, size, hop), window and b.unsqueeze(window, 1)), bool(onesided))
 
 
 @table("MelWeightMatrix")
