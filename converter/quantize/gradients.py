@@ -41,7 +41,7 @@ def gradients(
     graph, generator, wanted = model.graph, np.random.default_rng(0), list(dict.fromkeys(wanted))
     masks = [focus or dict.fromkeys(_ends(graph), _ALL) for focus in foci]
     ends = list(dict.fromkeys(value for each in masks for value in each))
-    values = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
+    values = [*graph.inputs, *(value for node in graph.nodes if not node.op.binds for value in node.outputs)]
     shapes = {tuple(x.shape for x in sample.values()) for sample in samples}
     is_fixed = len(shapes) == 1 and not graph.binders and not any(node.op.subgraphs for node in graph.nodes)
     sweep, compiled = partial(_sweep, graph, ends, wanted), None
