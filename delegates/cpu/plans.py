@@ -25,6 +25,7 @@ class Target(NamedTuple):
     shared_cycles: int = 0
     prefer_memory: bool = False
     lean: bool = False
+    shares: int = 0
 
 
 class Buffer(NamedTuple):

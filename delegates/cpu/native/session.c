@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "cores.h"
 #include "executor.h"
 #include "options.h"
 #include "progress.h"
@@ -84,6 +85,7 @@ pg_status pg_session_open(pg_model *model, const pg_session_options *given, pg_s
         return pg_report(error, PG_STATUS_BAD_ARGUMENT, "cannot run on %d threads; give 1 to %d", options.threads,
                          PG_MOST_THREADS);
     target.threads = options.threads ? options.threads : 1;
+    target.shares = pg_host_shares(target.threads);
     target.prefer_memory = options.prefer_memory;
 
     pg_session *session = calloc(1, sizeof *session);

@@ -28,7 +28,9 @@ def delegate_for(kernel_set, seed=0):
     """Tiny caches and a low bar for sharing give small tensors the strips, chunks and tasks of large ones."""
     delegate = CpuDelegate(Options(threads=(1, 2, 3, 1, 5)[seed // 2 % 5]))
     cache_bytes = (512 << 10, 8 << 10, 48 << 10, 2 << 20)[seed // 3 % 4]
-    delegate.target = delegate.target._replace(kernel_set=kernel_set, cache_bytes=cache_bytes, shared_cycles=100)
+    shares = delegate.target.threads + (0, 0, 4)[seed % 3] * (delegate.target.threads > 1)  # As on unequal cores.
+    settings = {"kernel_set": kernel_set, "cache_bytes": cache_bytes, "shared_cycles": 100, "shares": shares}
+    delegate.target = delegate.target._replace(**settings)
     return delegate
 
 

@@ -104,7 +104,7 @@ void pg_allow_reuse(pg_call *call, int first_operand, int count) {
 int32_t pg_task_share(const pg_planner *p, int64_t count, double cycles, int multiple) {
     const pg_target *target = p->target;
     if (target->threads > 1 && (double)count * cycles >= (double)target->shared_cycles)
-        count = pg_min(pg_round_up(pg_divide_up(count, 2 * target->threads), multiple), count);
+        count = pg_min(pg_round_up(pg_divide_up(count, 2 * target->shares), multiple), count);
     return (int32_t)pg_min(count, INT32_MAX);
 }
 

@@ -23,6 +23,7 @@ typedef struct {
     pg_set_facts set;
     const pg_kernel_set *kernels; /* NULL if the plan is not to run here. */
     int threads;
+    int shares;            /* Even tasks that keep those busy: as many, or more if their cores are unequal. */
     int64_t cache_bytes;   /* One core's second-level cache. Strips and chunks are sized by it. */
     int64_t shared_cycles; /* Below about this much work, handing out tasks costs more than it saves. */
     bool prefer_memory;    /* No algorithm whose weights are larger than the file's. */

@@ -58,7 +58,7 @@ void pg_choose_chunks(pg_layer *layer, int64_t depth, int64_t rows, const pg_tar
 }
 
 static int64_t threads_for(double cycles, const pg_target *target) {
-    return (int64_t)fmax(fmin(target->threads, 2 * cycles / (double)target->shared_cycles), 1);
+    return (int64_t)fmax(fmin(target->shares, 2 * cycles / (double)target->shared_cycles), 1);
 }
 
 static bool shares_evenly(int64_t panels, int64_t threads) {

@@ -1,6 +1,7 @@
 /* Single plans of fixed sizes: a partition that runs in the interpreter's own arena, or a list for the C export. */
 #include "binding.h"
 
+#include "../cores.h"
 #include "../session.h"
 
 #define PLAN "pocketgraph.plan"
@@ -13,15 +14,16 @@ static void free_plan(PyObject *capsule) {
 
 static bool read_target(PyObject *settings, pg_target *target) {
     const char *name;
-    int is_foreign, threads, prefer_memory, lean;
+    int is_foreign, threads, prefer_memory, lean, shares;
     long long cache_bytes, shared_cycles;
-    if (!PyArg_ParseTuple(settings, "spiLLpp", &name, &is_foreign, &threads, &cache_bytes, &shared_cycles,
-                          &prefer_memory, &lean))
+    if (!PyArg_ParseTuple(settings, "spiLLppi", &name, &is_foreign, &threads, &cache_bytes, &shared_cycles,
+                          &prefer_memory, &lean, &shares))
         return false;
     pg_error error = {"there is no such target"};
     const bool is_found = is_foreign ? pg_foreign_target(name, target) : !pg_host_target(name, target, &error);
     if (!is_found || threads < 1 || threads > PG_MOST_THREADS) return pg_raise(PG_STATUS_BAD_ARGUMENT, &error);
     target->threads = threads;
+    target->shares = shares > 0 ? shares : is_foreign ? threads : pg_host_shares(threads);
     target->prefer_memory = prefer_memory;
     target->lean = lean;
     if (cache_bytes > 0) target->cache_bytes = cache_bytes;
