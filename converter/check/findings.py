@@ -145,6 +145,8 @@ def judge(
     def least(name: str) -> float:
         if name not in floors:
             return _UNRELATED_DB if precision is Precision.QUANTIZED else precision
+        if precision is Precision.FLOAT32 and floors[name] < precision and _ranks(entry.graph):
+            return min(floors[name] - _MARGIN_DB, _UNRELATED_DB)  # Near ties change places, and how many is chance.
         return min(floors[name] - _MARGIN_DB, precision if _is_hybrid(entry.graph) else EXACT_DB)
 
     explained = all(score >= least(name) for name, score in short.items())
@@ -160,6 +162,10 @@ def warn_of_doubt(subject: str, found: Finding, tally: Tally, precision: Precisi
     """Rounding may explain a figure under the bar, but then the check has shown little."""
     if found.verdict is Verdict.DOUBTFUL and tally.score < precision:
         warnings.warn(f"{subject} is {found}; try real samples with `pocketgraph compare --inputs`", Notice, 2)
+
+
+def _ranks(graph: Graph) -> bool:
+    return any(isinstance(node.op, ops.TopK | ops.NonMaxSuppression) for node in graph.walk())
 
 
 def _is_hybrid(graph: Graph) -> bool:
