@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
+MOST_DIVERGENCE = 0.5
+"""In nats. A model that is further off than this says other things, and is broken rather than rounded."""
+
 
 def log_softmax(logits: Floats) -> Floats:
     shifted: Floats = logits - logits.max(axis=-1, keepdims=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pocketgraph.converter.sources import Location, open_source
 from pocketgraph.language import attachments
-from pocketgraph.language.agreement import TextAgreement
+from pocketgraph.language.agreement import MOST_DIVERGENCE, TextAgreement
 from pocketgraph.language.generator import TextGenerator
 from pocketgraph.runtime.data.metrics import percent
 from pocketgraph.schema import files
@@ -18,8 +18,6 @@ from pocketgraph.tools.cli import FAILED
 
 _STRETCH = 512
 """Tokens. As in llama.cpp's figures, only the second half of each is scored, where the model has something to go on."""
-_MOST_DIVERGENCE = 0.5
-"""In nats. A model that is further off than this says other things, and is broken rather than rounded."""
 
 
 def is_for_text(arguments: Namespace, locations: Sequence[Location]) -> bool:
@@ -55,7 +53,7 @@ def compare(arguments: Namespace, locations: Sequence[Location]) -> int:
             agreement.add(expected, _second_half(other, stretch[:-1]), stretch[-len(expected) :])
 
     figures = {str(location.path): each.figures() for location, each in zip(locations[1:], agreements, strict=True)}
-    passed = {name: each["kl_divergence"] <= _MOST_DIVERGENCE for name, each in figures.items()}
+    passed = {name: each["kl_divergence"] <= MOST_DIVERGENCE for name, each in figures.items()}
     name, scored = str(locations[0].path), agreements[0].tokens
     if arguments.json:
         rows = [{"model": model, **each, "passed": passed[model]} for model, each in figures.items()]

@@ -15,7 +15,7 @@ from pocketgraph.converter.quantize.int4.sweep import sweep
 from pocketgraph.converter.quantize.layers import all_nodes, is_depthwise, is_embedding, is_float, is_layer, rearranges
 from pocketgraph.converter.quantize.probe import Sample
 from pocketgraph.converter.quantize.schemes import LostSignal
-from pocketgraph.language.agreement import TextAgreement
+from pocketgraph.language.agreement import MOST_DIVERGENCE, TextAgreement
 from pocketgraph.schema import integer, ops
 from pocketgraph.schema.errors import Notice, quoted, require
 from pocketgraph.schema.graph import Graph, Node, Value
@@ -29,7 +29,6 @@ _LARGE_TABLE = 1 << 22
 _TOKENS_FOR_EACH_INPUT, _MOST_TOKENS = 4, 4096
 """Of calibration text, for the layer that has the most inputs."""
 _HELD_OUT_PASSAGES, _HELD_OUT_SAMPLES = 3, 16
-_MOST_DIVERGENCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def quantize(model: Model, options: QuantizeOptions, samples: Sequence[Sample] |
 
 def _with_figures(model: Model, agreement: TextAgreement, origin: str) -> Model:
     figures = agreement.figures()
-    if not figures["kl_divergence"] <= _MOST_DIVERGENCE:
+    if not figures["kl_divergence"] <= MOST_DIVERGENCE:
         message = f"the predictions are far from the float model's (KL divergence {figures['kl_divergence']:.2f})"
         warnings.warn(f"{message}; try --keep-float, or --quantize int8-dynamic", LostSignal, stacklevel=3)
     stored = {key: f"{figures[key]:.4f}" for key in ("kl_divergence", "same_top_token")}
