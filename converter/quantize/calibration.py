@@ -33,9 +33,6 @@ class Depth:
 
 DEPTHS = {Effort.FAST: Depth(64, 4096, 768), Effort.BEST: Depth(256, 12288, 2304)}
 
-_ROWS_FOR_A_COLUMN = 100
-"""More tell little that is new, and a depthwise layer's are slow to gather."""
-
 
 def survey(model: Model, samples: Sequence[Sample], depth: Depth, progress: Progress) -> dict[Value, Channels]:
     """The channels of every activation of the first entry point."""
@@ -62,7 +59,7 @@ def observe(
     moments = {node: Moments(node, depth.columns) for node in layers}
     masks = _padding_masks(model.graph) if skip_padding else []
     watched = list(dict.fromkeys([*values, *(node.inputs[0] for node in layers), *masks, *model.graph.inputs]))
-    generator = np.random.default_rng(0)
+    generator, count = np.random.default_rng(0), math.ceil(depth.rows / len(samples))
     for arrays in watch(model, watched, progress(samples, "Calibrating", len(samples))):
         found = dict(zip(watched, arrays, strict=True))
         for value, histogram in histograms.items():
@@ -71,7 +68,6 @@ def observe(
         sizes = sizes_of(model, found)
         for node, sums in moments.items():
             x, sized = found[node.inputs[0]], replace(node, op=node.op.substituted(sizes))
-            count = math.ceil(min(depth.rows, _ROWS_FOR_A_COLUMN * max(sums.columns, 16)) / len(samples))
             if np.isfinite(rows := patches(sized, x, count, generator, shown.get(x.shape[:-1]))).all():
                 sums.add(rows)
     for sums in moments.values():

@@ -55,10 +55,13 @@ class Channels:
         return np.stack([peaks.max(axis=1), peaks.max(axis=0)])
 
     def likely_peaks(self, centre: Array, deviations: float) -> Array:
-        """The greatest distances from `centre`, plus so many standard deviations of the samples' own extremes."""
+        """The mean distance of a sample's extremes from `centre`, plus so many of their standard deviations.
+
+        Scales that made every channel's greatest number alike would hide the tail from which a range is then chosen.
+        """
         means, squares = self._ends / max(self.samples, 1)
         below, above = deviations * np.sqrt(np.maximum(squares - means**2, 0))
-        return np.asarray(np.maximum(self.high + above - centre, centre - self.low + below))
+        return np.asarray(np.maximum(means[1] + above - centre, centre - means[0] + below))
 
     @property
     def bounds(self) -> Range:

@@ -34,14 +34,13 @@ _STEADY = 1.5
 """A channel that fires rarely may reach much further on other inputs. Where one half of the samples goes more than
 `_STEADY` times as far as the other in any channel, every channel is given room for that surprise."""
 
-_DEVIATIONS, _FLOOR = 3.0, 0.4
-"""Beyond its peak, a channel gets room for so many standard deviations of the samples' peaks, and for at least this
-share of the median channel's."""
+_DEVIATIONS = 3.5
+"""A channel gets room for the mean of the samples' peaks, and for so many of their standard deviations."""
 
 _FEEDBACK_GAIN = 0.3
 """About how much of the weights' rounding noise is left after `rounding.py`."""
 
-WORTH_FOLDING, WORTH_AN_OP, _WORTH_CENTRING = 0.9, 0.6, 0.6
+WORTH_FOLDING, WORTH_AN_OP, _WORTH_CENTRING = 0.97, 0.6, 0.95
 """The noise, as a share of what it was, from which down a change is made."""
 
 _SCARCE, _WORTH_THE_RISK = 1 << 17, 0.25
@@ -174,8 +173,10 @@ class _Extent:
         halves = channels.halves(centre)
         lesser, greater = halves.min(axis=(0, 1)), halves.max(axis=(0, 1))
         surprise = max((greater - _STEADY * lesser).max(), 0)
-        floor = max(surprise, _FLOOR * float(np.median(greater[greater > 0])) if greater.any() else 0)
-        reach = (channels.likely_peaks(centre, _DEVIATIONS) + floor) / (greater.max() + 1e-30)
+        peaks = channels.likely_peaks(centre, _DEVIATIONS)
+        if ceiling < math.inf:  # The clamp must not cut what the samples have shown.
+            peaks = np.maximum(peaks, greater)
+        reach = (peaks + surprise) / (greater.max() + 1e-30)
         reach = np.clip(reach, _NARROWEST, ceiling / (greater.max() + 1e-30))
         return _Extent(channels.low - centre, channels.high - centre, reach, False)
 
@@ -219,8 +220,8 @@ class _Reader:
         return float((from_activations + from_weights) / math.prod(self.peaks.shape[:2]))
 
 
-def equalized(widths: Widths, chains: Collection[tuple[Chain, Mapping[Value, Affine]]]) -> tuple[Graph, set[Value]]:
-    """The graph with each chain's tensors put through their functions, and the tensors that hold the results.
+def equalized(widths: Widths, chains: Collection[tuple[Chain, Mapping[Value, Affine]]]) -> Graph:
+    """The graph with each chain's tensors put through their functions.
 
     Each node keeps its outputs. The nodes that are added have to be wide.
     """
@@ -256,7 +257,7 @@ def equalized(widths: Widths, chains: Collection[tuple[Chain, Mapping[Value, Aff
             if value in entries or value in exits:
                 add_copy(value, node.name)
     outputs = tuple(copies[value] if value in exits else value for value in graph.outputs)
-    return Graph(graph.inputs, tuple(nodes), outputs).pruned(), {copies[x] if x in entries else x for x in functions}
+    return Graph(graph.inputs, tuple(nodes), outputs).pruned()
 
 
 def _is_plain(node: Node, widths: Widths, functions: Collection[Value]) -> bool:

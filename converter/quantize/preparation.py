@@ -146,10 +146,9 @@ class Survey:
     def prepare(self, raised: Mapping[Value, NodePrecision] | None = None) -> tuple[Model, Recipe]:
         """A float model that computes what this one does but suits integers better, and how to quantize that one."""
         model, job, wanted = self.model, self.job, self.job.wanted
-        evened: set[Value] = set()
         functions: dict[Value, Affine] = {}
         if wanted.is_integer and job.uses(Technique.EQUALIZATION):
-            graph, evened, functions = self._equalized(self.widths(raised or {}))
+            graph, functions = self._equalized(self.widths(raised or {}))
             model = with_graph(model, graph)
         if raised:
             model = with_graph(model, _by_row(model.graph, raised))
@@ -173,9 +172,7 @@ class Survey:
         values = all_activations(graph) if wanted.is_integer else []
         histograms, moments = self._observe(model, values, layers, functions)
         if wanted.is_integer:
-            ranges = Ranges(
-                graph, histograms, job.uses(Technique.RANGES), dict(job.pinned), job.options.synthetic, evened
-            )
+            ranges = Ranges(graph, histograms, job.uses(Technique.RANGES), dict(job.pinned), job.options.synthetic)
             masks = {value: bounds for value, bounds in ranges.bounds.items() if is_mask(bounds)}
             precisions.update(self._precisions(graph, raised or {}, masks))
             recipe.ranges, recipe.int16_accumulators = {**recipe.ranges, graph: ranges}, job.options.integer_norms
@@ -228,8 +225,8 @@ class Survey:
                 found.pop(node, None)
         return found
 
-    def _equalized(self, widths: Widths) -> tuple[Graph, set[Value], dict[Value, Affine]]:
-        """The graph, its evened tensors, and by each layer's output, what its input has been put through."""
+    def _equalized(self, widths: Widths) -> tuple[Graph, dict[Value, Affine]]:
+        """The graph, and by each layer's output, what its input has been put through."""
         job, graph, evened = self.job, widths.graph, []
         steps = Steps(2**job.wanted.activations.bits - 1, job.options.integer_weights.range[1])
         # A clamp such as ReLU6 cuts a channel that is scaled up sooner than it did. An 8-bit range does that anyway.
@@ -253,7 +250,7 @@ class Survey:
             if functions := evening(chain, self.channels, steps, worth, centres, by_row and not chain.links):
                 evened.append((chain, functions))
         at_inputs = {node.output: found[node.inputs[0]] for chain, found in evened for node in chain.readers}
-        return *equalized(widths, evened), at_inputs
+        return equalized(widths, evened), at_inputs
 
 
 def prepare(model: Model, job: Job) -> tuple[Model, Recipe]:

@@ -1,7 +1,7 @@
 """The scale and zero point of each activation."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,8 +12,12 @@ from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.types import Array, DType, Quantization
 
-_CLIPPING_WEIGHT = 16.0
-"""Rounding errors are independent and average out in later layers. Clipping errors have one sign, and add up."""
+_CLIPPING_WEIGHT, _TWO_SIDED_CLIPPING_WEIGHT = 16.0, 1.5
+"""Rounding errors are independent and average out in later layers. Clipping errors have one sign, and add up, unless
+the tensor reaches about as far on both sides of zero."""
+
+_TWO_SIDED = 0.4
+"""The least that the shorter side of such a tensor is of the longer."""
 
 _INT16_HEADROOM = 2.0
 """Sixteen bits can spare one for inputs that reach further than the samples did."""
@@ -21,10 +25,6 @@ _INT16_HEADROOM = 2.0
 _SYNTHETIC_HEADROOM, _SYNTHETIC_PEAKS, _MOST_HEADROOM = 1.2, 9.0, 2.5
 """Made-up samples match means and variances, but lack the peaks of real ones. Those stand out most in a tensor of few
 positions, where a channel fires for few inputs. The second figure is divided by the root of their number."""
-
-_OVERSHOOT, _ENOUGH_POSITIONS = 0.14, 20_000
-"""Where every channel fills the range, every one is overshot about once in as many positions as the samples had. So the
-range is widened by the first figure, times the logarithm of how far they fall short of the second."""
 
 _NARROWEST = 1e-12
 
@@ -88,8 +88,6 @@ class Ranges:
     """Those that are not to be chosen here."""
     synthetic: bool = False
     """Whether the histograms are of made-up samples."""
-    evened: Collection[Value] = ()
-    """The tensors whose channels were made to fill the range."""
     _chosen: dict[Value, Range] = field(default_factory=dict)
 
     @property
@@ -116,8 +114,6 @@ class Ranges:
             factor *= min(_SYNTHETIC_HEADROOM + _SYNTHETIC_PEAKS / math.sqrt(positions), _MOST_HEADROOM)
         elif self.by_error:
             factor *= self.histograms[value].growth
-            if value in self.evened:
-                factor *= 1 + _OVERSHOOT * max(math.log(_ENOUGH_POSITIONS / self.positions(value)), 0)
         low, high = self._limits(value)
         return max(bounds[0] * factor, low), min(bounds[1] * factor, high)
 
@@ -162,7 +158,8 @@ class Ranges:
             with np.errstate(all="ignore"):
                 if np.isfinite(reader.op.compute(np.array([seen.low - 1, 0, seen.high + 1]))).all():
                     return seen.best_range(255, _CLIPPING_WEIGHT, reader.op.compute)
-        return seen.best_range(255, _CLIPPING_WEIGHT)
+        is_two_sided = min(-seen.low, seen.high) > _TWO_SIDED * max(-seen.low, seen.high)
+        return seen.best_range(255, _TWO_SIDED_CLIPPING_WEIGHT if is_two_sided else _CLIPPING_WEIGHT)
 
     def _peaks_matter(self, value: Value) -> bool:
         """Whether it is returned or ranked, so that its rare peaks are the very numbers that matter."""

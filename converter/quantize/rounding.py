@@ -23,7 +23,7 @@ _BUFFERED_ROWS = 1024
 _PANEL = 64
 """Columns that are rounded between two matrix products."""
 
-_DAMPING, _SCARCITY_DAMPING = 0.01, 0.25
+_DAMPING, _SCARCITY_DAMPING = 0.003, 0.6
 """Each variance is raised by this share, and by this much more for each column to a row, so that chance correlations
 in few samples are not leaned on."""
 
