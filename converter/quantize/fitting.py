@@ -28,7 +28,7 @@ MOST_NAMED = 40
 TIME_SHARE = 0.2
 """How much longer than pure int8 a widened model may be estimated to take."""
 
-_DAMAGED_DB, _DAMAGED_SEQUENCE_DB = 22.5, 33.0
+_DAMAGED_DB, _DAMAGED_SEQUENCE_DB = 22.5, 37.0
 """Under this, a model is widened. One wrong step spoils a decoded sequence, so those need more."""
 
 _MARGIN_DB = 9.0
@@ -62,12 +62,12 @@ def fit(model: Model, job: Job, judge: Judge | None, others: Mapping[str, Sequen
         and (is_short or epilogues(survey.model.graph))
     ):
         free = survey.for_job(replace(job, options=job.options.for_our_kernels()))
-        if (best := judge.score(lower(*free.prepare()))).mean > score.mean + _NOTICEABLE_DB:
-            note = f"this target needs one scale for each tensor, which costs {best.mean - score.mean:.1f} dB"
-            notes.append(f"{note}: as a .pocket file for the CPU, int8 keeps {best.mean:.1f} dB")
-    if uncalibrated is not None and uncalibrated.mean > score.mean:
-        notes.append(f"int8-dynamic with no samples keeps {uncalibrated.mean:.1f} dB, and this {score.mean:.1f}")
-        if score.mean < min(uncalibrated.mean - _NOTICEABLE_DB, _AMPLE_DB):
+        if (best := judge.mean(lower(*free.prepare()))) > score.mean + _NOTICEABLE_DB:
+            note = f"this target needs one scale for each tensor, which costs {best - score.mean:.1f} dB"
+            notes.append(f"{note}: as a .pocket file for the CPU, int8 keeps {best:.1f} dB")
+    if uncalibrated is not None and uncalibrated > score.mean:
+        notes.append(f"int8-dynamic with no samples keeps {uncalibrated:.1f} dB, and this {score.mean:.1f}")
+        if score.mean < _least_beside(uncalibrated):
             warnings.warn(f"calibration has made the result worse than none would: {notes[-1]}", Notice, stacklevel=2)
     return replace(found, notes=tuple(notes))
 
@@ -120,15 +120,19 @@ def _with_bodies_fitted(model: Model, job: Job, parts: list[Fit]) -> Model:
     return with_graph(model, Graph(graph.inputs, nodes, graph.outputs)) if new else model
 
 
-def _mended(survey: Survey, plain: Fit, judge: Judge, uncalibrated: Score | None) -> tuple[Fit, Score, bool]:
+def _mended(survey: Survey, plain: Fit, judge: Judge, uncalibrated: float | None) -> tuple[Fit, Score, bool]:
     """`plain`, widened if it needs to be and may be; its score; and whether it needed that."""
     score = judge.score(lower(plain.model, plain.recipe))
     bar = _DAMAGED_SEQUENCE_DB if score.has_sequences else _DAMAGED_DB
-    # In a transformer, scales for each row cost little time, so there it has to match int8-dynamic.
-    rival = uncalibrated.mean if uncalibrated is not None and after_norms(survey.model.graph) else -math.inf
+    if uncalibrated is None:
+        rival = -math.inf
+    elif after_norms(survey.model.graph):  # In a transformer, scales for each row cost little time.
+        rival = uncalibrated + _NOTICEABLE_DB
+    else:
+        rival = _least_beside(uncalibrated)
 
     def shortfall(each: Score) -> float:
-        return max(bar - each.assured, rival + _NOTICEABLE_DB - each.mean)
+        return max(bar - each.assured, rival - each.mean)
 
     is_short = survey.job.wanted is NodePrecision.INT8 and shortfall(score) > 0
     if is_short and survey.job.options.widen:
@@ -136,8 +140,13 @@ def _mended(survey: Survey, plain: Fit, judge: Judge, uncalibrated: Score | None
     return plain, score, is_short
 
 
-def _without_samples(survey: Survey, judge: Judge) -> Score | None:
-    """What the same command gives without samples. None where it gives no model, or one that is all float."""
+def _least_beside(uncalibrated: float) -> float:
+    """Under this, calibration has done harm that matters."""
+    return min(uncalibrated - _NOTICEABLE_DB, _AMPLE_DB)
+
+
+def _without_samples(survey: Survey, judge: Judge) -> float | None:
+    """The dB that the same command keeps without samples. None where it gives no model, or one that is all float."""
     options = survey.job.options
     if not survey.job.has_float_io or options.integer_norms:
         return None
@@ -145,7 +154,7 @@ def _without_samples(survey: Survey, judge: Judge) -> Score | None:
     first = replace(survey.model, entries=survey.model.entries[:1])
     model, recipe = Survey(first, job).prepare()
     is_quantized = any(precision is not NodePrecision.FLOAT for precision in recipe.precisions.values())
-    return judge.score(lower(model, recipe)) if is_quantized else None
+    return judge.mean(lower(model, recipe)) if is_quantized else None
 
 
 def _widened(

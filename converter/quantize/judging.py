@@ -73,6 +73,11 @@ class Judge:
         for i, mask in self._score_masks.items():
             yield sqnr(expected[i] * mask, actual[i] * mask)
 
+    def mean(self, quantized: Model) -> float:
+        """`Score.mean` alone, which takes only the unseen samples."""
+        pairs = zip(self._expected[: self._unseen], self._actual(quantized), strict=False)
+        return float(np.mean([list(self._ratios(*pair)) for pair in pairs], axis=0).min(initial=math.inf))
+
     def score(self, quantized: Model) -> Score:
         tasks, rows = Tasks(self._floats.entry()), []
         for pair in zip(self._expected, self._actual(quantized), strict=True):

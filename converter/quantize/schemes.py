@@ -42,7 +42,7 @@ from pocketgraph.schema.work import multiply_accumulates
 
 _EXAMINED, _BLAMING = 16, 3
 _QUICKLY_TRACED = 3e9
-"""Multiply-accumulates."""
+"""Multiply-accumulates, over all samples."""
 
 
 class LostSignal(Notice):
@@ -68,12 +68,12 @@ class Result:
         return sensitivity.by_layer(self._prepared.graph, noise)
 
     def noise_shares(self, samples: Sequence[Sample]) -> dict[str, float]:
-        """A rough `worst_layers`, from two samples, to store in the file. Empty where it would take long."""
+        """A rough `worst_layers`, from a sample or two, to store in the file. Empty where it would take long."""
         graph = specialize(self._prepared.graph, free_sizes_in(self._prepared, samples[0]))
-        if sum(map(multiply_accumulates, graph.nodes)) > _QUICKLY_TRACED:
+        if not (count := min(int(_QUICKLY_TRACED / max(sum(map(multiply_accumulates, graph.nodes)), 1)), 2)):
             return {}
         try:
-            layers = self.worst_layers(list(spread(samples, 2)))
+            layers = self.worst_layers(list(spread(samples, count)))
         except Error:
             return {}
         return {layer.name: round(layer.share, 3) for layer in layers if layer.share >= 0.0005}
@@ -115,9 +115,7 @@ def quantize(
     quantized = lower(model, recipe)
     if options.effort is Effort.BEST and options.scheme is not Scheme.FP16 and met:
         learned = with_graph(quantized, learn(model, Lowering(model.graph, recipe), job.samples, progress))
-        quantized = (
-            quantized if judge and has_budget and judge.score(learned).mean < judge.score(quantized).mean else learned
-        )
+        quantized = quantized if judge and has_budget and judge.mean(learned) < judge.mean(quantized) else learned
     result = Result(quantized, tuple(notes), met, held_out, source, model, recipe)
     if judge is not None and job.wanted.is_integer and met:
         examined = samples.spread(_EXAMINED)

@@ -37,7 +37,7 @@ from pocketgraph.schema.graph import Graph, Node, Value
 from pocketgraph.schema.model import Model
 from pocketgraph.schema.types import Array
 
-_SAMPLES, _SAMPLES_FOR_A_PART, _MOST_PARTS = 6, 3, 4
+_SAMPLES, _SAMPLES_FOR_A_PART, _MOST_PARTS = 10, 2, 4
 
 _RISKY_POSITIONS = 2000
 """A range that comes from so few positions is overshot by other inputs about as badly as it rounds."""
@@ -92,9 +92,8 @@ class Noise:
 def trace(model: Model, recipe: Recipe, samples: Sequence[Sample], parts: Sequence[Part], progress: Progress) -> Noise:
     """The noisiest `parts` of the outputs take turns, as the worst would hide the others' noise in a common pass."""
     parts = sorted((part for part in parts if is_float(part.output)), key=lambda part: -part.noise)[:_MOST_PARTS]
-    foci: list[Focus] = [{part.output: part.mask} for part in parts] or [None]
-    weights = [part.noise for part in parts] or [1]
-    count = len(foci) * max(_SAMPLES // len(foci), _SAMPLES_FOR_A_PART)
+    foci, weights = zip(*_turns(parts), strict=True)
+    count = len(foci)
     chosen = list(itertools.islice(itertools.cycle(spread(samples, count)), count))
 
     lowering, layers = Lowering(model.graph, recipe), list(filter(is_layer, model.graph.nodes))
@@ -103,7 +102,7 @@ def trace(model: Model, recipe: Recipe, samples: Sequence[Sample], parts: Sequen
     wanted, noise = [*grids, *taps.values(), *(node.output for node in layers)], Noise()
     weight_errors = WeightErrors(tapped, lowering)
     passes = gradients(with_graph(model, weight_errors.graph), wanted, chosen, foci)
-    for (arrays, grads), weight in zip(progress(passes, "Tracing the noise", count), itertools.cycle(weights)):
+    for (arrays, grads), weight in zip(progress(passes, "Tracing the noise", count), weights, strict=True):
         found, sizes = Noise(), sizes_of(model, arrays)
         with np.errstate(all="ignore"):
             for value, grid in grids.items():
@@ -122,6 +121,16 @@ def trace(model: Model, recipe: Recipe, samples: Sequence[Sample], parts: Sequen
                     found.by_row[node] = power(tap, grads, (steps - zeros) * scales - arrays[x])
         noise.add(found, weight)
     return noise
+
+
+def _turns(parts: Sequence[Part]) -> list[tuple[Focus, float]]:
+    """What each traced sample is for, and what it counts for. A noisier part gets more of the samples."""
+    total, turns = sum(part.noise for part in parts), list[tuple[float, Focus, float]]()
+    for part in parts:
+        count = max(round(_SAMPLES * part.noise / total), _SAMPLES_FOR_A_PART)
+        turns += [((i + 0.5) / count, {part.output: part.mask}, part.noise / count) for i in range(count)]
+    turns.sort(key=lambda turn: turn[0])  # So that each part's samples are spread over all.
+    return [turn[1:] for turn in turns] or [(None, 1)] * _SAMPLES
 
 
 def _tapped(graph: Graph, layers: Iterable[Node]) -> tuple[Graph, dict[Node, Value]]:
