@@ -17,13 +17,12 @@ from typing import Any
 import numpy as np
 
 import pocketgraph as pg
+from benchmarks import ablation
 from pocketgraph import nn
-from pocketgraph.converter.options import QuantizeOptions, Scheme
-from pocketgraph.converter.quantize import quantize
-from pocketgraph.converter.quantize.techniques import Technique
 from pocketgraph.converter.sources import Location
 from pocketgraph.runtime.data.metrics import Agreement
 from pocketgraph.runtime.data.samples import load_samples
+from pocketgraph.schema.model import Model
 from pocketgraph.tools import reconcile, subjects
 
 Row = list[str]
@@ -59,6 +58,9 @@ class Evaluation:
             agreement.add(expected[0], actual)
         return agreement
 
+    def decibels(self, model: Model) -> float:
+        return self.of(subjects.of_model("int8", model)).sqnr
+
     def of_file(self, path: Path) -> Row:
         found = self.of(subjects.open_subject(Location(path)))
         return [f"{found.sqnr:.1f}", f"{found.cosine:.4f}", f"{path.stat().st_size / 1e6:.1f}"]
@@ -86,18 +88,11 @@ def peers(arguments: argparse.Namespace) -> Iterator[Row]:
 
 
 def techniques(arguments: argparse.Namespace) -> Iterator[Row]:
-    yield ["model", "dB with all", *(f"without {technique}" for technique in Technique)]
+    yield ["model", *ablation.HEADER]
     for name in arguments.models:
-        evaluation, figures = Evaluation(arguments.zoo, name, arguments.samples), []
+        evaluation = Evaluation(arguments.zoo, name, arguments.samples)
         samples = load_samples(evaluation.calibration, evaluation.floats.entry()).spread(arguments.calibration)
-        has_masks = any(node.op.name == "attention" for node in evaluation.floats.graph.nodes)
-        for without in (), *((technique,) for technique in Technique):
-            if Technique.PADDING in without and not has_masks:
-                figures.append(figures[0])
-                continue
-            model = quantize(evaluation.floats, QuantizeOptions(Scheme.INT8), samples, without=without).model
-            figures.append(evaluation.of(subjects.of_model(name, model)).sqnr)
-        yield [name, f"{figures[0]:.1f}", *(f"{figure - figures[0]:+.1f}" for figure in figures[1:])]
+        yield [name, *ablation.row(evaluation.floats, samples, evaluation.decibels)]
 
 
 def training(arguments: argparse.Namespace) -> Iterator[Row]:
