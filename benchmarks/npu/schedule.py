@@ -2,20 +2,24 @@
 
 import argparse
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.npu.models import npu_part, print_header, print_row, quantized
+from benchmarks.npu.vela import in_least_sram
 from pocketgraph.delegates.npu.compiler import Settings, compile_graph
 from pocketgraph.delegates.npu.compiler.settings import SWITCHES
 from pocketgraph.delegates.npu.delegate import NpuProgram, machine_of, read_blob
 from pocketgraph.delegates.npu.encoding import encode
-from pocketgraph.delegates.npu.figures import Figures, coverage, measure
+from pocketgraph.delegates.npu.figures import coverage, measure
 from pocketgraph.delegates.npu.machine import Machine
 from pocketgraph.devices import load_profile
 from pocketgraph.schema.errors import Error
 from pocketgraph.schema.graph import Graph
 from tests.delegates.npu.networks import random_inputs, run_program
+
+Costs = Callable[[Graph, Machine, Settings], list[int]]
 
 
 def against_bounds(paths: list[Path], machine: Machine) -> None:
@@ -48,22 +52,30 @@ def against_bounds(paths: list[Path], machine: Machine) -> None:
         )
 
 
-def worth_of_switches(paths: list[Path], machine: Machine) -> None:
-    """Each cell is traffic and cycles, over those with everything on."""
+def worth_of_switches(paths: list[Path], machine: Machine, costs: Costs) -> None:
+    """Each cell has the costs, over those with everything on."""
     graphs = [npu_part(quantized(path)) for path in paths]
-    best = [measure(compile_graph(graph, machine)) for graph in graphs]
+    best = {graph: costs(graph, machine, Settings()) for graph in graphs}
+
+    def worth(graph: Graph, settings: Settings) -> str:
+        try:
+            found = costs(graph, machine, settings)
+        except Error:
+            return "does not fit"
+        return ", ".join(f"{cost / least:.2f}" for cost, least in zip(found, best[graph], strict=True))
+
     print_header("switch off", *(path.stem for path in paths))
     for name, off in [*((switch, [switch]) for switch in SWITCHES), ("all", SWITCHES)]:
-        settings = Settings(**dict.fromkeys(off, False))
-        print_row(name, *(_worth(graph, machine, settings, each) for graph, each in zip(graphs, best, strict=True)))
+        print_row(name, *(worth(graph, Settings(**dict.fromkeys(off, False))) for graph in graphs))
 
 
-def _worth(graph: Graph, machine: Machine, settings: Settings, best: Figures) -> str:
-    try:
-        found = measure(compile_graph(graph, machine, settings=settings))
-    except Error:
-        return "does not fit"
-    return f"{found.dram_bytes / best.dram_bytes:.2f}, {found.cycles / best.cycles:.2f}"
+def _traffic_and_cycles(graph: Graph, machine: Machine, settings: Settings) -> list[int]:
+    figures = measure(compile_graph(graph, machine, settings=settings))
+    return [figures.dram_bytes, figures.cycles]
+
+
+def _least_sram(graph: Graph, machine: Machine, settings: Settings) -> list[int]:
+    return [in_least_sram(graph, machine, settings).sram_peak_bytes]
 
 
 def main() -> None:
@@ -72,11 +84,15 @@ def main() -> None:
     parser.add_argument("--device", default="microcontroller")
     parser.add_argument("--sram-kib", type=int)
     parser.add_argument("--switches", action="store_true")
+    parser.add_argument("--least-sram", action="store_true", help="with --switches, compare the least SRAM instead")
     arguments = parser.parse_args()
     machine = machine_of(load_profile(arguments.device))
     if arguments.sram_kib:
         machine = replace(machine, sram_bytes=arguments.sram_kib << 10)
-    (worth_of_switches if arguments.switches else against_bounds)(arguments.models, machine)
+    if arguments.switches:
+        worth_of_switches(arguments.models, machine, _least_sram if arguments.least_sram else _traffic_and_cycles)
+    else:
+        against_bounds(arguments.models, machine)
 
 
 if __name__ == "__main__":

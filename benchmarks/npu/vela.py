@@ -33,18 +33,19 @@ def run_vela(program: str, path: Path) -> dict[str, str]:
         return next(csv.DictReader(summary.read_text().splitlines()))
 
 
-def in_least_sram(graph: Graph, machine: Machine) -> Figures:
+def in_least_sram(graph: Graph, machine: Machine, settings: Settings) -> Figures:
     """By bisection. The figures are those of a stream that the verifier has passed."""
     too_few = max(value.type.nbytes for value in graph.inputs) - 1
     enough = 4 * max(node.output.type.nbytes + node.inputs[0].type.nbytes for node in graph.nodes)
-    best, on_chip = None, Settings(spill=False, resident_edges=True)
+    best, on_chip = None, replace(settings, spill=False, resident_edges=True)
     while enough > too_few * _RESOLUTION + ALIGNMENT:
         limit = round((too_few * enough) ** 0.5)
         try:
             best, enough = compile_graph(graph, replace(machine, sram_bytes=limit), settings=on_chip), limit
         except Error:
             too_few = limit
-    assert best is not None
+    if best is None:
+        raise Error(f"it does not fit in {enough} bytes")
     verify(best.executable, best.network)
     figures = measure(best)
     assert figures.spill_bytes == 0
@@ -62,7 +63,7 @@ def main() -> None:
     )
     for path in arguments.models:
         graph, summary = npu_part(quantized(path)), run_vela(arguments.vela, path)
-        ours, roomy = in_least_sram(graph, machine), measure(compile_graph(graph, machine))
+        ours, roomy = in_least_sram(graph, machine, Settings()), measure(compile_graph(graph, machine))
         theirs = float(summary["sram_memory_used"]) * 1024
         print_row(
             path.stem,

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from enum import IntEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from pocketgraph.schema.errors import require
+from pocketgraph.schema.types import Array
 
 if TYPE_CHECKING:
     from pocketgraph.devices.profile import Npu
@@ -16,6 +17,8 @@ ALIGNMENT = 16
 ISSUE_CYCLES = 8
 """What an instruction costs the MAC array or the vector unit before its first result."""
 MOST_SRAM_BYTES = 64 << 20
+
+_Whole = TypeVar("_Whole", int, Array)
 
 
 class Engine(IntEnum):
@@ -83,7 +86,7 @@ class Machine:
         return ceil_div(nbytes, self.dram_bytes_per_cycle)
 
 
-def ceil_div(a: int, b: int) -> int:
+def ceil_div(a: _Whole, b: _Whole | int) -> _Whole:
     return -(-a // b)
 
 

@@ -108,7 +108,7 @@ class Sweep:
 
     def stripes(self, tick_length: int) -> Iterator[tuple[int, Pair]]:
         """Each tick in which rows appear, and those rows."""
-        ticks, starts = np.unique(-(-self.due // tick_length), return_index=True)
+        ticks, starts = np.unique(ceil_div(self.due, tick_length), return_index=True)
         edges = [*starts.tolist(), len(self.due)]
         return zip(ticks.tolist(), pairwise(edges), strict=True)
 
@@ -171,7 +171,7 @@ class Cascades:
             pace = rows * ceil_div(SWEEP, count)
             due = np.minimum.accumulate((due - pace)[::-1])[::-1] + pace
         lengths = self.cuts.tick_lengths[:, None]
-        begins = (-(-due // lengths) - 1) * lengths  # For each length of a tick, when each row's tick begins.
+        begins = (ceil_div(due, lengths) - 1) * lengths  # For each length of a tick, when each row's tick begins.
         oldest = tops = due.searchsorted(begins, "right")
         for (need, _, _), reader in readers:
             next_row = reader.due.searchsorted(begins, "right")
@@ -219,4 +219,4 @@ def _covering(needed: Sequence[Spans], own: Spans | None = None, step: int = 1) 
     for spans in others:
         if spans is not found:
             found = found.moved(np.minimum(found.firsts, spans.firsts), np.maximum(found.stops, spans.stops))
-    return found if step == 1 else found.moved(found.firsts // step * step, -(-found.stops // step) * step)
+    return found if step == 1 else found.moved(found.firsts // step * step, ceil_div(found.stops, step) * step)

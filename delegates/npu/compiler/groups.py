@@ -15,7 +15,7 @@ import numpy as np
 from pocketgraph.delegates.npu.compiler.cascade import Cascades, Stream, Sweep, tensor_of
 from pocketgraph.delegates.npu.compiler.network import MOST_REPEATS, Kind, Layer, Operand, Read, Storage, Work
 from pocketgraph.delegates.npu.compiler.settings import Settings
-from pocketgraph.delegates.npu.machine import ALIGNMENT, ISSUE_CYCLES, Machine
+from pocketgraph.delegates.npu.machine import ALIGNMENT, ISSUE_CYCLES, Machine, ceil_div
 from pocketgraph.schema.types import Array
 
 
@@ -94,10 +94,10 @@ class Ring:
         sweep, operand, size = self.sweep, self._operand, self._operand.tensor.element.size
         traffic = self._area * (operand.shape[0] * size) * self.sweeps / self._passes
         extents = sweep.tallest[:, None, None], sweep.columns.widest[:, None], sweep.channels.widest
-        run: Array | int = 1
+        run = np.array(1)
         for axis in sorted(range(3), key=operand.strides.__getitem__):
             run = np.where(run == operand.strides[axis], run * extents[axis], run)
-        bus = traffic / (run * size) * -(-run * size // self._machine.dram_bytes_per_cycle)
+        bus = traffic / (run * size) * ceil_div(run * size, self._machine.dram_bytes_per_cycle)
         transfers = sweep.stripe_counts[:, None, None] * self.sweeps
         found = np.empty((4, len(sweep.held), *self._passes.shape))
         found[0], found[1], found[2], found[3] = traffic, bus, bus / transfers, transfers
@@ -209,8 +209,8 @@ def _sums(layer: Layer, sweep: Sweep, machine: Machine, cost: LayerCost, inner_b
     cycles = work.other_cycles * repeats
     if work.mac_cycles:
         pixel_blocks = per_slice * np.ceil(rows * sweep.columns.total[:, None] / per_slice / block_pixels)
-        channel_blocks = np.add.reduceat(-(-sweep.channels.lengths // block_channels), sweep.channels.offsets)
-        least = -(-rows * columns // block_pixels) * -(-channels // block_channels)
+        channel_blocks = np.add.reduceat(ceil_div(sweep.channels.lengths, block_channels), sweep.channels.offsets)
+        least = ceil_div(rows * columns, block_pixels) * ceil_div(channels, block_channels)
         cycles = cycles + pixel_blocks * (channel_blocks * (work.mac_cycles / least))
     tiles = per_slice * sweep.channels.counts
     instructions = tiles * work.instructions

@@ -13,7 +13,7 @@ from pocketgraph.delegates.npu.compiler.lowering import geometry
 from pocketgraph.delegates.npu.compiler.lowering.state import Lowering, check_activations, conversion, copy, shape_of
 from pocketgraph.delegates.npu.compiler.network import Kind, Layer, Need, Operand, Read, Tile
 from pocketgraph.delegates.npu.isa.base import NO_NODE
-from pocketgraph.delegates.npu.machine import ALIGNMENT
+from pocketgraph.delegates.npu.machine import ALIGNMENT, ceil_div
 from pocketgraph.delegates.npu.view import Triple, View, replaced, whole
 from pocketgraph.schema import ops
 from pocketgraph.schema.graph import Node, Value
@@ -46,8 +46,8 @@ class _Part:
 
     def instructions(self, tile: Tile, prefix: str) -> list[isa.Operation]:
         axis, every, (begin, end) = self.axis, self.every, tile.box[self.axis]
-        first = max(-((self.start - begin) // every), 0)
-        stop = min(-((self.start - end) // every), self.layer.output.shape[axis])
+        first = max(ceil_div(begin - self.start, every), 0)
+        stop = min(ceil_div(end - self.start, every), self.layer.output.shape[axis])
         if first >= stop:
             return []
         at = self.start + first * every - begin
