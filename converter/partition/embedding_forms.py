@@ -27,6 +27,7 @@ _UNIT = Quantization(DType.INT16, 1 / _STEPS)
 _MOST_TOKENS = 1024
 """Rounding a token's share then changes the mean by at most 1.6%."""
 _CONVERSIONS = ops.Quantize, ops.Dequantize
+_ABS = ops.Unary(ops.UnaryKind.ABS)
 
 
 def with_embedding_forms(model: Model, keep_float: Sequence[str] = ()) -> Model:
@@ -105,6 +106,14 @@ class _Matcher:
         node = value and self.maker(self.before(value))
         return list(operand_orders(node)) if node and node.op == ops.MUL else []
 
+    def is_square(self, value: Value | None, of: Value) -> bool:
+        """Some exporters take the magnitude first."""
+        for first, second in self.factors(value):
+            if (root := self.before(first)) is self.before(second):
+                node = self.maker(root)
+                return self.before(of) in (root, self.before(node.inputs[0]) if node and node.op == _ABS else None)
+        return False
+
     def in_integers(self, value: Value) -> Value | None:
         """Its quantized form. If it is picked in float from a quantized tensor, as a first token is, that is redone."""
         value = self.before(value)
@@ -166,10 +175,8 @@ def _unit_vector(matcher: _Matcher, node: Node) -> Value | None:
         if root is None or root.op != root_op or first.shape != node.output.shape:
             continue
         power = matcher.guarded(root.inputs[0])
-        squared = matcher.factors(matcher.summed(power.value, first.type.rank - 1))
-        if not squared or any(matcher.before(each) is not matcher.before(first) for each in squared[0]):
-            continue
-        if (x := matcher.in_integers(first)) is None:
+        squares = matcher.summed(power.value, first.type.rank - 1)
+        if not matcher.is_square(squares, of=first) or (x := matcher.in_integers(first)) is None:
             continue
         *rows, channels = x.type.static_shape
         by_row = factor.shape == (*rows, 1) or math.prod(rows) == 1

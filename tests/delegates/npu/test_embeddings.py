@@ -35,6 +35,10 @@ def over_norm(x):
     return x / x.norm(dim=-1, keepdim=True)
 
 
+def over_root_of_magnitudes(x):
+    return x / x.abs().square().sum(-1).sqrt().clamp(min=1e-12)[:, None]
+
+
 def times_inverse_root(x):
     return torch.rsqrt(x.square().sum(-1, keepdim=True) + 2.0) * x
 
@@ -81,6 +85,7 @@ def run_near_pytorch(encoder, result, lengths, delegates=("npu", "cpu")):
         (narrow_mean, over_norm, True, "fixed"),
         (mean_with_addend, times_inverse_root, False, "float32"),
         (narrow_mean, lambda x: x, False, "float32"),
+        (narrow_mean, over_root_of_magnitudes, False, "float32"),
         (first_token, F.normalize, False, "float32"),
     ],
 )
