@@ -21,9 +21,11 @@
 /* PG_SHARED marks a function of a header that is too long to copy into its callers, and that some includers leave
  * unused. PG_PREFETCH asks for an address to be brought to the second-level cache; it never faults. */
 #ifdef __GNUC__
+#define PG_MAYBE_UNUSED __attribute__((unused))
 #define PG_SHARED static __attribute__((noinline, unused))
 #define PG_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
 #else
+#define PG_MAYBE_UNUSED
 #define PG_SHARED static
 #define PG_PREFETCH(address) (void)(address)
 #endif

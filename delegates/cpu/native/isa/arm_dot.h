@@ -10,15 +10,6 @@
 /* Left to itself, gcc moves all of a loop's loads to its start, and then runs out of registers. */
 #define IN_ORDER __asm__ __volatile__
 
-/* A lane must be a literal, even where the compiler does not optimize. */
-#define BY_LANE(lane, statement)                                                                                       \
-    switch (lane) {                                                                                                    \
-    case 0: statement(0); break;                                                                                       \
-    case 1: statement(1); break;                                                                                       \
-    case 2: statement(2); break;                                                                                       \
-    default: statement(3);                                                                                             \
-    }
-
 PG_INLINE vf fma_lane(vf sum, vi a, const int lane, vf b) {
 #define FMLA(n) IN_ORDER("fmla %0.4s, %1.4s, %2.s[" #n "]" : "+w"(sum) : "w"(b), "w"(a))
     BY_LANE(lane, FMLA)

@@ -64,6 +64,7 @@ PG_INLINE vf vf_min(vf bound, vf x) { return _mm256_min_ps(bound, x); }
 PG_INLINE vf vf_max(vf bound, vf x) { return _mm256_max_ps(bound, x); }
 PG_INLINE vi vi_min(vi a, vi b) { return (vi)_mm256_min_epi32((__m256i)a, (__m256i)b); }
 PG_INLINE vi vi_max(vi a, vi b) { return (vi)_mm256_max_epi32((__m256i)a, (__m256i)b); }
+PG_INLINE vi vi_max_bytes(vi a, vi b) { return (vi)_mm256_max_epi8((__m256i)a, (__m256i)b); }
 PG_INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) {
     return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
 }

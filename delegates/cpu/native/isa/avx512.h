@@ -59,6 +59,7 @@ PG_INLINE vf vf_min(vf bound, vf x) { return _mm512_min_ps(bound, x); }
 PG_INLINE vf vf_max(vf bound, vf x) { return _mm512_max_ps(bound, x); }
 PG_INLINE vi vi_min(vi a, vi b) { return (vi)_mm512_min_epi32((__m512i)a, (__m512i)b); }
 PG_INLINE vi vi_max(vi a, vi b) { return (vi)_mm512_max_epi32((__m512i)a, (__m512i)b); }
+PG_INLINE vi vi_max_bytes(vi a, vi b) { return (vi)_mm512_max_epi8((__m512i)a, (__m512i)b); }
 PG_INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) {
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), no, yes);
 }

@@ -26,10 +26,10 @@ typedef uint32x4_t vu;
 
 PG_INLINE vf vf_set(float x) { return vdupq_n_f32(x); }
 PG_INLINE vi vi_set(int32_t x) { return vdupq_n_s32(x); }
-PG_INLINE vf vf_load(const void *p) { vf v; memcpy(&v, p, sizeof v); return v; }
-PG_INLINE vi vi_load(const void *p) { vi v; memcpy(&v, p, sizeof v); return v; }
-PG_INLINE void vf_store(void *p, vf v) { memcpy(p, &v, sizeof v); }
-PG_INLINE void vi_store(void *p, vi v) { memcpy(p, &v, sizeof v); }
+PG_INLINE vf vf_load(const void *p) { return (vf)vld1q_s8(p); }
+PG_INLINE vi vi_load(const void *p) { return (vi)vld1q_s8(p); }
+PG_INLINE void vf_store(void *p, vf v) { vst1q_s8(p, (int8x16_t)v); }
+PG_INLINE void vi_store(void *p, vi v) { vst1q_s8(p, (int8x16_t)v); }
 
 PG_INLINE vi vi_load_i8(const void *p) {
     uint32_t bytes;
@@ -43,15 +43,6 @@ PG_INLINE void vi_store_i8(void *p, vi v) {
     memcpy(p, &bytes, sizeof bytes);
 }
 PG_INLINE void vi_store_i16(void *p, vi v) { vst1_s8(p, vreinterpret_s8_s16(vmovn_s32(v))); }
-
-/* Sixteen integers with a zero point added, as int8. Whatever lies beyond int8's range saturates. */
-#define PG_NARROWS 1
-PG_INLINE vi vi_narrow(vi a, vi b, vi c, vi d, int32_t zero_point) {
-    const int16x8_t offset = vdupq_n_s16((int16_t)zero_point);
-    const int16x8_t first = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(a), b), offset);
-    const int16x8_t second = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(c), d), offset);
-    return (vi)vqmovn_high_s16(vqmovn_s16(first), second);
-}
 
 #include "partial_lanes.h"
 
@@ -78,6 +69,7 @@ PG_INLINE void vf_store_f16(void *p, vf v) { vst1_s8(p, vreinterpret_s8_f16(vcvt
 
 PG_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 PG_INLINE vf vf_sqrt(vf v) { return vsqrtq_f32(v); }
+#define PG_KEEPS_NAN 1
 PG_INLINE vf vf_min(vf bound, vf x) { return vminq_f32(bound, x); }
 PG_INLINE vf vf_max(vf bound, vf x) { return vmaxq_f32(bound, x); }
 PG_INLINE vi vi_min(vi a, vi b) { return vminq_s32(a, b); }
@@ -94,6 +86,7 @@ PG_INLINE vi vi_lookup_i8(const int8_t *table, vi index) {
 
 PG_INLINE vi vi_load_i8_pairs(const void *p) { return vreinterpretq_s32_s16(vmovl_s8(vld1_s8(p))); }
 
+#include "arm_bytes.h"
 #include "arm_dot.h"
 #include "arm_half.h"
 

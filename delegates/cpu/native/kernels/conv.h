@@ -41,6 +41,11 @@ PG_SHARED void convolve(multiply_function multiply, const engine *e, const pg_co
                                            zero_point, share.first, share.count, space + pg_conv_space(p, TILING));
 
     const int32_t first = pg_part(all, share.part, p->split.parts), end = pg_part(all, share.part + 1, p->split.parts);
+    if (left.count == 1 && layer->groups == 1) {
+        const int32_t vector = first * PG_PANEL, count = (int32_t)pg_min(vectors, end * PG_PANEL) - vector;
+        const sink to = sink_from(out, vector);
+        if (multiply_one_row(e, &left, &right, vector, count, &to)) return;
+    }
     ptrdiff_t group = first / panels, vector = first % panels * PG_PANEL;
     for (int32_t i = first; i < end; i++, vector += PG_PANEL) {
         if (vector >= vectors) vector = 0, group++;

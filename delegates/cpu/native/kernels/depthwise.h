@@ -7,9 +7,11 @@
 #ifndef PG_DEPTHWISE_H
 #define PG_DEPTHWISE_H
 
+#include "byte_filter.h"
 #include "engines.h"
-#include "filter.h"
 #include "stage.h"
+
+#define BAND_BYTES (32 << 10)
 
 /* What one task works on. */
 typedef struct {
@@ -20,6 +22,7 @@ typedef struct {
     pg_share share;
     int32_t start, lines; /* The lines of the depthwise convolution's input that it needs and that exist. */
     int64_t skipped;      /* Lines of padding above those. */
+    int32_t band;         /* Output lines that each plane gives in its turn. */
 } strip;
 
 PG_INLINE int has_byte_planes(const pg_block *p) { return PG_DOT && p->depthwise.arithmetic == PG_BYTES; }
@@ -58,6 +61,17 @@ static inline void pad_planes(const strip *s, const sink *inside, int vectors) {
     }
 }
 
+/* One vector's int8 of each pixel. */
+PG_INLINE void copy_pixels(char *to, const char *from, ptrdiff_t step, ptrdiff_t count) {
+#if PG_NARROWS
+    for (vi four = vi_set(0); count >= 4; count -= 4, to += VECTOR_BYTES) {
+        PG_UNROLL for (int i = 0; i < 4; i++) from = vi_load_word_and_step(from, step, &four, i);
+        vi_store(to, four);
+    }
+#endif
+    for (ptrdiff_t x = 0; x < count; x++) memcpy(to + x * PG_LANES, from + x * step, PG_LANES);
+}
+
 /* Copies the input tensor's channels from `first` on to the planes. */
 static inline void fill_planes(const strip *s, const sink *planes, ptrdiff_t first, int vectors) {
     const pg_layer *layer = &s->block->depthwise;
@@ -73,40 +87,58 @@ static inline void fill_planes(const strip *s, const sink *planes, ptrdiff_t fir
             if (planes->form == PG_F32) EACH_PIXEL vf_store(to + x * VECTOR_BYTES, vf_read(in + x * step, n));
             else if (planes->form == CENTERED)
                 EACH_PIXEL vf_store(to + x * VECTOR_BYTES, vf_from_int(vi_read(in + x * step, PG_I8, n) - zero_point));
-            else if (n == PG_LANES) EACH_PIXEL memcpy(to + x * PG_LANES, in + x * step, PG_LANES);
+            else if (n == PG_LANES) copy_pixels(to, in, step, width);
             else EACH_PIXEL vi_store_i8(to + x * PG_LANES, vi_load_i8_n(in + x * step, n));
 #undef EACH_PIXEL
         }
     }
 }
 
-/* One plane through the depthwise convolution and its epilogue. `out` stands at its first channel. */
-static inline void filter_plane(const strip *s, finish_function finish, const char *plane, ptrdiff_t vector,
-                                const sink *out) {
-    const pg_block *p = s->block;
-    const pg_window *w = &p->depthwise.window;
-    const char *weights = s->operands[PG_WEIGHTS];
-    weights += vector * pg_filter_words(&p->depthwise) * VECTOR_BYTES;
-    filter f = {w, s->at.line, weights, out->channels, p->split_biases, register_epilogue_for(out, 1), out->pitch,
-                p->depthwise.in_type != PG_F32, out->seen};
-    filter_function run = float_filter_for(w);
-#if PG_DOT
-    if (has_byte_planes(p)) {
-        group_pixels(s->space + s->at.grouped, plane, pg_span_y(w, s->share.count) * s->at.line);
-        run = byte_filter_for(w), plane = s->space + s->at.grouped;
-    }
-#endif
-    if (f.end.kind != KEEP_SUMS) {
-        run(&f, plane, out->data, s->share.count);
-        return;
-    }
-    f.end.kind = KEEP_SUMS, f.out_pitch = (pixel_pitch){(ptrdiff_t)w->out_width * VECTOR_BYTES, VECTOR_BYTES};
+/* A filter can end its pixels in registers, unless they have a residual. */
+PG_INLINE register_epilogue filter_epilogue(const sink *out) {
+    return out->residual ? (register_epilogue){.kind = KEEP_SUMS} : register_epilogue_for(out);
+}
+
+/* Some lines of one plane, by way of sums in working space. `out` stands at their first channel. */
+PG_SHARED void filter_and_finish(const strip *s, filter f, filter_function run, finish_function finish, const char *in,
+                                 const sink *out, int32_t first, int32_t lines) {
+    const pg_window *w = f.window;
+    f.end = (register_epilogue){.kind = KEEP_SUMS};
+    f.out_pitch = (pixel_pitch){(ptrdiff_t)w->out_width * VECTOR_BYTES, VECTOR_BYTES};
     char *const sums = s->space + s->at.sums;
     const int32_t at_once = pg_filter_lines(w);
-    for (int32_t y = 0; y < s->share.count; y += at_once) {
-        const int32_t lines = (int32_t)pg_min(at_once, s->share.count - y), count = lines * w->out_width;
-        run(&f, plane + (ptrdiff_t)y * w->stride_y * f.line, sums, lines);
-        finish(out, sums, count, y * out->pitch.line, 0);
+    for (int32_t y = 0; y < lines; y += at_once) {
+        const int32_t count = (int32_t)pg_min(at_once, lines - y);
+        run(&f, in + (ptrdiff_t)y * w->stride_y * f.line, sums, count);
+        finish(out, sums, count * w->out_width, (first + y) * out->pitch.line, 0);
+    }
+}
+
+/* The planes of one panel through the depthwise convolution. They take turns, a band of lines each, so that the
+ * outputs which they share stay in the first-level cache. */
+static inline void filter_planes(const strip *s, filter *f, filter_function run, finish_function finish,
+                                 ptrdiff_t first_vector, int vectors, const sink *out) {
+    const pg_window *w = f->window;
+    const ptrdiff_t weight_bytes = (ptrdiff_t)pg_filter_words(&s->block->depthwise) * VECTOR_BYTES;
+    for (int32_t y = 0; y < s->share.count; y += s->band) {
+        const int32_t lines = (int32_t)pg_min(s->band, s->share.count - y);
+        for (ptrdiff_t vector = first_vector; vector < first_vector + vectors; vector++) {
+            const char *in = s->space + s->at.planes + (vector - first_vector) * s->at.plane + y * (w->stride_y * f->line);
+            f->weights = (const char *)s->operands[PG_WEIGHTS] + vector * weight_bytes;
+            f->channels = channel_field(out->channels, vector, BIAS);
+#if PG_DOT
+            if (has_byte_planes(s->block) && !is_three_by_three(w)) {
+                group_pixels(s->space + s->at.grouped, in, pg_span_y(w, lines) * f->line);
+                in = s->space + s->at.grouped;
+            }
+#endif
+            if (f->end.kind != KEEP_SUMS && out->columns >= (vector + 1) * PG_LANES) {
+                run(f, in, out->data + vector * out->vector + y * out->pitch.line, lines);
+            } else {
+                const sink column = sink_from(*out, vector);
+                filter_and_finish(s, *f, run, finish, in, &column, y, lines);
+            }
+        }
     }
 }
 
@@ -119,6 +151,14 @@ static inline void filter_strip(const strip *s, const engine *e, finish_function
     void *const *constants = s->operands + PG_EXPAND_OPERANDS;
     sink planes = plane_sink(s);
     pad_planes(s, &planes, (int)pg_min(PG_PANEL, vectors));
+
+    const pg_window *w = &p->depthwise.window;
+    filter f = {w, s->at.line, .split_biases = p->split_biases, .end = filter_epilogue(out), .out_pitch = out->pitch,
+                .has_scales = p->depthwise.in_type != PG_F32, .seen = out->seen};
+    filter_function run = float_filter_for(w);
+#if PG_DOT
+    if (has_byte_planes(p)) run = byte_filter_for(w);
+#endif
 
     left_matrix left = {0};
     const right_matrix right = right_matrix_of(&p->expand, constants[PG_WEIGHTS], constants[PG_EXTRA], s->space);
@@ -136,10 +176,7 @@ static inline void filter_strip(const strip *s, const engine *e, finish_function
         } else {
             fill_planes(s, &planes, vector * PG_LANES, wide);
         }
-        for (int v = 0; v < wide; v++) {
-            const sink column = sink_from(*out, vector + v);
-            filter_plane(s, finish, s->space + s->at.planes + v * s->at.plane, vector + v, &column);
-        }
+        filter_planes(s, &f, run, finish, vector, wide, out);
     }
 }
 
@@ -163,7 +200,7 @@ PG_SHARED int run_block(const engine *before, finish_function finish, const engi
                         void *const *operands, char *space, int32_t task) {
     const pg_layer *middle = &p->depthwise, *last = p->has_project ? &p->project : middle;
     const pg_window *w = &middle->window;
-    strip s = {p, operands, space, pg_block_layout_of(p, TILING), pg_share_of(&p->split, w->out_height, task), 0, 0, 0};
+    strip s = {p, operands, space, pg_block_layout_of(p, TILING), pg_share_of(&p->split, w->out_height, task), 0, 0, 0, 0};
     const int64_t top = (int64_t)s.share.first * w->stride_y - w->pad_top;
     s.start = (int32_t)pg_clamp(top, 0, w->height);
     s.lines = (int32_t)pg_clamp(top + pg_span_y(w, s.share.count), s.start, w->height) - s.start;
@@ -184,6 +221,8 @@ PG_SHARED int run_block(const engine *before, finish_function finish, const engi
             .columns = (int32_t)pg_round_up(middle->groups, PG_LANES),
         };
     }
+    const int64_t touched = w->out_width * pg_min(filtered.pitch.step, PG_CACHE_LINE);
+    s.band = (int32_t)pg_max(BAND_BYTES / touched, 4) & -2;
     char seen[VECTOR_BYTES] = {0};
     filtered = with_constants(filtered, operands);
     if (middle->epilogue.has_rounding && middle->in_type == PG_F32) filtered.seen = seen;
@@ -202,20 +241,23 @@ PG_KERNEL(depthwise_pixel) {
     const char *image = (const char *)operands[PG_IN] + task * taps * step, *weights = operands[PG_WEIGHTS];
     char *pixel = (char *)operands[PG_OUT] + (ptrdiff_t)task * p->out_step * size;
     const sink out = with_constants(tensor_sink(&layer->epilogue, pixel, 1, layer->groups), operands);
+    filter f = {.split_biases = p->split_biases, .has_scales = !real, .end = filter_epilogue(&out)};
+    const vi zero_point = vi_set(layer->in_zero_point);
     EACH_VECTOR(layer->groups, {
-        const sink column = sink_from(out, i / PG_LANES);
-        const filter f = {.channels = column.channels, .split_biases = p->split_biases, .has_scales = !real,
-                          .end = register_epilogue_for(&column, 1)};
+        f.channels = channel_field(out.channels, i / PG_LANES, BIAS);
         const char *in = image + i * size;
-        vf sum[1][PG_PANEL] = {{vf_load(channel_field(column.channels, 0, REAL_BIAS))}};
+        vf sum[1][PG_PANEL] = {{vf_load(channel_field(f.channels, 0, REAL_BIAS))}};
         for (ptrdiff_t k = 0; k < taps; k++, weights += VECTOR_BYTES) {
-            const vf x =
-                real ? vf_read(in + k * step, n) : vf_from_int(vi_read(in + k * step, PG_I8, n) - layer->in_zero_point);
+            const vf x = real ? vf_read(in + k * step, n) : vf_from_int(vi_read(in + k * step, PG_I8, n) - zero_point);
             sum[0][0] = vf_fma(x, vf_load(weights), sum[0][0]);
         }
+        if (n < PG_LANES) f.end = (register_epilogue){.kind = KEEP_SUMS};
         char kept[VECTOR_BYTES];
-        end_pixels(&f, sum, f.end.kind == KEEP_SUMS ? kept : column.data, 1, 1);
-        if (f.end.kind == KEEP_SUMS) (real ? finish_floats : finish_exact)(&column, kept, 1, 0, 0);
+        end_pixels(&f, sum, f.end.kind == KEEP_SUMS ? kept : pixel + i * size, 1, 1);
+        if (f.end.kind == KEEP_SUMS) {
+            const sink column = sink_from(out, i / PG_LANES);
+            (real ? finish_floats : finish_exact)(&column, kept, 1, 0, 0);
+        }
     });
     return PG_OK;
 }

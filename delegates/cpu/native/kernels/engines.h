@@ -4,7 +4,11 @@
 
 #include "multiply.h"
 
-DEFINE_SWEEPS(float_sweeps, PG_FLOAT)
+#ifdef BORROWS
+extern const sweep_function float_sweeps[PG_PANEL][2];
+#else
+DEFINE_SWEEPS(LENT, float_sweeps, PG_FLOAT)
+#endif
 
 /* Float16 is [step][column]. Int8 is the same, and int4 is [step / 2][column] with the even step in the low half of
  * a byte; both have floats for each block of steps, as [block][scale, and zero point if any][column]. */
@@ -40,9 +44,17 @@ static void expand_to_floats(const pg_layer *layer, char *to, const char *panel,
 
 PG_INLINE engine float_engine(void) { return (engine){float_sweeps, finish_floats, expand_to_floats, real_row_for}; }
 
-DEFINE_SWEEPS(pair_sweeps, PG_PAIRS)
+/* VNNI has an instruction of its own for pairs. */
+#if defined(BORROWS) && defined(PG_VNNI)
+#undef pair_sweeps
+DEFINE_SWEEPS(static, pair_sweeps, PG_PAIRS)
+#elif defined(BORROWS)
+extern const sweep_function pair_sweeps[PG_PANEL][2];
+#else
+DEFINE_SWEEPS(LENT, pair_sweeps, PG_PAIRS)
+#endif
 #if PG_DOT
-DEFINE_SWEEPS(byte_sweeps, PG_BYTES)
+DEFINE_SWEEPS(static, byte_sweeps, PG_BYTES)
 #endif
 
 /* Int8 is [step][column][2]. */

@@ -45,19 +45,36 @@ PG_INLINE sink tensor_sink(const pg_epilogue *how, void *data, int32_t width, in
                   .vector = PG_LANES * size, .columns = channels};
 }
 
-/* The epilogue of `vectors` vectors of channels in registers, if it can be done there. A quantized one takes integer sums. */
-PG_INLINE register_epilogue register_epilogue_for(const sink *s, int vectors) {
+PG_INLINE int clamps_of(float low, float high, float least, float greatest) {
+    return (low > least ? CLAMPS_LOW : 0) | (high < greatest ? CLAMPS_HIGH : 0);
+}
+
+/* The sink's epilogue for whole vectors, if it can be done in registers. A quantized one takes integer sums. */
+static inline register_epilogue register_epilogue_for(const sink *s) {
+    const register_epilogue none = {.kind = KEEP_SUMS};
     const pg_epilogue *how = s->how;
-    const int swish = PG_LANES > 1 && how->has_swish, plain = !s->table && how->activation.op == PG_IDENTITY;
-    const int suits = (plain || swish) && (PG_LANES > 1 || !how->has_rounding);
-    if (s->columns < vectors * PG_LANES || s->residual || !suits) return (register_epilogue){.kind = KEEP_SUMS};
-    const store_kind kind = s->form == PG_F32 ? STORE_FLOATS : s->form == PG_I8 ? STORE_BYTES
-                           : s->form == PG_I16 ? STORE_SHORTS : STORE_CENTERED;
-    const int32_t zero_point = (swish && !how->has_rounding ? how->swish.zero_point : how->zero_point) + s->offset;
-    const int spans_int8 = PG_NARROWS && how->low + (float)zero_point <= INT8_MIN && how->high + (float)zero_point >= INT8_MAX;
-    const int saturates = spans_int8 && kind == STORE_BYTES && !swish && !how->has_rounding;
-    return (register_epilogue){kind, how->low, how->high, zero_point, swish ? &how->swish : NULL,
-                               how->has_rounding ? &how->rounding : NULL, saturates};
+    const int looks_up = PG_NARROWS && s->table && s->form == PG_I8 && !s->offset && !how->has_rounding;
+    const int swishes = PG_LANES > 1 && how->has_swish && !looks_up;
+    const int plain = !s->table && how->activation.op == PG_IDENTITY;
+    if (!(plain || swishes || looks_up) || (PG_LANES == 1 && how->has_rounding)) return none;
+
+    register_epilogue e = {STORE_FLOATS, 0, how->low, how->high, .how = how, .table = s->table};
+    e.stages = clamps_of(e.low, e.high, -INFINITY, INFINITY);
+    if (s->residual) {
+        if (PG_LANES == 1 || s->form != PG_F32 || !plain || e.stages) return none;
+        e.low = how->residual_low, e.high = how->residual_high;
+        e.stages = ADDS | clamps_of(e.low, e.high, -INFINITY, INFINITY);
+        e.to_residual = (uintptr_t)s->residual - (uintptr_t)s->data;
+    }
+    if (s->form != PG_F32) {
+        e.kind = s->form == PG_I8 ? STORE_BYTES : s->form == PG_I16 ? STORE_SHORTS : STORE_CENTERED;
+        e.zero_point = (swishes && !how->has_rounding ? how->swish.zero_point : how->zero_point) + s->offset;
+        if (PG_NARROWS && e.kind == STORE_BYTES && !swishes && !how->has_rounding)
+            e.stages = clamps_of(e.low, e.high, (float)(INT8_MIN - e.zero_point), (float)(INT8_MAX - e.zero_point));
+        if (how->has_rounding) e.stages |= ROUNDS;
+    }
+    e.stages |= (swishes ? SWISHES : 0) | (looks_up ? LOOKS_UP : 0);
+    return e;
 }
 
 /* Whether the layer's own results are floats, which the epilogue may yet round. */
@@ -97,7 +114,9 @@ PG_SHARED void finish_floats(const sink *s, char *sums, int32_t count, ptrdiff_t
     if (how->activation.op != PG_IDENTITY) {
         if (how->low > -INFINITY || how->high < INFINITY)
             for (char *p = sums; p != end; p += VECTOR_BYTES) vf_store(p, vf_clamp(vf_load(p), low, high));
-        apply_activation(&how->activation, sums, sums, count * PG_LANES);
+        const int is_last = n == PG_LANES && !how->has_rounding && !s->residual;
+        activate_vectors(&how->activation, is_last ? out : sums, is_last ? step : VECTOR_BYTES, sums, count);
+        if (is_last) return;
         low = vf_set(-INFINITY), high = vf_set(INFINITY);
     }
     if (how->has_rounding) {
@@ -147,10 +166,44 @@ PG_INLINE void requantize(const sink *s, const char *sums, int32_t count, ptrdif
     else requantize_as(s, sums, count, at, integer_sums, PG_I16, 0);
 }
 
+#if PG_NARROWS
+/* Whole vectors of integer sums to int8, four pixels at a time. */
+PG_INLINE void requantize_fours(const sink *s, const char *sums, int32_t count, ptrdiff_t at) {
+    const pg_epilogue how = *s->how;
+    const int8_t *const table = s->table;
+    const vf scale = vf_load(channel_field(s->channels, 0, SCALE));
+    const ptrdiff_t step = s->pitch.step;
+    const int adds = s->residual != NULL;
+    const char *residual = adds ? s->residual + at : NULL;
+    char *out = s->data + at;
+    vi others = vi_set(0);
+    for (; count > 0; count -= 4) {
+        vi a[4], b[4];
+        vf steps[4];
+        sums = load_vectors(a, sums, 4, 0);
+        PG_UNROLL for (int i = 0; i < 4; i++) steps[i] = vf_from_int(a[i]) * scale;
+        vi bytes = narrow_steps(steps, how.low, how.high, how.zero_point);
+        if (table) vi_lookup_bytes(table, &bytes, 1);
+        if (adds) {
+            PG_UNROLL for (int i = 0; i < 4; i++) residual = vi_load_word_and_step(residual, step, &others, i);
+            vi_widen(a, bytes, 0);
+            vi_widen(b, others, 0);
+            bytes = narrow_sum(&how.sum, a, b);
+        }
+        PG_UNROLL for (int i = 0; i < 4; i++) out = vi_store_word_and_step(out, step, bytes, i);
+    }
+}
+#endif
+
 /* Integer sums, to a quantized result. */
 PG_SHARED void finish_quantized(const sink *s, char *sums, int32_t count, ptrdiff_t at, int32_t pixel) {
     (void)pixel;
-    requantize(s, sums, count, at, 1);
+    int32_t done = 0;
+#if PG_NARROWS
+    if (s->form == PG_I8 && s->columns >= PG_LANES && !s->offset) done = count & -4;
+    if (done) requantize_fours(s, sums, done, at);
+#endif
+    if (done < count) requantize(s, sums + done * VECTOR_BYTES, count - done, at + done * s->pitch.step, 1);
 }
 
 /* Integer sums that floats hold exactly, to a quantized result. */
@@ -168,19 +221,14 @@ PG_SHARED void finish_exact_floats(const sink *s, char *sums, int32_t count, ptr
 
 /* Integer sums, to a float result. */
 PG_SHARED void finish_dequantized(const sink *s, char *sums, int32_t count, ptrdiff_t at, int32_t pixel) {
-    const vf scale = vf_load(channel_field(s->channels, 0, SCALE));
     char *const end = sums + count * VECTOR_BYTES;
     if (s->ranges) {
-        const vu weight_sum = (vu)vi_load(channel_field(s->channels, 0, WEIGHT_SUM));
-        const vf bias = vf_load(channel_field(s->channels, 0, REAL_BIAS));
         const ptrdiff_t stride = s->how->range_for_each_pixel;
         const pg_range *range = s->ranges + pixel * stride;
-        for (char *p = sums; p != end; p += VECTOR_BYTES, range += stride) {
-            vi sum = (vi)((vu)vi_load(p) - weight_sum * (uint32_t)range->zero_point);
-            vf_store(p, vf_from_int(sum) * range->scale * scale + bias);
-        }
+        for (char *p = sums; p != end; p += VECTOR_BYTES, range += stride)
+            vf_store(p, dequantized(vi_load(p), *range, s->channels));
     } else {
-        for (char *p = sums; p != end; p += VECTOR_BYTES) vf_store(p, vf_from_int(vi_load(p)) * scale);
+        for (char *p = sums; p != end; p += VECTOR_BYTES) vf_store(p, scaled(vi_load(p), s->channels));
     }
     finish_floats(s, sums, count, at, pixel);
 }

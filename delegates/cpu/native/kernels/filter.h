@@ -3,8 +3,7 @@
  * A plane of floats is [line][pixel][lane], and its weights are floats, [tap][lane]. Int8 can run so too: a product
  * has 16 bits, so sums are exact, and one multiply-add does a whole vector with no shuffle.
  *
- * Where there is a dot product of bytes, a plane may instead be [line][pixel / 4][lane][4 pixels], with weights
- * [line][tap / 4][lane][4 taps]. One instruction then takes up to four taps of a line of the window. */
+ * `byte_filter.h` has those for sets with a dot product of bytes. */
 #ifndef PG_FILTER_H
 #define PG_FILTER_H
 
@@ -26,37 +25,87 @@ typedef struct {
 /* Gives `lines` lines of output. The end of a line reads up to PG_FILTER_PIXELS outputs too far. */
 typedef void (*filter_function)(const filter *, const char *in, char *out, int32_t lines);
 
-PG_INLINE void end_pixels(const filter *f, vf sum[][PG_PANEL], char *first, const int pixels, int kept) {
-    char *out[PG_FILTER_PIXELS];
-    PG_UNROLL for (int i = 0; i < pixels; i++) out[i] = (char *)((uintptr_t)first + (uintptr_t)(i * f->out_pitch.step));
-    /* The sum with the bias's low half is exact, and so is the high half: this rounds as a conversion would. */
-    if (f->split_biases)
-        PG_UNROLL for (int i = 0; i < pixels; i++) sum[i][0] += vf_load(channel_field(f->channels, 0, HIGH_BIAS));
-    if (f->end.kind == KEEP_SUMS) {
-        PG_UNROLL for (int i = 0; i < pixels; i++) if (i < kept) vf_store(out[i], sum[i][0]);
-        return;
+/* A bias for each pixel, if one instruction loads several. */
+typedef struct {
+    vi copies[PG_LOADED_AT_ONCE > 1 ? PG_FILTER_PIXELS : 1];
+} filter_start;
+
+PG_INLINE void copy_bias(filter_start *start, const char *bias) {
+    PG_UNROLL for (size_t i = 0; i < sizeof start->copies / sizeof(vi); i++) start->copies[i] = vi_load(bias);
+}
+
+/* Starts PG_FILTER_PIXELS sums. */
+PG_INLINE void start_pixels(vi *sums, const filter_start *start) {
+    if (PG_LOADED_AT_ONCE > 1) load_vectors(sums, (const char *)start->copies, PG_FILTER_PIXELS, 0);
+    else PG_UNROLL for (int i = 0; i < PG_FILTER_PIXELS; i++) sums[i] = start->copies[0];
+}
+
+/* Runs the statement for each pixel `i` of the first `kept`, with no test between them if all are. */
+#define EACH_KEPT(...)                                                                                                 \
+    do {                                                                                                               \
+        if (kept >= pixels) PG_UNROLL for (int i = 0; i < pixels; i++) __VA_ARGS__;                                    \
+        else PG_UNROLL for (int i = 0; i < pixels - 1; i++) if (i < kept) __VA_ARGS__;                                 \
+    } while (0)
+
+PG_INLINE void store_byte_pixels(const filter *f, int stages, vf sum[][PG_PANEL], char *out, const int pixels, int kept) {
+    const ptrdiff_t step = f->out_pitch.step;
+#if PG_NARROWS
+    vf ordered[PG_FILTER_PIXELS];
+    vi bytes[PG_FILTER_PIXELS / 4];
+    PG_UNROLL for (int i = 0; i < PG_FILTER_PIXELS; i++) ordered[i] = sum[pg_min(i, pixels - 1)][0];
+    narrow_sums(&f->end, stages, bytes, ordered, (pixels + 3) / 4);
+    EACH_KEPT(out = vi_store_word_and_step(out, step, bytes[i / 4], i % 4));
+#else
+    (void)stages;
+    EACH_KEPT(vi_store_i8(out + i * step, (vi)((vu)vi_round(sum[i][0]) + (uint32_t)f->end.zero_point)));
+#endif
+}
+
+/* Activates and stores `pixels` outputs of a line, of which the first `kept` exist. */
+PG_INLINE void store_pixels(const filter *f, vf sum[][PG_PANEL], char *out, const int pixels, int kept) {
+    const ptrdiff_t step = f->out_pitch.step;
+    const store_kind kind = f->end.kind;
+    activate_sums(&f->end, f->end.stages, sum, f->channels, kind == STORE_FLOATS, pixels, 1);
+    if (kind <= STORE_FLOATS) EACH_KEPT(out = vf_store_and_step(out, step, sum[i][0]));
+    else if (kind == STORE_BYTES) store_byte_pixels(f, f->end.stages, sum, out, pixels, kept);
+    else EACH_KEPT(vi_store_i16(out + i * step, (vi)((vu)vi_round(sum[i][0]) + (uint32_t)f->end.zero_point)));
+}
+
+/* The whole epilogue of sums that are floats. */
+PG_INLINE void end_pixels(const filter *f, vf sum[][PG_PANEL], char *out, const int pixels, int kept) {
+    if (f->has_scales) {
+        /* The sum with the bias's low half is exact, and so is the high half: this rounds as a conversion would. */
+        if (f->split_biases)
+            PG_UNROLL for (int i = 0; i < pixels; i++) sum[i][0] += vf_load(channel_field(f->channels, 0, HIGH_BIAS));
+        if (f->end.kind != KEEP_SUMS)
+            PG_UNROLL for (int i = 0; i < pixels; i++) sum[i][0] *= vf_load(channel_field(f->channels, 0, SCALE));
     }
-    if (f->has_scales)
-        PG_UNROLL for (int i = 0; i < pixels; i++) sum[i][0] *= vf_load(channel_field(f->channels, 0, SCALE));
-    end_rows(&f->end, sum, f->channels, out, 0, STORE_FLOATS, STORE_SHORTS, pixels, 1, kept);
-    if (PG_LANES > 1 && f->seen) {
+    store_pixels(f, sum, out, pixels, kept);
+    if (PG_LANES > 1 && f->seen && f->end.kind != KEEP_SUMS) {
         vf total = vf_load(f->seen);
         PG_UNROLL for (int i = 0; i < pixels; i++) if (i < kept) total += sum[i][0];
         vf_store(f->seen, total);
     }
 }
 
+#define UNROLLED_FILTERS(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
+
+#ifdef BORROWS
+filter_function float_filter_for(const pg_window *);
+#else
 /* One line of the window over `pixels` outputs. Each input is loaded once for all of its taps. */
 PG_INLINE void add_taps(vf sum[][PG_PANEL], const char *row, const char *taps, const int kernel, const int stride,
                         const int pixels) {
-    vf weight[WIDEST_FILTER];
-    PG_UNROLL for (int k = 0; k < kernel; k++) weight[k] = vf_load(taps + k * VECTOR_BYTES);
-    PG_UNROLL for (int j = 0; j < (pixels - 1) * stride + kernel; j++) {
-        vf value = vf_load(row + j * VECTOR_BYTES);
-        PG_KEEP_IN_REGISTER(value);
+    const int span = (pixels - 1) * stride + kernel;
+    vi weights[WIDEST_FILTER], values[PG_LOADED_AT_ONCE];
+    load_vectors(weights, taps, kernel, 3);
+    PG_UNROLL for (int j = 0; j < span; j++) {
+        if (j % PG_LOADED_AT_ONCE == 0) row = load_vectors(values, row, (int)pg_min(PG_LOADED_AT_ONCE, span - j), 2);
+        vf value = vf_from_bits(values[j % PG_LOADED_AT_ONCE]);
+        if (PG_LOADED_AT_ONCE == 1) PG_KEEP_IN_REGISTER(value);
         PG_UNROLL for (int k = 0; k < kernel; k++) {
             const int i = (j - k) / stride;
-            if (j >= k && (j - k) % stride == 0 && i < pixels) sum[i][0] = vf_fma(value, weight[k], sum[i][0]);
+            if (j >= k && (j - k) % stride == 0 && i < pixels) sum[i][0] = vf_fma(value, vf_from_bits(weights[k]), sum[i][0]);
         }
     }
 }
@@ -66,24 +115,30 @@ PG_INLINE void filter_floats(const filter *given, const char *in, char *out, int
                              const int stride, const int pixels) {
     const filter f = *given;
     const pg_window w = *f.window;
-    const ptrdiff_t step = (kernel ? stride : w.stride_x) * (ptrdiff_t)VECTOR_BYTES;
+    filter_start start;
+    copy_bias(&start, channel_field(f.channels, 0, REAL_BIAS));
+    const ptrdiff_t step = (kernel ? stride : w.stride_x) * (ptrdiff_t)VECTOR_BYTES, down = w.dilation_y * f.line;
+    const char *const last_tap = f.weights + (ptrdiff_t)w.kernel_y * w.kernel_x * VECTOR_BYTES;
     for (ptrdiff_t line = 0; line < lines; line++) {
-        for (ptrdiff_t x = 0; x < w.out_width; x += pixels) {
+        const char *first = in + line * w.stride_y * f.line;
+        char *to = out + line * f.out_pitch.line;
+        for (int32_t kept = w.out_width; kept > 0; kept -= pixels) {
+            vi biases[PG_FILTER_PIXELS];
             vf sum[PG_FILTER_PIXELS][PG_PANEL];
-            PG_UNROLL for (int i = 0; i < pixels; i++) sum[i][0] = vf_load(channel_field(f.channels, 0, REAL_BIAS));
-            const char *tap = f.weights;
-            ptrdiff_t row = line * w.stride_y * f.line + x * step;
-            int32_t left = w.kernel_y;
+            start_pixels(biases, &start);
+            PG_UNROLL for (int i = 0; i < pixels; i++) sum[i][0] = vf_from_bits(biases[i]);
+            const char *tap = f.weights, *row = first;
             do {
-                if (kernel) add_taps(sum, in + row, tap, kernel, stride, pixels), tap += kernel * VECTOR_BYTES;
+                if (kernel) add_taps(sum, row, tap, kernel, stride, pixels), tap += kernel * VECTOR_BYTES;
                 else for (ptrdiff_t k = 0; k < w.kernel_x; k++, tap += VECTOR_BYTES) {
-                    const char *first = in + row + k * w.dilation_x * VECTOR_BYTES;
+                    const char *value = row + k * w.dilation_x * VECTOR_BYTES;
                     PG_UNROLL for (int i = 0; i < pixels; i++)
-                        sum[i][0] = vf_fma(vf_load(first + i * step), vf_load(tap), sum[i][0]);
+                        sum[i][0] = vf_fma(vf_load(value + i * step), vf_load(tap), sum[i][0]);
                 }
-                row += w.dilation_y * f.line;
-            } while (--left);
-            end_pixels(&f, sum, out + line * f.out_pitch.line + x * f.out_pitch.step, pixels, (int)(w.out_width - x));
+                row = advanced(row, down);
+            } while (tap != last_tap);
+            end_pixels(&f, sum, to, pixels, kept);
+            first = advanced(first, pixels * step), to = (char *)advanced(to, pixels * f.out_pitch.step);
         }
     }
 }
@@ -96,14 +151,13 @@ PG_INLINE void filter_floats(const filter *given, const char *in, char *out, int
             filter_floats(f, in, out, lines, kernel, stride, PG_FILTER_PIXELS - 1);                                    \
         else filter_floats(f, in, out, lines, kernel, stride, PG_FILTER_PIXELS);                                       \
     }
-#define UNROLLED_FILTERS(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
 
 DEFINE_FLOAT_FILTER(0, 1)
 #if PG_LANES > 1
 UNROLLED_FILTERS(DEFINE_FLOAT_FILTER)
 #endif
 
-static inline filter_function float_filter_for(const pg_window *w) {
+LENT filter_function float_filter_for(const pg_window *w) {
 #if PG_LANES > 1
 #define MATCH(kernel, stride)                                                                                          \
     if (w->kernel_x == kernel && w->stride_x == stride && w->dilation_x == 1) return floats_##kernel##_##stride;
@@ -113,86 +167,6 @@ static inline filter_function float_filter_for(const pg_window *w) {
     (void)w;
     return floats_0_1;
 }
-
-#if PG_DOT
-
-/* The words of pixels that a line of the window can touch. */
-#define MOST_WORDS ((3 + WIDEST_FILTER + 3) / 4)
-
-/* A window may start at any byte of a word, so each line of weights is needed shifted by 0 to 3 taps. */
-PG_INLINE void shift_taps(vi shifted[4][MOST_WORDS], const char *taps, const int kernel) {
-    const vu first = (vu)vi_load(taps), second = (vu)(kernel > 4 ? vi_load(taps + VECTOR_BYTES) : vi_set(0));
-    shifted[0][0] = (vi)first, shifted[0][1] = (vi)second;
-    PG_UNROLL for (int phase = 1; phase < 4; phase++) {
-        shifted[phase][0] = (vi)(first << 8 * phase);
-        shifted[phase][1] = (vi)(second << 8 * phase | first >> (32 - 8 * phase));
-        if (phase + kernel > 8) shifted[phase][2] = (vi)(second >> (32 - 8 * phase));
-    }
-}
-
-PG_INLINE void add_byte_taps(vi *whole, const char *row, vi weights[4][MOST_WORDS], const int kernel, const int stride) {
-    PG_UNROLL for (int word = 0; word < (kernel + 6) / 4; word++) {
-        PG_UNROLL for (int i = 0; i < PG_FILTER_PIXELS; i++) {
-            const int start = i * stride, phase = start % 4;
-            if (4 * word >= phase + kernel) continue;
-            whole[i] = vi_dot_bytes(whole[i], vi_load(row + (start / 4 + word) * VECTOR_BYTES), weights[phase][word]);
-        }
-    }
-}
-
-/* A `height` of 0 means any. With a known one, the weights can stay in registers. */
-PG_INLINE void filter_bytes(const filter *given, const char *in, char *out, int32_t lines, const int kernel,
-                            const int stride, const int height) {
-    const filter f = *given;
-    const pg_window w = *f.window;
-    vi weights[PG_TALLEST_BYTE_FILTER][4][MOST_WORDS];
-    const ptrdiff_t taps_bytes = (kernel + 3) / 4 * VECTOR_BYTES, down = w.dilation_y * f.line;
-    if (height) PG_UNROLL for (int y = 0; y < height; y++) shift_taps(weights[y], f.weights + y * taps_bytes, kernel);
-    else for (int32_t y = 0; y < w.kernel_y; y++) shift_taps(weights[y], f.weights + y * taps_bytes, kernel);
-    for (ptrdiff_t line = 0; line < lines; line++) {
-        for (ptrdiff_t x = 0; x < w.out_width; x += PG_FILTER_PIXELS) {
-            vi whole[PG_FILTER_PIXELS];
-            PG_UNROLL for (int i = 0; i < PG_FILTER_PIXELS; i++) whole[i] = vi_load(channel_field(f.channels, 0, BIAS));
-            const char *row = in + line * w.stride_y * f.line + x * stride * PG_LANES;
-            if (height) {
-                PG_UNROLL for (int y = 0; y < height; y++) add_byte_taps(whole, row + y * down, weights[y], kernel, stride);
-            } else {
-                int32_t y = 0;
-                do add_byte_taps(whole, row + y * down, weights[y], kernel, stride);
-                while (++y < w.kernel_y);
-            }
-            vf sum[PG_FILTER_PIXELS][PG_PANEL];
-            PG_UNROLL for (int i = 0; i < PG_FILTER_PIXELS; i++) {
-                PG_KEEP_IN_REGISTER(whole[i]);
-                sum[i][0] = vf_from_int(whole[i]);
-            }
-            end_pixels(&f, sum, out + line * f.out_pitch.line + x * f.out_pitch.step, PG_FILTER_PIXELS,
-                       (int)(w.out_width - x));
-        }
-    }
-}
-
-#define DEFINE_BYTE_FILTER(kernel, stride)                                                                             \
-    static void bytes_##kernel##_##stride(const filter *f, const char *in, char *out, int32_t lines) {                 \
-        if (PG_NARROWS && kernel == 3 && f->window->kernel_y == 3) filter_bytes(f, in, out, lines, kernel, stride, 3); \
-        else filter_bytes(f, in, out, lines, kernel, stride, 0);                                                       \
-    }
-UNROLLED_FILTERS(DEFINE_BYTE_FILTER)
-
-/* For the windows that `pg_has_byte_filter` accepts. */
-static inline filter_function byte_filter_for(const pg_window *w) {
-#define MATCH(kernel, stride) if (w->kernel_x == kernel && w->stride_x == stride) return bytes_##kernel##_##stride;
-    UNROLLED_FILTERS(MATCH)
-#undef MATCH
-    return NULL;
-}
-
-/* From int8 as [pixel][lane] to the words that a filter reads. */
-static inline void group_pixels(char *to, const char *from, ptrdiff_t bytes) {
-    _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < bytes; i += VECTOR_BYTES)
-        vi_store(to + i, (vi)((vu)vi_transpose_bytes(vi_load(from + i)) ^ PG_DOT_OFFSET * 0x01010101u));
-}
-
 #endif
 
 #endif

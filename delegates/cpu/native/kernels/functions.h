@@ -12,7 +12,7 @@ PG_INLINE vf horner(vf x, const float *coefficients, const int count) {
 
 #define POLYNOMIAL(x, ...) horner(x, (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
 
-/* 2^n, for a whole n in -126..127. */
+/* 2^n, for a whole n in -126..127, and 0 for -127. */
 PG_INLINE vf two_to(vi n) { return vf_from_bits((vi)(((vu)n + 127) << 23)); }
 
 PG_INLINE vf vf_copy_sign(vf size, vf sign) {
@@ -32,6 +32,15 @@ PG_INLINE vf vf_exp(vf x) {
     const vf rest = vf_fma(whole, vf_set(2.1219444e-4f), vf_fma(whole, vf_set(-0.693359375f), held));
     const vf power = vf_fma(small_expm1(rest), vf_set(2), vf_set(2)) * two_to((vi)((vu)n - 1));
     return vf_if_less(x, least, vf_set(0), power);
+}
+
+/* The same for x <= 0, as after a softmax's largest is taken off. The power of two is 0 at the lower end. */
+PG_INLINE vf vf_exp_of_negative(vf x) {
+    const vf held = vf_max(vf_set(-88), x);
+    const vi n = vi_round(held * 1.442695f);
+    const vf whole = vf_from_int(n), power = two_to(n);
+    const vf rest = vf_fma(whole, vf_set(2.1219444e-4f), vf_fma(whole, vf_set(-0.693359375f), held));
+    return vf_fma(small_expm1(rest), power, power);
 }
 
 PG_INLINE vf vf_sigmoid(vf x) { return 1.0f / (1.0f + vf_exp(-x)); }
@@ -71,15 +80,18 @@ PG_INLINE vf vf_elu(vf x) {
 PG_INLINE vf vf_floor(vf x) { return vf_if_less(x, vf_round(x), vf_round(x) - 1.0f, vf_round(x)); }
 PG_INLINE vf vf_hard_sigmoid(vf x) { return vf_clamp(x + 3.0f, vf_set(0), vf_set(6)) * (1.0f / 6); }
 
-/* `out` may be `in`. */
-PG_SHARED void apply_activation(const pg_activation *function, char *out, const char *in, ptrdiff_t count) {
+/* Of `count` vectors that lie together, whose results lie `step` bytes apart. `out` may be `in`. */
+#ifdef BORROWS
+void activate_vectors(const pg_activation *function, char *out, ptrdiff_t step, const char *in, ptrdiff_t count);
+#else
+LENT void activate_vectors(const pg_activation *function, char *out, ptrdiff_t step, const char *in, ptrdiff_t count) {
     const vf first = vf_set(function->first), second = vf_set(function->second);
+    const char *const end = in + count * VECTOR_BYTES;
 #define MAP(op, ...)                                                                                                   \
     case op:                                                                                                           \
-        for (ptrdiff_t i = 0; i < count; i += PG_LANES) {                                                              \
-            const int n = lanes_left(count - i);                                                                       \
-            const vf x = vf_read(in + 4 * i, n);                                                                       \
-            vf_write(out + 4 * i, __VA_ARGS__, n);                                                                     \
+        for (; in != end; in += VECTOR_BYTES, out = (char *)advanced(out, step)) {                                     \
+            const vf x = vf_load(in);                                                                                  \
+            vf_store(out, __VA_ARGS__);                                                                                \
         }                                                                                                              \
         break
     switch (function->op) {
@@ -105,6 +117,19 @@ PG_SHARED void apply_activation(const pg_activation *function, char *out, const 
         MAP(PG_GELU_TANH, x / (1.0f + vf_exp(x * vf_fma(x * x, vf_set(-0.071354816f), vf_set(-1.5957691f)))));
     }
 #undef MAP
+}
+#endif
+
+/* Of `count` floats. */
+static inline void apply_activation(const pg_activation *function, char *out, const char *in, ptrdiff_t count) {
+    const ptrdiff_t whole = count / PG_LANES * VECTOR_BYTES;
+    const int rest = (int)(count % PG_LANES);
+    activate_vectors(function, out, VECTOR_BYTES, in, count / PG_LANES);
+    if (!rest || function->op == PG_IDENTITY) return;
+    char last[VECTOR_BYTES];
+    vf_store(last, vf_load_n(in + whole, rest));
+    activate_vectors(function, last, 0, last, 1);
+    vf_store_n(out + whole, vf_load(last), rest);
 }
 
 #endif

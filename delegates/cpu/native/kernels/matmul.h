@@ -73,13 +73,18 @@ PG_KERNEL(matmul_integer) {
 static inline float weigh_row(const pg_attention *p, float *row, const float *mask, int32_t seen) {
     const vf scale = vf_set(p->scale), repeated = vf_set(mask ? *mask : 0);
     const int moves = mask && p->mask.column;
-    vf most = vf_set(-INFINITY);
-    EACH_VECTOR(seen, {
-        const vf score = vf_fma(vf_load(row + i), scale, moves ? vf_read(mask + i, n) : repeated);
-        vf_store(row + i, score);
-        most = vf_max(first_or(score, n, -INFINITY), most);
-    });
-    const float largest = vf_largest(most), sum = sum_of_powers(row, row, seen, largest == -INFINITY ? 0 : largest);
+    vf most[2] = {vf_set(-INFINITY), vf_set(-INFINITY)};
+#define EACH_SCORE(added)                                                                                              \
+    EACH_VECTOR_BY_FOURS(seen, {                                                                                       \
+        const vf score = vf_fma(vf_load(row + i), scale, added);                                                       \
+        vf_store(row + i, score);                                                                                      \
+        most[j % 2] = vf_max(first_or(score, n, -INFINITY), most[j % 2]);                                              \
+    })
+    if (moves) EACH_SCORE(vf_read(mask + i, n));
+    else EACH_SCORE(repeated);
+#undef EACH_SCORE
+    const float largest = vf_largest(vf_max(most[0], most[1]));
+    const float sum = sum_of_powers(row, row, seen, largest == -INFINITY ? 0 : largest);
     if (seen < p->keys) memset(row + seen, 0, 4 * (size_t)(p->keys - seen));
     return sum == 0 ? 0 : 1 / sum;
 }

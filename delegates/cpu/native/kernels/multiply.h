@@ -17,7 +17,7 @@ typedef struct {
     const sweep_function (*sweeps)[2];
     finish_function finish;
     expand_function expand;
-    row_function (*row_for)(const pg_layer *);
+    row_function (*row_for)(const pg_layer *); /* May be NULL. */
 } engine;
 
 typedef struct {
@@ -35,11 +35,11 @@ PG_INLINE right_matrix right_matrix_of(const pg_layer *layer, const void *weight
 
 static const char no_bias[PG_PANEL * PG_CHANNEL_FIELDS * VECTOR_BYTES] = {0};
 
-/* The epilogue that a tile can do by itself, if any. */
-PG_INLINE register_epilogue tile_ending(const pg_layer *layer, const sink *out, int vectors) {
-    const int scales_to_floats = PG_LANES > 1 && out->form == PG_F32 && !out->ranges;
-    const int possible = layer->arithmetic == PG_FLOAT || out->form == PG_I8 || out->form == CENTERED || scales_to_floats;
-    return possible ? register_epilogue_for(out, vectors) : (register_epilogue){.kind = KEEP_SUMS};
+/* The epilogue that a tile of whole vectors can do by itself, if any. */
+PG_INLINE register_epilogue tile_epilogue(const pg_layer *layer, const sink *out) {
+    const int gives_floats = out->form == PG_F32 && (PG_LANES > 1 || layer->arithmetic == PG_FLOAT);
+    const int possible = !out->ranges && (gives_floats || out->form == PG_I8 || out->form == CENTERED);
+    return possible ? register_epilogue_for(out) : (register_epilogue){.kind = KEEP_SUMS};
 }
 
 /* Finishes pixels `first` to `first + count`, whose sums lie as [vector][pixel], `next` bytes to a vector. */
@@ -59,15 +59,45 @@ static inline void finish_pixels(finish_function finish, const sink *out, char *
 
 /* Finishes the only pixel, whose sums lie together. */
 static inline void finish_row(const engine *e, const pg_layer *layer, const sink *out, char *sums, int vectors) {
-    const register_epilogue end = tile_ending(layer, out, vectors);
-    if (end.kind == KEEP_SUMS) finish_pixels(e->finish, out, sums, VECTOR_BYTES, vectors, 1, 0, 1);
-    else for (int v = 0; v < vectors; v++, sums += VECTOR_BYTES) {
+    const register_epilogue end = tile_epilogue(layer, out);
+    const int whole = end.kind == KEEP_SUMS ? 0 : (int)pg_min(vectors, out->columns / PG_LANES);
+    for (int v = 0; v < whole; v++) {
+        const char *channels = channel_field(out->channels, v, BIAS), *sum = sums + v * VECTOR_BYTES;
         char *const to = out->data + v * out->vector;
-        vf x[1][PG_PANEL];
-        if (layer->arithmetic == PG_FLOAT) x[0][0] = vf_load(sums);
-        else x[0][0] = vf_from_int(vi_load(sums)) * vf_load(channel_field(out->channels, v, SCALE));
-        end_rows(&end, x, channel_field(out->channels, v, BIAS), &to, 0, STORE_FLOATS, STORE_CENTERED, 1, 1, 1);
+        vf x[1][PG_PANEL] = {{layer->arithmetic == PG_FLOAT ? vf_load(sum) : scaled(vi_load(sum), channels)}};
+        if (end.kind == STORE_FLOATS) end_floats(&end, x, &to, 0, 1, 1);
+        else end_steps(&end, x, channels, &to, 0, 0, 1, 1);
     }
+    for (int v = whole; v < vectors; v++) {
+        const sink column = sink_from(*out, v);
+        e->finish(&column, sums + v * VECTOR_BYTES, 1, 0, 0);
+    }
+}
+
+#define ROW_VECTORS 32
+
+/* Multiplies a left matrix of one row by any number of panels, from vector `first_vector` of the weights on. Says
+ * whether it has, for some forms of weights need a tile. */
+PG_SHARED int multiply_one_row(const engine *e, const left_matrix *left, const right_matrix *right,
+                               ptrdiff_t first_vector, int32_t vectors, const sink *out) {
+    const pg_layer *layer = right->layer;
+    const row_function multiply = e->row_for ? e->row_for(layer) : NULL;
+    if (!multiply) return 0;
+    const int32_t depth = left->runs_down * left->runs_across * left->steps;
+    char sums[ROW_VECTORS * VECTOR_BYTES];
+    row_product p = {.left = left, .layer = layer, .sums = sums};
+    p.vector_bytes = (ptrdiff_t)pg_weight_bytes(layer->weights, (int64_t)PG_LANES * depth);
+    p.scales_bytes = layer->block ? (ptrdiff_t)pg_scales_bytes(layer, TILING) : 0;
+    for (int32_t done = 0; done < vectors; done += ROW_VECTORS) {
+        const sink to = sink_from(*out, done);
+        p.panel = right->weights + (first_vector + done) * p.vector_bytes;
+        p.scales = layer->block ? right->extra + (first_vector + done) * p.scales_bytes : NULL;
+        p.channels = to.channels;
+        p.vectors = (int)pg_min(ROW_VECTORS, vectors - done);
+        multiply(&p);
+        finish_row(e, layer, &to, sums, p.vectors);
+    }
+    return 1;
 }
 
 /* The left matrix from step `first` on, for at most `most` steps and no further than the end of that run. */
@@ -97,20 +127,20 @@ static inline void take_chunk(const engine *e, const right_matrix *right, const 
 /* Multiplies by the panel that starts at vector `first_vector` of the weights. `out` stands at its first channel. */
 PG_SHARED void multiply_panel(const engine *e, const left_matrix *left, const right_matrix *right,
                               ptrdiff_t first_vector, int vectors, const sink *out) {
+    if (left->count == 1 && multiply_one_row(e, left, right, first_vector, vectors, out)) return;
     const pg_layer *layer = right->layer;
     const int32_t depth = left->runs_down * left->runs_across * left->steps;
     const char *panel = right->weights + pg_weight_bytes(layer->weights, (int64_t)first_vector * PG_LANES * depth);
     const char *extra = layer->block ? right->extra + first_vector * pg_scales_bytes(layer, TILING) : NULL;
-    const row_function one_row = left->count == 1 ? e->row_for(layer) : NULL;
-    if (one_row) {
-        one_row(&(row_product){left, layer, panel, extra, out->channels, vectors, right->sums});
-        finish_row(e, layer, out, right->sums, vectors);
-        return;
-    }
+    const int at_once = depth <= layer->chunk;
+    const int dequantizes = PG_LANES > 1 && at_once && out->ranges && out->how->range_for_each_pixel;
 
-    sweep s = {.left = *left, .channels = out->channels};
-    if (depth <= layer->chunk) {
-        s.end = tile_ending(layer, out, vectors);
+    sweep s;
+    s.left = *left, s.channels = out->channels, s.ranges = dequantizes ? out->ranges : NULL, s.out_origin = 0;
+    s.end = (register_epilogue){.kind = KEEP_SUMS};
+    if (at_once) {
+        if (out->columns >= vectors * PG_LANES)
+            s.end = dequantizes && out->form == PG_F32 ? register_epilogue_for(out) : tile_epilogue(layer, out);
         take_chunk(e, right, panel, extra, &s, vectors, 0, depth, left->count);
     }
     if (s.end.kind != KEEP_SUMS) {
@@ -119,13 +149,15 @@ PG_SHARED void multiply_panel(const engine *e, const left_matrix *left, const ri
         return;
     }
 
+    if (dequantizes) s.end.kind = STORE_FLOATS;
+    const finish_function finish = dequantizes ? finish_floats : e->finish;
     const int32_t block = layer->block_rows;
     s.out = right->sums, s.out_vector = (block + 1) * VECTOR_BYTES;
     s.out_pitch = (pixel_pitch){(ptrdiff_t)left->width * VECTOR_BYTES, VECTOR_BYTES};
     for (int32_t first = 0; first < left->count; first += block) {
         const int32_t count = (int32_t)pg_min(block, left->count - first);
         s.out_origin = -(ptrdiff_t)first * VECTOR_BYTES;
-        if (depth <= layer->chunk) {
+        if (at_once) {
             sweep_rows(e->sweeps, &s, vectors, first, count);
         } else {
             s.channels = out->channels;
@@ -135,7 +167,7 @@ PG_SHARED void multiply_panel(const engine *e, const left_matrix *left, const ri
                 sweep_rows(e->sweeps, &s, vectors, first, count);
             }
         }
-        finish_pixels(e->finish, out, right->sums, s.out_vector, vectors, left->width, first, count);
+        finish_pixels(finish, out, right->sums, s.out_vector, vectors, left->width, first, count);
     }
 }
 

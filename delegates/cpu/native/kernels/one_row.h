@@ -1,4 +1,4 @@
-/* One row times a panel, as in a classifier, a recurrent step or the decoding of a token.
+/* One row times some panels, as in a classifier, a recurrent step or the decoding of a token.
  *
  * Each weight is used once, so it is widened in a register from the form in which it is stored. Even and odd steps
  * have sums of their own, to hide the latency of the multiplier. */
@@ -12,7 +12,8 @@ typedef struct {
     const pg_layer *layer;
     const char *panel, *scales, *channels;
     int vectors;
-    char *sums; /* One vector after another. */
+    char *sums;                           /* One vector after another. */
+    ptrdiff_t vector_bytes, scales_bytes; /* Of the weights, and of their scales, of one vector of columns. */
 } row_product;
 
 typedef void (*row_function)(const row_product *);
@@ -55,17 +56,17 @@ PG_INLINE const char *add_real_steps(vf *total, const char *in, const char *w, p
 
 /* `vectors` vectors of columns from the `first` on. Scaled weights have no zero points here. */
 PG_INLINE void real_row(const row_product *p, int first, const int weights, const int vectors) {
-    const int scaled = weights >= PG_SCALED_BYTES;
-    const ptrdiff_t size = scaled ? PG_LANES : (ptrdiff_t)pg_weight_bytes(weights, PG_LANES), steps = p->left->steps;
-    const char *w = p->panel + first * size, *scales = scaled ? p->scales + first * VECTOR_BYTES : NULL;
+    const int has_scales = weights >= PG_SCALED_BYTES;
+    const ptrdiff_t size = has_scales ? PG_LANES : (ptrdiff_t)pg_weight_bytes(weights, PG_LANES), steps = p->left->steps;
+    const char *w = p->panel + first * size, *scales = has_scales ? p->scales + first * VECTOR_BYTES : NULL;
     ptrdiff_t unscaled = p->layer->block; /* Steps that are left of this block. */
     vf total[PG_PANEL];
     EACH_COLUMN total[v] = vf_load(channel_field(p->channels, first + v, BIAS));
     EACH_RUN(p->left) {
         const char *in = p->left->data + run_offset(p->left, down, across);
         for (ptrdiff_t done = 0, count; done < steps; done += count) {
-            if (scaled && !unscaled) unscaled = p->layer->block, scales += p->vectors * VECTOR_BYTES;
-            count = scaled ? (ptrdiff_t)pg_min(steps - done, unscaled) : steps;
+            if (has_scales && !unscaled) unscaled = p->layer->block, scales += p->vectors * VECTOR_BYTES;
+            count = has_scales ? (ptrdiff_t)pg_min(steps - done, unscaled) : steps;
             w = add_real_steps(total, in + done * STEP_BYTES, w, p->vectors * size, count, scales, weights, vectors);
             unscaled -= count;
         }
@@ -105,10 +106,22 @@ PG_INLINE void whole_row(const row_product *p, int first, const int weights, con
     }
 }
 
+PG_INLINE void next_panel(row_product *p) {
+    p->panel += PG_PANEL * p->vector_bytes;
+    p->scales = advanced(p->scales, PG_PANEL * p->scales_bytes);
+    p->channels = channel_field(p->channels, PG_PANEL, BIAS);
+    p->sums += PG_PANEL * VECTOR_BYTES;
+}
+
+/* The bodies above take one panel, whose width is in `p.vectors`. */
 #define DEFINE_ROW(name, body, weights)                                                                                \
-    static inline void name(const row_product *p) {                                                                    \
-        if (p->vectors == PG_PANEL) body(p, 0, weights, PG_PANEL);                                                     \
-        else for (int first = 0; first < p->vectors; first++) body(p, first, weights, 1);                              \
+    static inline void name(const row_product *given) {                                                                \
+        const left_matrix left = *given->left;                                                                         \
+        row_product p = *given;                                                                                        \
+        p.left = &left, p.vectors = PG_PANEL;                                                                          \
+        for (int count = given->vectors / PG_PANEL; count > 0; count--, next_panel(&p)) body(&p, 0, weights, PG_PANEL);\
+        p.vectors = given->vectors % PG_PANEL;                                                                         \
+        for (int first = 0; first < p.vectors; first++) body(&p, first, weights, 1);                                   \
     }
 DEFINE_ROW(row_of_floats, real_row, PG_AS_READ)
 DEFINE_ROW(row_of_halves, real_row, PG_HALVES)

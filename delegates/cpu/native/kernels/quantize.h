@@ -31,7 +31,16 @@ PG_INLINE int rescale_rows(const pg_rescale *p, void *const *operands, int32_t t
     EACH_ROW(w, p) {
         char *out = (char *)operands[0] + w.out * out_size;
         const char *in = (const char *)operands[1] + w.a * in_size;
-        EACH_VECTOR(w.count, {
+        ptrdiff_t done = 0;
+#if PG_NARROWS
+        for (; in_type == PG_F32 && out_type == PG_I8 && done + VECTOR_BYTES <= w.count; done += VECTOR_BYTES) {
+            vf steps[4];
+            PG_UNROLL for (int i = 0; i < 4; i++) steps[i] = vf_load(in + 4 * done + i * VECTOR_BYTES) * multiplier;
+            seen += vf_clamp(vf_max(vf_max(steps[0], steps[1]), vf_max(steps[2], steps[3])), low, high);
+            vi_store(out + done, narrow_steps(steps, p->low, p->high, p->zero_point));
+        }
+#endif
+        EACH_VECTOR_FROM(done, w.count, {
             vf x = read_numbers(in + i * in_size, in_type, in_zero_point, n);
             if (out_type == PG_F32) {
                 vf_write(out + 4 * i, x * multiplier, n);
@@ -68,9 +77,17 @@ PG_KERNEL(lookup) {
         } else {
             char *out = (char *)operands[0] + w.out;
             const char *in = (const char *)operands[1] + w.a;
-            /* Only the widest vectors hold the table in registers. Others would gather, which is slower than this. */
+            ptrdiff_t done = 0;
+#if PG_NARROWS
+            for (; done + VECTOR_BYTES <= w.count; done += VECTOR_BYTES) {
+                vi bytes = vi_load(in + done);
+                vi_lookup_bytes(table, &bytes, 1);
+                vi_store(out + done, bytes);
+            }
+#endif
+            /* On x86 only the widest vectors hold the table in registers. Others would gather, which is slower. */
             if (PG_LANES < 16)
-                for (ptrdiff_t i = 0; i < w.count; i++) out[i] = ((const char *)table)[(int8_t)in[i] + 128];
+                for (ptrdiff_t i = done; i < w.count; i++) out[i] = ((const char *)table)[(int8_t)in[i] + 128];
             else EACH_VECTOR(w.count, vi_write(out + i, vi_lookup_i8(table, vi_read(in + i, PG_I8, n)), PG_I8, n));
         }
     }
@@ -85,6 +102,21 @@ PG_INLINE vi long_sum(const pg_sum *p, vi a, vi b) {
     return vi_min(vi_set(p->high), vi_max(vi_set(p->low), (high >> (p->shift - 11)) + p->zero_point));
 }
 
+#if PG_NARROWS
+/* A vector of bytes from one of each input. */
+PG_INLINE vi combine_bytes(const pg_binary *p, vi a, vi b, const int op) {
+    vi x[4], y[4];
+    vf steps[4];
+    if (op == PG_MUL) {
+        vi_widen(x, a, p->a_zero_point), vi_widen(y, b, p->b_zero_point);
+        PG_UNROLL for (int i = 0; i < 4; i++) steps[i] = vf_from_int(x[i] * y[i]) * p->multiplier;
+        return narrow_steps(steps, p->low, p->high, p->zero_point);
+    }
+    vi_widen(x, a, 0), vi_widen(y, b, 0);
+    return narrow_sum(&p->sum, x, y);
+}
+#endif
+
 PG_INLINE void quantized_rows(const pg_binary *params, void *const *operands, int32_t task, const int op,
                               const int type, const int out_type) {
     const pg_binary p = *params;
@@ -95,7 +127,12 @@ PG_INLINE void quantized_rows(const pg_binary *params, void *const *operands, in
         const char *a = (const char *)operands[1] + w.a * size, *b = (const char *)operands[2] + w.b * size;
         const vi first_a = vi_set(type == PG_I8 ? *(const int8_t *)a : *(const int16_t *)(const void *)a);
         const vi first_b = vi_set(type == PG_I8 ? *(const int8_t *)b : *(const int16_t *)(const void *)b);
-        EACH_VECTOR(w.count, {
+        ptrdiff_t done = 0;
+#if PG_NARROWS
+        for (; type == PG_I8 && out_type == PG_I8 && a_moves && b_moves && done + VECTOR_BYTES <= w.count; done += VECTOR_BYTES)
+            vi_store(out + done, combine_bytes(&p, vi_load(a + done), vi_load(b + done), op));
+#endif
+        EACH_VECTOR_FROM(done, w.count, {
             const vi x = a_moves ? vi_read(a + i * size, type, n) : first_a;
             const vi y = b_moves ? vi_read(b + i * size, type, n) : first_b;
             vi q;
@@ -122,6 +159,18 @@ PG_KERNEL(binary_quantized) {
     return PG_OK;
 }
 
+/* The range of the numbers and zero: its length, which is not finite unless they all are, and its lower end. */
+PG_INLINE float range_of(const float *in, ptrdiff_t length, float *low) {
+    vf least[2] = {vf_set(0), vf_set(0)}, most[2] = {vf_set(0), vf_set(0)}, poison[2] = {vf_set(0), vf_set(0)};
+    EACH_VECTOR_BY_FOURS(length, {
+        const vf x = vf_read(in + i, n);
+        least[j % 2] = vf_min(x, least[j % 2]), most[j % 2] = vf_max(x, most[j % 2]);
+        if (!PG_KEEPS_NAN) poison[j % 2] = vf_fma(x, vf_set(0), poison[j % 2]);
+    });
+    *low = -vf_largest(-vf_min(least[0], least[1]));
+    return any_nan(poison[0] + poison[1]) ? NAN : vf_largest(vf_max(most[0], most[1])) - *low;
+}
+
 /* Quantizes each row to int8 over its own range. A row that is not finite gets a scale of NaN, which reaches the
  * results. */
 PG_KERNEL(quantize_rows) {
@@ -130,13 +179,9 @@ PG_KERNEL(quantize_rows) {
     const ptrdiff_t length = p->length;
     EACH_SHARED(row, p->rows, p->share) {
         const float *in = (const float *)operands[1] + row * length;
-        vf least = vf_set(0), most = least, poison = least;
-        EACH_VECTOR(length, {
-            const vf x = vf_read(in + i, n);
-            least = vf_min(x, least), most = vf_max(x, most), poison = vf_fma(x, vf_set(0), poison);
-        });
-        const float low = -vf_largest(-least), span = vf_largest(most) - low;
-        const int finite = !any_nan(poison) && span <= FLT_MAX;
+        float low;
+        const float span = range_of(in, length, &low);
+        const int finite = span <= FLT_MAX;
         const float scale = !finite ? NAN : span / 255 < FLT_MIN ? 1 : span / 255, inverse = 1 / scale;
         const float zero_point = finite ? -128 - rintf(low * inverse) : 0;
         const vf bottom = vf_set(-128 - zero_point), top = vf_set(127 - zero_point);
@@ -149,8 +194,19 @@ PG_KERNEL(quantize_rows) {
         char *out = (char *)operands[0] + row * length;
         const vi offset = vi_set((int32_t)zero_point);
         ((pg_range *)operands[2])[row] = (pg_range){scale, (int32_t)zero_point};
-        EACH_VECTOR(length, vi_write(out + i, vi_round(vf_clamp(vf_read(in + i, n) * inverse, bottom, top)) + offset,
-                                     PG_I8, n));
+        ptrdiff_t done = 0;
+#if PG_NARROWS
+        for (; done < (length & -VECTOR_BYTES); done += VECTOR_BYTES) {
+            vi q[4];
+            load_vectors(q, (const char *)(in + done), 4, 0);
+            PG_UNROLL for (int i = 0; i < 4; i++) q[i] = vi_round(vf_from_bits(q[i]) * inverse);
+            vi_store(out + done, vi_narrow(q[0], q[1], q[2], q[3], (int32_t)zero_point));
+        }
+#endif
+        EACH_VECTOR_FROM(done, length, {
+            const vf steps = vf_clamp(vf_read(in + i, n) * inverse, bottom, top);
+            vi_write(out + i, vi_round(steps) + offset, PG_I8, n);
+        });
     }
     return PG_OK;
 }

@@ -14,7 +14,8 @@ PG_SHARED const float *recur(const pg_layer *layer, void *const *operands, char 
     const right_matrix right = right_matrix_of(layer, operands[PG_WEIGHTS], operands[PG_EXTRA], space);
     sink out = tensor_sink(&layer->epilogue, space + pg_product_space(layer, TILING), 1, vectors * PG_LANES);
     out.channels = operands[PG_CHANNELS];
-    for (int32_t vector = 0; vector < vectors; vector += PG_PANEL) {
+    const int is_done = multiply_one_row(&e, &left, &right, 0, vectors, &out);
+    for (int32_t vector = 0; vector < vectors && !is_done; vector += PG_PANEL) {
         const sink to = sink_from(out, vector);
         multiply_panel(&e, &left, &right, vector, (int)pg_min(PG_PANEL, vectors - vector), &to);
     }

@@ -58,6 +58,19 @@ PG_KERNEL(reduce_float) {
     return PG_OK;
 }
 
+/* Of `count` vectors of int8 that lie `step` bytes apart. */
+PG_INLINE vi sum_bytes(const char *in, ptrdiff_t step, ptrdiff_t count) {
+    vi sum = vi_set(0);
+#if PG_NARROWS
+    for (vi four = sum; count >= 4; count -= 4) {
+        PG_UNROLL for (int i = 0; i < 4; i++) in = vi_load_word_and_step(in, step, &four, i);
+        sum = vi_add_words(sum, four);
+    }
+#endif
+    for (ptrdiff_t k = 0; k < count; k++) sum += vi_load_i8(in + k * step);
+    return sum;
+}
+
 PG_KERNEL(reduce_quantized) {
     (void)space;
     const pg_reduce *p = params;
@@ -67,8 +80,7 @@ PG_KERNEL(reduce_quantized) {
         const char *in = (const char *)operands[1] + (outer * p->length * inner + i) * size;
         const int n = lanes_left(inner - i);
         vi sum = vi_set(-p->in_zero_point * p->length);
-        if (n == PG_LANES && p->type == PG_I8)
-            for (ptrdiff_t k = 0; k < p->length; k++) sum += vi_load_i8(in + k * inner);
+        if (n == PG_LANES && p->type == PG_I8) sum += sum_bytes(in, inner, p->length);
         else for (ptrdiff_t k = 0; k < p->length; k++) sum += vi_read(in + k * inner * size, p->type, n);
         const vi q = vi_round(vf_clamp(vf_from_int(sum) * p->scale, vf_set(p->low), vf_set(p->high))) + p->zero_point;
         vi_write((char *)operands[0] + (outer * inner + i) * pg_type_size(p->out_type), q, p->out_type, n);

@@ -24,7 +24,7 @@ PG_INLINE float sum_of_powers(float *out, const float *in, ptrdiff_t length, flo
     for (ptrdiff_t start = 0; start < length; start += 256 * PG_LANES) {
         vf sum = vf_set(0);
         EACH_VECTOR((ptrdiff_t)pg_min(256 * PG_LANES, length - start), {
-            const vf power = first_or(vf_exp(vf_read(in + start + i, n) - most), n, 0);
+            const vf power = first_or(vf_exp_of_negative(vf_read(in + start + i, n) - most), n, 0);
             vf_write(out + start + i, power, n);
             sum += power;
         });
@@ -96,12 +96,12 @@ PG_KERNEL(softmax_quantized) {
 PG_INLINE float mean_of(const float *in, ptrdiff_t length, float centre, const int squared) {
     float total = 0;
     for (ptrdiff_t start = 0; start < length; start += 256 * PG_LANES) {
-        vf sum = vf_set(0);
-        EACH_VECTOR((ptrdiff_t)pg_min(256 * PG_LANES, length - start), {
+        vf sums[4] = {vf_set(0), vf_set(0), vf_set(0), vf_set(0)};
+        EACH_VECTOR_BY_FOURS((ptrdiff_t)pg_min(256 * PG_LANES, length - start), {
             const vf x = first_or(vf_read(in + start + i, n) - centre, n, 0);
-            sum = squared ? vf_fma(x, x, sum) : sum + x;
+            sums[j] = squared ? vf_fma(x, x, sums[j]) : sums[j] + x;
         });
-        total += vf_sum(sum);
+        total += vf_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
     }
     return total / (float)length;
 }
@@ -116,10 +116,10 @@ PG_KERNEL(normalize) {
         float *out = (float *)operands[0] + row * p.length;
         const float mean = p.centre ? mean_of(in, p.length, 0, 0) : 0;
         const float inverse = 1 / sqrtf(mean_of(in, p.length, mean, 1) + p.epsilon);
-        EACH_VECTOR(p.length, {
-            const vf x = (vf_read(in + i, n) - mean) * inverse;
-            vf_write(out + i, vf_fma(x, vf_read(weight + i, n), p.centre ? vf_read(bias + i, n) : vf_set(0)), n);
-        });
+#define NORMALIZED ((vf_read(in + i, n) - mean) * inverse)
+        if (p.centre) EACH_VECTOR_BY_FOURS(p.length, vf_write(out + i, vf_fma(NORMALIZED, vf_read(weight + i, n), vf_read(bias + i, n)), n));
+        else EACH_VECTOR(p.length, vf_write(out + i, vf_fma(NORMALIZED, vf_read(weight + i, n), vf_set(0)), n));
+#undef NORMALIZED
     }
     return PG_OK;
 }

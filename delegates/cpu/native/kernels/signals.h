@@ -17,15 +17,33 @@ static inline box_side side_of(const pg_regions *p, float from, float to, int32_
     return (box_side){start, step, p->samples ? p->samples : fitting};
 }
 
-/* The two pixels around a sample, and their weights, which are 0 if it lies outside. */
+static inline float sample_position(box_side side, int32_t bin, int32_t sample) {
+    return side.start + (float)bin * side.step + ((float)sample + 0.5f) * side.step / (float)side.samples;
+}
+
+static inline int is_inside(float position, int32_t length) { return position >= -1 && position <= (float)length; }
+
+/* The samples of a bin from the first to the last that lie inside the image. A huge box has few such. */
+typedef struct {
+    int32_t first, end;
+} sample_range;
+
+static inline sample_range samples_inside(box_side side, int32_t bin, int32_t length) {
+    sample_range range = {0, side.samples};
+    while (range.first < range.end && !is_inside(sample_position(side, bin, range.first), length)) range.first++;
+    while (range.first < range.end && !is_inside(sample_position(side, bin, range.end - 1), length)) range.end--;
+    return range;
+}
+
+/* The two pixels around a sample, and their weights. */
 typedef struct {
     ptrdiff_t pixels[2];
     float weights[2];
 } sample_taps;
 
 static inline sample_taps sample_at(box_side side, int32_t bin, int32_t sample, int32_t length) {
-    const float at = side.start + (float)bin * side.step + ((float)sample + 0.5f) * side.step / (float)side.samples;
-    if (!(at >= -1 && at <= (float)length)) return (sample_taps){{0, 0}, {0, 0}};
+    const float at = sample_position(side, bin, sample);
+    if (!is_inside(at, length)) return (sample_taps){{0, 0}, {0, 0}};
     const ptrdiff_t low = (ptrdiff_t)pg_min(at > 0 ? (int64_t)at : 0, length - 1);
     const float part = at > 0 && low < length - 1 ? at - (float)low : 0;
     return (sample_taps){{low, (ptrdiff_t)pg_min(low + 1, length - 1)}, {1 - part, part}};
@@ -62,10 +80,13 @@ PG_KERNEL(roi_align) {
         const float share = p->maximum || !samples ? 1 : 1 / (float)samples;
         float *out = (float *)operands[0] + index * p->out_height * p->out_width * p->channels;
         for (int32_t bin = 0; bin < p->out_height * p->out_width; bin++, out += p->channels) {
-            for (int32_t i = 0; i < p->channels; i++) out[i] = p->maximum && samples ? -INFINITY : 0;
-            for (int32_t i = 0; i < samples; i++)
-                pool_sample(p, out, image, sample_at(down, bin / p->out_width, i / across.samples, p->height),
-                            sample_at(across, bin % p->out_width, i % across.samples, p->width), share);
+            const int32_t row = bin / p->out_width, column = bin % p->out_width;
+            const sample_range ys = samples_inside(down, row, p->height), xs = samples_inside(across, column, p->width);
+            const int all_inside = samples && (ys.end - ys.first) * (xs.end - xs.first) == samples;
+            for (int32_t i = 0; i < p->channels; i++) out[i] = p->maximum && all_inside ? -INFINITY : 0;
+            for (int32_t y = ys.first; y < ys.end; y++)
+                for (int32_t x = xs.first; x < xs.end; x++)
+                    pool_sample(p, out, image, sample_at(down, row, y, p->height), sample_at(across, column, x, p->width), share);
         }
     }
     return PG_OK;

@@ -33,6 +33,7 @@ typedef struct {
     size_t ahead_step;
     const char *channels; /* The sums start from its biases; from what `out` holds if it is NULL. */
     register_epilogue end; /* Never STORE_SHORTS. */
+    const pg_range *ranges; /* With STORE_FLOATS, each row's, if rows are quantized dynamically. */
     char *out;
     ptrdiff_t out_origin, out_vector; /* The offset of pixel 0 from `out`, and of each vector from the last. */
     pixel_pitch out_pitch;
@@ -40,8 +41,43 @@ typedef struct {
 
 typedef void (*sweep_function)(sweep *, int32_t first, int32_t count);
 
+#ifdef PG_BY_LANE
+#define STEPS_OF_A_TURN 4
+#else
+#define STEPS_OF_A_TURN 1
+#endif
 #define SHORT_ROWS (PG_ROWS > 4 ? 4 : 2)
 #define TILE_ROWS(vectors) ((vectors) == PG_PANEL ? PG_ROWS : PG_NARROW_ROWS)
+
+/* What every tile of a sweep needs, as a local value that can stay in registers. Distances are in bytes. */
+typedef struct {
+    const char *right;
+    uintptr_t ahead;
+    size_t ahead_step;
+    int32_t steps, runs, runs_across;
+    ptrdiff_t gap_across, gap_down; /* From the end of a run to the start of the next. */
+    ptrdiff_t span, pixel;          /* From a row's start to the end of its last run, and to the next row's start. */
+} tile_walk;
+
+PG_INLINE tile_walk walk_of(const sweep *s) {
+    const left_matrix *left = &s->left;
+    const ptrdiff_t run = STEP_BYTES * (ptrdiff_t)left->steps;
+    const ptrdiff_t line = (left->runs_across - 1) * left->run_pitch.step + run;
+    return (tile_walk){
+        s->right, s->ahead, STEPS_OF_A_TURN * s->ahead_step, left->steps, left->runs_down * left->runs_across, left->runs_across,
+        left->run_pitch.step - run, left->run_pitch.line - line, (left->runs_down - 1) * left->run_pitch.line + line,
+        left->pitch.step,
+    };
+}
+
+/* Before the first of the last `runs` runs. */
+PG_INLINE ptrdiff_t gap_before(const tile_walk *w, int32_t runs) {
+    return w->runs_across > 1 && runs % w->runs_across ? w->gap_across : w->gap_down;
+}
+
+PG_INLINE void advance_rows(const char **row, ptrdiff_t bytes, const int rows) {
+    PG_UNROLL for (int r = 0; r < rows; r++) row[r] = advanced(row[r], bytes);
+}
 
 #ifdef PG_BY_LANE
 #include "tile_arm.h"
@@ -54,20 +90,23 @@ PG_INLINE vi dot(const int arithmetic, vi sum, vi a, vi b) {
     return vi_dot_pairs(sum, a, b);
 }
 
-/* Adds the products of every run of the rows at `in` to the sums. */
-PG_INLINE void multiply_runs(sweep *s, const char *const *in, vf real[][PG_PANEL], vi whole[][PG_PANEL],
+/* Only Arm holds sums in another order while it multiplies. */
+#define swap_blocks(...) (void)0
+
+PG_INLINE void load_biases(vi whole[][PG_PANEL], const char *channels, const int rows, const int vectors) {
+    EACH_SUM whole[r][v] = vi_load(channel_field(channels, v, BIAS));
+}
+
+/* Adds the products of every run of the rows at `in` to the sums, and moves each on by a tile's height. */
+PG_INLINE void multiply_runs(tile_walk *w, const char **in, vf real[][PG_PANEL], vi whole[][PG_PANEL],
                              const int arithmetic, const int rows, const int vectors) {
-    const left_matrix *left = &s->left;
-    const char *right = s->right;
-    uintptr_t ahead = s->ahead;
-    const size_t ahead_step = s->ahead_step;
-    int32_t down = 0, across = 0;
-    do {
-        ptrdiff_t k = down * left->run_pitch.line + across * left->run_pitch.step;
-        const ptrdiff_t end = k + STEP_BYTES * (ptrdiff_t)left->steps;
+    const char *right = w->right;
+    ptrdiff_t k = 0;
+    for (int32_t runs = w->runs;; k += gap_before(w, runs)) {
+        const ptrdiff_t end = k + STEP_BYTES * (ptrdiff_t)w->steps;
         do {
-            PG_PREFETCH(ahead);
-            ahead += ahead_step;
+            PG_PREFETCH(w->ahead);
+            w->ahead += w->ahead_step;
             if (arithmetic == PG_FLOAT) {
                 vf b[PG_PANEL];
                 PG_UNROLL for (int v = 0; v < vectors; v++) b[v] = vf_load(right + v * VECTOR_BYTES);
@@ -79,11 +118,32 @@ PG_INLINE void multiply_runs(sweep *s, const char *const *in, vf real[][PG_PANEL
             }
             right += vectors * VECTOR_BYTES;
         } while ((k += STEP_BYTES) != end);
-        if (++across == left->runs_across) across = 0, down++;
-    } while (down != left->runs_down);
-    s->ahead = ahead;
+        if (!--runs) break;
+    }
+    advance_rows(in, rows * w->pixel, rows);
 }
 #endif
+
+/* From the biases, or without them from what `out` holds. */
+PG_INLINE void start_sums(const char *biases, char *const *out, ptrdiff_t next, vf real[][PG_PANEL],
+                          vi whole[][PG_PANEL], const int arithmetic, const int rows, const int vectors) {
+    if (biases) {
+        load_biases(whole, biases, rows, vectors);
+    } else {
+        EACH_SUM whole[r][v] = vi_load(out[r] + v * next);
+        swap_blocks(whole, arithmetic, rows, vectors);
+    }
+    if (arithmetic == PG_FLOAT) EACH_SUM real[r][v] = vf_from_bits(whole[r][v]);
+}
+
+/* The real numbers that the sums of `count` dynamically quantized rows stand for, from row `first` on. */
+PG_INLINE void dequantize_rows(const sweep *s, int32_t first, int32_t count, vf real[][PG_PANEL], vi whole[][PG_PANEL],
+                               const int rows, const int vectors) {
+    EACH_SUM {
+        const pg_range *range = s->ranges + (first + (r < count ? r : count - 1));
+        real[r][v] = dequantized(whole[r][v], *range, channel_field(s->channels, v, BIAS));
+    }
+}
 
 /* Rows `first` to `first + count`. A tile that runs past them computes the last row again. */
 PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int arithmetic, const int rows,
@@ -92,17 +152,30 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
     const ptrdiff_t in_step = left->pitch.step, in_wrap = left->pitch.line - left->width * in_step;
     const ptrdiff_t out_step = s->out_pitch.step, out_wrap = s->out_pitch.line - left->width * out_step;
     const int32_t width = in_wrap || out_wrap ? left->width : INT32_MAX, y = first < width ? 0 : first / width;
+    const int32_t end = first + count;
     int32_t x = first - y * width;
     ptrdiff_t in_at = y * left->pitch.line + x * in_step;
     ptrdiff_t out_at = s->out_origin + y * s->out_pitch.line + x * out_step;
+    tile_walk walk = walk_of(s);
 
-    for (; count > 0; count -= rows) {
+    const char *biases = s->channels;
+#ifdef PG_BY_LANE
+    vi copies[PG_NARROW_ROWS * PG_PANEL];
+    if (biases) biases = copy_biases(copies, biases, arithmetic, rows, vectors);
+#endif
+
+    /* Each turn takes the whole tiles that are left in a line, or else one tile whose rows are found one by one. */
+    while (count > 0) {
         const char *in[PG_NARROW_ROWS];
         char *out[PG_NARROW_ROWS];
-        if (count >= rows && width - x > rows) {
-            PG_UNROLL for (int r = 0; r < rows; r++, in_at += in_step, out_at += out_step)
-                in[r] = left->data + in_at, out[r] = s->out + out_at;
-            x += rows;
+        const int32_t even = (int32_t)((uint32_t)pg_min(count, width - x) / rows * rows);
+        const int32_t stop = count - (even ? even : 1);
+        const int adjacent = even && out_step == PG_LANES;
+        if (even) {
+            PG_UNROLL for (int r = 0; r < rows; r++)
+                in[r] = left->data + (in_at + r * in_step), out[r] = s->out + (out_at + r * out_step);
+            in_at += even * in_step, out_at += even * out_step;
+            if ((x += even) == width) x = 0, in_at += in_wrap, out_at += out_wrap;
         } else PG_UNROLL for (int r = 0; r < rows; r++) {
             in[r] = left->data + in_at, out[r] = s->out + out_at;
             if (r + 1 >= count) continue;
@@ -110,55 +183,51 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
             if (++x == width) x = 0, in_at += in_wrap, out_at += out_wrap;
         }
 
-        vf real[PG_NARROW_ROWS][PG_PANEL];
-        vi whole[PG_NARROW_ROWS][PG_PANEL];
-        ptrdiff_t next = s->out_vector;
-        if (s->channels) EACH_SUM {
-            if (arithmetic == PG_FLOAT) real[r][v] = vf_load(channel_field(s->channels, v, BIAS));
-            else whole[r][v] = vi_load(channel_field(s->channels, v, BIAS));
-        } else EACH_SUM {
-            if (arithmetic == PG_FLOAT) real[r][v] = vf_load(out[r] + v * next);
-            else whole[r][v] = vi_load(out[r] + v * next);
-        }
+        do {
+            vf real[PG_NARROW_ROWS][PG_PANEL];
+            vi whole[PG_NARROW_ROWS][PG_PANEL];
+            start_sums(biases, out, s->out_vector, real, whole, arithmetic, rows, vectors);
+            multiply_runs(&walk, in, real, whole, arithmetic, rows, vectors);
+            /* Without this, gcc may carry each sum through the loop twice, once for each type that it is cast to. */
+            if (arithmetic != PG_FLOAT) EACH_SUM PG_KEEP_IN_REGISTER(whole[r][v]);
 
-        multiply_runs(s, in, real, whole, arithmetic, rows, vectors);
-        PG_FORGET(next); /* Or else every address that is stored to waits on the stack while the loop runs. */
-        /* Without this, gcc may carry each sum through the loop twice, once for each type that it is cast to. */
-        if (arithmetic != PG_FLOAT) EACH_SUM PG_KEEP_IN_REGISTER(whole[r][v]);
-
-        if (s->end.kind == KEEP_SUMS) {
-            EACH_SUM {
-                if (arithmetic == PG_FLOAT) vf_store(out[r] + v * next, real[r][v]);
-                else vi_store(out[r] + v * next, whole[r][v]);
+            ptrdiff_t next = s->out_vector;
+            PG_FORGET(next); /* Or else every address that is stored to waits on the stack while the loop runs. */
+            if (arithmetic == PG_FLOAT) {
+                end_floats(&s->end, real, out, next, rows, vectors);
+            } else if (s->end.kind == KEEP_SUMS) {
+                EACH_SUM vi_store(out[r] + v * next, whole[r][v]);
+            } else if (PG_LANES > 1 && s->end.kind == STORE_FLOATS) {
+                if (s->ranges) dequantize_rows(s, end - count, count, real, whole, rows, vectors);
+                else EACH_SUM real[r][v] = scaled(whole[r][v], channel_field(s->channels, v, BIAS));
+                end_floats(&s->end, real, out, next, rows, vectors);
+            } else {
+                EACH_SUM real[r][v] = scaled(whole[r][v], channel_field(s->channels, v, BIAS));
+                end_steps(&s->end, real, s->channels, out, next, adjacent, rows, vectors);
             }
-        } else if (arithmetic == PG_FLOAT) {
-            end_rows(&s->end, real, NULL, out, next, STORE_FLOATS, STORE_FLOATS, rows, vectors, rows);
-        } else {
-            EACH_SUM real[r][v] = vf_from_int(whole[r][v]) * vf_load(channel_field(s->channels, v, SCALE));
-            if (PG_LANES > 1 && s->end.kind == STORE_FLOATS)
-                end_rows(&s->end, real, NULL, out, next, STORE_FLOATS, STORE_FLOATS, rows, vectors, rows);
-            else end_rows(&s->end, real, s->channels, out, next, STORE_BYTES, STORE_CENTERED, rows, vectors, rows);
-        }
+            PG_UNROLL for (int r = 0; r < rows; r++) out[r] = (char *)advanced(out[r], rows * out_step);
+        } while ((count -= rows) > stop);
     }
+    s->ahead = walk.ahead;
 }
 
 /* Defines `name[vectors - 1][is short]`, the sweeps of one arithmetic. */
 #define SWEEP_PAIR(name, arithmetic, vectors)                                                                          \
-    static void name##_##vectors(sweep *s, int32_t first, int32_t count) {                                             \
+    static void name(sweep *s, int32_t first, int32_t count) {                                                         \
         sweep_tiles(s, first, count, arithmetic, TILE_ROWS(vectors), vectors);                                         \
     }                                                                                                                  \
-    static void name##_##vectors##_short(sweep *s, int32_t first, int32_t count) {                                     \
+    static void name##_short(sweep *s, int32_t first, int32_t count) {                                                 \
         sweep_tiles(s, first, count, arithmetic, SHORT_ROWS, vectors);                                                 \
     }
 #if PG_PANEL == 2
-#define DEFINE_SWEEPS(name, arithmetic)                                                                                \
-    SWEEP_PAIR(name, arithmetic, 1) SWEEP_PAIR(name, arithmetic, 2)                                                    \
-    static const sweep_function name[PG_PANEL][2] = {{name##_1, name##_1_short}, {name##_2, name##_2_short}};
+#define DEFINE_SWEEPS(linkage, name, arithmetic)                                                                       \
+    SWEEP_PAIR(name##_1, arithmetic, 1) SWEEP_PAIR(name##_2, arithmetic, 2)                                            \
+    linkage const sweep_function name[PG_PANEL][2] = {{name##_1, name##_1_short}, {name##_2, name##_2_short}};
 #else
-#define DEFINE_SWEEPS(name, arithmetic)                                                                                \
-    SWEEP_PAIR(name, arithmetic, 1) SWEEP_PAIR(name, arithmetic, 2)                                                    \
-    SWEEP_PAIR(name, arithmetic, 3) SWEEP_PAIR(name, arithmetic, 4)                                                    \
-    static const sweep_function name[PG_PANEL][2] = {                                                                  \
+#define DEFINE_SWEEPS(linkage, name, arithmetic)                                                                       \
+    SWEEP_PAIR(name##_1, arithmetic, 1) SWEEP_PAIR(name##_2, arithmetic, 2)                                            \
+    SWEEP_PAIR(name##_3, arithmetic, 3) SWEEP_PAIR(name##_4, arithmetic, 4)                                            \
+    linkage const sweep_function name[PG_PANEL][2] = {                                                                 \
         {name##_1, name##_1_short}, {name##_2, name##_2_short}, {name##_3, name##_3_short}, {name##_4, name##_4_short}};
 #endif
 

@@ -8,23 +8,40 @@
 
 #define BY_BLOCKS(arithmetic) (PG_DOT == 8 && (arithmetic) == PG_BYTES)
 
-PG_INLINE vi load_steps(const char *p, const int steps) {
+/* Loads the next steps of a row, and moves its pointer past them. */
+PG_INLINE vi load_steps(const char **row, const int steps) {
+    const char *p = *row;
     vi loaded;
-    if (steps == 4) loaded = vi_load(p);
-    else if (steps == 2) __asm__("ldr %d0, %1" : "=w"(loaded) : "m"(*(const char(*)[8])p));
-    else __asm__("ldr %s0, %1" : "=w"(loaded) : "m"(*(const char(*)[4])p));
+#define LOAD(size, bytes)                                                                                              \
+    IN_ORDER("ldr %" #size "0, [%1], #" #bytes : "=w"(loaded), "+r"(p) : "Q"(*(const char(*)[bytes])p))
+    if (steps == 4) LOAD(q, 16);
+    else if (steps == 2) LOAD(d, 8);
+    else LOAD(s, 4);
+#undef LOAD
+    *row = p;
     return loaded;
 }
 
-PG_INLINE const char *advanced(const char *pointer, ptrdiff_t bytes) {
-    pointer += bytes;
-    PG_FORGET(pointer);
-    return pointer;
+/* From rows to blocks, and back. */
+PG_INLINE void swap_blocks(vi whole[][PG_PANEL], const int arithmetic, const int rows, const int vectors) {
+    if (BY_BLOCKS(arithmetic)) EACH_SUM if (r % 2 == 0) swap_halves(&whole[r][v], &whole[r + 1][v]);
 }
 
-/* From rows to blocks, and back. */
-PG_INLINE void swap_blocks(vi whole[][PG_PANEL], const int rows, const int vectors) {
-    EACH_SUM if (r % 2 == 0) swap_halves(&whole[r][v], &whole[r + 1][v]);
+/* A bias for each sum of a tile. A load starts four sums, and leaves the vector pipes free: a copy would do neither. */
+PG_INLINE const char *copy_biases(vi *copies, const char *channels, const int arithmetic, const int rows,
+                                  const int vectors) {
+    vi pair[2][PG_PANEL];
+    PG_UNROLL for (int v = 0; v < vectors; v++) pair[0][v] = pair[1][v] = vi_load(channel_field(channels, v, BIAS));
+    swap_blocks(pair, arithmetic, 2, vectors);
+    EACH_SUM copies[r * vectors + v] = pair[r % 2][v];
+    return (const char *)copies;
+}
+
+PG_INLINE void load_biases(vi whole[][PG_PANEL], const char *copies, const int rows, const int vectors) {
+    vi loaded[PG_NARROW_ROWS * PG_PANEL];
+    PG_FORGET(copies);
+    load_vectors(loaded, copies, rows * vectors, 0);
+    EACH_SUM whole[r][v] = loaded[r * vectors + v];
 }
 
 /* Vector `i` of the weights of these steps, with every row. */
@@ -40,57 +57,41 @@ PG_INLINE void multiply_vector(const vi *a, vi b, vf real[][PG_PANEL], vi whole[
     }
 }
 
-/* Weights are loaded in pairs, a pair before their use, since the little cores do not reorder instructions. */
+/* Weights are loaded a batch before their use, since the little cores do not reorder instructions. */
 PG_INLINE void multiply_steps(const char **row, const char **right, vf real[][PG_PANEL], vi whole[][PG_PANEL],
                               const int arithmetic, const int rows, const int vectors, const int steps) {
+    const int count = steps * vectors, batch = rows * (vectors + 1) <= 20 ? 4 : 2;
     vi a[PG_NARROW_ROWS], b[4 * PG_PANEL];
-    PG_UNROLL for (int r = 0; r < rows; r++) {
-        a[r] = load_steps(row[r], steps);
-        row[r] = advanced(row[r], steps * STEP_BYTES);
-    }
+    PG_UNROLL for (int r = 0; r < rows; r++) a[r] = load_steps(row + r, steps);
     if (BY_BLOCKS(arithmetic)) PG_UNROLL for (int r = 0; r < rows; r += 2) swap_halves(&a[r], &a[r + 1]);
-    PG_UNROLL for (int pair = 0; pair < steps * vectors + 2; pair += 2) {
-        PG_UNROLL for (int i = pair; i < pair + 2; i++)
-            if (i < steps * vectors) b[i] = vi_load(*right + i * VECTOR_BYTES);
-        PG_UNROLL for (int i = pair - 2; i < pair; i++)
-            if (i >= 0 && i < steps * vectors) multiply_vector(a, b[i], real, whole, arithmetic, rows, vectors, i);
+    PG_UNROLL for (int first = 0; first < count + batch; first += batch) {
+        if (first < count) *right = load_vectors(b + first, *right, (int)pg_min(batch, count - first), 4 + first / 4 % 2);
+        PG_UNROLL for (int i = first - batch; i < first; i++)
+            if (i >= 0 && i < count) multiply_vector(a, b[i], real, whole, arithmetic, rows, vectors, i);
     }
-    *right = advanced(*right, steps * vectors * VECTOR_BYTES);
 }
 
 /* The compiler is kept from knowing the pointers and counts, as its plans for them cost more than a thin layer's loop. */
-PG_INLINE void multiply_runs(sweep *s, const char *const *in, vf real[][PG_PANEL], vi whole[][PG_PANEL],
+PG_INLINE void multiply_runs(tile_walk *w, const char **row, vf real[][PG_PANEL], vi whole[][PG_PANEL],
                              const int arithmetic, const int rows, const int vectors) {
-    const left_matrix *left = &s->left;
-    const char *right = s->right, *row[PG_NARROW_ROWS];
-    uintptr_t ahead = s->ahead;
-    const size_t ahead_step = 4 * s->ahead_step;
-    int32_t lines_left = left->runs_down, runs_left = left->runs_across;
-    PG_UNROLL for (int r = 0; r < rows; r++) row[r] = in[r];
-    if (BY_BLOCKS(arithmetic)) swap_blocks(whole, rows, vectors);
-    for (;;) {
-        int32_t steps = left->steps;
+    const char *right = w->right;
+    for (int32_t runs = w->runs;;) {
+        int32_t steps = w->steps;
         PG_FORGET(steps);
         while ((steps -= 4) >= 0) {
             PG_FORGET(steps);
-            PG_PREFETCH(ahead);
-            ahead += ahead_step;
+            PG_PREFETCH(w->ahead);
+            w->ahead += w->ahead_step;
+            PG_FORGET(w->ahead);
             multiply_steps(row, &right, real, whole, arithmetic, rows, vectors, 4);
         }
         if (steps & 2) multiply_steps(row, &right, real, whole, arithmetic, rows, vectors, 2);
         if (!BY_BLOCKS(arithmetic) && steps & 1) multiply_steps(row, &right, real, whole, arithmetic, rows, vectors, 1);
-        if (!--runs_left && !--lines_left) break;
-
-        PG_FORGET(left);
-        ptrdiff_t skipped = left->run_pitch.step - STEP_BYTES * (ptrdiff_t)left->steps;
-        if (!runs_left) {
-            runs_left = left->runs_across;
-            skipped += left->run_pitch.line - runs_left * left->run_pitch.step;
-        }
-        PG_UNROLL for (int r = 0; r < rows; r++) row[r] += skipped;
+        if (!--runs) break;
+        advance_rows(row, gap_before(w, runs), rows);
     }
-    if (BY_BLOCKS(arithmetic)) swap_blocks(whole, rows, vectors);
-    s->ahead = ahead;
+    advance_rows(row, rows * w->pixel - w->span, rows);
+    swap_blocks(whole, arithmetic, rows, vectors);
 }
 
 #endif

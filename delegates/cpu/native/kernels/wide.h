@@ -40,7 +40,8 @@ static void multiply_wide(const engine *e, const left_matrix *left, const right_
 
 PG_KERNEL(conv_wide) {
     const pg_conv *p = params;
-    const engine e = integer_engine(&p->layer, has_real_results(&p->layer.epilogue) ? finish_floats : finish_exact);
+    engine e = integer_engine(&p->layer, has_real_results(&p->layer.epilogue) ? finish_floats : finish_exact);
+    e.row_for = NULL;
     convolve(multiply_wide, &e, p, operands, space, task);
     return PG_OK;
 }

@@ -6,6 +6,7 @@
 #include <math.h>
 
 PG_BEGIN_TARGET("avx2,fma,f16c")
+#define PG_FAMILY pg_avx2
 #include "../isa/avx2.h"
 #include "../kernels/all.h"
 PG_END_TARGET

@@ -7,6 +7,7 @@
 
 #define PG_VNNI
 PG_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,fma,avx512vnni")
+#define PG_FAMILY pg_avx512
 #include "../isa/avx512.h"
 #include "../kernels/all.h"
 PG_END_TARGET

@@ -7,6 +7,7 @@
 
 #define PG_VNNI
 PG_BEGIN_TARGET("avx2,fma,f16c,avxvnni")
+#define PG_FAMILY pg_avx2
 #include "../isa/avx2.h"
 #include "../kernels/all.h"
 PG_END_TARGET

@@ -7,6 +7,7 @@
 
 #define PG_DOT 4
 PG_BEGIN_TARGET(PG_DOTPROD_FEATURES)
+#define PG_FAMILY pg_neon
 #include "../isa/neon.h"
 #include "../kernels/all.h"
 PG_END_TARGET

@@ -1,6 +1,7 @@
 #include "../sets.h"
 
 #ifdef PG_ARM64
+#define PG_FAMILY pg_neon
 #include "../isa/neon.h"
 #include "../kernels/all.h"
 

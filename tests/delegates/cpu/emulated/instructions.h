@@ -79,6 +79,7 @@ INSTRUCTION(__m512, sqrt_ps, (__m512 x), LANES(f, 16, x, sqrtf(a.f[i])).ps)
 INSTRUCTION(__m512, min_ps, (__m512 x, __m512 y), LANES2(f, 16, x, y, a.f[i] < b.f[i] ? a.f[i] : b.f[i]).ps)
 INSTRUCTION(__m512, max_ps, (__m512 x, __m512 y), LANES2(f, 16, x, y, a.f[i] > b.f[i] ? a.f[i] : b.f[i]).ps)
 INSTRUCTION(__m512i, min_epi32, (__m512i x, __m512i y), LANES2(d, 16, x, y, a.d[i] < b.d[i] ? a.d[i] : b.d[i]).si)
+INSTRUCTION(__m512i, max_epi8, (__m512i x, __m512i y), LANES2(b, 64, x, y, a.b[i] > b.b[i] ? a.b[i] : b.b[i]).si)
 INSTRUCTION(__m512i, max_epi32, (__m512i x, __m512i y), LANES2(d, 16, x, y, a.d[i] > b.d[i] ? a.d[i] : b.d[i]).si)
 INSTRUCTION(__mmask16, cmp_ps_mask, (__m512 x, __m512 y, int test),
             signs(LANES2(d, 16, x, y,
@@ -130,6 +131,7 @@ INSTRUCTION(__m512i, dpbusd, (__m512i sum, __m512i x, __m512i y),
 #define _mm512_min_ps min_ps
 #define _mm512_max_ps max_ps
 #define _mm512_min_epi32 min_epi32
+#define _mm512_max_epi8 max_epi8
 #define _mm512_max_epi32 max_epi32
 #define _mm512_cmp_ps_mask cmp_ps_mask
 #define _mm512_mask_blend_epi32 mask_blend_epi32
