@@ -24,6 +24,7 @@
     X(conv_half, pg_conv, half)                                                                                        \
     X(conv_thin, pg_conv, thin)                                                                                        \
     X(winograd_float, pg_conv, winograd)                                                                               \
+    X(winograd_half, pg_conv, half)                                                                                    \
     X(block_float, pg_block, depthwise)                                                                                \
     X(depthwise_pixel, pg_block, depthwise)                                                                            \
     X(matmul_float, pg_matmul, matmul)                                                                                 \

@@ -17,6 +17,7 @@ from pocketgraph.runtime.conformance.cases import Storage, make_case
 from pocketgraph.schema import ops
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.model import Model
+from pocketgraph.schema.op import UNBOUNDED
 from pocketgraph.schema.types import Arithmetic
 from tests.delegates.cpu.fenced import run_fenced
 from tests.delegates.cpu.test_properties import delegate_for
@@ -93,6 +94,13 @@ def test_no_sum_overflows(size, largest_weight):
     x = np.full((3, 128), -np.nextafter(np.float32(2 ** np.ceil(np.log2(size))), 0))
     weight = np.full((24, 128), largest_weight, np.float16)
     np.testing.assert_allclose(run(ops.Linear(), x, weight), x.astype(float) @ weight.astype(float).T, rtol=0.01)
+
+
+@pytest.mark.parametrize("largest_weight", [0.9995, 31.9, 127.9])
+def test_no_sum_of_winograds_algorithm_overflows(largest_weight):
+    """Its transforms make these inputs 4 times as large, and the weights 2.25 times."""
+    x, weight = np.full((1, 10, 10, 64), 2.0**40 - 2**20), np.full((32, 3, 3, 64), largest_weight, np.float16)
+    np.testing.assert_allclose(run(ops.Conv(), x, weight), 576 * x.max() * float(weight.max()), rtol=0.01)
 
 
 def test_the_largest_floats_keep_a_finite_sum():
@@ -178,7 +186,13 @@ def transposed(m):
     return m.layer(ops.ConvTranspose((2, 2)), m.input(1, 4, 5, 24), 24, pick(m, 2, 3), 4, 24)
 
 
-RECIPES = convolution, linear, transposed
+def winograd(m):
+    inputs, op = pick(m, 32, 80), ops.Conv(padding=(1, pick(m, 0, 1), 1, 2), clamp=pick(m, UNBOUNDED, ops.RELU.bounds))
+    x = m.input(pick(m, 1, 2), pick(m, 8, 11), pick(m, 8, 9), inputs)
+    return ending(m, m.layer(op, x, pick(m, 32, 37, 44), 3, 3, inputs))
+
+
+RECIPES = {convolution: "conv_half", linear: "conv_half", transposed: "conv_half", winograd: "winograd_half"}
 
 
 @pytest.mark.parametrize("kernel_set", usable_kernel_sets()[-2:])
@@ -190,6 +204,6 @@ def test_random_layers_are_near_the_reference_and_stay_in_their_buffers(recipe, 
             delegate_for(kernel_set, seed),
         )
         delegate.options = replace(delegate.options, arithmetic=Arithmetic.FP16_EVERYWHERE)
-        assert any(step.call.kernel.endswith("_half") for step in delegate.load(case.graph).plan.steps), seed
+        assert any(step.call.kernel == RECIPES[recipe] for step in delegate.load(case.graph).plan.steps), seed
         assert (result := check_case(delegate, "", case)).verdict is Verdict.PASSED, (seed, result.detail)
         assert run_fenced(delegate, case, False) == run_fenced(delegate, case, True), seed

@@ -49,13 +49,14 @@ EXTENTS(pg_conv) {
     const pg_window *w = &l->window;
     REQUIRE(extents_of_layer(l, t, e->operands) && p->out_image >= 0 && p->out_line >= 0 && p->out_step >= 0);
     REQUIRE(p->wide == (kernel == PG_KERNEL_conv_wide));
-    REQUIRE((kernel == PG_KERNEL_conv_half) == (l->halves.lines > 0) && has_room_for_halves(l, 1, p->split.lines));
-    if (kernel == PG_KERNEL_winograd_float || kernel == PG_KERNEL_winograd_integer) {
-        REQUIRE((p->tile == 2 || p->tile == 4) && l->groups == 1 && l->weights == PG_AS_READ &&
-                l->arithmetic != PG_BYTES);
+    const int in_halves = kernel == PG_KERNEL_conv_half || kernel == PG_KERNEL_winograd_half;
+    REQUIRE(in_halves == (l->halves.lines > 0) && has_room_for_halves(l, 1, p->split.lines));
+    if (kernel == PG_KERNEL_winograd_float || kernel == PG_KERNEL_winograd_integer || kernel == PG_KERNEL_winograd_half) {
+        REQUIRE((p->tile == 2 || p->tile == 4) && l->groups == 1 && l->arithmetic != PG_BYTES);
+        REQUIRE(in_halves ? p->tile == 2 && l->in_channels % t.lanes == 0 : l->weights == PG_AS_READ);
         REQUIRE(split_tasks(&p->split, pg_divide_up(w->out_height, p->tile), e) && !l->epilogue.range_for_each_pixel);
-        e->operands[PG_WEIGHTS] =
-            pg_round_up(l->out_channels, t.lanes) * (p->tile + 2) * (p->tile + 2) * pg_channel_steps(l, t) * 4;
+        const int64_t steps = (p->tile + 2) * (p->tile + 2) * pg_channel_steps(l, t);
+        e->operands[PG_WEIGHTS] = pg_weight_bytes(l->weights, pg_round_up(l->out_channels, t.lanes) * steps);
         e->space = pg_winograd_layout_of(p, t).total;
     } else {
         REQUIRE(split_tasks(&p->split, w->out_height, e));

@@ -9,9 +9,9 @@
 #ifndef PG_HALF_H
 #define PG_HALF_H
 
-#include "conv.h"
 #include "half_scale.h"
 #include "half_tile.h"
+#include "winograd.h"
 
 /* It serves one left matrix, which it copies to working space when it first meets it. */
 typedef struct {
@@ -39,6 +39,19 @@ static inline void halve_left(half_engine *e, const left_matrix *left, const rig
 
 PG_INLINE pixel_pitch halved(pixel_pitch pitch) { return (pixel_pitch){pitch.line / 2, pitch.step / 2}; }
 
+/* For a left matrix whose copy lies at `halves`. It has no biases or bounds yet, and nowhere to store. */
+static inline half_sweep half_sweep_of(const left_matrix *left, const char *halves, float scale, const char *panel,
+                                       int vectors) {
+    const ptrdiff_t step_bytes = 2 * PG_LANES * vectors;
+    half_sweep s = {*left, panel, vectors, .scale = scale, .low = -INFINITY, .high = INFINITY};
+    s.left.data = halves;
+    s.left.pitch = halved(left->pitch);
+    s.left.run_pitch = halved(left->run_pitch);
+    s.ahead = (uintptr_t)panel + (uintptr_t)(step_bytes * left->runs_down * left->runs_across * left->steps);
+    s.ahead_step = (size_t)pg_min(PG_CACHE_LINE, HALF_ROWS * STEPS_AT_ONCE * step_bytes / left->count + 1);
+    return s;
+}
+
 /* Whether a clamp is all that the results need, which a tile does by itself. */
 PG_INLINE int is_only_clamped(const sink *out, int vectors) {
     return out->how->activation.op == PG_IDENTITY && !out->residual && out->columns >= vectors * PG_LANES;
@@ -52,13 +65,8 @@ static void multiply_in_halves(const engine *common, const left_matrix *left, co
     half_engine *e = (half_engine *)common;
     if (!e->origin) halve_left(e, left, right, first_vector);
 
-    half_sweep s = {.left = *left, .vectors = vectors, .scale = e->scale, .low = -INFINITY, .high = INFINITY};
-    s.left.data = right->expanded + (left->data - e->origin) / 2;
-    s.left.pitch = halved(left->pitch);
-    s.left.run_pitch = halved(left->run_pitch);
-    s.right = right->weights + first_vector * vector_bytes;
-    s.ahead = (uintptr_t)s.right + (uintptr_t)(vectors * vector_bytes);
-    s.ahead_step = (size_t)pg_min(PG_CACHE_LINE, HALF_ROWS * STEPS_AT_ONCE * 2 * PG_LANES * vectors / left->count + 1);
+    half_sweep s = half_sweep_of(left, right->expanded + (left->data - e->origin) / 2, e->scale,
+                                 right->weights + first_vector * vector_bytes, vectors);
     for (int v = 0; v < vectors; v++) s.biases[v] = vf_load(channel_field(out->channels, v, BIAS));
 
     if (is_only_clamped(out, vectors)) {
@@ -80,6 +88,35 @@ static void multiply_in_halves(const engine *common, const left_matrix *left, co
 PG_KERNEL(conv_half) {
     half_engine e = {.common = {.finish = finish_floats}};
     convolve(multiply_in_halves, &e.common, params, operands, space, task);
+    return PG_OK;
+}
+
+/* ---- Winograd's F(2x2, 3x3). The transforms are in float32; F(4x4, 3x3) would magnify the error of halves. ---- */
+
+#define HALF_POINTS 16
+
+typedef struct {
+    engine common;
+    float scales[HALF_POINTS]; /* Of each point's inputs, which become halves where they lie; 0 before that. */
+} half_point_engine;
+
+static void multiply_point_in_halves(const engine *common, const right_matrix *right, sweep *whole,
+                                     ptrdiff_t first_vector, int vectors, int32_t point, int32_t points) {
+    const left_matrix *left = &whole->left;
+    float *scale = &((half_point_engine *)common)->scales[point];
+    if (!*scale)
+        *scale = store_scaled_halves((char *)left->data, left->data, (ptrdiff_t)left->count * left->steps,
+                                     right->layer->halves.weight_exponent);
+    const char *panel = right->weights + (first_vector * points + point * vectors) * left->steps * 2 * PG_LANES;
+    half_sweep s = half_sweep_of(left, left->data, *scale, panel, vectors);
+    s.out = whole->out, s.out_pitch = whole->out_pitch, s.out_vector = whole->out_vector;
+    sweep_halves(&s, right->layer->halves.emulated, 0, left->count);
+}
+
+PG_KERNEL(winograd_half) {
+    half_point_engine e = {.common = {.finish = finish_floats}};
+    const transforms tiles = {spread_real_2, collect_real_2};
+    winograd(multiply_point_in_halves, &e.common, tiles, params, operands, space, task);
     return PG_OK;
 }
 

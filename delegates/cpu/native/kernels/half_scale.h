@@ -46,7 +46,7 @@ static inline int32_t largest_finite_bits(const char *floats, ptrdiff_t count) {
 }
 
 /* Gives the factor that undoes the scale. An infinity or a NaN stays one, and does not change the scale of the others.
- * It writes up to a vector too far. */
+ * It writes up to a vector too far, and may write over the floats. */
 static inline float store_scaled_halves(char *to, const char *floats, ptrdiff_t count, int weight_exponent) {
     int32_t largest = largest_bits(floats, count);
     if (largest >= INFINITE_BITS) largest = largest_finite_bits(floats, count);

@@ -119,8 +119,20 @@ typedef struct {
         collect_tile(in, bias, out, line, real, size);                                                                 \
     }
 
-PG_SHARED void winograd(const engine *e, transforms t, const pg_conv *p, void *const *operands, char *space,
-                        int32_t task) {
+/* The product of one point, for the panel that starts at vector `first_vector`. `s` lacks only the weights. */
+typedef void (*point_function)(const engine *, const right_matrix *, sweep *s, ptrdiff_t first_vector, int vectors,
+                               int32_t point, int32_t points);
+
+static void multiply_point(const engine *e, const right_matrix *right, sweep *s, ptrdiff_t first_vector, int vectors,
+                           int32_t point, int32_t points) {
+    const int32_t steps = s->left.steps;
+    const char *panel = right->weights + first_vector * points * steps * VECTOR_BYTES;
+    take_chunk(e, right, panel, NULL, s, vectors, point * steps, steps, s->left.count);
+    sweep_rows(e->sweeps, s, vectors, 0, s->left.count);
+}
+
+PG_SHARED void winograd(point_function multiply, const engine *e, transforms t, const pg_conv *p,
+                        void *const *operands, char *space, int32_t task) {
     const pg_layer *layer = &p->layer;
     const pg_window *w = &layer->window;
     const pg_winograd_layout at = pg_winograd_layout_of(p, TILING);
@@ -152,12 +164,10 @@ PG_SHARED void winograd(const engine *e, transforms t, const pg_conv *p, void *c
     for (int32_t i = pg_part(panels, share.part, p->split.parts); i < end; i++) {
         const ptrdiff_t vector = (ptrdiff_t)i * PG_PANEL;
         const int wide = (int)pg_min(PG_PANEL, vectors - vector);
-        const right_matrix right = {.layer = layer};
-        const char *panel = (const char *)operands[PG_WEIGHTS] + vector * points * steps * VECTOR_BYTES;
+        const right_matrix right = {.layer = layer, .weights = operands[PG_WEIGHTS]};
         for (int32_t point = 0; point < points; point++) {
             s.left.data = space + at.spread + point * at.point, s.out = space + at.sums + point * VECTOR_BYTES;
-            take_chunk(e, &right, panel, NULL, &s, wide, point * steps, steps, tiles);
-            sweep_rows(e->sweeps, &s, wide, 0, tiles);
+            multiply(e, &right, &s, vector, wide, point, points);
         }
         for (int32_t row = 0; row < share.count; row++) {
             for (int v = 0; v < wide; v++) {
@@ -180,7 +190,7 @@ PG_KERNEL(winograd_float) {
     const pg_conv *p = params;
     const engine e = float_engine();
     const transforms small = {spread_real_2, collect_real_2}, large = {spread_real_4, collect_real_4};
-    winograd(&e, p->tile == 2 ? small : large, p, operands, space, task);
+    winograd(multiply_point, &e, p->tile == 2 ? small : large, p, operands, space, task);
     return PG_OK;
 }
 
@@ -192,7 +202,7 @@ PG_KERNEL(winograd_integer) {
     const engine e =
         integer_engine(&p->layer, has_real_results(&p->layer.epilogue) ? finish_dequantized : finish_quantized);
     const transforms small = {spread_whole_2, collect_whole_2}, large = {spread_whole_4, collect_whole_4};
-    winograd(&e, p->tile == 2 ? small : large, p, operands, space, task);
+    winograd(multiply_point, &e, p->tile == 2 ? small : large, p, operands, space, task);
     return PG_OK;
 }
 

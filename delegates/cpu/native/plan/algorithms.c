@@ -13,6 +13,9 @@
 #define FEWEST_HALF_USES 24
 #define FEWEST_HALF_STEPS 24
 
+/* The weights of F(2x2, 3x3) are up to 9/4 of the filter's. */
+#define WINOGRAD_EXPONENT 2
+
 enum { SUMS_KEY, CHANNELS_KEY };
 
 /* How large an integer layer's sums can get. */
@@ -179,6 +182,17 @@ static bool allows_winograd(const pg_algorithm *a, int tile) {
     return is_exact && !a->is_wide && a->in_type == PG_I8 && a->sums->weights->is_narrow;
 }
 
+/* By the shape alone, so that the emulation on another processor makes the same choice. The transforms cost twice as
+ * much beside half-precision products, so it takes wide layers, whole tiles of rows, and few outputs that are wasted. */
+static bool takes_half_winograd(pg_planner *p, const pg_algorithm *a) {
+    const pg_window *w = &a->product.window;
+    const int64_t tiles = pg_divide_up(w->out_height, 2) * pg_divide_up(w->out_width, 2);
+    const bool is_wide = a->product.inputs >= 32 && a->product.inputs % 16 == 0 && a->product.outputs >= 32;
+    const bool is_large = tiles >= 16 && 3 * tiles <= (int64_t)w->out_height * w->out_width;
+    return is_wide && is_large && pg_suits_winograd(&a->product) &&
+           pg_half_exponent(p, a->layer->weight) + WINOGRAD_EXPONENT <= PG_MOST_WEIGHT_EXPONENT;
+}
+
 pg_algorithm pg_choose_product(pg_planner *p, const pg_fused_layer *layer, int32_t images, pg_window window,
                                const pg_taps *phase) {
     const pg_algorithm tiles = pg_choose_tiles(p, layer, images, window, phase);
@@ -194,6 +208,13 @@ pg_algorithm pg_choose_product(pg_planner *p, const pg_fused_layer *layer, int32
         return other;
     }
     if (phase || p->target->prefer_memory) return tiles;
+    if (tiles.has_half_sums && takes_half_winograd(p, &tiles)) {
+        other = tiles;
+        other.method = PG_WINOGRAD;
+        other.packing.winograd_tile = 2;
+        other.packing.runs_by_pixel = true;
+        return other;
+    }
 
     double least_cost = WINOGRAD_MARGIN;
     for (int tile = 2; tile <= 4; tile += 2) {
@@ -340,8 +361,11 @@ pg_layer pg_apply_algorithm(pg_planner *p, const pg_algorithm *a, int64_t rows, 
         params.block_rows = (int32_t)pg_min(rows, 96);
     }
     if (a->has_half_sums)
-        params.halves = (pg_halves){(int32_t)pg_divide_up(rows, params.window.out_width),
-                                    pg_half_exponent(p, layer->weight), !p->target->set.has_half_arithmetic};
+        params.halves = (pg_halves){
+            .lines = (int32_t)pg_divide_up(rows, params.window.out_width),
+            .weight_exponent = pg_half_exponent(p, layer->weight) + (a->method == PG_WINOGRAD ? WINOGRAD_EXPONENT : 0),
+            .emulated = !p->target->set.has_half_arithmetic,
+        };
     operands[PG_WEIGHTS] = pg_pack(p, layer->weight, &a->packing);
     operands[PG_CHANNELS] = pack_channels(p, a);
     if (params.epilogue.has_table) operands[PG_EXTRA] = pg_table_of(p, layer->activation, PG_I8, 256);

@@ -135,11 +135,15 @@ static double overlapped(double compute_cycles, double fetched_bytes) {
     return fmax(compute_cycles, fetch_cycles) + 0.2 * fmin(compute_cycles, fetch_cycles);
 }
 
+bool pg_suits_winograd(const pg_product *p) {
+    const pg_window *w = &p->window;
+    return w->kernel_y == 3 && w->kernel_x == 3 && w->stride_y == 1 && w->stride_x == 1 && w->dilation_y == 1 &&
+           w->dilation_x == 1 && p->groups == 1 && p->inputs >= 16;
+}
+
 double pg_winograd_cost(const pg_product *p, int tile, const pg_target *target) {
     const pg_window *w = &p->window;
-    const bool suits = w->kernel_y == 3 && w->kernel_x == 3 && w->stride_y == 1 && w->stride_x == 1 &&
-                       w->dilation_y == 1 && w->dilation_x == 1 && p->groups == 1 && p->inputs >= 16;
-    if (!suits || lanes(target) == 1) return INFINITY;
+    if (!pg_suits_winograd(p) || lanes(target) == 1) return INFINITY;
 
     const bool has_floats = p->arithmetic == PG_FLOAT;
     const int64_t steps = has_floats ? p->inputs : pg_divide_up(p->inputs, 2), rows = pg_divide_up(w->out_height, tile);

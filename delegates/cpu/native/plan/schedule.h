@@ -36,6 +36,8 @@ void pg_choose_chunks(pg_layer *, int64_t depth, int64_t rows, const pg_target *
 
 pg_split pg_split_product(const pg_product *, const pg_target *);
 
+bool pg_suits_winograd(const pg_product *);
+
 /* Winograd's cycles on one image over the direct product's; infinite if it does not suit the shape. */
 double pg_winograd_cost(const pg_product *, int tile, const pg_target *);
 pg_split pg_split_winograd(const pg_product *, int tile, const pg_target *);

@@ -230,11 +230,29 @@ PG_INLINE void blend(float *restrict to, const float *restrict a, const float *r
     for (int i = 0; i < BATCH; i++) to[i] = (a[i] * first + b[i] * second + c[i] * third) * scale;
 }
 
-/* From [tap][`count`] of floats or int8 to [point][`count`] of floats or int16, which stay multiples of the true ones.
- * Points run down the columns of the transformed window. It reads up to a batch too far. */
-static void transform_panel(const char *taps, int64_t count, bool has_floats, int tile, char *to) {
+/* A batch of halves to floats, and back. Every Arm core has instructions for that. */
+PG_INLINE void widen_halves(float *restrict to, const void *restrict halves) {
+#ifdef PG_ARM64
+    for (int i = 0; i < BATCH; i++) to[i] = ((const __fp16 *)halves)[i];
+#else
+    for (int i = 0; i < BATCH; i++) to[i] = half_to_float(((const uint16_t *)halves)[i]);
+#endif
+}
+
+PG_INLINE void narrow_to_halves(void *restrict halves, const float *restrict from) {
+#ifdef PG_ARM64
+    for (int i = 0; i < BATCH; i++) ((__fp16 *)halves)[i] = (__fp16)from[i];
+#else
+    for (int i = 0; i < BATCH; i++) ((uint16_t *)halves)[i] = float_to_half(from[i]);
+#endif
+}
+
+/* From [tap][`count`] of floats, halves or int8, by the `element`'s bytes, to [point][`count`] of floats, halves or
+ * int16, which stay multiples of the true ones. Points run down the columns of the transformed window. It reads up to
+ * a batch too far. */
+static void transform_panel(const char *taps, int64_t count, int64_t element, int tile, char *to) {
     const float(*g)[3] = tile == 2 ? winograd_two : winograd_four;
-    const float scale = !has_floats ? 1 : tile == 2 ? 1.0f / 4 : 1.0f / 576;
+    const float scale = element == 1 ? 1 : tile == 2 ? 1.0f / 4 : 1.0f / 576;
     const int side = tile + 2;
     for (int64_t first = 0; first < count; first += BATCH) {
         const size_t length = (size_t)pg_min(BATCH, count - first);
@@ -242,7 +260,8 @@ static void transform_panel(const char *taps, int64_t count, bool has_floats, in
         int16_t shorts[BATCH];
         for (int tap = 0; tap < 9; tap++) {
             const int8_t *bytes = (const int8_t *)taps + tap * count + first;
-            if (has_floats) memcpy(window[tap], taps + 4 * (tap * count + first), sizeof window[tap]);
+            if (element == 4) memcpy(window[tap], taps + 4 * (tap * count + first), sizeof window[tap]);
+            else if (element == 2) widen_halves(window[tap], taps + 2 * (tap * count + first));
             else
                 for (int i = 0; i < BATCH; i++) window[tap][i] = bytes[i];
         }
@@ -251,11 +270,13 @@ static void transform_panel(const char *taps, int64_t count, bool has_floats, in
             for (int y = 0; y < side; y++) {
                 const int64_t at = (x * side + y) * count + first;
                 blend(point, lines[0], lines[1], lines[2], g[y], scale);
-                if (has_floats) {
+                if (element == 4) {
                     memcpy(to + 4 * at, point, 4 * length);
                     continue;
                 }
-                for (int i = 0; i < BATCH; i++) shorts[i] = (int16_t)point[i];
+                if (element == 2) narrow_to_halves(shorts, point);
+                else
+                    for (int i = 0; i < BATCH; i++) shorts[i] = (int16_t)point[i];
                 memcpy(to + 2 * at, shorts, 2 * length);
             }
         }
@@ -277,7 +298,8 @@ pg_array pg_pack(pg_planner *p, const pg_value *weight, const pg_packing *how) {
     const int tile = how->winograd_tile;
     const packer k = start_packer(p, weight, how, tile != 0);
     const int64_t step_bytes = how->form >= PG_AS_SCALES ? 4 : k.element * how->unit;
-    const int64_t column_bytes = tile ? k.row_bytes / step_bytes / 9 * (tile + 2) * (tile + 2) * 4 : k.row_bytes;
+    const int64_t point_bytes = k.row_bytes / step_bytes / 9 * (k.element == 2 ? 2 : 4);
+    const int64_t column_bytes = tile ? point_bytes * (tile + 2) * (tile + 2) : k.row_bytes;
     const int64_t groups = how->groups / how->merged, outputs = pg_round_up(k.outputs, how->lanes);
     cached = pg_add_cached(&p->guard, weight->cache, &key, groups * outputs * column_bytes);
 
@@ -286,7 +308,7 @@ pg_array pg_pack(pg_planner *p, const pg_value *weight, const pg_packing *how) {
         for (int64_t first = 0; first < outputs; first += how->columns) {
             const int64_t width = pg_min(how->columns, outputs - first);
             fill_panel(&k, group, first, width, step_bytes, tile ? k.leftover : to);
-            if (tile) transform_panel(k.leftover, width * k.row_bytes / 9 / k.element, k.element == 4, tile, to);
+            if (tile) transform_panel(k.leftover, width * k.row_bytes / 9 / k.element, k.element, tile, to);
             to += width * column_bytes;
         }
     }

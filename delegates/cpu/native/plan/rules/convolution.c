@@ -108,6 +108,7 @@ static pg_call call_on(const pg_layer_arrays *arrays, const void *params) {
 /* ---- Single layers ---- */
 
 static int kernel_of(const pg_algorithm *a) {
+    if (a->method == PG_WINOGRAD && a->has_half_sums) return PG_KERNEL_winograd_half;
     if (a->method == PG_WINOGRAD) return a->has_floats ? PG_KERNEL_winograd_float : PG_KERNEL_winograd_integer;
     if (a->method == PG_THIN) return PG_KERNEL_conv_thin;
     if (a->has_floats) return a->has_half_sums ? PG_KERNEL_conv_half : PG_KERNEL_conv_float;
