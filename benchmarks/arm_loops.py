@@ -21,6 +21,7 @@ LEAST_SHARE = 0.85
 # What is multiplied, the set, its sweeps, the instruction, and the cores that would pick that set for it.
 TILES = [
     ("fp32", "neon", "float_sweeps", "fmla", ["cortex-x2", "neoverse-n1"]),
+    ("fp16", "neon", "half_sweeps", "fmla", ["cortex-x2", "neoverse-n1"]),
     ("int8", "i8mm", "byte_sweeps", "smmla", ["cortex-x2"]),
     ("int8", "dotprod", "byte_sweeps", "sdot", ["cortex-x2", "neoverse-n1"]),
     ("int16", "neon", "pair_sweeps", "smlal", []),

@@ -26,6 +26,7 @@
     X(winograd_float, pg_conv, winograd)                                                                               \
     X(winograd_half, pg_conv, half)                                                                                    \
     X(block_float, pg_block, depthwise)                                                                                \
+    X(block_half, pg_block, half)                                                                                      \
     X(depthwise_pixel, pg_block, depthwise)                                                                            \
     X(matmul_float, pg_matmul, matmul)                                                                                 \
     X(attention, pg_attention, matmul)                                                                                 \

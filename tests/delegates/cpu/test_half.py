@@ -192,7 +192,27 @@ def winograd(m):
     return ending(m, m.layer(op, x, pick(m, 32, 37, 44), 3, 3, inputs))
 
 
-RECIPES = {convolution: "conv_half", linear: "conv_half", transposed: "conv_half", winograd: "winograd_half"}
+def block(m):
+    """Its first layer, its last or both are wide enough for halves."""
+    inputs, outputs = pick(m, (24, 8), (8, 26), (27, 24))
+    wide, stride, x = pick(m, 48, 53, 70), pick(m, 1, 2), m.input(pick(m, 1, 2), pick(m, 7, 30), pick(m, 6, 9), inputs)
+    y = m.layer(ops.Conv(clamp=ops.RELU6.bounds), x, wide, 1, 1, inputs)
+    y = m.layer(ops.Conv((stride, stride), SAME, groups=wide, clamp=ops.RELU6.bounds), y, wide, 3, 3, 1)
+    return ending(m, m.layer(ops.Conv(), y, outputs, 1, 1, wide))
+
+
+RECIPES = {
+    convolution: {"conv_half"},
+    linear: {"conv_half"},
+    transposed: {"conv_half"},
+    winograd: {"winograd_half"},
+    block: {"block_half", "conv_half"},  # Threads may take the last layer out of a block.
+}
+
+
+def test_an_inverted_residual_stays_one_call():
+    model = replace(Model.of(make_case(Storage.FLOAT16, block, 1).graph), arithmetic=Arithmetic.FP16)
+    assert kernels(model, "dotprod") == ["block_half"]
 
 
 @pytest.mark.parametrize("kernel_set", usable_kernel_sets()[-2:])
@@ -204,6 +224,6 @@ def test_random_layers_are_near_the_reference_and_stay_in_their_buffers(recipe, 
             delegate_for(kernel_set, seed),
         )
         delegate.options = replace(delegate.options, arithmetic=Arithmetic.FP16_EVERYWHERE)
-        assert any(step.call.kernel == RECIPES[recipe] for step in delegate.load(case.graph).plan.steps), seed
+        assert any(step.call.kernel in RECIPES[recipe] for step in delegate.load(case.graph).plan.steps), seed
         assert (result := check_case(delegate, "", case)).verdict is Verdict.PASSED, (seed, result.detail)
         assert run_fenced(delegate, case, False) == run_fenced(delegate, case, True), seed

@@ -87,7 +87,7 @@ EXTENTS(pg_block) {
     REQUIRE(is_bounded(middle) && w->pad_left >= 0 && middle->in_channels == 1);
     REQUIRE(split_tasks(&p->split, w->out_height, e) && p->out_step >= (int64_t)last->groups * last->out_channels);
     REQUIRE(middle->arithmetic != PG_BYTES || (t.dot && pg_has_byte_filter(w) && middle->in_type == PG_I8));
-    const int may_halve = 0;
+    const int may_halve = kernel == PG_KERNEL_block_half;
     REQUIRE(has_room_for_halves(&p->expand, may_halve, pg_min(pg_span_y(w, p->split.lines), w->height)));
     REQUIRE(has_room_for_halves(&p->project, may_halve, p->split.lines));
     REQUIRE(!p->project.halves.lines || p->project.window.width == w->out_width);

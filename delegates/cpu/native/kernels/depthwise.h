@@ -25,6 +25,7 @@ typedef struct {
     int32_t band;         /* Output lines that each plane gives in its turn. */
 } strip;
 
+PG_INLINE multiply_function multiply_of(const engine *e) { return e->multiply ? e->multiply : multiply_panel; }
 PG_INLINE int has_byte_planes(const pg_block *p) { return PG_DOT && p->depthwise.arithmetic == PG_BYTES; }
 
 PG_INLINE sink with_constants(sink s, void *const *layer_operands) {
@@ -172,7 +173,7 @@ static inline void filter_strip(const strip *s, const engine *e, finish_function
         const int wide = (int)pg_min(PG_PANEL, vectors - vector);
         if (left.count) {
             planes.channels = channel_field(constants[PG_CHANNELS], vector, BIAS);
-            multiply_panel(e, &left, &right, vector, wide, &planes);
+            multiply_of(e)(e, &left, &right, vector, wide, &planes);
         } else {
             fill_planes(s, &planes, vector * PG_LANES, wide);
         }
@@ -192,7 +193,7 @@ static inline void project_strip(const strip *s, const engine *e, const sink *fi
     };
     for (int32_t vector = 0; vector < vectors; vector += PG_PANEL) {
         const sink to = sink_from(with_constants(*out, constants), vector);
-        multiply_panel(e, &left, &right, vector, (int)pg_min(PG_PANEL, vectors - vector), &to);
+        multiply_of(e)(e, &left, &right, vector, (int)pg_min(PG_PANEL, vectors - vector), &to);
     }
 }
 

@@ -9,6 +9,7 @@
 #ifndef PG_HALF_H
 #define PG_HALF_H
 
+#include "depthwise.h"
 #include "half_scale.h"
 #include "half_tile.h"
 #include "winograd.h"
@@ -89,6 +90,15 @@ PG_KERNEL(conv_half) {
     half_engine e = {.common = {.finish = finish_floats}};
     convolve(multiply_in_halves, &e.common, params, operands, space, task);
     return PG_OK;
+}
+
+/* The depthwise layer is in float32, and so is a layer beside it that would gain too little. */
+PG_KERNEL(block_half) {
+    const pg_block *p = params;
+    const engine floats = float_engine();
+    half_engine before = {.common = {.multiply = multiply_in_halves}}, after = before;
+    return run_block(p->expand.halves.lines ? &before.common : &floats, finish_floats,
+                     p->project.halves.lines ? &after.common : &floats, p, operands, space, task);
 }
 
 /* ---- Winograd's F(2x2, 3x3). The transforms are in float32; F(4x4, 3x3) would magnify the error of halves. ---- */

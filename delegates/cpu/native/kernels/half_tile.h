@@ -26,13 +26,6 @@ typedef struct {
 
 /* ---- Rows ---- */
 
-/* The compiler is kept from knowing the result, or it would hold a tile's pointers in memory, as a vector. */
-PG_INLINE const char *moved(const char *pointer, ptrdiff_t bytes) {
-    pointer += bytes;
-    PG_FORGET(pointer);
-    return pointer;
-}
-
 /* Goes through the pixels of an image, a tile at a time. */
 typedef struct {
     const char *pixel;
@@ -53,7 +46,7 @@ PG_INLINE void take_pixels(pixel_cursor *c, const char **pixels, int32_t left, c
     if (left > rows && c->left_in_line > rows) {
         PG_UNROLL for (int r = 0; r < rows; r++) {
             pixels[r] = c->pixel;
-            c->pixel = moved(c->pixel, c->step);
+            c->pixel = advanced(c->pixel, c->step);
         }
         c->left_in_line -= rows;
         return;
@@ -62,7 +55,7 @@ PG_INLINE void take_pixels(pixel_cursor *c, const char **pixels, int32_t left, c
         pixels[r] = c->pixel;
         if (r + 1 >= left) continue;
         const int wraps = --c->left_in_line == 0;
-        c->pixel = moved(c->pixel, wraps ? c->step + c->wrap : c->step);
+        c->pixel = advanced(c->pixel, wraps ? c->step + c->wrap : c->step);
         if (wraps) c->left_in_line = c->width;
     }
 }
@@ -81,7 +74,7 @@ PG_INLINE void add_half_steps(half_row *sums, const char **row, const char **rig
     half_row b[STEPS_AT_ONCE];
     PG_UNROLL for (int r = 0; r < rows; r++) {
         a[r] = vh_load(row[r], steps);
-        row[r] = moved(row[r], 2 * steps);
+        row[r] = advanced(row[r], 2 * steps);
     }
     PG_UNROLL for (int step = 0; step <= steps; step++) {
         if (step < steps) EACH_HALF_VECTOR
@@ -89,7 +82,7 @@ PG_INLINE void add_half_steps(half_row *sums, const char **row, const char **rig
         if (step > 0) EACH_HALF_VECTOR PG_UNROLL for (int r = 0; r < rows; r++)
             sums[r][h] = vh_fma_lane(sums[r][h], a[r], step - 1, b[step - 1][h]);
     }
-    *right = moved(*right, 2 * PG_LANES * steps * vectors);
+    *right = advanced(*right, 2 * PG_LANES * steps * vectors);
 }
 #endif
 
@@ -177,7 +170,7 @@ PG_INLINE int add_chunk(half_sweep *s, half_sums *sums, const char **row, const 
             at->runs = left->runs_across;
             skipped += left->run_pitch.line - at->runs * left->run_pitch.step;
         }
-        PG_UNROLL for (int r = 0; r < rows; r++) row[r] = moved(row[r], skipped);
+        PG_UNROLL for (int r = 0; r < rows; r++) row[r] = advanced(row[r], skipped);
         at->steps = left->steps;
         PG_FORGET(at->steps);
     }
@@ -188,14 +181,14 @@ PG_INLINE int add_chunk(half_sweep *s, half_sums *sums, const char **row, const 
 PG_INLINE void store_totals(const half_sums *sums, const char *before, ptrdiff_t before_step, float scale,
                             const vf *bounds, const char *const *places, ptrdiff_t next, const int emulated,
                             const int rows, const int vectors) {
-    PG_UNROLL for (int r = 0; r < rows; r++, before = moved(before, before_step)) {
+    PG_UNROLL for (int r = 0; r < rows; r++, before = advanced(before, before_step)) {
         vf x[PG_PANEL];
         PG_UNROLL for (int v = 0; v < vectors; v++) x[v] = vf_load(before + v * VECTOR_BYTES);
         PG_UNROLL for (int v = 0; v < vectors; v++) {
             x[v] = vf_fma(widened_sum(sums, r, v, emulated), vf_set(scale), x[v]);
             if (bounds) x[v] = vf_clamp(x[v], bounds[0], bounds[1]);
         }
-        char *const to = (char *)moved(places[r], 0);
+        char *const to = (char *)advanced(places[r], 0);
         PG_UNROLL for (int v = 0; v < vectors; v++) vf_store(to + v * next, x[v]);
     }
 }

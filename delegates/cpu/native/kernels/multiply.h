@@ -12,22 +12,24 @@
 typedef void (*expand_function)(const pg_layer *, char *to, const char *panel, const char *extra, int vectors,
                                 int32_t first, int32_t steps);
 
-/* What differs between the kinds of layer. A model links only the engines that it names. */
-typedef struct {
-    const sweep_function (*sweeps)[2];
-    finish_function finish;
-    expand_function expand;
-    row_function (*row_for)(const pg_layer *); /* May be NULL. */
-} engine;
-
 typedef struct {
     const pg_layer *layer;
     const char *weights, *extra;
     char *sums, *expanded; /* Working space: see `pg_product_space`. */
 } right_matrix;
 
+typedef struct engine engine;
 typedef void (*multiply_function)(const engine *, const left_matrix *, const right_matrix *, ptrdiff_t first_vector,
                                   int vectors, const sink *);
+
+/* What differs between the kinds of layer. A model links only the engines that it names. */
+struct engine {
+    const sweep_function (*sweeps)[2];
+    finish_function finish;
+    expand_function expand;
+    row_function (*row_for)(const pg_layer *); /* May be NULL. */
+    multiply_function multiply;                /* What a block takes for `multiply_panel`, if anything. */
+};
 
 PG_INLINE right_matrix right_matrix_of(const pg_layer *layer, const void *weights, const void *extra, char *space) {
     return (right_matrix){layer, weights, extra, space, space + pg_sums_bytes(layer, TILING)};

@@ -278,10 +278,12 @@ void pg_lower_block(pg_planner *p, const pg_fused_layer *expand, const pg_fused_
     const pg_layer_arrays arrays = arrays_of(p, expand ? expand : layer, project ? project : layer);
     const int64_t lines = params.split.lines, read_lines = pg_min(lines * w.stride_y + pg_halo(&w), w.height);
     const bool is_mixed = changes_type(expand) || changes_type(layer) || changes_type(project);
-    before.has_half_sums = after.has_half_sums = false;
+    if (is_mixed) before.has_half_sums = after.has_half_sums = false;
+    const bool has_half_sums = before.has_half_sums || after.has_half_sums;
     pg_call call = call_on(&arrays, &params);
     call.kernel = is_one_pixel        ? PG_KERNEL_depthwise_pixel
                   : is_mixed          ? PG_KERNEL_block_mixed
+                  : has_half_sums     ? PG_KERNEL_block_half
                   : middle.has_floats ? PG_KERNEL_block_float
                                       : PG_KERNEL_block_quantized;
     call.cycles = pg_block_cycles(first, &middle.product, last, p->target);
