@@ -12,6 +12,7 @@
 #define PG_NARROW_ROWS 8
 
 #define PG_KEEP_IN_REGISTER(v) __asm__("" : "+v"(v))
+#define PG_FORGET(x) __asm__ __volatile__("" : "+r"(x))
 
 typedef float vf __attribute__((vector_size(64)));
 typedef int32_t vi __attribute__((vector_size(64)));

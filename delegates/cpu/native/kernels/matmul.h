@@ -5,10 +5,15 @@
 
 #include "engines.h"
 #include "rows.h"
+#include "transpose.h"
 
 /* Packs `columns` columns, a panel at most, of `depth` words each. Strides are in words. */
 PG_SHARED void pack_panel(char *to, const char *from, ptrdiff_t row, ptrdiff_t column, int32_t depth, int32_t columns) {
     const ptrdiff_t step = (ptrdiff_t)pg_round_up(columns, PG_LANES) * 4;
+    if (PG_LANES > 1 && row == 1 && depth >= 4 && columns % PG_LANES == 0) {
+        transpose_words(to, step, from, 4 * column, depth, columns);
+        return;
+    }
     for (int32_t first = 0; first < columns; first += PG_LANES, to += VECTOR_BYTES, from += PG_LANES * column * 4) {
         const int n = lanes_left(columns - first);
         if (column == 1) {

@@ -2,6 +2,7 @@
 #ifndef PG_MOVEMENT_H
 #define PG_MOVEMENT_H
 
+#include "transpose.h"
 #include "walk.h"
 
 /* As `memcpy`, but without a call for the few bytes that a pixel often has. */
@@ -18,10 +19,14 @@ PG_INLINE void copy_bytes(char *to, const char *from, ptrdiff_t bytes) {
 
 PG_INLINE void copy_rows(const pg_copy *p, void *const *operands, int32_t task, const ptrdiff_t size) {
     const ptrdiff_t out_step = LAST_STRIDE(p->walk.out) * size, in_step = LAST_STRIDE(p->walk.a) * size;
+    const int transposes = size == 4 && out_step == size && in_step > size && ROW_STRIDE(p->walk.a) == 1;
     EACH_ROW(w, p) {
         char *out = (char *)operands[0] + w.out * size;
         const char *in = (const char *)operands[1] + w.a * size;
-        if (out_step == size && in_step == size) {
+        if (transposes && w.count >= 4 && walker_.rows >= 3) {
+            transpose_words(out, ROW_STRIDE(p->walk.out) * size, in, in_step, walker_.rows + 1, w.count);
+            break; /* That was the whole sheet. */
+        } else if (out_step == size && in_step == size) {
             copy_bytes(out, in, w.count * size);
         } else if (out_step == size && in_step == 0) {
             char pattern[16];
@@ -79,6 +84,9 @@ PG_KERNEL(interleave) {
     if (p->size == 1)
         interleave_uint8_t((uint8_t *)operands[0] + out, (uint8_t *)operands[1] + in, p->pixels, p->planes,
                            share.count);
+    else if (p->planes >= 4 && share.count >= 4)
+        transpose_words((char *)operands[0] + 4 * out, 4 * (ptrdiff_t)p->planes, (const char *)operands[1] + 4 * in,
+                        4 * (ptrdiff_t)p->pixels, share.count, p->planes);
     else
         interleave_uint32_t((uint32_t *)operands[0] + out, (uint32_t *)operands[1] + in, p->pixels, p->planes,
                             share.count);

@@ -24,25 +24,32 @@ typedef struct {
     const int8_t *table;
 } register_epilogue;
 
+/* AVX2's tile leaves four registers. If a stage kept its numbers in more, a sum would live on the stack in every stage. */
+#define RELOAD_IF_CROWDED(pointer) if (PG_LANES == 8 && rows * vectors > 8) PG_FORGET(pointer)
+
 /* The stages from the clamp to the rounding. Numbers that are not `real` are in steps of the output. */
 PG_INLINE void activate_sums(const register_epilogue *e, int stages, vf x[][PG_PANEL], const char *channels,
                              const int real, const int rows, const int vectors) {
     if (stages & CLAMPS_LOW) EACH_SUM x[r][v] = vf_max(vf_set(e->low), x[r][v]);
     if (stages & CLAMPS_HIGH) EACH_SUM x[r][v] = vf_min(vf_set(e->high), x[r][v]);
     if (PG_LANES > 1 && stages & SWISHES) {
-        const pg_swish s = e->how->swish;
+        const pg_swish *s = &e->how->swish;
         const int on_steps = !real && !(stages & ROUNDS);
         if (on_steps) EACH_SUM x[r][v] = vf_round(x[r][v]);
-        EACH_SUM x[r][v] *= vf_clamp(x[r][v] + s.shift, vf_set(0), vf_set(s.top)) * s.scale;
-        if (on_steps) EACH_SUM x[r][v] = vf_clamp(x[r][v], vf_set(s.low), vf_set(s.high));
+        EACH_SUM {
+            RELOAD_IF_CROWDED(s);
+            x[r][v] *= vf_clamp(x[r][v] + s->shift, vf_set(0), vf_set(s->top)) * s->scale;
+        }
+        if (on_steps) EACH_SUM x[r][v] = vf_clamp(x[r][v], vf_set(s->low), vf_set(s->high));
     }
     if (PG_LANES > 1 && !real && stages & ROUNDS) {
-        const pg_rounding how = e->how->rounding;
-        PG_UNROLL for (int v = 0; v < vectors; v++) {
-            const vf factor = vf_load(channel_field(channels + how.scaling_at, v, FACTOR));
-            const vf offset = vf_load(channel_field(channels + how.scaling_at, v, OFFSET));
-            PG_UNROLL for (int r = 0; r < rows; r++) x[r][v] = in_steps(&how, x[r][v] * factor + offset);
+        const pg_rounding *how = &e->how->rounding;
+        const char *numbers = channels + how->scaling_at;
+        EACH_SUM {
+            RELOAD_IF_CROWDED(numbers);
+            x[r][v] = x[r][v] * vf_load(channel_field(numbers, v, FACTOR)) + vf_load(channel_field(numbers, v, OFFSET));
         }
+        EACH_SUM x[r][v] = in_steps(how, x[r][v]);
     }
 }
 

@@ -139,9 +139,11 @@ PG_INLINE void start_sums(const char *biases, char *const *out, ptrdiff_t next, 
 /* The real numbers that the sums of `count` dynamically quantized rows stand for, from row `first` on. */
 PG_INLINE void dequantize_rows(const sweep *s, int32_t first, int32_t count, vf real[][PG_PANEL], vi whole[][PG_PANEL],
                                const int rows, const int vectors) {
+    const char *channels = s->channels;
     EACH_SUM {
         const pg_range *range = s->ranges + (first + (r < count ? r : count - 1));
-        real[r][v] = dequantized(whole[r][v], *range, channel_field(s->channels, v, BIAS));
+        RELOAD_IF_CROWDED(channels);
+        real[r][v] = dequantized(whole[r][v], *range, channel_field(channels, v, BIAS));
     }
 }
 

@@ -122,6 +122,18 @@ static void lengthen_rows(pg_array *arrays, int count) {
     for (int i = 0; axis >= 0 && i < count; i++) arrays[i] = pg_swapped(arrays[i], axis, shape.rank - 1);
 }
 
+/* `copy` transposes words in blocks if the input runs along the last axis but one, and the output along the last. */
+static bool arrange_transpose(pg_array arrays[2]) {
+    const pg_shape shape = arrays[0].shape;
+    const int last = shape.rank - 1;
+    if (pg_type_size(arrays[0].type) != 4 || arrays[0].strides[last] != 1 || arrays[1].strides[last] <= 1) return false;
+    int axis = last - 1;
+    while (axis >= 0 && arrays[1].strides[axis] != 1) axis--;
+    if (axis < 0 || shape.at[axis] < 4 || shape.at[last] < 4) return false;
+    for (int i = 0; i < 2; i++) arrays[i] = pg_swapped(arrays[i], axis, last - 1);
+    return true;
+}
+
 /* A kernel gets an operand's lowest address, and counts from there. */
 static pg_view view_from_lowest(pg_array *x) {
     pg_view view = {0};
@@ -142,7 +154,7 @@ void pg_emit_walk(pg_planner *p, const pg_elementwise *job, pg_array out) {
     memcpy(arrays + 1, job->inputs, (size_t)job->input_count * sizeof *arrays);
     if (job->kernel != PG_KERNEL_copy) pg_allow_reuse(&call, 1, job->input_count);
     pg_merge_axes(arrays, count, out.shape.rank);
-    if (only_moves) lengthen_rows(arrays, count);
+    if (only_moves && !(job->kernel == PG_KERNEL_copy && arrange_transpose(arrays))) lengthen_rows(arrays, count);
 
     const pg_shape shape = arrays[0].shape;
     if (shape.rank > PG_RANK) {
