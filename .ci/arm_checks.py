@@ -38,23 +38,28 @@ def decibels(expected, actual):
     return 10 * np.log10(np.square(expected).sum() / (np.square(expected - actual).sum() + 1e-30))
 
 
+def logits_of(model, images):
+    interpreter = pg.Interpreter(model, threads=2)
+    return np.stack([logits for image in images for logits in interpreter.run(image).values()])
+
+
 def record_halves(folder, name):
-    """On a small picture, as qemu multiplies halves slowly."""
+    """On small pictures, as qemu multiplies halves slowly; and on several, as one's noise varies by 10 dB."""
     from pocketgraph.schema.types import Arithmetic
 
-    image = np.random.default_rng(0).normal(size=(1, 3, 48, 48)).astype(np.float32)
+    images = np.random.default_rng(0).normal(size=(8, 1, 3, 48, 48)).astype(np.float32)
     with warnings.catch_warnings(action="ignore", category=pg.Notice):
-        converted = pg.convert(f"examples/{name}.py", (image,), quantize="fp16", arithmetic="fp16")
+        converted = pg.convert(f"examples/{name}.py", (images[0],), quantize="fp16", arithmetic="fp16")
     converted.save(folder / f"{name}.pocket")
     emulation = replace(converted._model, arithmetic=Arithmetic.FP16_EVERYWHERE)
-    (floats,), (emulated,) = (pg.Interpreter(model).run(image).values() for model in (converted, emulation))
-    np.savez(folder / f"{name}.npz", image=image, floats=floats, emulated=emulated)
+    floats, emulated = logits_of(converted, images), logits_of(emulation, images)
+    np.savez(folder / f"{name}.npz", images=images, floats=floats, emulated=emulated)
 
 
 def check_halves(folder, name, kernel_set):
     """A core that has the instructions must lose what the converter has measured, and another nothing."""
     x86 = np.load(folder / f"{name}.npz")
-    (logits,) = pg.Interpreter(folder / f"{name}.pocket", threads=2).run(x86["image"]).values()
+    logits = logits_of(folder / f"{name}.pocket", x86["images"])
     found, measured = decibels(x86["floats"], logits), decibels(x86["floats"], x86["emulated"])
     figures = f"{name} with --arithmetic fp16 keeps {found:.1f} dB on {kernel_set}, and {measured:.1f} in emulation"
     require(found > measured + 30 if kernel_set == "neon" else abs(found - measured) < 3, figures)
