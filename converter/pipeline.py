@@ -264,6 +264,8 @@ def _choose_scheme(work: _Work) -> _Work:
     elif quantizer.is_quantized(model):
         plain = io_type is DType.FLOAT32 and options.min_sqnr is None
         require(plain, "the model is already quantized; --io-type and --min-sqnr need its float source")
+        halved = settings.arithmetic is Arithmetic.FP16
+        require(not halved, "the model is already quantized; --arithmetic fp16 needs its float source")
         warnings.warn("the model is already quantized, and keeps its scales", Notice, stacklevel=3)
         scheme = Scheme.NONE
     elif scheme is Scheme.INT8 and work.source.has_cache:

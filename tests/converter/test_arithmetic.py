@@ -70,6 +70,14 @@ def test_refusals(cli, flags, advice):
     assert advice in cli.error(f"convert wide.py {flags}")
 
 
+def test_a_float16_file_can_be_given_it_and_an_int8_one_cannot(cli):
+    cli("convert wide.py --quantize fp16 -o halves.pocket")
+    assert cli(f"convert halves.pocket {HALVES} -o out.pocket --json").json["arithmetic_sqnr_db"] < 80
+    np.save("rows.npy", np.random.default_rng(0).standard_normal((4, 8, 64), np.float32))
+    cli("convert wide.py --quantize int8 --calibration rows.npy -o int8.pocket")
+    assert "needs its float source" in cli.error(f"convert int8.pocket {HALVES} -o out.pocket")
+
+
 def cancelling():
     """Its weights are exact in float16. Its result is the small difference of large inputs, which halves lose."""
     layer = nn.Linear(64, 32, bias=False).eval()
