@@ -71,7 +71,9 @@ def states(session: object, /) -> list[bytes]: ...
 
 # Single plans
 
-def make_plan(model: object, entry: int, target: tuple[str, bool, int, int, int, bool, bool], /) -> tuple[object, int]:
+def make_plan(
+    model: object, entry: int, target: tuple[str, bool, int, int, int, bool, bool, int], /
+) -> tuple[object, int]:
     """The plan and its arena's size. The target is the fields of `plans.Target`."""
 
 def list_plan(plan: object, /) -> list[Any]:
