@@ -40,7 +40,7 @@ _DEVIATIONS = 3.5
 _FEEDBACK_GAIN = 0.3
 """About how much of the weights' rounding noise is left after `rounding.py`."""
 
-WORTH_FOLDING, WORTH_AN_OP, _WORTH_CENTRING = 0.97, 0.6, 0.95
+WORTH_FOLDING, WORTH_AN_EPILOGUE, WORTH_AN_OP, _WORTH_CENTRING = 0.97, 0.8, 0.6, 0.95
 """The noise, as a share of what it was, from which down a change is made."""
 
 _SCARCE, _WORTH_THE_RISK = 1 << 17, 0.25

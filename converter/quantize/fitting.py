@@ -25,19 +25,25 @@ from pocketgraph.schema.types import DType
 
 MOST_NAMED = 40
 
-TIME_SHARE = 0.2
+TIME_SHARE = 0.22
 """How much longer than pure int8 a widened model may be estimated to take."""
 
 _DAMAGED_DB, _DAMAGED_SEQUENCE_DB = 22.5, 37.0
 """Under this, a model is widened. One wrong step spoils a decoded sequence, so those need more."""
+
+_MENDED_DB = 28.0
+"""Once widening has begun, it goes on up to this, while there is time to spend."""
 
 _MARGIN_DB = 9.0
 """How far past its bar widening aims, as its own forecast is hopeful."""
 
 _NOTICEABLE_DB, _AMPLE_DB = 1.0, 30.0
 _FEWEST_CALLS, _JUDGED_CALLS = 8, 16
-_ROUNDS, _ROUND_SHARE, _LEAST_SPARE = 3, 0.85, 0.02
-"""A round spends this share of the time that is left. There is no further round for less than that of the whole."""
+_ROUND_SHARES = 0.62, 0.7, 0.9, 0.9
+"""What each round may spend of the time that is left. The first knows least, as its scales are those of pure int8."""
+
+_LEAST_SPARE = 0.015
+"""There is no further round for less than this share of the model's time."""
 
 
 @dataclass(frozen=True)
@@ -166,10 +172,10 @@ def _widened(
     def time_of(each: Fit) -> float:
         return Timing(each.model.graph, sizes).total(widening.widths_of(each.model.graph, each.recipe))
 
-    before, limit, spare = score, time_of(plain) * (1 + TIME_SHARE), time_of(plain) * TIME_SHARE * _ROUND_SHARE
+    before, limit, spare = score, time_of(plain) * (1 + TIME_SHARE), time_of(plain) * TIME_SHARE
     last, raised, noise = plain, dict[Value, NodePrecision](), None
     best = plain, score, raised
-    for _ in range(_ROUNDS):
+    for round_share in _ROUND_SHARES:
         graph = last.model.graph
         worst = min(score.parts)
         parts = [
@@ -179,19 +185,21 @@ def _widened(
         ]
         noise = noise or widening.trace(last.model, last.recipe, job.samples, parts, job.progress)
         share = 10 ** (-(shortfall(score) + _MARGIN_DB) / 10) / sum(part.noise for part in parts)
-        chosen = widening.choose(widening.widths_of(graph, last.recipe), noise, Timing(graph, sizes), share, spare)
+        widths = widening.widths_of(graph, last.recipe)
+        chosen = widening.choose(widths, noise, Timing(graph, sizes), share, spare * round_share)
         if not chosen:
             break
         more = raised | {node.output: precision for node, precision in chosen.items()}
         tried = Fit(*survey.prepare(more))
         if (excess := time_of(tried) - limit) > 0:  # The new scales have needed ops of their own.
-            spare -= 2 * excess
+            spare = spare * round_share - 2 * excess
             continue
-        last, raised, noise, spare = tried, more, None, -excess * _ROUND_SHARE
+        last, raised, noise, spare = tried, more, None, -excess
         score = judge.score(lower(last.model, last.recipe))
         if score.mean > best[1].mean + _NOTICEABLE_DB * (best[0] is plain):
             best = last, score, raised
-        if shortfall(score) < -_NOTICEABLE_DB or spare < time_of(plain) * _LEAST_SPARE:
+        is_mended = shortfall(score) < -_NOTICEABLE_DB and score.mean > _MENDED_DB
+        if is_mended or spare < time_of(plain) * _LEAST_SPARE:
             break
     found, score, raised = best
     if found is plain:

@@ -10,7 +10,14 @@ from pocketgraph.converter.options import Effort, Progress, QuantizeOptions, Sch
 from pocketgraph.converter.quantize import calibration
 from pocketgraph.converter.quantize.affine import IDENTITY, Affine, fold_into_readers
 from pocketgraph.converter.quantize.chains import find_chains
-from pocketgraph.converter.quantize.equalization import WORTH_AN_OP, WORTH_FOLDING, Steps, equalized, evening
+from pocketgraph.converter.quantize.equalization import (
+    WORTH_AN_EPILOGUE,
+    WORTH_AN_OP,
+    WORTH_FOLDING,
+    Steps,
+    equalized,
+    evening,
+)
 from pocketgraph.converter.quantize.growth import size_dependent
 from pocketgraph.converter.quantize.histogram import Histogram, Range
 from pocketgraph.converter.quantize.layers import (
@@ -243,10 +250,12 @@ class Survey:
             is_allowed = job.wanted is NodePrecision.INT8 and not job.options.integer_norms
             if leaving and not (is_allowed and (job.float_epilogues or all(normed.intersection(x) for x in leaving))):
                 continue
-            is_free = not chain.exits and not given and (job.float_epilogues or not chain.entries)
             centres = job.uses(Technique.CENTRING) and not (chain.entries and job.options.integer_norms)
             by_row = bool(chain.readers) and all(widths.wide.get(x) is NodePrecision.DYNAMIC for x in chain.readers)
-            worth = WORTH_FOLDING if is_free else WORTH_AN_OP
+            if chain.exits or given or (chain.entries and not job.float_epilogues):
+                worth = WORTH_AN_OP
+            else:
+                worth = WORTH_AN_EPILOGUE if chain.entries else WORTH_FOLDING
             if functions := evening(chain, self.channels, steps, worth, centres, by_row and not chain.links):
                 evened.append((chain, functions))
         at_inputs = {node.output: found[node.inputs[0]] for chain, found in evened for node in chain.readers}

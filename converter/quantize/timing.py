@@ -1,7 +1,7 @@
 """An estimate of the CPU's time for a mix of precisions. It needs no clock, so a conversion always repeats.
 
 The unit is an instruction of a Cortex-A76. The figures are fitted to counts of our kernels under qemu, call by call, in
-five mobile networks. Float tensors have a surcharge, for the four times as many bytes that they move.
+seven mobile networks. `benchmarks.app_models --table instructions` shows whether they still keep widening in bounds.
 """
 
 from collections.abc import Mapping
@@ -15,23 +15,26 @@ from pocketgraph.schema.specialize import specialize
 from pocketgraph.schema.work import multiply_accumulates
 
 # Each pair is for int8, and then for float. Unless it is named for something else, it is for an element.
-_PRODUCT, _WEIGHT, _RESULT, _ROW = (0.095, 0.38), (0.2, 0.7), (3.2, 3.0), (52, 14)
-_DEPTHWISE_PRODUCT, _DEPTHWISE_RESULT, _DEPTHWISE_INPUT = (0.26, 0.34), (4.9, 6.4), (0.65, 1.0)
-_MOVE, _OTHER = (0.7, 1.2), (4.0, 8.0)
+_PRODUCT, _WEIGHT, _RESULT, _ROW = (0.076, 0.32), (0.18, 0.57), (2.2, 1.0), (2, 9)
+_DEPTHWISE_PRODUCT, _DEPTHWISE_RESULT, _DEPTHWISE_INPUT = (0.19, 0.29), (2.4, 5.1), (0.27, 1.25)
+_THIN, _THIN_INPUT = 4, (1.2, 1.3)
+"""A layer with fewer output channels takes this for each number of a patch, as most of its vectors' lanes are idle."""
+_MOVE, _OTHER = (0.7, 1.2), (3.0, 8.0)
 _BY_NAME = {
-    "add": (6.0, 3.6),
-    "sub": (6.0, 3.6),
-    "mul": (7.6, 4.8),
-    "prelu": (9.5, 5.0),
-    "resize": (9.5, 7.5),
-    "max_pool": (4.1, 4.6),
-    "average_pool": (4.7, 3.7),
-    "mean": (1.8, 1.8),
+    "add": (3.5, 2.0),
+    "sub": (3.5, 2.0),
+    "mul": (3.2, 2.7),
+    "prelu": (7.0, 4.3),
+    "resize": (9.3, 7.6),
+    "max_pool": (1.6, 1.8),
+    "average_pool": (4.7, 3.3),
+    "mean": (0.7, 1.5),
     "reshape": (0.0, 0.0),
 }
-_HARD_SWISH_IN_EPILOGUE = 0.8
-_QUANTIZE, _QUANTIZE_IN_EPILOGUE, _DEQUANTIZE, _AFFINE = 2.75, 1.4, 2.8, 3.6
-_DYNAMIC_INPUT, _DYNAMIC_RESULT = 5.5, 4.7
+_HARD_SWISH_IN_EPILOGUE = 1.1
+_QUANTIZE, _DEQUANTIZE, _AFFINE = 2.45, 2.5, 3.5
+_QUANTIZE_IN_EPILOGUE, _AFFINE_BEFORE_QUANTIZE = 0.6, 1.6
+_DYNAMIC_INPUT, _DYNAMIC_RESULT = 2.8, 1.3
 
 
 class Timing:
@@ -41,10 +44,12 @@ class Timing:
         for node, sized in zip(graph.nodes, static.nodes, strict=True):
             self._sizes.update((value, each.type.size) for value, each in zip(node.outputs, sized.outputs, strict=True))
         self._epilogues, self._affines = epilogues(graph), set(filter(Affine.of, graph.nodes))
-        self._after_layers = {*filter(is_layer, graph.nodes), *self._epilogues}
+        self._layers: dict[Node | None, Node] = {layer: layer for layer in filter(is_layer, graph.nodes)}
+        """The layer in whose call each node can be."""
         for node in graph.nodes:
-            if node in self._after_layers and (reader := graph.sole_consumer(node.output)) and reader in self._affines:
-                self._after_layers.add(reader)
+            reader = graph.sole_consumer(node.output) if node in self._layers else None
+            if reader in self._epilogues or reader in self._affines:
+                self._layers[reader] = self._layers[node]
         products = map(multiply_accumulates, static.nodes)
         self._times = {node: self._of_kinds(node, count) for node, count in zip(graph.nodes, products, strict=True)}
 
@@ -54,7 +59,9 @@ class Timing:
         terms: list[tuple[float, tuple[float, float]]]
         if not is_layer(node):
             rates = _BY_NAME.get(node.op.name, _MOVE if rearranges(node) else _OTHER)
-            if node in self._affines:  # In float, it counts among the conversions.
+            if isinstance(node.op, ops.Resize) and node.op.interpolation is ops.Interpolation.NEAREST:
+                rates = _MOVE
+            elif node in self._affines:  # In float, it counts among the conversions.
                 rates = rates[0], 0
             elif node in self._epilogues and node.op.name == ops.UnaryKind.HARD_SWISH:
                 rates = rates[0], _HARD_SWISH_IN_EPILOGUE
@@ -63,8 +70,10 @@ class Timing:
             terms = [(products, _DEPTHWISE_PRODUCT), (given, _DEPTHWISE_RESULT), (taken, _DEPTHWISE_INPUT)]
         else:
             weight = node.inputs[1].type
-            terms = [(products, _PRODUCT), (weight.size, _WEIGHT), (given, _RESULT)]
-            terms.append((given / weight.static_shape[0], _ROW))
+            outputs = weight.static_shape[0]
+            is_thin = outputs < _THIN and not isinstance(node.op, ops.ConvTranspose)
+            terms = [(products / outputs, _THIN_INPUT) if is_thin else (products, _PRODUCT)]
+            terms += [(weight.size, _WEIGHT), (given, _RESULT), (given / outputs, _ROW)]
         narrow, wide = (sum(count * rates[i] for count, rates in terms) for i in range(2))
         return narrow, wide, narrow + taken * _DYNAMIC_INPUT + given * _DYNAMIC_RESULT
 
@@ -79,8 +88,10 @@ class Timing:
         if not widths.is_made_wide(value):
             return self._sizes[value] * _DEQUANTIZE * (bool(wide) or value in widths.graph.outputs)
         if readers and not wide:
-            is_fused = maker in self._after_layers
-            return self._sizes[value] * (_QUANTIZE_IN_EPILOGUE if is_fused else _QUANTIZE + (maker in self._affines))
+            layer = self._layers.get(maker)
+            is_fused = layer is not None and (is_depthwise(layer) or not widths.is_wide(layer))
+            rounding = _QUANTIZE_IN_EPILOGUE if is_fused else _QUANTIZE
+            return self._sizes[value] * (rounding + _AFFINE_BEFORE_QUANTIZE * (maker in self._affines))
         is_own_pass = maker in self._affines and not self._affines.issuperset(wide)
         return self._sizes[value] * (_QUANTIZE * (len(wide) < len(readers)) + _AFFINE * is_own_pass)
 

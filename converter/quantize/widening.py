@@ -195,25 +195,28 @@ def choose(start: Widths, noise: Noise, timing: Timing, share: float, time: floa
     left = all_noise = figures(graph.nodes)[0]
     groups = [(np.inf, group) for group in _groups(start)]
     for number, rate in enumerate(_RATES):
-        remaining = []
+        remaining, was_enough = [], left <= share * all_noise
         for worth, candidate in sorted(groups, key=lambda pair: -pair[0]):
-            if worth < rate and number % _REVIEW:
+            if worth < rate and number % _REVIEW and not was_enough:
                 remaining.append((worth, candidate))
                 continue
             group = {
                 node: to for node, to in candidate.items() if widths.rounds_input(node) and wide.get(node) is not to
             }
-            if not group or left <= share * all_noise:
+            if not group:
                 continue
             more_noise, more_time, more_size = change(group)
             price = more_time / all_time + _PRICE_OF_SIZE * more_size / all_weights + 1e-4 * len(group)
             worth = -more_noise / all_noise / max(price, 1e-6)
-            if (worth >= rate or (price < 0 and more_noise <= 0)) and more_time <= time:
+            is_needed, is_free = worth >= rate and left > share * all_noise, price < 0 and more_noise <= 0
+            if (is_needed or is_free) and more_time <= time:
                 wide.update(group)
                 left, time = left + more_noise, time - more_time
             else:
                 remaining.append((worth if more_time <= time else 0, group))
         groups = remaining
+        if was_enough:  # One more round has then taken what saves time.
+            break
     return {node: to for node, to in wide.items() if start.wide.get(node) is not to}
 
 

@@ -34,8 +34,8 @@ def test_a_damaged_model_is_mended_by_its_cheap_layers_which_are_named():
     assert fidelity(model, result.model) > 27
     assert integer_layers(result.model) >= {"first", "second", "last"}
     (note,) = (note for note in result.notes if note.startswith("widened"))
-    assert "the limit is 20%" in note
-    assert '"depthwise"' in note
+    assert "the limit is 22%" in note
+    assert '"swish"' in note
 
 
 def test_a_sound_model_is_not_widened():
@@ -113,6 +113,15 @@ def test_a_calibrated_transformer_is_no_worse_than_a_dynamic_one():
     model, unseen = networks.transformer(), sentences(16, seed=2)
     dynamic = pg.convert(model, quantize="int8-dynamic")._model
     assert fidelity(model, converted(model, sentences()).model, unseen) > fidelity(model, dynamic, unseen)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_usable_model_is_widened_if_it_would_be_better_without_samples():
+    model = fragile(spread=20)
+    with pytest.warns(pg.Notice, match="worse than none"):
+        pure = fidelity(model, converted(model, no_widen=True).model)
+    assert pure > 24
+    assert fidelity(model, converted(model).model) > pure + 4
 
 
 def test_a_result_that_is_worse_than_without_samples_is_said_to_be():
