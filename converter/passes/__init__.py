@@ -23,6 +23,7 @@ from pocketgraph.converter.passes.pooling import global_pool_to_mean
 from pocketgraph.converter.passes.reshapes import sink_reshapes
 from pocketgraph.converter.passes.shapes import infer_shapes
 from pocketgraph.converter.passes.signature import channels_first_inputs, with_channels_last
+from pocketgraph.converter.passes.statistics import keep_reduced_axes
 from pocketgraph.converter.passes.subexpressions import merge_subexpressions
 from pocketgraph.converter.passes.suppression import limit_suppression
 from pocketgraph.schema.errors import quoted, require
@@ -39,6 +40,7 @@ _PASSES: dict[str, Callable[[Graph], Graph]] = {
     "form_linear": form_linear,
     "fold_constants": fold_constants,
     "remove_identities": remove_identities,
+    "keep_reduced_axes": keep_reduced_axes,
     # Recognize what other exporters took apart, while it still has the shape that they gave it.
     "fuse_activations": fuse_activations,
     "fuse_norms": fuse_norms,

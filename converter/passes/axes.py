@@ -12,6 +12,11 @@ def is_identity(order: Order) -> bool:
     return list(order) == sorted(order)
 
 
+def with_rank(shape: Shape, rank: int) -> Shape:
+    """`shape` as broadcasting sees it: with leading axes of size 1, where it has fewer than `rank`."""
+    return (1,) * (rank - len(shape)) + shape
+
+
 def reshape_groups(source: Shape, target: Shape) -> list[tuple[Order, Order]] | None:
     """The shortest runs of axes of the two shapes that hold the same elements. Axes of size 1 are in none."""
     if 0 in source or dims.product(source) != dims.product(target):

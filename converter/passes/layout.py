@@ -6,7 +6,7 @@ Through a reshape it sinks when the axes that are merged are neighbours in memor
 or pixel shuffle, one real transpose stays. Only the order of axes changes, so quantized tensors keep every bit.
 """
 
-from pocketgraph.converter.passes.axes import is_identity, reshape_groups
+from pocketgraph.converter.passes.axes import is_identity, reshape_groups, with_rank
 from pocketgraph.converter.passes.chains import keeps_order, reshape
 from pocketgraph.converter.passes.matching import is_uniform, moved_by, only_moves
 from pocketgraph.schema import dims, ops, storage
@@ -61,7 +61,7 @@ class _Sinker:
     def transpose(self, b: Rewriter, x: Value, order: Order) -> Value:
         """`x`, given leading axes of size 1 where it has too few, transposed."""
         if x.type.rank < len(order):
-            shape = (1,) * (len(order) - x.type.rank) + x.shape
+            shape = with_rank(x.shape, len(order))
             x = (x.is_constant and storage.reshaped(x, shape)) or reshape(b, x, shape)
         if found := moved_by(b, x, ops.Transpose):
             x, order = found[1], permuted(found[0].permutation, order)
@@ -78,8 +78,7 @@ class _Sinker:
             return True
         if x.type.rank == len(order) and (found := moved_by(b, x, ops.Transpose)):
             x, order = found[1], permuted(found[0].permutation, order)
-        shape = (1,) * (len(order) - x.type.rank) + x.shape
-        return (x, order) in self.made or keeps_order(ops.Transpose(order), shape)
+        return (x, order) in self.made or keeps_order(ops.Transpose(order), with_rank(x.shape, len(order)))
 
     def through(self, b: Rewriter, node: Node) -> Value | None:
         operands = node.inputs[:1] if isinstance(node.op, ops.Gather) else node.inputs
