@@ -117,7 +117,7 @@ def test_a_calibrated_transformer_is_no_worse_than_a_dynamic_one():
 
 @pytest.mark.filterwarnings("error")
 def test_a_usable_model_is_widened_if_it_would_be_better_without_samples():
-    model = fragile(spread=20)
+    model = fragile(spread=14)
     with pytest.warns(pg.Notice, match="worse than none"):
         pure = fidelity(model, converted(model, no_widen=True).model)
     assert pure > 24
