@@ -17,12 +17,12 @@ from pocketgraph.schema.work import multiply_accumulates
 # Each pair is for int8, and then for float. Unless it is named for something else, it is for an element.
 _PRODUCT, _WEIGHT, _RESULT, _ROW = (0.076, 0.32), (0.18, 0.57), (2.2, 1.0), (2, 9)
 _DEPTHWISE_PRODUCT, _DEPTHWISE_RESULT, _DEPTHWISE_INPUT = (0.19, 0.29), (2.4, 5.1), (0.27, 1.25)
-_THIN, _THIN_INPUT = 4, (1.2, 1.3)
-"""A layer with fewer output channels takes this for each number of a patch, as most of its vectors' lanes are idle."""
+_THIN, _THIN_INPUT = 4, (0.8, 0.9)
+"""With fewer output channels, a layer takes this for the products of one, as most lanes of its vectors are idle."""
 _MOVE, _OTHER = (0.7, 1.2), (3.0, 8.0)
 _BY_NAME = {
-    "add": (3.5, 2.0),
-    "sub": (3.5, 2.0),
+    "add": (5.0, 2.0),
+    "sub": (5.0, 2.0),
     "mul": (3.2, 2.7),
     "prelu": (7.0, 4.3),
     "resize": (9.3, 7.6),
@@ -71,8 +71,7 @@ class Timing:
         else:
             weight = node.inputs[1].type
             outputs = weight.static_shape[0]
-            is_thin = outputs < _THIN and not isinstance(node.op, ops.ConvTranspose)
-            terms = [(products / outputs, _THIN_INPUT) if is_thin else (products, _PRODUCT)]
+            terms = [(products / outputs, _THIN_INPUT) if outputs < _THIN else (products, _PRODUCT)]
             terms += [(weight.size, _WEIGHT), (given, _RESULT), (given / outputs, _ROW)]
         narrow, wide = (sum(count * rates[i] for count, rates in terms) for i in range(2))
         return narrow, wide, narrow + taken * _DYNAMIC_INPUT + given * _DYNAMIC_RESULT
