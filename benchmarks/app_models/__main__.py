@@ -22,6 +22,7 @@ import pocketgraph as pg
 from benchmarks import ablation
 from benchmarks.app_models.catalog import CALIBRATION, MODELS
 from benchmarks.arm_instructions.__main__ import count_blocks, prepare
+from benchmarks.arm_instructions.cycles import instructions_of
 from pocketgraph.converter import targets
 from pocketgraph.converter.check.findings import Tally
 from pocketgraph.converter.sources import Location, open_source
@@ -100,7 +101,7 @@ def peers(trial: Trial) -> Iterator[str]:
 
 
 def instructions(trial: Trial) -> Iterator[str]:
-    floats, pure, plain = (sum(count for _, count in count_blocks(trial.ours(form), "dotprod")) for form in FORMS)
+    floats, pure, plain = (instructions_of(count_blocks(trial.ours(form), "dotprod")) for form in FORMS)
     yield from (f"{count / 1e6:.1f}" for count in (floats, pure, plain))
     yield from (f"{plain / count:.2f}" for count in (pure, floats))
 

@@ -1,9 +1,9 @@
 """Counts the instructions of one run on Arm, under qemu, beside LiteRT's aarch64 wheel.
 
-    python -m benchmarks.arm_instructions ZOO [--on SET ...] [--models GLOB] [--precision fp32|int8] [--functions]
+    python -m benchmarks.arm_instructions ZOO [--on SET ...] [--models GLOB] [--precision fp32|int8] [--by call|function]
 
-Instructions are not cycles: `benchmarks.arm_loops` estimates those. But the counts repeat, even on a busy machine.
-Conversions are kept in ZOO/speed, and LiteRT's counts in build/arm. It needs what `.ci/arm` needs.
+Instructions are not cycles, so a static estimate of those stands beside them. Both repeat, even on a busy machine.
+Conversions are kept in ZOO/speed, and LiteRT's counts in build/arm. It needs what `.ci/arm` needs, and llvm-mca.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+from benchmarks.arm_instructions.cycles import Block, estimated_cycles, instructions_of
 from benchmarks.native_build import ARM_PROCESSORS, ROOT
 from benchmarks.speed.cases import Files
 
@@ -47,12 +48,11 @@ def describe_processor(kernel_set):
     (SYSTEM / "proc/cpuinfo").write_text("".join(cores))
 
 
-def count_blocks(model, kernel_set):
-    """The address and the instructions of each block that ran."""
+def ask_guest(kind, model, kernel_set):
     describe_processor(kernel_set)
     counts = FOLDER / f"counts-{os.getpid()}.txt"
     environment = os.environ | {"QEMU_PLUGIN": f"{FOLDER / 'plugin.so'},counts={counts}"}
-    command = ROOT / ".ci/arm", "python", ARM_PROCESSORS[kernel_set], HERE / "guest.py", counts, model.resolve()
+    command = ROOT / ".ci/arm", "python", ARM_PROCESSORS[kernel_set], HERE / "guest.py", counts, kind, model.resolve()
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     counts.unlink(missing_ok=True)
     if result.returncode:
@@ -60,11 +60,15 @@ def count_blocks(model, kernel_set):
     return json.loads(result.stdout)
 
 
-def litert_count(model, kernel_set):
-    kept = FOLDER / f"litert-{model.stem}-{kernel_set}.txt"
+def count_blocks(model, kernel_set):
+    return [Block(*fields) for fields in ask_guest("blocks", model, kernel_set)]
+
+
+def litert_blocks(model, kernel_set):
+    kept = FOLDER / f"litert-{model.stem}-{kernel_set}.json"
     if not kept.exists():
-        kept.write_text(str(sum(instructions for _, instructions in count_blocks(model, kernel_set))))
-    return int(kept.read_text())
+        kept.write_text(json.dumps(count_blocks(model, kernel_set)))
+    return [Block(*fields) for fields in json.loads(kept.read_text())]
 
 
 def by_function(blocks):
@@ -72,26 +76,37 @@ def by_function(blocks):
     rows = (row for row in map(str.split, table.splitlines()) if len(row) == 4)
     functions = [(int(start, 16), int(size, 16), name) for start, size, _, name in rows]
     totals = Counter()
-    for address, instructions in blocks:
-        start, size, name = functions[bisect.bisect(functions, address, key=lambda function: function[0]) - 1]
-        totals[name if start <= address < start + size else "(outside the library)"] += instructions
+    for block in blocks:
+        start, size, name = functions[bisect.bisect(functions, block.address, key=lambda function: function[0]) - 1]
+        totals[name if start <= block.address < start + size else "(outside the library)"] += block.instructions
     return totals
 
 
-def report(cases, kernel_set, with_functions):
-    print(f"\n| {kernel_set} | ours, million instructions | LiteRT | ours over LiteRT's |\n|---|---|---|---|")
+def print_calls(model, kernel_set):
+    for layer, kernel, macs, instructions in ask_guest("calls", model, kernel_set):
+        rate = f"{macs / instructions:5.1f} multiply-accumulates each" if macs else ""
+        print(f"    {instructions / 1e6:8.3f}  {kernel:18} {layer[-40:]:40} {rate}".rstrip())
+
+
+def report(cases, kernel_set, detail):
+    heads = kernel_set, "ours, million instructions", "LiteRT", "ours over LiteRT's", "the same in estimated cycles"
+    print(f"\n| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
     ratios = []
     for case in cases:
         pairing = case.pairings[0]
-        blocks = count_blocks(pairing.ours, kernel_set)
-        ours, theirs = sum(instructions for _, instructions in blocks), litert_count(pairing.theirs, kernel_set)
-        ratios.append(ours / theirs)
-        title = f"{case.name} {case.precision}"
-        print(f"| {title} | {ours / 1e6:.1f} | {theirs / 1e6:.1f} | {ratios[-1]:.2f} |", flush=True)
-        if with_functions:
+        blocks, peers = count_blocks(pairing.ours, kernel_set), litert_blocks(pairing.theirs, kernel_set)
+        ours, theirs = instructions_of(blocks), instructions_of(peers)
+        cycles = estimated_cycles(blocks, kernel_set) / estimated_cycles(peers, kernel_set)
+        ratios.append((ours / theirs, cycles))
+        cells = f"{ours / 1e6:.1f} | {theirs / 1e6:.1f} | {ours / theirs:.2f} | {cycles:.2f}"
+        print(f"| {case.name} {case.precision} | {cells} |", flush=True)
+        if detail == "function":
             for name, instructions in by_function(blocks).most_common(LISTED_FUNCTIONS):
                 print(f"    {instructions / 1e6:8.2f}  {name}")
-    print(f"\nThe geometric mean is {statistics.geometric_mean(ratios):.2f}.")
+        if detail == "call":
+            print_calls(pairing.ours, kernel_set)
+    instructions, cycles = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(f"\nThe geometric mean is {instructions:.2f} in instructions, and {cycles:.2f} in estimated cycles.")
 
 
 def main():
@@ -100,7 +115,9 @@ def main():
     parser.add_argument("--on", nargs="+", choices=ARM_PROCESSORS, default=["dotprod", "i8mm"])
     parser.add_argument("--models", default="*")
     parser.add_argument("--precision", choices=["fp32", "int8"])
-    parser.add_argument("--functions", action="store_true", help="also list our functions that ran the most")
+    parser.add_argument(
+        "--by", choices=["call", "function"], help="also list each kernel call, or the busiest functions"
+    )
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     prepare()
@@ -108,7 +125,7 @@ def main():
     files.cache.mkdir(exist_ok=True)
     cases = [case for case in files.zoo_cases() if options.precision in (None, case.precision)]
     for kernel_set in options.on:
-        report(cases, kernel_set, options.functions)
+        report(cases, kernel_set, options.by)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from pocketgraph.runtime.conformance.cases import CASES, Storage, make_case
 from pocketgraph.schema import dims, ops, reader, writer
 from pocketgraph.schema.builder import Builder
 from pocketgraph.schema.model import Model
-from pocketgraph.schema.types import DType, Quantization, Rounding
+from pocketgraph.schema.types import Arithmetic, DType, Quantization, Rounding
 from tests import hub_models, small_models
 from tests.delegates.cpu import test_decoding
 from tests.delegates.cpu.recipes import RECIPES
@@ -88,6 +88,8 @@ def _whole_models():
         {"quantize": "fp16"},
     ]:
         yield pg.convert(models.convolutions(), **options)._model
+    for source in models.convolutions(), models.encoder():
+        yield replace(pg.convert(source, quantize="fp16")._model, arithmetic=Arithmetic.FP16_EVERYWHERE)
     yield test_decoding.converted()._model
     for scheme in "int8-dynamic", "int4", "int4-dynamic":
         yield pg.convert(models.encoder(), quantize=scheme)._model
@@ -100,6 +102,8 @@ def _models():
         if all(value.type.nbytes <= _MOST_TENSOR_BYTES for value in [*graph.inputs, *outputs]):
             roundings = list(Rounding) if any(value.quantization for value in outputs) else [Rounding.FLOAT32]
             yield from (replace(Model.of(graph), rounding=rounding) for rounding in roundings)
+            if any(value.type.dtype is DType.FLOAT16 for node in graph.nodes for value in node.inputs[1:]):
+                yield replace(Model.of(graph), arithmetic=Arithmetic.FP16_EVERYWHERE)
 
 
 def files():
