@@ -1,6 +1,6 @@
 """Counts the instructions of one run on Arm, under qemu, beside LiteRT's aarch64 wheel.
 
-    python -m benchmarks.arm_instructions ZOO [--on SET ...] [--models GLOB] [--precision fp32|int8] [--by call|function]
+    python -m benchmarks.arm_instructions ZOO [--on SET ...] [--models GLOB] [--precision KIND] [--by call|function]
 
 Instructions are not cycles, so a static estimate of those stands beside them. Both repeat, even on a busy machine.
 Conversions are kept in ZOO/speed, and LiteRT's counts in build/arm. It needs what `.ci/arm` needs, and llvm-mca.

@@ -49,6 +49,19 @@ static inline sample_taps sample_at(box_side side, int32_t bin, int32_t sample, 
     return (sample_taps){{low, (ptrdiff_t)pg_min(low + 1, length - 1)}, {1 - part, part}};
 }
 
+/* Takes the next samples of a range. Those between the same two pixels count as one for an average, and for a maximum
+ * only the first and the last can win. So a bin's work is bounded by its pixels, however many samples it has. */
+static inline sample_taps take_samples(const pg_regions *p, box_side side, int32_t bin, int32_t length,
+                                       sample_range *range) {
+    sample_taps taps = sample_at(side, bin, range->first++, length);
+    for (; range->first + p->maximum < range->end; range->first++) {
+        const sample_taps next = sample_at(side, bin, range->first + p->maximum, length);
+        if (next.pixels[0] != taps.pixels[0]) break;
+        if (!p->maximum) taps.weights[0] += next.weights[0], taps.weights[1] += next.weights[1];
+    }
+    return taps;
+}
+
 static inline void pool_sample(const pg_regions *p, float *out, const float *image, sample_taps y, sample_taps x,
                                float share) {
     const float *pixels[4];
@@ -81,12 +94,15 @@ PG_KERNEL(roi_align) {
         float *out = (float *)operands[0] + index * p->out_height * p->out_width * p->channels;
         for (int32_t bin = 0; bin < p->out_height * p->out_width; bin++, out += p->channels) {
             const int32_t row = bin / p->out_width, column = bin % p->out_width;
-            const sample_range ys = samples_inside(down, row, p->height), xs = samples_inside(across, column, p->width);
+            sample_range ys = samples_inside(down, row, p->height);
+            const sample_range xs = samples_inside(across, column, p->width);
             const int all_inside = samples && (ys.end - ys.first) * (xs.end - xs.first) == samples;
             for (int32_t i = 0; i < p->channels; i++) out[i] = p->maximum && all_inside ? -INFINITY : 0;
-            for (int32_t y = ys.first; y < ys.end; y++)
-                for (int32_t x = xs.first; x < xs.end; x++)
-                    pool_sample(p, out, image, sample_at(down, row, y, p->height), sample_at(across, column, x, p->width), share);
+            while (ys.first < ys.end) {
+                const sample_taps y = take_samples(p, down, row, p->height, &ys);
+                for (sample_range left = xs; left.first < left.end;)
+                    pool_sample(p, out, image, y, take_samples(p, across, column, p->width, &left), share);
+            }
         }
     }
     return PG_OK;
