@@ -269,7 +269,8 @@ def non_zero(m):
 
 def regions(m):
     x, count = image(m, pick(m, *CHANNELS)), between(m, 1, 6)
-    op = ops.RoiAlign(pair(m, 1, 4), pick(m, 1, 0.5), between(m, 0, 3), pick(m, True, False), pick(m, *ops.RoiPooling))
+    samples = pick(m, 0, 0, 1, 2, 3, 17)
+    op = ops.RoiAlign(pair(m, 1, 4), pick(m, 1, 0.5), samples, pick(m, True, False), pick(m, *ops.RoiPooling))
     boxes = m.given(m.random.uniform(-4, 24, (count, 4)).astype("float32"))
     return m.stored(op, None, x, m.given(m.random.integers(0, x.shape[0], count)), boxes)
 
