@@ -14,7 +14,7 @@ from pocketgraph.schema.types import Array, DType, Quantization
 
 _CLIPPING_WEIGHT, _TWO_SIDED_CLIPPING_WEIGHT = 16.0, 1.5
 """Rounding errors are independent and average out in later layers. Clipping errors have one sign, and add up, unless
-the tensor reaches about as far on both sides of zero."""
+a feature map reaches about as far on both sides of zero. In a sequence, the few tokens with peaks matter most."""
 
 _TWO_SIDED = 0.4
 """The least that the shorter side of such a tensor is of the longer."""
@@ -159,7 +159,8 @@ class Ranges:
                 if np.isfinite(reader.op.compute(np.array([seen.low - 1, 0, seen.high + 1]))).all():
                     return seen.best_range(255, _CLIPPING_WEIGHT, reader.op.compute)
         is_two_sided = min(-seen.low, seen.high) > _TWO_SIDED * max(-seen.low, seen.high)
-        return seen.best_range(255, _TWO_SIDED_CLIPPING_WEIGHT if is_two_sided else _CLIPPING_WEIGHT)
+        errors_cancel = is_two_sided and value.type.rank == 4
+        return seen.best_range(255, _TWO_SIDED_CLIPPING_WEIGHT if errors_cancel else _CLIPPING_WEIGHT)
 
     def _peaks_matter(self, value: Value) -> bool:
         """Whether it is returned or ranked, so that its rare peaks are the very numbers that matter."""

@@ -44,13 +44,15 @@ def test_the_gradient_is_that_of_the_output_in_focus(count):
         assert not grads[other].any()
 
 
-def test_a_two_sided_tensor_is_clipped_sooner_than_a_one_sided_one():
-    b, rng = Network(), np.random.default_rng(0)
-    hidden = b.linear("first", b.input("x", (1, 8)), 8)
+@pytest.mark.parametrize(
+    ("shape", "sides", "least", "most"),
+    [((1, 2, 2, 8), np.asarray, 0.6, 0.92), ((1, 2, 2, 8), np.abs, 0.92, 1), ((1, 4, 8), np.asarray, 0.92, 1.1)],
+    ids=["two-sided feature map", "one-sided feature map", "sequence"],
+)
+def test_only_a_two_sided_feature_map_has_its_peaks_clipped(shape, sides, least, most):
+    b, histogram = Network(), Histogram()
+    hidden = b.linear("first", b.input("x", shape), 8)
     graph = b.graph(b.linear("last", hidden, 8))
-    numbers, reaches = rng.laplace(size=60_000), []
-    for x in numbers, np.abs(numbers):
-        (histogram := Histogram()).add(x)
-        grid = Ranges(graph, {hidden: histogram}).quantization(hidden, DType.INT8)
-        reaches.append(grid.dequantize(np.array(127)) / x.max())
-    assert 0.6 < reaches[0] < 0.92 < reaches[1]
+    histogram.add(x := sides(np.random.default_rng(0).laplace(size=60_000)))
+    grid = Ranges(graph, {hidden: histogram}).quantization(hidden, DType.INT8)
+    assert least < grid.scale * 255 / np.ptp(x) < most + 1e-3
