@@ -69,9 +69,10 @@ static inline register_epilogue register_epilogue_for(const sink *s) {
     if (s->form != PG_F32) {
         e.kind = s->form == PG_I8 ? STORE_BYTES : s->form == PG_I16 ? STORE_SHORTS : STORE_CENTERED;
         e.zero_point = (swishes && !how->has_rounding ? how->swish.zero_point : how->zero_point) + s->offset;
-        if (PG_NARROWS && e.kind == STORE_BYTES && !swishes && !how->has_rounding)
+        const int saturates = PG_NARROWS && e.kind == STORE_BYTES;
+        if (how->has_rounding) e.stages |= saturates && !s->seen ? ROUNDS : ROUNDS | CLAMPS_STEPS;
+        else if (saturates && !swishes)
             e.stages = clamps_of(e.low, e.high, (float)(INT8_MIN - e.zero_point), (float)(INT8_MAX - e.zero_point));
-        if (how->has_rounding) e.stages |= ROUNDS;
     }
     e.stages |= (swishes ? SWISHES : 0) | (looks_up ? LOOKS_UP : 0);
     return e;

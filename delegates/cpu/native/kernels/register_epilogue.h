@@ -12,7 +12,7 @@ typedef enum { KEEP_SUMS, STORE_FLOATS, STORE_BYTES, STORE_SHORTS, STORE_CENTERE
 
 /* What is done before the store, in this order. With ROUNDS, the numbers are real until then. Narrowing saturates, so
  * a clamp to int8's own bounds is left out where there is PG_NARROWS, and only there is LOOKS_UP. */
-enum { ADDS = 1, CLAMPS_LOW = 2, CLAMPS_HIGH = 4, SWISHES = 8, ROUNDS = 16, LOOKS_UP = 32 };
+enum { ADDS = 1, CLAMPS_LOW = 2, CLAMPS_HIGH = 4, SWISHES = 8, ROUNDS = 16, CLAMPS_STEPS = 32, LOOKS_UP = 64 };
 
 typedef struct {
     store_kind kind;
@@ -49,7 +49,8 @@ PG_INLINE void activate_sums(const register_epilogue *e, int stages, vf x[][PG_P
             RELOAD_IF_CROWDED(numbers);
             x[r][v] = x[r][v] * vf_load(channel_field(numbers, v, FACTOR)) + vf_load(channel_field(numbers, v, OFFSET));
         }
-        EACH_SUM x[r][v] = in_steps(how, x[r][v]);
+        EACH_SUM x[r][v] *= how->multiplier;
+        if (!PG_NARROWS || stages & CLAMPS_STEPS) EACH_SUM x[r][v] = vf_clamp(x[r][v], vf_set(how->low), vf_set(how->high));
     }
 }
 
