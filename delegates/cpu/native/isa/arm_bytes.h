@@ -28,9 +28,12 @@ PG_INLINE vi vi_narrow(vi a, vi b, vi c, vi d, int32_t zero_point) {
 /* The other way, less a zero point. */
 PG_INLINE void vi_widen(vi *x, vi bytes, int32_t zero_point) {
     const int8x16_t values = (int8x16_t)bytes, offset = vdupq_n_s8((int8_t)zero_point);
-    const int16x8_t first = vsubl_s8(vget_low_s8(values), vget_low_s8(offset)), second = vsubl_high_s8(values, offset);
-    x[0] = vmovl_s16(vget_low_s16(first)), x[1] = vmovl_high_s16(first);
-    x[2] = vmovl_s16(vget_low_s16(second)), x[3] = vmovl_high_s16(second);
+    const int16x8_t first = vsubl_s8(vget_low_s8(values), vget_low_s8(offset));
+    const int16x8_t second = vsubl_high_s8(values, offset);
+    x[0] = vmovl_s16(vget_low_s16(first));
+    x[1] = vmovl_high_s16(first);
+    x[2] = vmovl_s16(vget_low_s16(second));
+    x[3] = vmovl_high_s16(second);
 }
 
 /* `sum` and the four vectors that `vi_widen` would give. */
@@ -44,7 +47,8 @@ PG_INLINE vi vi_clamp_bytes(vi bytes, int32_t low, int32_t high) {
     return (vi)vminq_s8(vdupq_n_s8((int8_t)high), vmaxq_s8(vdupq_n_s8((int8_t)low), (int8x16_t)bytes));
 }
 
-/* table[byte + 128]. One instruction looks in a quarter of the table, and leaves alone a byte that lies beyond it. */
+/* table[byte + 128], for up to eight vectors. One instruction looks in a quarter of the table, and leaves alone a byte
+ * that lies beyond it. */
 PG_INLINE void vi_lookup_bytes(const int8_t *table, vi *bytes, const int count) {
     uint8x16_t indices[8];
     const char *entries = (const char *)table;

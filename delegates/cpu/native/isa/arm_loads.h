@@ -1,6 +1,6 @@
 /* Arm's loads and stores that do more than one thing: fill four registers, or move their pointer on by any step.
  *
- * They are assembly, since gcc copies each register that the intrinsic of the first fills, and does not find the second. */
+ * They are assembly: gcc copies each register that the intrinsic for four fills, and never picks a step by register. */
 #ifndef PG_ARM_LOADS_H
 #define PG_ARM_LOADS_H
 
@@ -17,6 +17,7 @@
 #define BANK(a, b, c, d)                                                                                               \
     register vi first __asm__("v" #a), second __asm__("v" #b), third __asm__("v" #c), fourth __asm__("v" #d)
 
+/* `ld1` fills neighbouring registers, which no constraint can ask for. */
 #define LOAD_BANK(a, b, c, d)                                                                                          \
     {                                                                                                                  \
         BANK(a, b, c, d);                                                                                              \

@@ -1,4 +1,4 @@
-/* Vector primitives for 64-bit Arm; `portable.h` says what each does. PG_DOT, if set, adds `sdot` (4) or `smmla` (8). */
+/* Vector primitives for 64-bit Arm; `portable.h` says what each does. PG_DOT adds `sdot` (4) or `smmla` (8). */
 #ifndef PG_ISA_H
 #define PG_ISA_H
 

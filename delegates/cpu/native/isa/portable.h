@@ -91,8 +91,8 @@ PG_INLINE vi vi_dot_pairs(vi sum, vi a, vi b) {
 PG_INLINE vi vi_low_halves(vi bytes) { return bytes & 0x0f0f0f0f; }
 PG_INLINE vi vi_high_halves(vi bytes) { return vi_low_halves((vi)((vu)bytes >> 4)); }
 
-/* A set without PG_DOT offers short sums, `vs`. Each lane takes the four products of its nibbles, one to a byte, and its
- * signed bytes, which are not -128. Eight such steps cannot overflow. */
+/* A set without PG_DOT offers short sums, `vs`. Each lane takes the four products of its nibbles, one to a byte, and
+ * its signed bytes, which are not -128. Eight such steps cannot overflow. */
 typedef int32_t vs;
 PG_INLINE vs vs_zero(void) { return 0; }
 PG_INLINE vi vs_total(vs sum) { return sum; }

@@ -28,11 +28,11 @@ PG_INLINE void narrow_pixels(const filter *f, vf scale, const vi *sums, char *ou
 }
 
 PG_INLINE void end_integer_pixels(const filter *f, const vi *sums, char *out, const int pixels, int kept) {
-    vf real[PG_FILTER_PIXELS][PG_PANEL];
-    PG_UNROLL for (int i = 0; i < pixels; i++) real[i][0] = vf_from_int(sums[i]);
+    vf float_sums[PG_FILTER_PIXELS][PG_PANEL];
+    PG_UNROLL for (int i = 0; i < pixels; i++) float_sums[i][0] = vf_from_int(sums[i]);
     if (f->end.kind != KEEP_SUMS)
-        PG_UNROLL for (int i = 0; i < pixels; i++) real[i][0] *= vf_load(channel_field(f->channels, 0, SCALE));
-    store_pixels(f, real, out, pixels, kept);
+        PG_UNROLL for (int i = 0; i < pixels; i++) float_sums[i][0] *= vf_load(channel_field(f->channels, 0, SCALE));
+    store_pixels(f, float_sums, out, pixels, kept);
 }
 
 /* ---- 3x3, with the same stride both ways ---- */
@@ -42,20 +42,24 @@ PG_INLINE int is_three_by_three(const pg_window *w) {
 }
 
 /* It goes down four columns of output, two lines at a time, and keeps the words of the lines that the next two share.
- * A word starts at every second pixel, so that each window lies within one. After an odd count of lines it reads
- * `stride` lines too far. */
+ * A word starts at every second pixel, so that each window lies within one.
+ *
+ * After an odd count of lines it reads `stride` lines too far, and discards their results. Those lie in working space
+ * even after the last plane, because `pg_block_layout` puts the grouped plane there. */
 PG_INLINE void filter_three_by_three(const filter *given, const char *in, char *out, int32_t lines, const int stride) {
     const filter f = *given;
     filter_start start;
     copy_bias(&start, channel_field(f.channels, 0, BIAS));
     const vf scale = vf_load(channel_field(f.channels, 0, SCALE));
-    const int across = 2 * stride, shared = 3 - stride;
-    vi taps[3][2];
+    const int across = 2 * stride; /* Words under four columns. */
+    const int shared = 3 - stride; /* Lines that two windows have in common. */
+    vi taps[3][2]; /* For a window that starts at the first byte of a word, and at the second. */
     PG_UNROLL for (int y = 0; y < 3; y++) {
         taps[y][0] = vi_load(f.weights + y * VECTOR_BYTES);
         taps[y][1] = (vi)((vu)taps[y][0] << 8);
     }
     for (int32_t kept = f.window->out_width; kept > 0; kept -= 4) {
+        /* While more lines than this are left, both are whole and need no tests. */
         const int32_t plain_above = only_narrows(&f) && kept >= 4 ? 1 : INT32_MAX;
         const char *row = in;
         char *to = out;
@@ -89,7 +93,8 @@ PG_INLINE void filter_three_by_three(const filter *given, const char *in, char *
             }
             to = (char *)advanced(second, f.out_pitch.line);
         }
-        in += 4 * stride * PG_LANES, out = (char *)advanced(out, 4 * f.out_pitch.step);
+        in += 4 * stride * PG_LANES;
+        out = (char *)advanced(out, 4 * f.out_pitch.step);
     }
 }
 
@@ -108,8 +113,10 @@ static void three_by_three_2(const filter *f, const char *in, char *out, int32_t
 
 /* A window may start at any byte of a word, so each line of weights is needed shifted by 0 to 3 taps. */
 PG_INLINE void shift_taps(vi shifted[MOST_WORDS][4], const char *taps, const int kernel) {
-    const vu first = (vu)vi_load(taps), second = (vu)(kernel > 4 ? vi_load(taps + VECTOR_BYTES) : vi_set(0));
-    shifted[0][0] = (vi)first, shifted[1][0] = (vi)second;
+    const vu first = (vu)vi_load(taps);
+    const vu second = (vu)(kernel > 4 ? vi_load(taps + VECTOR_BYTES) : vi_set(0));
+    shifted[0][0] = (vi)first;
+    shifted[1][0] = (vi)second;
     if (kernel > 5) shifted[2][0] = vi_set(0);
     PG_UNROLL for (int phase = 1; phase < 4; phase++) {
         shifted[0][phase] = (vi)(first << 8 * phase);
@@ -137,7 +144,8 @@ PG_INLINE void filter_bytes(const filter *given, const char *in, char *out, int3
     filter_start start;
     copy_bias(&start, channel_field(f.channels, 0, BIAS));
     const vf scale = vf_load(channel_field(f.channels, 0, SCALE));
-    const ptrdiff_t taps_bytes = (kernel + 3) / 4 * VECTOR_BYTES, down = w.dilation_y * f.line;
+    const ptrdiff_t taps_bytes = (kernel + 3) / 4 * VECTOR_BYTES;
+    const ptrdiff_t down = w.dilation_y * f.line;
     const int is_plain = only_narrows(&f);
     vi weights[PG_TALLEST_BYTE_FILTER][MOST_WORDS][4];
     for (int32_t y = 0; y < w.kernel_y; y++) shift_taps(weights[y], f.weights + y * taps_bytes, kernel);
@@ -156,7 +164,8 @@ PG_INLINE void filter_bytes(const filter *given, const char *in, char *out, int3
             PG_UNROLL for (int i = 0; i < PG_FILTER_PIXELS; i++) PG_KEEP_IN_REGISTER(sums[i]);
             if (is_plain) narrow_pixels(&f, scale, sums, to, PG_FILTER_PIXELS, kept);
             else end_integer_pixels(&f, sums, to, PG_FILTER_PIXELS, kept);
-            first += PG_FILTER_PIXELS * stride * PG_LANES, to = (char *)advanced(to, PG_FILTER_PIXELS * f.out_pitch.step);
+            first += PG_FILTER_PIXELS * stride * PG_LANES;
+            to = (char *)advanced(to, PG_FILTER_PIXELS * f.out_pitch.step);
         }
     }
 }

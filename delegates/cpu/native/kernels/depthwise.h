@@ -11,6 +11,7 @@
 #include "engines.h"
 #include "stage.h"
 
+/* The outputs that the planes of a panel share should stay in the first-level cache. */
 #define BAND_BYTES (32 << 10)
 
 /* What one task works on. */
@@ -76,7 +77,8 @@ PG_INLINE void copy_pixels(char *to, const char *from, ptrdiff_t step, ptrdiff_t
 /* Copies the input tensor's channels from `first` on to the planes. */
 static inline void fill_planes(const strip *s, const sink *planes, ptrdiff_t first, int vectors) {
     const pg_layer *layer = &s->block->depthwise;
-    const ptrdiff_t size = pg_type_size(layer->in_type), step = layer->groups * size, width = layer->window.width;
+    const ptrdiff_t size = pg_type_size(layer->in_type);
+    const ptrdiff_t step = layer->groups * size, width = layer->window.width;
     const char *image = (const char *)s->operands[PG_IN] + s->share.image * pg_image_bytes(layer);
     const vi zero_point = vi_set(layer->in_zero_point);
     for (ptrdiff_t y = 0; y < s->lines; y++) {
@@ -124,7 +126,8 @@ static inline void filter_planes(const strip *s, filter *f, filter_function run,
     for (int32_t y = 0; y < s->share.count; y += s->band) {
         const int32_t lines = (int32_t)pg_min(s->band, s->share.count - y);
         for (ptrdiff_t vector = first_vector; vector < first_vector + vectors; vector++) {
-            const char *in = s->space + s->at.planes + (vector - first_vector) * s->at.plane + y * (w->stride_y * f->line);
+            const char *in =
+                s->space + s->at.planes + (vector - first_vector) * s->at.plane + y * (w->stride_y * f->line);
             f->weights = (const char *)s->operands[PG_WEIGHTS] + vector * weight_bytes;
             f->channels = channel_field(out->channels, vector, BIAS);
 #if PG_DOT
@@ -201,7 +204,8 @@ PG_SHARED int run_block(const engine *before, finish_function finish, const engi
                         void *const *operands, char *space, int32_t task) {
     const pg_layer *middle = &p->depthwise, *last = p->has_project ? &p->project : middle;
     const pg_window *w = &middle->window;
-    strip s = {p, operands, space, pg_block_layout_of(p, TILING), pg_share_of(&p->split, w->out_height, task), 0, 0, 0, 0};
+    strip s = {p, operands, space, pg_block_layout_of(p, TILING), pg_share_of(&p->split, w->out_height, task),
+               0, 0, 0, 0};
     const int64_t top = (int64_t)s.share.first * w->stride_y - w->pad_top;
     s.start = (int32_t)pg_clamp(top, 0, w->height);
     s.lines = (int32_t)pg_clamp(top + pg_span_y(w, s.share.count), s.start, w->height) - s.start;
@@ -209,7 +213,8 @@ PG_SHARED int run_block(const engine *before, finish_function finish, const engi
 
     sink out = tensor_sink(&last->epilogue, operands[PG_OUT], w->out_width, p->out_step);
     const ptrdiff_t out_at = ((ptrdiff_t)s.share.image * w->out_height + s.share.first) * out.pitch.line;
-    out.data += out_at, out.columns = last->groups * last->out_channels;
+    out.data += out_at;
+    out.columns = last->groups * last->out_channels;
     if (last->epilogue.has_residual) out.residual = (const char *)operands[PG_RESIDUAL] + out_at;
 
     sink filtered = out;
@@ -223,7 +228,7 @@ PG_SHARED int run_block(const engine *before, finish_function finish, const engi
         };
     }
     const int64_t touched = w->out_width * pg_min(filtered.pitch.step, PG_CACHE_LINE);
-    s.band = (int32_t)pg_max(BAND_BYTES / touched, 4) & -2;
+    s.band = (int32_t)pg_max(BAND_BYTES / touched, 4) & -2; /* The 3x3 byte filter takes lines in pairs. */
     char seen[VECTOR_BYTES] = {0};
     filtered = with_constants(filtered, operands);
     if (middle->epilogue.has_rounding && middle->in_type == PG_F32) filtered.seen = seen;
@@ -239,7 +244,8 @@ PG_KERNEL(depthwise_pixel) {
     const pg_layer *layer = &p->depthwise;
     const int real = layer->in_type == PG_F32;
     const ptrdiff_t size = real ? 4 : 1, taps = (ptrdiff_t)pg_filter_words(layer), step = layer->groups * size;
-    const char *image = (const char *)operands[PG_IN] + task * taps * step, *weights = operands[PG_WEIGHTS];
+    const char *image = (const char *)operands[PG_IN] + task * taps * step;
+    const char *weights = operands[PG_WEIGHTS];
     char *pixel = (char *)operands[PG_OUT] + (ptrdiff_t)task * p->out_step * size;
     const sink out = with_constants(tensor_sink(&layer->epilogue, pixel, 1, layer->groups), operands);
     filter f = {.split_biases = p->split_biases, .has_scales = !real, .end = filter_epilogue(&out)};

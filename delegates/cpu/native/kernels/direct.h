@@ -11,7 +11,8 @@
 typedef void (*line_function)(const pg_direct *, void *const *operands, int32_t image, int32_t y, char *out);
 
 /* A task's lines. With `held`, each waits in working space until the input that it replaces has been read. */
-PG_SHARED int convolve_lines(line_function convolve_line, const pg_direct *p, void *const *operands, char *space, int32_t task) {
+PG_SHARED int convolve_lines(line_function convolve_line, const pg_direct *p, void *const *operands, char *space,
+                             int32_t task) {
     const pg_share share = pg_share_of(&p->split, p->window.out_height, task);
     const ptrdiff_t bytes = (ptrdiff_t)p->window.out_width * p->groups * p->out_channels * pg_type_size(p->out.type);
     char *out = (char *)operands[PG_DIRECT_OUT] + ((ptrdiff_t)share.image * p->window.out_height + share.first) * bytes;
@@ -26,20 +27,23 @@ PG_SHARED int convolve_lines(line_function convolve_line, const pg_direct *p, vo
 #define EACH_IN_BLOCK for (int j = 0; j < PG_DIRECT_BLOCK; j++)
 
 /* A product fits in 16 bits, which lets a compiler use the narrower multiplication. */
-PG_INLINE int16_t byte_product(int8_t x, int16_t zero_point, int8_t weight) { return (int16_t)((x - zero_point) * weight); }
+PG_INLINE int16_t byte_product(int8_t x, int16_t zero_point, int8_t weight) {
+    return (int16_t)((x - zero_point) * weight);
+}
 
 PG_INLINE void sum_block(const pg_direct *p, const int8_t *image, const int8_t *weights, tap_run down, tap_run across,
                          int32_t *restrict sums) {
     const ptrdiff_t inputs = p->in_channels, channels = p->groups * inputs;
     const int16_t zero_point = (int16_t)p->input.zero_point;
     EACH_TAP_OF(&p->window, down, across) {
-        const int8_t *in = image + pixel * channels, *const end = in + inputs, *w = weights + tap * inputs * PG_DIRECT_BLOCK;
+        const int8_t *in = image + pixel * channels, *const end = in + inputs;
+        const int8_t *w = weights + tap * inputs * PG_DIRECT_BLOCK;
         for (; in != end; in++, w += PG_DIRECT_BLOCK) EACH_IN_BLOCK sums[j] += byte_product(*in, zero_point, w[j]);
     }
 }
 
-PG_INLINE void sum_depthwise(const pg_direct *p, const int8_t *image, const int8_t *weights, tap_run down, tap_run across,
-                             int32_t *restrict sums, const int count) {
+PG_INLINE void sum_depthwise(const pg_direct *p, const int8_t *image, const int8_t *weights, tap_run down,
+                             tap_run across, int32_t *restrict sums, const int count) {
     const int16_t zero_point = (int16_t)p->input.zero_point;
     EACH_TAP_OF(&p->window, down, across) {
         const int8_t *in = image + pixel * p->groups, *w = weights + tap * PG_DIRECT_BLOCK;
@@ -54,12 +58,14 @@ PG_INLINE int32_t float_steps(float sum, float multiplier, float low, float high
     return load_i32(&shifted) - 0x4b400000;
 }
 
-PG_INLINE void int8_line(const pg_direct *p, void *const *operands, int32_t image, int32_t y, char *out, const int fixed) {
+PG_INLINE void int8_line(const pg_direct *p, void *const *operands, int32_t image, int32_t y, char *out,
+                         const int fixed) {
     const pg_window *w = &p->window;
     const pg_stored how = p->out;
     const int depthwise = pg_is_depthwise(p);
     const int32_t groups = depthwise ? 1 : p->groups, outputs = depthwise ? p->groups : p->out_channels;
-    const int8_t *in = (const int8_t *)operands[PG_DIRECT_IN] + (ptrdiff_t)image * w->height * w->width * p->groups * p->in_channels;
+    const int8_t *in =
+        (const int8_t *)operands[PG_DIRECT_IN] + (ptrdiff_t)image * w->height * w->width * p->groups * p->in_channels;
     const tap_run down = taps_down(w, y, p->transposed);
     for (int32_t x = 0; x < w->out_width; x++) {
         const tap_run across = taps_across(w, x, p->transposed);
@@ -71,14 +77,17 @@ PG_INLINE void int8_line(const pg_direct *p, void *const *operands, int32_t imag
                 int32_t sums[PG_DIRECT_BLOCK];
                 EACH_IN_BLOCK sums[j] = ((const int32_t *)operands[PG_DIRECT_BIASES])[channel + j];
                 if (!depthwise) sum_block(p, in + (ptrdiff_t)group * p->in_channels, weights, down, across, sums);
-                else if (count == PG_DIRECT_BLOCK) sum_depthwise(p, in + first, weights, down, across, sums, PG_DIRECT_BLOCK);
+                else if (count == PG_DIRECT_BLOCK)
+                    sum_depthwise(p, in + first, weights, down, across, sums, PG_DIRECT_BLOCK);
                 else sum_depthwise(p, in + first, weights, down, across, sums, count);
                 weights += (ptrdiff_t)w->kernel_y * w->kernel_x * p->in_channels * PG_DIRECT_BLOCK;
 
                 const void *multipliers = operands[PG_DIRECT_MULTIPLIERS];
                 EACH_IN_BLOCK {
-                    sums[j] = fixed ? clamp_i32(scaled_by(sums[j], ((const pg_multiplier *)multipliers)[channel + j]), how.low, how.high)
-                                    : float_steps((float)sums[j], ((const float *)multipliers)[channel + j], (float)how.low, (float)how.high);
+                    sums[j] = fixed ? clamp_i32(scaled_by(sums[j], ((const pg_multiplier *)multipliers)[channel + j]),
+                                                how.low, how.high)
+                                    : float_steps((float)sums[j], ((const float *)multipliers)[channel + j],
+                                                  (float)how.low, (float)how.high);
                 }
                 for (int j = 0; j < count; j++) *out++ = (char)(sums[j] + how.zero_point);
             }
@@ -96,7 +105,8 @@ static void fixed_line(const pg_direct *p, void *const *operands, int32_t image,
 
 /* For a sum of up to 48 bits: the significand is rounded to 15 bits, and the product once, with ties upwards. */
 PG_INLINE int32_t scaled_wide(int64_t sum, pg_multiplier m) {
-    const int64_t significand = pg_min(((int64_t)m.significand + (1 << 15)) >> 16, 0x7fff), bits = pg_max(15 - m.shift, 1);
+    const int64_t significand = pg_min(((int64_t)m.significand + (1 << 15)) >> 16, 0x7fff);
+    const int64_t bits = pg_max(15 - m.shift, 1);
     return saturated((sum * significand + ((int64_t)1 << (bits - 1))) >> bits);
 }
 
@@ -129,9 +139,10 @@ static void wide_line(const pg_direct *p, void *const *operands, int32_t image, 
             const pg_multiplier m = ((const pg_multiplier *)operands[PG_DIRECT_MULTIPLIERS])[c];
             float multiplier;
             memcpy(&multiplier, &m.significand, sizeof multiplier);
-            const int32_t steps = p->float_multipliers   ? float_steps((float)sum, multiplier, (float)p->out.low, (float)p->out.high)
-                                  : p->short_multipliers ? scaled_wide(sum, m)
-                                                         : scaled_by(saturated(sum), m);
+            const int32_t steps =
+                p->float_multipliers   ? float_steps((float)sum, multiplier, (float)p->out.low, (float)p->out.high)
+                : p->short_multipliers ? scaled_wide(sum, m)
+                                       : scaled_by(saturated(sum), m);
             store_steps(out, &p->out, x * outputs + c, steps);
         }
     }

@@ -3,6 +3,7 @@
 #define PG_ELEMENTWISE_H
 
 #include "functions.h"
+#include "steps.h"
 #include "walk.h"
 
 PG_KERNEL(unary) {
@@ -32,12 +33,17 @@ PG_INLINE void binary_rows(const pg_binary *p, void *const *operands, int32_t ta
         float *out = (float *)operands[0] + w.out;
         const float *a = (const float *)operands[1] + w.a, *b = (const float *)operands[2] + w.b;
         const vf first_a = vf_set(*a), first_b = vf_set(*b);
-        if (PG_LANES > 1 && (op == PG_ADD || op == PG_MUL) && a_moves && b_moves)
-            EACH_VECTOR_BY_FOURS(w.count, vf_write(out + i, vf_clamp(combine(op, vf_read(a + i, n), vf_read(b + i, n)), low, high), n));
-        else EACH_VECTOR(w.count, {
-            const vf x = a_moves ? vf_read(a + i, n) : first_a, y = b_moves ? vf_read(b + i, n) : first_b;
-            vf_write(out + i, vf_clamp(combine(op, x, y), low, high), n);
-        });
+        if (PG_LANES > 1 && (op == PG_ADD || op == PG_MUL) && a_moves && b_moves) {
+            EACH_VECTOR_BY_FOURS(w.count, {
+                vf_write(out + i, vf_clamp(combine(op, vf_read(a + i, n), vf_read(b + i, n)), low, high), n);
+            });
+        } else {
+            EACH_VECTOR(w.count, {
+                const vf x = a_moves ? vf_read(a + i, n) : first_a;
+                const vf y = b_moves ? vf_read(b + i, n) : first_b;
+                vf_write(out + i, vf_clamp(combine(op, x, y), low, high), n);
+            });
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 #ifndef PG_ENGINES_H
 #define PG_ENGINES_H
 
+#include "lending.h"
 #include "multiply.h"
 
 #ifdef BORROWS
@@ -43,7 +44,7 @@ static void expand_to_floats(const pg_layer *layer, char *to, const char *panel,
 }
 
 PG_INLINE engine float_engine(void) {
-    return (engine){float_sweeps, finish_floats, expand_to_floats, real_row_for, NULL};
+    return (engine){float_sweeps, finish_floats, expand_to_floats, float_row_for, NULL};
 }
 
 /* VNNI has an instruction of its own for pairs. */
@@ -70,10 +71,10 @@ static void expand_to_pairs(const pg_layer *layer, char *to, const char *panel, 
 
 PG_INLINE engine integer_engine(const pg_layer *layer, finish_function finish) {
 #if PG_DOT
-    if (layer->arithmetic == PG_BYTES) return (engine){byte_sweeps, finish, NULL, whole_row_for, NULL};
+    if (layer->arithmetic == PG_BYTES) return (engine){byte_sweeps, finish, NULL, integer_row_for, NULL};
 #endif
     (void)layer;
-    return (engine){pair_sweeps, finish, expand_to_pairs, whole_row_for, NULL};
+    return (engine){pair_sweeps, finish, expand_to_pairs, integer_row_for, NULL};
 }
 
 #endif

@@ -6,6 +6,7 @@
 #define PG_EPILOGUE_H
 
 #include "functions.h"
+#include "steps.h"
 #include "tile.h"
 
 /* Beside the tensor types: quantized values as floats, less their zero point, which is how depthwise kernels read. */
@@ -49,7 +50,7 @@ PG_INLINE int clamps_of(float low, float high, float least, float greatest) {
     return (low > least ? CLAMPS_LOW : 0) | (high < greatest ? CLAMPS_HIGH : 0);
 }
 
-/* The sink's epilogue for whole vectors, if it can be done in registers. A quantized one takes integer sums. */
+/* The sink's epilogue for whole vectors, if it can be done in registers. Otherwise its kind is KEEP_SUMS. */
 static inline register_epilogue register_epilogue_for(const sink *s) {
     const register_epilogue none = {.kind = KEEP_SUMS};
     const pg_epilogue *how = s->how;
@@ -62,7 +63,8 @@ static inline register_epilogue register_epilogue_for(const sink *s) {
     e.stages = clamps_of(e.low, e.high, -INFINITY, INFINITY);
     if (s->residual) {
         if (PG_LANES == 1 || s->form != PG_F32 || !plain || e.stages) return none;
-        e.low = how->residual_low, e.high = how->residual_high;
+        e.low = how->residual_low;
+        e.high = how->residual_high;
         e.stages = ADDS | clamps_of(e.low, e.high, -INFINITY, INFINITY);
         e.to_residual = (uintptr_t)s->residual - (uintptr_t)s->data;
     }
@@ -100,7 +102,8 @@ PG_INLINE void round_floats_as(const sink *s, const char *sums, int32_t count, c
 
 static inline void round_floats(const sink *s, const char *sums, int32_t count, char *out, vf low, vf high) {
     const int n = lanes_left(s->columns);
-    if (PG_LANES > 1 && s->form == PG_I8 && n == PG_LANES) round_floats_as(s, sums, count, out, low, high, PG_I8, PG_LANES);
+    if (PG_LANES > 1 && s->form == PG_I8 && n == PG_LANES)
+        round_floats_as(s, sums, count, out, low, high, PG_I8, PG_LANES);
     else round_floats_as(s, sums, count, out, low, high, s->form, n);
 }
 
@@ -110,7 +113,8 @@ PG_SHARED void finish_floats(const sink *s, char *sums, int32_t count, ptrdiff_t
     const pg_epilogue *how = s->how;
     const int n = lanes_left(s->columns);
     const ptrdiff_t step = s->pitch.step;
-    char *out = s->data + at, *const end = sums + count * VECTOR_BYTES;
+    char *out = s->data + at;
+    char *const end = sums + count * VECTOR_BYTES;
     vf low = vf_set(how->low), high = vf_set(how->high);
     if (how->activation.op != PG_IDENTITY) {
         if (how->low > -INFINITY || how->high < INFINITY)
@@ -118,7 +122,8 @@ PG_SHARED void finish_floats(const sink *s, char *sums, int32_t count, ptrdiff_t
         const int is_last = n == PG_LANES && !how->has_rounding && !s->residual;
         activate_vectors(&how->activation, is_last ? out : sums, is_last ? step : VECTOR_BYTES, sums, count);
         if (is_last) return;
-        low = vf_set(-INFINITY), high = vf_set(INFINITY);
+        low = vf_set(-INFINITY);
+        high = vf_set(INFINITY);
     }
     if (how->has_rounding) {
         round_floats(s, sums, count, out, low, high);

@@ -3,10 +3,11 @@
  * A plane of floats is [line][pixel][lane], and its weights are floats, [tap][lane]. Int8 can run so too: a product
  * has 16 bits, so sums are exact, and one multiply-add does a whole vector with no shuffle.
  *
- * `byte_filter.h` has those for sets with a dot product of bytes. */
+ * `byte_filter.h` has the int8 loops of sets with a dot product of bytes. */
 #ifndef PG_FILTER_H
 #define PG_FILTER_H
 
+#include "lending.h"
 #include "tile.h"
 
 #define WIDEST_FILTER 7
@@ -47,7 +48,8 @@ PG_INLINE void start_pixels(vi *sums, const filter_start *start) {
         else PG_UNROLL for (int i = 0; i < pixels - 1; i++) if (i < kept) __VA_ARGS__;                                 \
     } while (0)
 
-PG_INLINE void store_byte_pixels(const filter *f, int stages, vf sum[][PG_PANEL], char *out, const int pixels, int kept) {
+PG_INLINE void store_byte_pixels(const filter *f, int stages, vf sum[][PG_PANEL], char *out, const int pixels,
+                                 int kept) {
     const ptrdiff_t step = f->out_pitch.step;
 #if PG_NARROWS
     vf ordered[PG_FILTER_PIXELS];
@@ -105,7 +107,8 @@ PG_INLINE void add_taps(vf sum[][PG_PANEL], const char *row, const char *taps, c
         if (PG_LOADED_AT_ONCE == 1) PG_KEEP_IN_REGISTER(value);
         PG_UNROLL for (int k = 0; k < kernel; k++) {
             const int i = (j - k) / stride;
-            if (j >= k && (j - k) % stride == 0 && i < pixels) sum[i][0] = vf_fma(value, vf_from_bits(weights[k]), sum[i][0]);
+            if (j >= k && (j - k) % stride == 0 && i < pixels)
+                sum[i][0] = vf_fma(value, vf_from_bits(weights[k]), sum[i][0]);
         }
     }
 }
@@ -117,8 +120,9 @@ PG_INLINE void filter_floats(const filter *given, const char *in, char *out, int
     const pg_window w = *f.window;
     filter_start start;
     copy_bias(&start, channel_field(f.channels, 0, REAL_BIAS));
-    const ptrdiff_t step = (kernel ? stride : w.stride_x) * (ptrdiff_t)VECTOR_BYTES, down = w.dilation_y * f.line;
-    const char *const last_tap = f.weights + (ptrdiff_t)w.kernel_y * w.kernel_x * VECTOR_BYTES;
+    const ptrdiff_t step = (kernel ? stride : w.stride_x) * (ptrdiff_t)VECTOR_BYTES;
+    const ptrdiff_t down = w.dilation_y * f.line;
+    const char *const end_of_taps = f.weights + (ptrdiff_t)w.kernel_y * w.kernel_x * VECTOR_BYTES;
     for (ptrdiff_t line = 0; line < lines; line++) {
         const char *first = in + line * w.stride_y * f.line;
         char *to = out + line * f.out_pitch.line;
@@ -129,16 +133,21 @@ PG_INLINE void filter_floats(const filter *given, const char *in, char *out, int
             PG_UNROLL for (int i = 0; i < pixels; i++) sum[i][0] = vf_from_bits(biases[i]);
             const char *tap = f.weights, *row = first;
             do {
-                if (kernel) add_taps(sum, row, tap, kernel, stride, pixels), tap += kernel * VECTOR_BYTES;
-                else for (ptrdiff_t k = 0; k < w.kernel_x; k++, tap += VECTOR_BYTES) {
-                    const char *value = row + k * w.dilation_x * VECTOR_BYTES;
-                    PG_UNROLL for (int i = 0; i < pixels; i++)
-                        sum[i][0] = vf_fma(vf_load(value + i * step), vf_load(tap), sum[i][0]);
+                if (kernel) {
+                    add_taps(sum, row, tap, kernel, stride, pixels);
+                    tap += kernel * VECTOR_BYTES;
+                } else {
+                    for (ptrdiff_t k = 0; k < w.kernel_x; k++, tap += VECTOR_BYTES) {
+                        const char *value = row + k * w.dilation_x * VECTOR_BYTES;
+                        PG_UNROLL for (int i = 0; i < pixels; i++)
+                            sum[i][0] = vf_fma(vf_load(value + i * step), vf_load(tap), sum[i][0]);
+                    }
                 }
                 row = advanced(row, down);
-            } while (tap != last_tap);
+            } while (tap != end_of_taps);
             end_pixels(&f, sum, to, pixels, kept);
-            first = advanced(first, pixels * step), to = (char *)advanced(to, pixels * f.out_pitch.step);
+            first = advanced(first, pixels * step);
+            to = (char *)advanced(to, pixels * f.out_pitch.step);
         }
     }
 }

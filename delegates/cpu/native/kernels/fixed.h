@@ -49,10 +49,12 @@ PG_KERNEL(pool_fixed) {
             for (ptrdiff_t c = 0; c < p->channels; c++) {
                 int32_t total = p->op == PG_MAXIMUM ? p->out.low : 0;
                 EACH_TAP_OF(w, down, across) {
-                    const int32_t steps = element_at(operands[1], p->input.type, (image + pixel) * p->channels + c) - p->input.zero_point;
+                    const int32_t steps =
+                        element_at(operands[1], p->input.type, (image + pixel) * p->channels + c) - p->input.zero_point;
                     total = p->op != PG_MAXIMUM ? total + steps : steps > total ? steps : total;
                 }
-                if (p->op == PG_DIV) total = stored_mean(total, ((const int32_t *)operands[2])[position], p->input.zero_point);
+                if (p->op == PG_DIV)
+                    total = stored_mean(total, ((const int32_t *)operands[2])[position], p->input.zero_point);
                 if (p->op == PG_MUL) total = scaled_by(total, ((const pg_multiplier *)operands[2])[position]);
                 store_steps(operands[0], &p->out, out + c, total);
             }
@@ -61,7 +63,8 @@ PG_KERNEL(pool_fixed) {
     return PG_OK;
 }
 
-/* 1 / (2 * half) of a fraction from 1/2 to 1, by Newton's method from 48/17 - 32/17 * half, with 29 bits after the point. */
+/* 1 / (2 * half) of a fraction from 1/2 to 1, by Newton's method from 48/17 - 32/17 * half. It has 29 bits after
+ * the point. */
 static inline int32_t fixed_reciprocal(int32_t half) {
     int32_t estimate = 1515870810 + high_product(half, -1010580540);
     for (int i = 0; i < 3; i++) estimate += 4 * high_product(estimate, (1 << 29) - high_product(half, estimate));
@@ -82,7 +85,8 @@ PG_KERNEL(softmax_fixed) {
         while (sum >> bits) bits++;
         const int32_t inverse = fixed_reciprocal(sum << (31 - bits));
         for (int32_t i = 0; i < p->length; i++) {
-            const int32_t steps = bits + 3 > 31 ? 0 : rounding_shift(high_product(powers[most - in[i]], inverse), bits + 3);
+            const int32_t steps =
+                bits + 3 > 31 ? 0 : rounding_shift(high_product(powers[most - in[i]], inverse), bits + 3);
             out[i] = (int8_t)(clamp_i32(steps, 0, 255) - 128);
         }
     }

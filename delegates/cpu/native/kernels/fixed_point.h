@@ -1,4 +1,4 @@
-/* What the kernels of `fixed.h` and `direct.h` share: the arithmetic of `schema/fixed_point.py`, and the taps of a window. */
+/* What `fixed.h` and `direct.h` share: the arithmetic of `schema/fixed_point.py`, and the taps of a window. */
 #ifndef PG_FIXED_POINT_H
 #define PG_FIXED_POINT_H
 
@@ -64,7 +64,8 @@ PG_INLINE tap_run taps_across(const pg_window *w, int32_t x, int transposed) {
 /* Runs the statement that follows for each `tap` of the window and the input `pixel` under it. */
 #define EACH_TAP_OF(w, down, across)                                                                                   \
     for (ptrdiff_t row_ = 0; row_ < (down).count; row_++)                                                              \
-        for (ptrdiff_t left_ = (across).count, tap = ((down).tap + row_ * (down).tap_step) * (w)->kernel_x + (across).tap, \
+        for (ptrdiff_t left_ = (across).count,                                                                         \
+                       tap = ((down).tap + row_ * (down).tap_step) * (w)->kernel_x + (across).tap,                     \
                        pixel = ((down).input + row_ * (down).input_step) * (w)->width + (across).input;                \
              left_ > 0; left_--, tap += (across).tap_step, pixel += (across).input_step)
 

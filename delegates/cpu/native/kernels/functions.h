@@ -2,7 +2,7 @@
 #ifndef PG_FUNCTIONS_H
 #define PG_FUNCTIONS_H
 
-#include "common.h"
+#include "lending.h"
 
 PG_INLINE vf horner(vf x, const float *coefficients, const int count) {
     vf y = vf_set(coefficients[0]);

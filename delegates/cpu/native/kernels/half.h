@@ -31,11 +31,13 @@ static inline ptrdiff_t values_under(const left_matrix *left, const pg_layer *la
 }
 
 /* `left` is that of the group which the weights' vector `first_vector` belongs to. */
-static inline void halve_left(half_engine *e, const left_matrix *left, const right_matrix *right, ptrdiff_t first_vector) {
+static inline void halve_left(half_engine *e, const left_matrix *left, const right_matrix *right,
+                              ptrdiff_t first_vector) {
     const pg_layer *layer = right->layer;
     const ptrdiff_t group = first_vector / (ptrdiff_t)pg_divide_up(layer->out_channels, PG_LANES);
     e->origin = left->data - 4 * group * layer->in_channels;
-    e->scale = store_scaled_halves(right->expanded, e->origin, values_under(left, layer), layer->halves.weight_exponent);
+    e->scale =
+        store_scaled_halves(right->expanded, e->origin, values_under(left, layer), layer->halves.weight_exponent);
 }
 
 PG_INLINE pixel_pitch halved(pixel_pitch pitch) { return (pixel_pitch){pitch.line / 2, pitch.step / 2}; }
@@ -71,12 +73,16 @@ static void multiply_in_halves(const engine *common, const left_matrix *left, co
     for (int v = 0; v < vectors; v++) s.biases[v] = vf_load(channel_field(out->channels, v, BIAS));
 
     if (is_only_clamped(out, vectors)) {
-        s.low = out->how->low, s.high = out->how->high;
-        s.out = out->data, s.out_pitch = out->pitch, s.out_vector = out->vector;
+        s.low = out->how->low;
+        s.high = out->how->high;
+        s.out = out->data;
+        s.out_pitch = out->pitch;
+        s.out_vector = out->vector;
         sweep_halves(&s, layer->halves.emulated, 0, left->count);
         return;
     }
-    s.out = right->sums, s.out_vector = (layer->block_rows + 1) * VECTOR_BYTES;
+    s.out = right->sums;
+    s.out_vector = (layer->block_rows + 1) * VECTOR_BYTES;
     s.out_pitch = (pixel_pitch){(ptrdiff_t)left->width * VECTOR_BYTES, VECTOR_BYTES};
     for (int32_t first = 0; first < left->count; first += layer->block_rows) {
         const int32_t count = (int32_t)pg_min(layer->block_rows, left->count - first);
@@ -110,16 +116,18 @@ typedef struct {
     float scales[HALF_POINTS]; /* Of each point's inputs, which become halves where they lie; 0 before that. */
 } half_point_engine;
 
-static void multiply_point_in_halves(const engine *common, const right_matrix *right, sweep *whole,
+static void multiply_point_in_halves(const engine *common, const right_matrix *right, sweep *floats,
                                      ptrdiff_t first_vector, int vectors, int32_t point, int32_t points) {
-    const left_matrix *left = &whole->left;
+    const left_matrix *left = &floats->left;
     float *scale = &((half_point_engine *)common)->scales[point];
     if (!*scale)
         *scale = store_scaled_halves((char *)left->data, left->data, (ptrdiff_t)left->count * left->steps,
                                      right->layer->halves.weight_exponent);
     const char *panel = right->weights + (first_vector * points + point * vectors) * left->steps * 2 * PG_LANES;
     half_sweep s = half_sweep_of(left, left->data, *scale, panel, vectors);
-    s.out = whole->out, s.out_pitch = whole->out_pitch, s.out_vector = whole->out_vector;
+    s.out = floats->out;
+    s.out_pitch = floats->out_pitch;
+    s.out_vector = floats->out_vector;
     sweep_halves(&s, right->layer->halves.emulated, 0, left->count);
 }
 

@@ -218,7 +218,8 @@ PG_INLINE void sweep_half_tiles(half_sweep *s, int32_t first, int32_t count, con
         take_pixels(&out, places, count, rows);
         const vf bounds[2] = {vf_set(s->low), vf_set(s->high)};
         const ptrdiff_t next = s->out_vector;
-        if (is_clamped) store_totals(&sums, before, before_step, s->scale, bounds, places, next, emulated, rows, vectors);
+        if (is_clamped)
+            store_totals(&sums, before, before_step, s->scale, bounds, places, next, emulated, rows, vectors);
         else store_totals(&sums, before, before_step, s->scale, NULL, places, next, emulated, rows, vectors);
     }
     s->ahead = ahead;

@@ -58,7 +58,8 @@ PG_KERNEL(copy) {
 
 /* Runs of a fixed length over three planes, which compilers turn into shuffles. */
 #define DEFINE_INTERLEAVE(T)                                                                                           \
-    static void interleave_##T(T *restrict out, const T *restrict in, ptrdiff_t plane, int32_t planes, ptrdiff_t count) { \
+    static void interleave_##T(T *restrict out, const T *restrict in, ptrdiff_t plane, int32_t planes,                 \
+                               ptrdiff_t count) {                                                                      \
         ptrdiff_t done = 0;                                                                                            \
         for (; planes == 3 && done + 64 <= count; done += 64) {                                                        \
             T *restrict to = out + 3 * done;                                                                           \

@@ -62,20 +62,22 @@ static inline void finish_pixels(finish_function finish, const sink *out, char *
 /* Finishes the only pixel, whose sums lie together. */
 static inline void finish_row(const engine *e, const pg_layer *layer, const sink *out, char *sums, int vectors) {
     const register_epilogue end = tile_epilogue(layer, out);
-    const int whole = end.kind == KEEP_SUMS ? 0 : (int)pg_min(vectors, out->columns / PG_LANES);
-    for (int v = 0; v < whole; v++) {
-        const char *channels = channel_field(out->channels, v, BIAS), *sum = sums + v * VECTOR_BYTES;
+    const int whole_vectors = end.kind == KEEP_SUMS ? 0 : (int)pg_min(vectors, out->columns / PG_LANES);
+    for (int v = 0; v < whole_vectors; v++) {
+        const char *channels = channel_field(out->channels, v, BIAS);
+        const char *sum = sums + v * VECTOR_BYTES;
         char *const to = out->data + v * out->vector;
         vf x[1][PG_PANEL] = {{layer->arithmetic == PG_FLOAT ? vf_load(sum) : scaled(vi_load(sum), channels)}};
         if (end.kind == STORE_FLOATS) end_floats(&end, x, &to, 0, 1, 1);
         else end_steps(&end, x, channels, &to, 0, 0, 1, 1);
     }
-    for (int v = whole; v < vectors; v++) {
+    for (int v = whole_vectors; v < vectors; v++) {
         const sink column = sink_from(*out, v);
         e->finish(&column, sums + v * VECTOR_BYTES, 1, 0, 0);
     }
 }
 
+/* Vectors of one row that are summed before they are finished: a multiple of PG_PANEL. */
 #define ROW_VECTORS 32
 
 /* Multiplies a left matrix of one row by any number of panels, from vector `first_vector` of the weights on. Says
@@ -108,7 +110,8 @@ static inline left_matrix part_of_run(const left_matrix *left, int32_t first, in
     left_matrix part = *left;
     part.data += run / left->runs_across * left->run_pitch.line + run % left->runs_across * left->run_pitch.step;
     part.data += (ptrdiff_t)step * STEP_BYTES;
-    part.runs_down = part.runs_across = 1, part.steps = (int32_t)pg_min(most, left->steps - step);
+    part.runs_down = part.runs_across = 1;
+    part.steps = (int32_t)pg_min(most, left->steps - step);
     return part;
 }
 
@@ -138,7 +141,10 @@ PG_SHARED void multiply_panel(const engine *e, const left_matrix *left, const ri
     const int dequantizes = PG_LANES > 1 && at_once && out->ranges && out->how->range_for_each_pixel;
 
     sweep s;
-    s.left = *left, s.channels = out->channels, s.ranges = dequantizes ? out->ranges : NULL, s.out_origin = 0;
+    s.left = *left;
+    s.channels = out->channels;
+    s.ranges = dequantizes ? out->ranges : NULL;
+    s.out_origin = 0;
     s.end = (register_epilogue){.kind = KEEP_SUMS};
     if (at_once) {
         if (out->columns >= vectors * PG_LANES)
@@ -146,7 +152,9 @@ PG_SHARED void multiply_panel(const engine *e, const left_matrix *left, const ri
         take_chunk(e, right, panel, extra, &s, vectors, 0, depth, left->count);
     }
     if (s.end.kind != KEEP_SUMS) {
-        s.out = out->data, s.out_pitch = out->pitch, s.out_vector = out->vector;
+        s.out = out->data;
+        s.out_pitch = out->pitch;
+        s.out_vector = out->vector;
         sweep_rows(e->sweeps, &s, vectors, 0, left->count);
         return;
     }
@@ -154,7 +162,8 @@ PG_SHARED void multiply_panel(const engine *e, const left_matrix *left, const ri
     if (dequantizes) s.end.kind = STORE_FLOATS;
     const finish_function finish = dequantizes ? finish_floats : e->finish;
     const int32_t block = layer->block_rows;
-    s.out = right->sums, s.out_vector = (block + 1) * VECTOR_BYTES;
+    s.out = right->sums;
+    s.out_vector = (block + 1) * VECTOR_BYTES;
     s.out_pitch = (pixel_pitch){(ptrdiff_t)left->width * VECTOR_BYTES, VECTOR_BYTES};
     for (int32_t first = 0; first < left->count; first += block) {
         const int32_t count = (int32_t)pg_min(block, left->count - first);

@@ -55,17 +55,22 @@ PG_INLINE const char *add_real_steps(vf *total, const char *in, const char *w, p
 }
 
 /* `vectors` vectors of columns from the `first` on. Scaled weights have no zero points here. */
-PG_INLINE void real_row(const row_product *p, int first, const int weights, const int vectors) {
+PG_INLINE void float_row(const row_product *p, int first, const int weights, const int vectors) {
     const int has_scales = weights >= PG_SCALED_BYTES;
-    const ptrdiff_t size = has_scales ? PG_LANES : (ptrdiff_t)pg_weight_bytes(weights, PG_LANES), steps = p->left->steps;
-    const char *w = p->panel + first * size, *scales = has_scales ? p->scales + first * VECTOR_BYTES : NULL;
+    const ptrdiff_t size = has_scales ? PG_LANES : (ptrdiff_t)pg_weight_bytes(weights, PG_LANES);
+    const ptrdiff_t steps = p->left->steps;
+    const char *w = p->panel + first * size;
+    const char *scales = has_scales ? p->scales + first * VECTOR_BYTES : NULL;
     ptrdiff_t unscaled = p->layer->block; /* Steps that are left of this block. */
     vf total[PG_PANEL];
     EACH_COLUMN total[v] = vf_load(channel_field(p->channels, first + v, BIAS));
     EACH_RUN(p->left) {
         const char *in = p->left->data + run_offset(p->left, down, across);
         for (ptrdiff_t done = 0, count; done < steps; done += count) {
-            if (has_scales && !unscaled) unscaled = p->layer->block, scales += p->vectors * VECTOR_BYTES;
+            if (has_scales && !unscaled) {
+                unscaled = p->layer->block;
+                scales += p->vectors * VECTOR_BYTES;
+            }
             count = has_scales ? (ptrdiff_t)pg_min(steps - done, unscaled) : steps;
             w = add_real_steps(total, in + done * STEP_BYTES, w, p->vectors * size, count, scales, weights, vectors);
             unscaled -= count;
@@ -74,7 +79,7 @@ PG_INLINE void real_row(const row_product *p, int first, const int weights, cons
     EACH_COLUMN vf_store(p->sums + (first + v) * VECTOR_BYTES, total[v]);
 }
 
-PG_INLINE vi add_whole_step(vi sum, const char *in, const char *w, const int weights) {
+PG_INLINE vi add_integer_step(vi sum, const char *in, const char *w, const int weights) {
     const vi value = vi_set(load_i32(in));
 #if PG_DOT
     if (weights == PG_AS_READ) return vi_dot_bytes(sum, value, vi_load(w));
@@ -84,19 +89,22 @@ PG_INLINE vi add_whole_step(vi sum, const char *in, const char *w, const int wei
 }
 
 /* Of int8 weights: as pairs, or as read for bytes. */
-PG_INLINE void whole_row(const row_product *p, int first, const int weights, const int vectors) {
+PG_INLINE void integer_row(const row_product *p, int first, const int weights, const int vectors) {
     const ptrdiff_t size = (ptrdiff_t)pg_weight_bytes(weights, PG_LANES), stride = p->vectors * size;
     const char *w = p->panel + first * size;
     vi even[PG_PANEL], odd[PG_PANEL];
-    EACH_COLUMN even[v] = vi_load(channel_field(p->channels, first + v, BIAS)), odd[v] = vi_set(0);
+    EACH_COLUMN {
+        even[v] = vi_load(channel_field(p->channels, first + v, BIAS));
+        odd[v] = vi_set(0);
+    }
     EACH_RUN(p->left) {
         const char *in = p->left->data + run_offset(p->left, down, across);
         int32_t count = p->left->steps;
         for (; count >= 2; count -= 2, in += 2 * STEP_BYTES, w += 2 * stride) EACH_COLUMN {
-            even[v] = add_whole_step(even[v], in, w + v * size, weights);
-            odd[v] = add_whole_step(odd[v], in + STEP_BYTES, w + stride + v * size, weights);
+            even[v] = add_integer_step(even[v], in, w + v * size, weights);
+            odd[v] = add_integer_step(odd[v], in + STEP_BYTES, w + stride + v * size, weights);
         }
-        if (count) EACH_COLUMN even[v] = add_whole_step(even[v], in, w + v * size, weights);
+        if (count) EACH_COLUMN even[v] = add_integer_step(even[v], in, w + v * size, weights);
         w += count * stride;
     }
     EACH_COLUMN {
@@ -118,28 +126,30 @@ PG_INLINE void next_panel(row_product *p) {
     static inline void name(const row_product *given) {                                                                \
         const left_matrix left = *given->left;                                                                         \
         row_product p = *given;                                                                                        \
-        p.left = &left, p.vectors = PG_PANEL;                                                                          \
-        for (int count = given->vectors / PG_PANEL; count > 0; count--, next_panel(&p)) body(&p, 0, weights, PG_PANEL);\
+        p.left = &left;                                                                                                \
+        p.vectors = PG_PANEL;                                                                                          \
+        for (int count = given->vectors / PG_PANEL; count > 0; count--, next_panel(&p))                                \
+            body(&p, 0, weights, PG_PANEL);                                                                            \
         p.vectors = given->vectors % PG_PANEL;                                                                         \
         for (int first = 0; first < p.vectors; first++) body(&p, first, weights, 1);                                   \
     }
-DEFINE_ROW(row_of_floats, real_row, PG_AS_READ)
-DEFINE_ROW(row_of_halves, real_row, PG_HALVES)
-DEFINE_ROW(row_of_scaled_bytes, real_row, PG_SCALED_BYTES)
-DEFINE_ROW(row_of_nibbles, real_row, PG_SCALED_NIBBLES)
-DEFINE_ROW(row_of_pairs, whole_row, PG_NARROW_PAIRS)
+DEFINE_ROW(row_of_floats, float_row, PG_AS_READ)
+DEFINE_ROW(row_of_halves, float_row, PG_HALVES)
+DEFINE_ROW(row_of_scaled_bytes, float_row, PG_SCALED_BYTES)
+DEFINE_ROW(row_of_nibbles, float_row, PG_SCALED_NIBBLES)
+DEFINE_ROW(row_of_pairs, integer_row, PG_NARROW_PAIRS)
 #if PG_DOT == 4
-DEFINE_ROW(row_of_bytes, whole_row, PG_AS_READ)
+DEFINE_ROW(row_of_bytes, integer_row, PG_AS_READ)
 #endif
 
 /* These two give NULL where a tile has to do it. */
-static row_function real_row_for(const pg_layer *layer) {
+static row_function float_row_for(const pg_layer *layer) {
     static const row_function rows[] = {[PG_AS_READ] = row_of_floats, [PG_HALVES] = row_of_halves,
                                         [PG_SCALED_BYTES] = row_of_scaled_bytes, [PG_SCALED_NIBBLES] = row_of_nibbles};
     return layer->has_zero_points ? NULL : rows[layer->weights];
 }
 
-static row_function whole_row_for(const pg_layer *layer) {
+static row_function integer_row_for(const pg_layer *layer) {
 #if PG_DOT == 4
     if (layer->arithmetic == PG_BYTES) return row_of_bytes;
 #endif

@@ -33,8 +33,10 @@ PG_INLINE ptrdiff_t largest_floats(char *out, const char *in, ptrdiff_t channels
     for (; i + 4 * PG_LANES <= channels; i += 4 * PG_LANES) {
         vf most[4];
         PG_UNROLL for (int v = 0; v < 4; v++) most[v] = vf_set(-INFINITY);
-        EACH_TAP(tap, 4 * i)
-            PG_UNROLL for (int v = 0; v < 4; v++) most[v] = vf_max_or_nan(vf_load(in + tap + v * VECTOR_BYTES), most[v]);
+        EACH_TAP(tap, 4 * i) {
+            PG_UNROLL for (int v = 0; v < 4; v++)
+                most[v] = vf_max_or_nan(vf_load(in + tap + v * VECTOR_BYTES), most[v]);
+        }
         PG_UNROLL for (int v = 0; v < 4; v++) vf_store(out + 4 * i + v * VECTOR_BYTES, most[v]);
     }
     return i;

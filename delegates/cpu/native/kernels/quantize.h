@@ -4,6 +4,7 @@
 
 #include <float.h>
 
+#include "steps.h"
 #include "walk.h"
 
 /* As `vi_read` and `vi_write`, for PG_U8 too. */
@@ -108,11 +109,13 @@ PG_INLINE vi combine_bytes(const pg_binary *p, vi a, vi b, const int op) {
     vi x[4], y[4];
     vf steps[4];
     if (op == PG_MUL) {
-        vi_widen(x, a, p->a_zero_point), vi_widen(y, b, p->b_zero_point);
+        vi_widen(x, a, p->a_zero_point);
+        vi_widen(y, b, p->b_zero_point);
         PG_UNROLL for (int i = 0; i < 4; i++) steps[i] = vf_from_int(x[i] * y[i]) * p->multiplier;
         return narrow_steps(steps, p->low, p->high, p->zero_point);
     }
-    vi_widen(x, a, 0), vi_widen(y, b, 0);
+    vi_widen(x, a, 0);
+    vi_widen(y, b, 0);
     return narrow_sum(&p->sum, x, y);
 }
 #endif
@@ -129,7 +132,8 @@ PG_INLINE void quantized_rows(const pg_binary *params, void *const *operands, in
         const vi first_b = vi_set(type == PG_I8 ? *(const int8_t *)b : *(const int16_t *)(const void *)b);
         ptrdiff_t done = 0;
 #if PG_NARROWS
-        for (; type == PG_I8 && out_type == PG_I8 && a_moves && b_moves && done + VECTOR_BYTES <= w.count; done += VECTOR_BYTES)
+        for (; type == PG_I8 && out_type == PG_I8 && a_moves && b_moves && done + VECTOR_BYTES <= w.count;
+             done += VECTOR_BYTES)
             vi_store(out + done, combine_bytes(&p, vi_load(a + done), vi_load(b + done), op));
 #endif
         EACH_VECTOR_FROM(done, w.count, {
@@ -161,10 +165,12 @@ PG_KERNEL(binary_quantized) {
 
 /* The range of the numbers and zero: its length, which is not finite unless they all are, and its lower end. */
 PG_INLINE float range_of(const float *in, ptrdiff_t length, float *low) {
-    vf least[2] = {vf_set(0), vf_set(0)}, most[2] = {vf_set(0), vf_set(0)}, poison[2] = {vf_set(0), vf_set(0)};
+    vf least[2] = {vf_set(0), vf_set(0)}, most[2] = {vf_set(0), vf_set(0)};
+    vf poison[2] = {vf_set(0), vf_set(0)}; /* NaN once a number is not finite, where minima would lose a NaN. */
     EACH_VECTOR_BY_FOURS(length, {
         const vf x = vf_read(in + i, n);
-        least[j % 2] = vf_min(x, least[j % 2]), most[j % 2] = vf_max(x, most[j % 2]);
+        least[j % 2] = vf_min(x, least[j % 2]);
+        most[j % 2] = vf_max(x, most[j % 2]);
         if (!PG_KEEPS_NAN) poison[j % 2] = vf_fma(x, vf_set(0), poison[j % 2]);
     });
     *low = -vf_largest(-vf_min(least[0], least[1]));

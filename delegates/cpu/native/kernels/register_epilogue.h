@@ -2,7 +2,7 @@
 #ifndef PG_REGISTER_EPILOGUE_H
 #define PG_REGISTER_EPILOGUE_H
 
-#include "common.h"
+#include "channels.h"
 
 #define MOST_ROWS 8
 #define EACH_SUM PG_UNROLL for (int r = 0; r < rows; r++) PG_UNROLL for (int v = 0; v < vectors; v++)
@@ -10,8 +10,8 @@
 /* STORE_CENTERED gives quantized values as floats, less their zero point. */
 typedef enum { KEEP_SUMS, STORE_FLOATS, STORE_BYTES, STORE_SHORTS, STORE_CENTERED } store_kind;
 
-/* What is done before the store, in this order. With ROUNDS, the numbers are real until then. Narrowing saturates, so
- * a clamp to int8's own bounds is left out where there is PG_NARROWS, and only there is LOOKS_UP. */
+/* What is done before the store, in this order. With ROUNDS, the numbers are real until then. A set with PG_NARROWS
+ * saturates as it narrows, so it needs no clamp to int8's own bounds. Only such a set has LOOKS_UP. */
 enum { ADDS = 1, CLAMPS_LOW = 2, CLAMPS_HIGH = 4, SWISHES = 8, ROUNDS = 16, CLAMPS_STEPS = 32, LOOKS_UP = 64 };
 
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
     const int8_t *table;
 } register_epilogue;
 
-/* AVX2's tile leaves four registers. If a stage kept its numbers in more, a sum would live on the stack in every stage. */
+/* AVX2's tile leaves four registers free. If one stage took more, a sum would live on the stack in all of them. */
 #define RELOAD_IF_CROWDED(pointer) if (PG_LANES == 8 && rows * vectors > 8) PG_FORGET(pointer)
 
 /* The stages from the clamp to the rounding. Numbers that are not `real` are in steps of the output. */
@@ -50,7 +50,8 @@ PG_INLINE void activate_sums(const register_epilogue *e, int stages, vf x[][PG_P
             x[r][v] = x[r][v] * vf_load(channel_field(numbers, v, FACTOR)) + vf_load(channel_field(numbers, v, OFFSET));
         }
         EACH_SUM x[r][v] *= how->multiplier;
-        if (!PG_NARROWS || stages & CLAMPS_STEPS) EACH_SUM x[r][v] = vf_clamp(x[r][v], vf_set(how->low), vf_set(how->high));
+        if (!PG_NARROWS || stages & CLAMPS_STEPS)
+            EACH_SUM x[r][v] = vf_clamp(x[r][v], vf_set(how->low), vf_set(how->high));
     }
 }
 
@@ -89,11 +90,13 @@ PG_INLINE void store_bytes(const register_epilogue *e, int stages, vf x[][PG_PAN
 }
 #endif
 
-/* Ends a tile as STORE_FLOATS. Vectors lie `next` bytes apart. All of the residual is read first, as it may be `out`. */
+/* Ends a tile as STORE_FLOATS. Vectors lie `next` bytes apart. The residual may be `out`, and a row may be repeated, so
+ * all of it is read before anything is stored. */
 PG_INLINE void end_floats(const register_epilogue *e, vf x[][PG_PANEL], char *const *out, ptrdiff_t next,
                           const int rows, const int vectors) {
     const int stages = e->stages;
-    if (PG_LANES > 1 && stages & ADDS) EACH_SUM x[r][v] += vf_load((char *)((uintptr_t)out[r] + e->to_residual) + v * next);
+    if (PG_LANES > 1 && stages & ADDS)
+        EACH_SUM x[r][v] += vf_load((char *)((uintptr_t)out[r] + e->to_residual) + v * next);
     activate_sums(e, stages, x, NULL, 1, rows, vectors);
     PG_UNROLL for (int v = 0; v < vectors; v++) {
         ptrdiff_t offset = v * next;

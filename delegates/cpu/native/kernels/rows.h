@@ -28,7 +28,8 @@ PG_SHARED float sum_of_powers(float *out, const float *in, ptrdiff_t length, flo
         /* Four at a time, since each is one long chain of steps. */
         for (; PG_LANES > 1 && done + 4 * PG_LANES <= end; done += 4 * PG_LANES) {
             vf powers[4];
-            PG_UNROLL for (int v = 0; v < 4; v++) powers[v] = vf_exp_of_negative(vf_load(in + done + v * PG_LANES) - most);
+            PG_UNROLL for (int v = 0; v < 4; v++)
+                powers[v] = vf_exp_of_negative(vf_load(in + done + v * PG_LANES) - most);
             PG_UNROLL for (int v = 0; v < 4; v++) vf_store(out + done + v * PG_LANES, powers[v]);
             sum += (powers[0] + powers[1]) + (powers[2] + powers[3]);
         }
@@ -126,8 +127,15 @@ PG_KERNEL(normalize) {
         const float mean = p.centre ? mean_of(in, p.length, 0, 0) : 0;
         const float inverse = 1 / sqrtf(mean_of(in, p.length, mean, 1) + p.epsilon);
 #define NORMALIZED ((vf_read(in + i, n) - mean) * inverse)
-        if (p.centre) EACH_VECTOR_BY_FOURS(p.length, vf_write(out + i, vf_fma(NORMALIZED, vf_read(weight + i, n), vf_read(bias + i, n)), n));
-        else EACH_VECTOR(p.length, vf_write(out + i, vf_fma(NORMALIZED, vf_read(weight + i, n), vf_set(0)), n));
+        if (p.centre) {
+            EACH_VECTOR_BY_FOURS(p.length, {
+                vf_write(out + i, vf_fma(NORMALIZED, vf_read(weight + i, n), vf_read(bias + i, n)), n);
+            });
+        } else {
+            EACH_VECTOR(p.length, {
+                vf_write(out + i, vf_fma(NORMALIZED, vf_read(weight + i, n), vf_set(0)), n);
+            });
+        }
 #undef NORMALIZED
     }
     return PG_OK;

@@ -235,8 +235,11 @@ PG_KERNEL(scatter) {
         const void *updates = (const char *)operands[1] + row * bytes;
         if (p.op == PG_REPLACE) memcpy(out, updates, (size_t)bytes);
         for (ptrdiff_t i = 0; p.op != PG_REPLACE && i < p.length; i++) {
-            if (p.type == PG_F32) ((float *)out)[i] = scattered_float(p.op, ((float *)out)[i], ((const float *)updates)[i]);
-            else set_integer(out, p.type, i, combine_integers(p.op, integer_at(out, p.type, i), integer_at(updates, p.type, i)));
+            if (p.type == PG_F32)
+                ((float *)out)[i] = scattered_float(p.op, ((float *)out)[i], ((const float *)updates)[i]);
+            else
+                set_integer(out, p.type, i,
+                            combine_integers(p.op, integer_at(out, p.type, i), integer_at(updates, p.type, i)));
         }
     }
     return PG_OK;

@@ -57,7 +57,10 @@ static inline sample_taps take_samples(const pg_regions *p, box_side side, int32
     for (; range->first + p->maximum < range->end; range->first++) {
         const sample_taps next = sample_at(side, bin, range->first + p->maximum, length);
         if (next.pixels[0] != taps.pixels[0]) break;
-        if (!p->maximum) taps.weights[0] += next.weights[0], taps.weights[1] += next.weights[1];
+        if (!p->maximum) {
+            taps.weights[0] += next.weights[0];
+            taps.weights[1] += next.weights[1];
+        }
     }
     return taps;
 }
@@ -88,7 +91,8 @@ PG_KERNEL(roi_align) {
         if (number < 0 || number >= p->images) return PG_BAD_INDEX;
         const float *image = (const float *)operands[1] + number * p->height * p->width * p->channels;
         const float *box = (const float *)operands[3] + 4 * index;
-        const box_side down = side_of(p, box[1], box[3], p->out_height), across = side_of(p, box[0], box[2], p->out_width);
+        const box_side down = side_of(p, box[1], box[3], p->out_height);
+        const box_side across = side_of(p, box[0], box[2], p->out_width);
         const int32_t samples = down.samples * across.samples;
         const float share = p->maximum || !samples ? 1 : 1 / (float)samples;
         float *out = (float *)operands[0] + index * p->out_height * p->out_width * p->channels;
@@ -147,7 +151,7 @@ PG_INLINE complex_number complex_product(complex_number a, complex_number b) {
     return (complex_number){a.real * b.real - a.imaginary * b.imaginary, a.real * b.imaginary + a.imaginary * b.real};
 }
 
-/* One pass of Stockham's algorithm: `stride` transforms, each of `radix` * `rest` points, become `radix` times as many. */
+/* One pass of Stockham's algorithm: `stride` transforms of `radix` * `rest` points become `radix` times as many. */
 static void fourier_pass(complex_number *to, const complex_number *from, const complex_number *roots, ptrdiff_t radix,
                          ptrdiff_t rest, ptrdiff_t stride) {
     const ptrdiff_t part = rest * stride;
@@ -155,7 +159,8 @@ static void fourier_pass(complex_number *to, const complex_number *from, const c
         for (ptrdiff_t q = 0; radix == 2 && q < stride; q++) {
             const complex_number a = from[q], b = from[q + part];
             to[q] = (complex_number){a.real + b.real, a.imaginary + b.imaginary};
-            to[q + stride] = complex_product((complex_number){a.real - b.real, a.imaginary - b.imaginary}, roots[j * stride]);
+            to[q + stride] =
+                complex_product((complex_number){a.real - b.real, a.imaginary - b.imaginary}, roots[j * stride]);
         }
         for (ptrdiff_t k = 0; radix > 2 && k < radix; k++) {
             for (ptrdiff_t q = 0; q < stride; q++) {
@@ -176,7 +181,8 @@ PG_KERNEL(fourier) {
     const ptrdiff_t length = p->length, bins = length / 2 + 1;
     EACH_SHARED(row, p->rows, p->share) {
         complex_number *from = (void *)space, *to = from + length;
-        for (ptrdiff_t i = 0; i < length; i++) from[i] = (complex_number){((const float *)operands[1])[row * length + i], 0};
+        for (ptrdiff_t i = 0; i < length; i++)
+            from[i] = (complex_number){((const float *)operands[1])[row * length + i], 0};
         for (ptrdiff_t stride = 1, radix = 2; stride < length; stride *= radix) {
             while (length / stride % radix) radix++;
             fourier_pass(to, from, operands[2], radix, length / stride / radix, stride);
@@ -184,7 +190,10 @@ PG_KERNEL(fourier) {
             to = from, from = done;
         }
         float *out = (float *)operands[0] + 2 * row * bins;
-        for (ptrdiff_t i = 0; i < bins; i++) out[2 * i] = (float)from[i].real, out[2 * i + 1] = (float)from[i].imaginary;
+        for (ptrdiff_t i = 0; i < bins; i++) {
+            out[2 * i] = (float)from[i].real;
+            out[2 * i + 1] = (float)from[i].imaginary;
+        }
     }
     return PG_OK;
 }

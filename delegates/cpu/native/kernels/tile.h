@@ -64,9 +64,16 @@ PG_INLINE tile_walk walk_of(const sweep *s) {
     const ptrdiff_t run = STEP_BYTES * (ptrdiff_t)left->steps;
     const ptrdiff_t line = (left->runs_across - 1) * left->run_pitch.step + run;
     return (tile_walk){
-        s->right, s->ahead, STEPS_OF_A_TURN * s->ahead_step, left->steps, left->runs_down * left->runs_across, left->runs_across,
-        left->run_pitch.step - run, left->run_pitch.line - line, (left->runs_down - 1) * left->run_pitch.line + line,
-        left->pitch.step,
+        .right = s->right,
+        .ahead = s->ahead,
+        .ahead_step = STEPS_OF_A_TURN * s->ahead_step,
+        .steps = left->steps,
+        .runs = left->runs_down * left->runs_across,
+        .runs_across = left->runs_across,
+        .gap_across = left->run_pitch.step - run,
+        .gap_down = left->run_pitch.line - line,
+        .span = (left->runs_down - 1) * left->run_pitch.line + line,
+        .pixel = left->pitch.step,
     };
 }
 
@@ -93,12 +100,12 @@ PG_INLINE vi dot(const int arithmetic, vi sum, vi a, vi b) {
 /* Only Arm holds sums in another order while it multiplies. */
 #define swap_blocks(...) (void)0
 
-PG_INLINE void load_biases(vi whole[][PG_PANEL], const char *channels, const int rows, const int vectors) {
-    EACH_SUM whole[r][v] = vi_load(channel_field(channels, v, BIAS));
+PG_INLINE void load_biases(vi integer_sums[][PG_PANEL], const char *channels, const int rows, const int vectors) {
+    EACH_SUM integer_sums[r][v] = vi_load(channel_field(channels, v, BIAS));
 }
 
 /* Adds the products of every run of the rows at `in` to the sums, and moves each on by a tile's height. */
-PG_INLINE void multiply_runs(tile_walk *w, const char **in, vf real[][PG_PANEL], vi whole[][PG_PANEL],
+PG_INLINE void multiply_runs(tile_walk *w, const char **in, vf float_sums[][PG_PANEL], vi integer_sums[][PG_PANEL],
                              const int arithmetic, const int rows, const int vectors) {
     const char *right = w->right;
     ptrdiff_t k = 0;
@@ -110,11 +117,11 @@ PG_INLINE void multiply_runs(tile_walk *w, const char **in, vf real[][PG_PANEL],
             if (arithmetic == PG_FLOAT) {
                 vf b[PG_PANEL];
                 PG_UNROLL for (int v = 0; v < vectors; v++) b[v] = vf_load(right + v * VECTOR_BYTES);
-                EACH_SUM real[r][v] = vf_fma(vf_set(load_f32(in[r] + k)), b[v], real[r][v]);
+                EACH_SUM float_sums[r][v] = vf_fma(vf_set(load_f32(in[r] + k)), b[v], float_sums[r][v]);
             } else {
                 vi b[PG_PANEL];
                 PG_UNROLL for (int v = 0; v < vectors; v++) b[v] = vi_load(right + v * VECTOR_BYTES);
-                EACH_SUM whole[r][v] = dot(arithmetic, whole[r][v], vi_set(load_i32(in[r] + k)), b[v]);
+                EACH_SUM integer_sums[r][v] = dot(arithmetic, integer_sums[r][v], vi_set(load_i32(in[r] + k)), b[v]);
             }
             right += vectors * VECTOR_BYTES;
         } while ((k += STEP_BYTES) != end);
@@ -125,25 +132,25 @@ PG_INLINE void multiply_runs(tile_walk *w, const char **in, vf real[][PG_PANEL],
 #endif
 
 /* From the biases, or without them from what `out` holds. */
-PG_INLINE void start_sums(const char *biases, char *const *out, ptrdiff_t next, vf real[][PG_PANEL],
-                          vi whole[][PG_PANEL], const int arithmetic, const int rows, const int vectors) {
+PG_INLINE void start_sums(const char *biases, char *const *out, ptrdiff_t next, vf float_sums[][PG_PANEL],
+                          vi integer_sums[][PG_PANEL], const int arithmetic, const int rows, const int vectors) {
     if (biases) {
-        load_biases(whole, biases, rows, vectors);
+        load_biases(integer_sums, biases, rows, vectors);
     } else {
-        EACH_SUM whole[r][v] = vi_load(out[r] + v * next);
-        swap_blocks(whole, arithmetic, rows, vectors);
+        EACH_SUM integer_sums[r][v] = vi_load(out[r] + v * next);
+        swap_blocks(integer_sums, arithmetic, rows, vectors);
     }
-    if (arithmetic == PG_FLOAT) EACH_SUM real[r][v] = vf_from_bits(whole[r][v]);
+    if (arithmetic == PG_FLOAT) EACH_SUM float_sums[r][v] = vf_from_bits(integer_sums[r][v]);
 }
 
 /* The real numbers that the sums of `count` dynamically quantized rows stand for, from row `first` on. */
-PG_INLINE void dequantize_rows(const sweep *s, int32_t first, int32_t count, vf real[][PG_PANEL], vi whole[][PG_PANEL],
-                               const int rows, const int vectors) {
+PG_INLINE void dequantize_rows(const sweep *s, int32_t first, int32_t count, vf float_sums[][PG_PANEL],
+                               vi integer_sums[][PG_PANEL], const int rows, const int vectors) {
     const char *channels = s->channels;
     EACH_SUM {
         const pg_range *range = s->ranges + (first + (r < count ? r : count - 1));
         RELOAD_IF_CROWDED(channels);
-        real[r][v] = dequantized(whole[r][v], *range, channel_field(channels, v, BIAS));
+        float_sums[r][v] = dequantized(integer_sums[r][v], *range, channel_field(channels, v, BIAS));
     }
 }
 
@@ -153,7 +160,8 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
     const left_matrix *left = &s->left;
     const ptrdiff_t in_step = left->pitch.step, in_wrap = left->pitch.line - left->width * in_step;
     const ptrdiff_t out_step = s->out_pitch.step, out_wrap = s->out_pitch.line - left->width * out_step;
-    const int32_t width = in_wrap || out_wrap ? left->width : INT32_MAX, y = first < width ? 0 : first / width;
+    const int32_t width = in_wrap || out_wrap ? left->width : INT32_MAX; /* Unbroken lines count as one. */
+    const int32_t y = first < width ? 0 : first / width;
     const int32_t end = first + count;
     int32_t x = first - y * width;
     ptrdiff_t in_at = y * left->pitch.line + x * in_step;
@@ -170,42 +178,58 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
     while (count > 0) {
         const char *in[PG_NARROW_ROWS];
         char *out[PG_NARROW_ROWS];
-        const int32_t even = (int32_t)((uint32_t)pg_min(count, width - x) / rows * rows);
-        const int32_t stop = count - (even ? even : 1);
-        const int adjacent = even && out_step == PG_LANES;
-        if (even) {
-            PG_UNROLL for (int r = 0; r < rows; r++)
-                in[r] = left->data + (in_at + r * in_step), out[r] = s->out + (out_at + r * out_step);
-            in_at += even * in_step, out_at += even * out_step;
-            if ((x += even) == width) x = 0, in_at += in_wrap, out_at += out_wrap;
-        } else PG_UNROLL for (int r = 0; r < rows; r++) {
-            in[r] = left->data + in_at, out[r] = s->out + out_at;
-            if (r + 1 >= count) continue;
-            in_at += in_step, out_at += out_step;
-            if (++x == width) x = 0, in_at += in_wrap, out_at += out_wrap;
+        const int32_t in_line = (int32_t)((uint32_t)pg_min(count, width - x) / rows * rows);
+        const int32_t stop = count - (in_line ? in_line : 1);
+        const int adjacent = in_line && out_step == PG_LANES;
+        if (in_line) {
+            PG_UNROLL for (int r = 0; r < rows; r++) {
+                in[r] = left->data + (in_at + r * in_step);
+                out[r] = s->out + (out_at + r * out_step);
+            }
+            in_at += in_line * in_step;
+            out_at += in_line * out_step;
+            x += in_line;
+            if (x == width) {
+                x = 0;
+                in_at += in_wrap;
+                out_at += out_wrap;
+            }
+        } else {
+            PG_UNROLL for (int r = 0; r < rows; r++) {
+                in[r] = left->data + in_at;
+                out[r] = s->out + out_at;
+                if (r + 1 >= count) continue;
+                in_at += in_step;
+                out_at += out_step;
+                if (++x == width) {
+                    x = 0;
+                    in_at += in_wrap;
+                    out_at += out_wrap;
+                }
+            }
         }
 
         do {
-            vf real[PG_NARROW_ROWS][PG_PANEL];
-            vi whole[PG_NARROW_ROWS][PG_PANEL];
-            start_sums(biases, out, s->out_vector, real, whole, arithmetic, rows, vectors);
-            multiply_runs(&walk, in, real, whole, arithmetic, rows, vectors);
+            vf float_sums[PG_NARROW_ROWS][PG_PANEL];
+            vi integer_sums[PG_NARROW_ROWS][PG_PANEL];
+            start_sums(biases, out, s->out_vector, float_sums, integer_sums, arithmetic, rows, vectors);
+            multiply_runs(&walk, in, float_sums, integer_sums, arithmetic, rows, vectors);
             /* Without this, gcc may carry each sum through the loop twice, once for each type that it is cast to. */
-            if (arithmetic != PG_FLOAT) EACH_SUM PG_KEEP_IN_REGISTER(whole[r][v]);
+            if (arithmetic != PG_FLOAT) EACH_SUM PG_KEEP_IN_REGISTER(integer_sums[r][v]);
 
             ptrdiff_t next = s->out_vector;
             PG_FORGET(next); /* Or else every address that is stored to waits on the stack while the loop runs. */
             if (arithmetic == PG_FLOAT) {
-                end_floats(&s->end, real, out, next, rows, vectors);
+                end_floats(&s->end, float_sums, out, next, rows, vectors);
             } else if (s->end.kind == KEEP_SUMS) {
-                EACH_SUM vi_store(out[r] + v * next, whole[r][v]);
+                EACH_SUM vi_store(out[r] + v * next, integer_sums[r][v]);
             } else if (PG_LANES > 1 && s->end.kind == STORE_FLOATS) {
-                if (s->ranges) dequantize_rows(s, end - count, count, real, whole, rows, vectors);
-                else EACH_SUM real[r][v] = scaled(whole[r][v], channel_field(s->channels, v, BIAS));
-                end_floats(&s->end, real, out, next, rows, vectors);
+                if (s->ranges) dequantize_rows(s, end - count, count, float_sums, integer_sums, rows, vectors);
+                else EACH_SUM float_sums[r][v] = scaled(integer_sums[r][v], channel_field(s->channels, v, BIAS));
+                end_floats(&s->end, float_sums, out, next, rows, vectors);
             } else {
-                EACH_SUM real[r][v] = scaled(whole[r][v], channel_field(s->channels, v, BIAS));
-                end_steps(&s->end, real, s->channels, out, next, adjacent, rows, vectors);
+                EACH_SUM float_sums[r][v] = scaled(integer_sums[r][v], channel_field(s->channels, v, BIAS));
+                end_steps(&s->end, float_sums, s->channels, out, next, adjacent, rows, vectors);
             }
             PG_UNROLL for (int r = 0; r < rows; r++) out[r] = (char *)advanced(out[r], rows * out_step);
         } while ((count -= rows) > stop);
@@ -235,7 +259,8 @@ PG_INLINE void sweep_tiles(sweep *s, int32_t first, int32_t count, const int ari
 
 /* Sweeps with tall tiles, and then with one or two short ones where those waste less on the last rows. */
 static inline void sweep_rows(const sweep_function sweeps[][2], sweep *s, int vectors, int32_t first, int32_t count) {
-    const int32_t tall = TILE_ROWS(vectors), left_over = vectors == PG_PANEL ? count % PG_ROWS : count % PG_NARROW_ROWS;
+    const int32_t tall = TILE_ROWS(vectors);
+    const int32_t left_over = vectors == PG_PANEL ? count % PG_ROWS : count % PG_NARROW_ROWS;
     int32_t rest = left_over <= SHORT_ROWS ? left_over : 0;
     if (rest && count > tall && rest + tall <= 2 * SHORT_ROWS) rest += tall;
     if (count > rest) sweeps[vectors - 1][0](s, first, count - rest);

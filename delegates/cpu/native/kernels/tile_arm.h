@@ -23,8 +23,8 @@ PG_INLINE vi load_steps(const char **row, const int steps) {
 }
 
 /* From rows to blocks, and back. */
-PG_INLINE void swap_blocks(vi whole[][PG_PANEL], const int arithmetic, const int rows, const int vectors) {
-    if (BY_BLOCKS(arithmetic)) EACH_SUM if (r % 2 == 0) swap_halves(&whole[r][v], &whole[r + 1][v]);
+PG_INLINE void swap_blocks(vi integer_sums[][PG_PANEL], const int arithmetic, const int rows, const int vectors) {
+    if (BY_BLOCKS(arithmetic)) EACH_SUM if (r % 2 == 0) swap_halves(&integer_sums[r][v], &integer_sums[r + 1][v]);
 }
 
 /* A bias for each sum of a tile. A load starts four sums, and leaves the vector pipes free: a copy would do neither. */
@@ -37,42 +37,46 @@ PG_INLINE const char *copy_biases(vi *copies, const char *channels, const int ar
     return (const char *)copies;
 }
 
-PG_INLINE void load_biases(vi whole[][PG_PANEL], const char *copies, const int rows, const int vectors) {
+PG_INLINE void load_biases(vi integer_sums[][PG_PANEL], const char *copies, const int rows, const int vectors) {
     vi loaded[PG_NARROW_ROWS * PG_PANEL];
     PG_FORGET(copies);
     load_vectors(loaded, copies, rows * vectors, 0);
-    EACH_SUM whole[r][v] = loaded[r * vectors + v];
+    EACH_SUM integer_sums[r][v] = loaded[r * vectors + v];
 }
 
 /* Vector `i` of the weights of these steps, with every row. */
-PG_INLINE void multiply_vector(const vi *a, vi b, vf real[][PG_PANEL], vi whole[][PG_PANEL], const int arithmetic,
-                               const int rows, const int vectors, const int i) {
+PG_INLINE void multiply_vector(const vi *a, vi b, vf float_sums[][PG_PANEL], vi integer_sums[][PG_PANEL],
+                               const int arithmetic, const int rows, const int vectors, const int i) {
     const int step = i / vectors, v = i % vectors, pair = i % (2 * vectors);
     if (arithmetic == PG_PAIRS) b = split_pairs(b);
     PG_UNROLL for (int r = 0; r < rows; r++) {
-        if (arithmetic == PG_FLOAT) real[r][v] = fma_lane(real[r][v], a[r], step, vf_from_bits(b));
-        else if (arithmetic == PG_PAIRS) whole[r][v] = dot_pairs_lane(whole[r][v], a[r], step, b);
-        else if (!BY_BLOCKS(arithmetic)) whole[r][v] = dot_bytes_lane(whole[r][v], a[r], step, b);
-        else if (r % 2 == pair % 2) whole[r][pair / 2] = multiply_blocks(whole[r][pair / 2], a[r / 2 * 2 + step / 2], b);
+        if (arithmetic == PG_FLOAT) float_sums[r][v] = fma_lane(float_sums[r][v], a[r], step, vf_from_bits(b));
+        else if (arithmetic == PG_PAIRS) integer_sums[r][v] = dot_pairs_lane(integer_sums[r][v], a[r], step, b);
+        else if (!BY_BLOCKS(arithmetic)) integer_sums[r][v] = dot_bytes_lane(integer_sums[r][v], a[r], step, b);
+        else if (r % 2 == pair % 2)
+            integer_sums[r][pair / 2] = multiply_blocks(integer_sums[r][pair / 2], a[r / 2 * 2 + step / 2], b);
     }
 }
 
 /* Weights are loaded a batch before their use, since the little cores do not reorder instructions. */
-PG_INLINE void multiply_steps(const char **row, const char **right, vf real[][PG_PANEL], vi whole[][PG_PANEL],
-                              const int arithmetic, const int rows, const int vectors, const int steps) {
-    const int count = steps * vectors, batch = rows * (vectors + 1) <= 20 ? 4 : 2;
+PG_INLINE void multiply_steps(const char **row, const char **right, vf float_sums[][PG_PANEL],
+                              vi integer_sums[][PG_PANEL], const int arithmetic, const int rows, const int vectors,
+                              const int steps) {
+    const int count = steps * vectors;
+    const int batch = rows * (vectors + 1) <= 20 ? 4 : 2; /* Two batches must fit beside the sums and the rows. */
     vi a[PG_NARROW_ROWS], b[4 * PG_PANEL];
     PG_UNROLL for (int r = 0; r < rows; r++) a[r] = load_steps(row + r, steps);
     if (BY_BLOCKS(arithmetic)) PG_UNROLL for (int r = 0; r < rows; r += 2) swap_halves(&a[r], &a[r + 1]);
     PG_UNROLL for (int first = 0; first < count + batch; first += batch) {
-        if (first < count) *right = load_vectors(b + first, *right, (int)pg_min(batch, count - first), 4 + first / 4 % 2);
+        if (first < count)
+            *right = load_vectors(b + first, *right, (int)pg_min(batch, count - first), 4 + first / 4 % 2);
         PG_UNROLL for (int i = first - batch; i < first; i++)
-            if (i >= 0 && i < count) multiply_vector(a, b[i], real, whole, arithmetic, rows, vectors, i);
+            if (i >= 0 && i < count) multiply_vector(a, b[i], float_sums, integer_sums, arithmetic, rows, vectors, i);
     }
 }
 
-/* The compiler is kept from knowing the pointers and counts, as its plans for them cost more than a thin layer's loop. */
-PG_INLINE void multiply_runs(tile_walk *w, const char **row, vf real[][PG_PANEL], vi whole[][PG_PANEL],
+/* Pointers and counts are hidden from the compiler, whose plans for them cost more than a thin layer's loop. */
+PG_INLINE void multiply_runs(tile_walk *w, const char **row, vf float_sums[][PG_PANEL], vi integer_sums[][PG_PANEL],
                              const int arithmetic, const int rows, const int vectors) {
     const char *right = w->right;
     for (int32_t runs = w->runs;;) {
@@ -83,15 +87,16 @@ PG_INLINE void multiply_runs(tile_walk *w, const char **row, vf real[][PG_PANEL]
             PG_PREFETCH(w->ahead);
             w->ahead += w->ahead_step;
             PG_FORGET(w->ahead);
-            multiply_steps(row, &right, real, whole, arithmetic, rows, vectors, 4);
+            multiply_steps(row, &right, float_sums, integer_sums, arithmetic, rows, vectors, 4);
         }
-        if (steps & 2) multiply_steps(row, &right, real, whole, arithmetic, rows, vectors, 2);
-        if (!BY_BLOCKS(arithmetic) && steps & 1) multiply_steps(row, &right, real, whole, arithmetic, rows, vectors, 1);
+        if (steps & 2) multiply_steps(row, &right, float_sums, integer_sums, arithmetic, rows, vectors, 2);
+        if (!BY_BLOCKS(arithmetic) && steps & 1)
+            multiply_steps(row, &right, float_sums, integer_sums, arithmetic, rows, vectors, 1);
         if (!--runs) break;
         advance_rows(row, gap_before(w, runs), rows);
     }
     advance_rows(row, rows * w->pixel - w->span, rows);
-    swap_blocks(whole, arithmetic, rows, vectors);
+    swap_blocks(integer_sums, arithmetic, rows, vectors);
 }
 
 #endif

@@ -14,8 +14,10 @@ PG_INLINE void transpose_block(char *out, ptrdiff_t out_row, const char *in, ptr
     PG_UNROLL for (int i = 0; i < 4; i++) memcpy(&x[i], in + i * in_column, 16);
     PG_UNROLL for (int pass = 0; pass < 2; pass++) {
         const four a = x[0], b = x[1], c = x[2], d = x[3];
-        x[0] = (four){a[0], c[0], a[1], c[1]}, x[1] = (four){a[2], c[2], a[3], c[3]};
-        x[2] = (four){b[0], d[0], b[1], d[1]}, x[3] = (four){b[2], d[2], b[3], d[3]};
+        x[0] = (four){a[0], c[0], a[1], c[1]};
+        x[1] = (four){a[2], c[2], a[3], c[3]};
+        x[2] = (four){b[0], d[0], b[1], d[1]};
+        x[3] = (four){b[2], d[2], b[3], d[3]};
     }
     PG_UNROLL for (int i = 0; i < 4; i++) memcpy(out + i * out_row, &x[i], 16);
 #else

@@ -23,7 +23,8 @@ static void multiply_wide(const engine *e, const left_matrix *left, const right_
             take_chunk(e, right, panel, NULL, &s, vectors, k, s.left.steps, count);
             sweep_rows(e->sweeps, &s, vectors, first, count);
             for (int v = 0; v < vectors; v++) {
-                const vf scale = has_real_results(out->how) ? vf_load(channel_field(out->channels, v, SCALE)) : vf_set(1);
+                const vf scale =
+                    has_real_results(out->how) ? vf_load(channel_field(out->channels, v, SCALE)) : vf_set(1);
                 for (ptrdiff_t at = v * s.out_vector, end = at + count * VECTOR_BYTES; at < end; at += VECTOR_BYTES) {
                     const vi sum = vi_load(right->sums + at);
                     const vi low = vi_load(k ? lows + at : channel_field(out->channels, v, BIAS)) + (sum & 0xffff);
@@ -41,7 +42,7 @@ static void multiply_wide(const engine *e, const left_matrix *left, const right_
 PG_KERNEL(conv_wide) {
     const pg_conv *p = params;
     engine e = integer_engine(&p->layer, has_real_results(&p->layer.epilogue) ? finish_floats : finish_exact);
-    e.row_for = NULL;
+    e.row_for = NULL; /* Its sums have only 32 bits. */
     convolve(multiply_wide, &e, p, operands, space, task);
     return PG_OK;
 }

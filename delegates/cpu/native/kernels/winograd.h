@@ -166,7 +166,8 @@ PG_SHARED void winograd(point_function multiply, const engine *e, transforms t, 
         const int wide = (int)pg_min(PG_PANEL, vectors - vector);
         const right_matrix right = {.layer = layer, .weights = operands[PG_WEIGHTS]};
         for (int32_t point = 0; point < points; point++) {
-            s.left.data = space + at.spread + point * at.point, s.out = space + at.sums + point * VECTOR_BYTES;
+            s.left.data = space + at.spread + point * at.point;
+            s.out = space + at.sums + point * VECTOR_BYTES;
             multiply(e, &right, &s, vector, wide, point, points);
         }
         for (int32_t row = 0; row < share.count; row++) {

@@ -13,7 +13,8 @@ PG_END_TARGET
 
 #ifndef PG_WITHOUT_TABLES
 const pg_kernel_set pg_avx2 = {
-    "avx2", {PG_LANES, PG_PANEL, PG_DOT}, &pg_portable, {PG_DOT_KERNELS(PG_KERNEL_ENTRY) PG_VECTOR_KERNELS(PG_KERNEL_ENTRY)},
+    "avx2", {PG_LANES, PG_PANEL, PG_DOT}, &pg_portable,
+    {PG_DOT_KERNELS(PG_KERNEL_ENTRY) PG_VECTOR_KERNELS(PG_KERNEL_ENTRY)},
 };
 #endif
 #endif

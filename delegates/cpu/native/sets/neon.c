@@ -7,7 +7,8 @@
 
 #ifndef PG_WITHOUT_TABLES
 const pg_kernel_set pg_neon = {
-    "neon", {PG_LANES, PG_PANEL, PG_DOT}, &pg_portable, {PG_DOT_KERNELS(PG_KERNEL_ENTRY) PG_VECTOR_KERNELS(PG_KERNEL_ENTRY)},
+    "neon", {PG_LANES, PG_PANEL, PG_DOT}, &pg_portable,
+    {PG_DOT_KERNELS(PG_KERNEL_ENTRY) PG_VECTOR_KERNELS(PG_KERNEL_ENTRY)},
 };
 #endif
 #endif
