@@ -375,6 +375,77 @@ def recurrent(m):
     return m(op, m.input(batch, between(m, 1, 5), inputs), *states, *weights, *biases)
 
 
+# Arm runs few seeds, so the recipes below take every one of their fast paths whatever the seed.
+
+
+def banded_filters(m):
+    """3x3 depthwise layers with odd counts of lines, so wide that a strip is filtered in several bands."""
+    channels, lines, width = pick(m, 64, 71), pick(m, 9, 11), between(m, 86, 93)
+    results = []
+    for stride in 1, 2:
+        op = ops.Conv((stride, stride), (1, 1, 1, 1), groups=channels, clamp=pick(m, *CLAMPS))
+        results.append(m.layer(op, m.input(1, stride * lines, stride * width, channels), channels, 3, 3, 1))
+    return results
+
+
+def filter_windows(m):
+    """Each depthwise window that has a loop of its own, and each epilogue after the commonest."""
+    channels = pick(m, 16, 19, 32)
+    x = m.input(1, between(m, 4, 7), between(m, 17, 24), channels)
+    results = each_epilogue(m, ops.Conv(padding=(1, 1, 1, 1), groups=channels), x, channels, 3, 3, 1)
+    for kernel, stride in ((2, 3), 1), ((4, 3), 2), ((5, 5), 1), ((5, 5), 2), ((7, 7), 1):
+        padding = (kernel[0] // 2,) * 2 + (kernel[1] // 2,) * 2
+        op = ops.Conv((stride, stride), padding, groups=channels, clamp=pick(m, *CLAMPS))
+        results.append(activated(m, m.layer(op, x, channels, *kernel, 1)))
+
+    # A dilated window is filtered in floats on every set, so the layer before it stores its integers as floats.
+    expanded = m.layer(ops.Conv(), x, 32, 1, 1, channels)
+    return [*results, m.layer(ops.Conv(padding=(2, 2, 2, 2), dilations=(2, 2), groups=32), expanded, 32, 3, 3, 1)]
+
+
+def pixel_filters(m):
+    """Depthwise layers whose window is their whole input."""
+    channels, kernel = pick(m, 19, 32), pair(m, 2, 3)
+    return each_epilogue(m, ops.Conv(groups=channels), m.input(2, *kernel, channels), channels, *kernel, 1)
+
+
+def each_epilogue(m, op, x, *shape):
+    """A layer five times: bare, clamped, with a function that int8 looks up, with hard-swish, and with a residual."""
+    bare, clamped = m.layer(op, x, *shape), m.layer(op.changed(clamp=CLAMPS[-1]), x, *shape)
+    functions = ops.UnaryKind.GELU, ops.UnaryKind.HARD_SWISH
+    with_functions = [m(ops.Unary(kind), m.layer(op, x, *shape)) for kind in functions]
+    return [bare, clamped, *with_functions, summed(m, m.layer(op, x, *shape))]
+
+
+def many_rows(m):
+    """Whole tiles and short ones, in a whole panel and a narrow one."""
+    inputs, outputs = pick(m, 24, 46), 64 + pick(m, 16, 20, 24, 44)
+    x = m.input(between(m, 37, 60), inputs)
+    results = each_epilogue(m, ops.Linear(), x, outputs, inputs)
+    return [*results, real_layer(m, ops.Linear(), x, outputs, inputs)] if m.storage is Storage.INT8 else results
+
+
+def long_row(m):
+    """One row by more vectors than are summed at a time."""
+    inputs = pick(m, 6, 18, 32)
+    return each_epilogue(m, ops.Linear(), m.input(1, inputs), between(m, 1030, 1100), inputs)
+
+
+def transposes(m):
+    """Copies that move the last axis, in sheets that are no multiple of a block."""
+    orders = (0, 2, 3, 1), (3, 1, 0, 2), (1, 4, 0, 3, 2), (4, 3, 2, 1, 0)
+    shapes = ([between(m, 4, 7) for _ in order[1:]] + [between(m, 4, 21)] for order in orders)
+    return [m(ops.Transpose(order), m.input(*shape)) for order, shape in zip(orders, shapes, strict=True)]
+
+
+def many_channels(m):
+    """Pools and arithmetic that take several vectors at a time, and then what is left."""
+    x = image(m, pick(m, 64, 71, 150), (3, 3))
+    pooled = m(ops.MaxPool((3, 3), (2, 2), (1, 1, 1, 1)), x)
+    mean = m(ops.Reduce(ops.ReduceKind.MEAN, (1, 2), True), x)
+    return [pooled, mean, summed(m, x), m(ops.MUL, x, m.input(*x.shape)), m(ops.Unary(ops.UnaryKind.TANH), x)]
+
+
 _ACTIVATIONS = Storage.INT8, Storage.FLOAT32, Storage.INT8, Storage.INT16, Storage.UINT8
 _WEIGHTS = *_ACTIVATIONS, Storage.INT8, Storage.FLOAT32, Storage.FLOAT16, Storage.INT4
 
@@ -407,5 +478,12 @@ RECIPES = {
     branches: (Storage.INT8, Storage.FLOAT32),
     attention: (Storage.FLOAT32,),
     recurrent: (Storage.FLOAT32, Storage.FLOAT16),
+    banded_filters: (Storage.INT8, Storage.INT8, Storage.FLOAT32),
+    filter_windows: (Storage.INT8, Storage.FLOAT32),
+    pixel_filters: (Storage.INT8, Storage.FLOAT32),
+    many_rows: (Storage.INT8, Storage.DYNAMIC, Storage.FLOAT32, Storage.INT4, Storage.INT16),
+    long_row: (Storage.INT8, Storage.FLOAT32, Storage.INT4, Storage.FLOAT16, Storage.DYNAMIC, Storage.INT16),
+    transposes: (Storage.FLOAT32,),
+    many_channels: (Storage.INT8, Storage.FLOAT32),
 }
 """Each with the ways of storing its tensors, which seeds take in turn."""
