@@ -4,6 +4,7 @@
 #define PG_INTEGER_NORM_H
 
 #include "fixed_point.h"
+#include "walk.h"
 
 #define PG_UNIT_BITS 16 /* After the point, in a normalized element. */
 
