@@ -16,7 +16,7 @@ from pocketgraph.runtime.data.samples import random_samples
 from pocketgraph.schema import reader
 from pocketgraph.schema.work import multiply_accumulates
 
-UNSEEN = "regnety_004", "ghostnet_100", "densenet121", "convnext_atto", "vit_tiny_patch16_224"
+UNSEEN = "regnety_004", "ghostnet_100", "densenet121", "convnext_atto", "vit_tiny_patch16_224", "mobilevit_xxs"
 REFUSED_BY_LITERT = ("tflm_person_detect_int8",)
 """Public files that cannot be raced. This one, from tflite-micro, has a `quantized_dimension` that is out of range."""
 _CALIBRATION_SAMPLES = 8
@@ -83,7 +83,10 @@ class Files:
                 yield Case(title, "int8", tuple(self._zoo_pairings(name, "int8")))
 
     def _zoo_pairings(self, name: str, suffix: str) -> Iterator[Pairing]:
-        """TFLite image models take channels last, in int8 if quantized. ONNX ones take float, channels first."""
+        """TFLite image models take channels last, in int8 if quantized. ONNX ones take float, channels first.
+
+        The peers' int8 files have no wider layers, so ours have none.
+        """
         source, stem, samples = self.zoo / f"{name}.pt2", f"{name}.{suffix}", self.zoo / f"{name}.calibration.npz"
         tflite, onnx = self.zoo / f"{stem}.tflite", self.zoo / f"{stem}.onnx"
         if name == "minilm":
@@ -91,7 +94,7 @@ class Files:
             yield Pairing(ours, tflite, (LITERT,), samples)
             yield Pairing(ours, onnx, (ONNX_RUNTIME, OPENVINO), samples)
             return
-        options = {"quantize": "int8", "calibration": samples} if suffix == "int8" else {}
+        options = {"quantize": "int8", "calibration": samples, "no_widen": True} if suffix == "int8" else {}
         edges = {"channels_last": True, "io_type": "int8" if options else "float32"}
         yield Pairing(self.converted(source, f"{stem}.last", **options, **edges), tflite, (LITERT,))
         yield Pairing(self.converted(source, stem, **options), onnx, (ONNX_RUNTIME, OPENVINO))
