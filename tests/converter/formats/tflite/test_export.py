@@ -160,6 +160,17 @@ def test_free_sizes_stay_free():
         assert sqnr(expected, run_reference(again, x)[0]) > 100
 
 
+@pytest.mark.parametrize("axes", [(3,), (1, 2)])
+def test_an_int8_mean_survives_a_resize_that_makes_it_larger(axes):
+    b, steps = Builder(), Quantization(DType.INT8, 0.02)
+    x = b(ops.Quantize(), b.input("x", (dims.symbol("batch"), 9, 6, 5)), quantization=steps)
+    graph = b.graph(b(ops.Dequantize(), b(ops.Reduce(ops.ReduceKind.MEAN, axes, True), x, quantization=steps)))
+    runner = TfliteRunner(export(Model.of(graph)))
+    for batch in 1, 2, 300:
+        (expected,) = run_reference(graph, x := floats(1, batch, 9, 6, 5))
+        np.testing.assert_allclose(runner.run([x])[0], expected, rtol=0, atol=0.021)
+
+
 def on_two_free_sizes(make):
     """An image of any height and width, from 1 on, goes through `make(builder, image)`."""
     b = Builder()
