@@ -25,8 +25,9 @@ _MOST_CLASSES = 511
 def _reduces_integers(w: Emitter, node: Node[ops.Reduce]) -> bool:
     if node.op.kind is ReduceKind.MEAN or (node.op.kind is ReduceKind.SUM and w.for_micro):
         (x,), axes = node.inputs, node.op.axes
-        if x.dtype.bits == 8 and not w.for_micro and not dims.is_static(node.output.shape):
-            return False  # XNNPACK's 8-bit MEAN writes past its workspace once a resize has made its output larger.
+        kept = (size for axis, size in enumerate(x.shape) if axis and axis not in axes)
+        if x.dtype.bits == 8 and not w.for_micro and not dims.is_static(kept):
+            return False  # XNNPACK's 8-bit MEAN corrupts memory once a resize has made such an axis longer.
         return one_type(w, node) and bool(axes) and sums_fit(x, dims.product(x.shape[axis] for axis in axes))
     return node.op.kind in (ReduceKind.MAX, ReduceKind.MIN) and one_scale(w, node)
 

@@ -160,15 +160,19 @@ def test_free_sizes_stay_free():
         assert sqnr(expected, run_reference(again, x)[0]) > 100
 
 
-@pytest.mark.parametrize("axes", [(3,), (1, 2)])
-def test_an_int8_mean_survives_a_resize_that_makes_it_larger(axes):
-    b, steps = Builder(), Quantization(DType.INT8, 0.02)
-    x = b(ops.Quantize(), b.input("x", (dims.symbol("batch"), 9, 6, 5)), quantization=steps)
-    graph = b.graph(b(ops.Dequantize(), b(ops.Reduce(ops.ReduceKind.MEAN, axes, True), x, quantization=steps)))
+@pytest.mark.parametrize(("free", "axes"), [(0, (1, 2)), (1, (1, 2)), (1, (3,)), (2, (1,))])
+def test_an_int8_mean_survives_a_resize_that_makes_it_larger(free, axes):
+    def shape(size):
+        return tuple(size if axis == free else fixed for axis, fixed in enumerate((2, 4, 6, 5)))
+
+    b = Builder()
+    x = b(ops.Quantize(), b.input("x", shape(dims.symbol("n"))), quantization=Quantization(DType.INT8, 0.02))
+    mean = b(ops.Reduce(ops.ReduceKind.MEAN, axes, True), x, quantization=Quantization(DType.INT8, 0.01, 3))
+    graph = b.graph(b(ops.Dequantize(), mean))
     runner = TfliteRunner(export(Model.of(graph)))
-    for batch in 1, 2, 300:
-        (expected,) = run_reference(graph, x := floats(1, batch, 9, 6, 5))
-        np.testing.assert_allclose(runner.run([x])[0], expected, rtol=0, atol=0.021)
+    for size in 13, 16, 3000:
+        (expected,) = run_reference(graph, x := floats(1, *shape(size)))
+        np.testing.assert_allclose(runner.run([x])[0], expected, rtol=0, atol=0.011)
 
 
 def on_two_free_sizes(make):
