@@ -27,8 +27,8 @@ from pocketgraph.schema.errors import Notice
 _PARTS = "zoo", "footprint", "public", "unseen", "overheads"
 _FOOTPRINT_ROUNDS = 5
 _PEERS = LITERT, ONNX_RUNTIME, OPENVINO
-_UNFAIR_TO_LITERT = "MobileNetV3", "int8"
-"""LiteRT runs it in 22 partitions, so it is shown but kept out of the mean."""
+_UNFAIR_TO_PEERS = "MobileNetV3", "int8"
+"""The peers fall off their fast paths on it, so it is shown but kept out of the means."""
 
 Results = dict[tuple[str, str], dict[str, Outcome]]
 
@@ -56,11 +56,11 @@ def _compare(title: str, cases: Sequence[Case], threads: int, rates: dict[str, f
 
     columns = (head for peer in peers for head in (f"{peer}, ms", "our speed over it"))
     _table(title, ["model", "ours, ms", *["share of the limit"] * bool(rates), *columns], rows())
-    summaries = {}
+    fair, summaries = [found for case, found in results.items() if case != _UNFAIR_TO_PEERS], {}
     if LITERT in peers:
-        summaries[LITERT] = [found[LITERT].speed for case, found in results.items() if case != _UNFAIR_TO_LITERT]
+        summaries[LITERT] = [found[LITERT].speed for found in fair]
     if len(peers) > 1:
-        summaries["the fastest peer"] = [min(each.speed for each in found.values()) for found in results.values()]
+        summaries["the fastest peer"] = [min(each.speed for each in found.values()) for found in fair]
     print()
     for peer, speeds in summaries.items():
         if speeds:

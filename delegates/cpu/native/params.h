@@ -217,6 +217,7 @@ typedef struct {
     float residual_low, residual_high;
     pg_sum sum;
     int32_t range_for_each_pixel;
+    int32_t steps_fit; /* Whether every integer sum, once scaled, is known to lie within int32. */
     int32_t has_rounding;
     pg_rounding rounding;
 } pg_epilogue;
@@ -454,7 +455,7 @@ typedef struct {
     int32_t rows, length, share;
 } pg_fixed_softmax;
 
-/* Operands: out, in, and `length` int32 gains followed by as many offsets. `epsilon` is in halves of 30 bits, low first. */
+/* Operands: out, in, and `length` int32 gains, then as many offsets. `epsilon` is in halves of 30 bits, low first. */
 typedef struct {
     int32_t rows, length, share, centre, epsilon[2], shift;
     pg_stored input, out;

@@ -1,7 +1,11 @@
-"""The AVX-512 and VNNI sets on any machine with AVX2: their own headers and kernels, over emulated instructions."""
+"""The AVX-512 and VNNI sets on any machine with AVX2: their own headers and kernels, over emulated instructions.
+
+Where the processor has a set, POCKETGRAPH_TEST_EMULATED=1 runs its emulation too, as after a change to `instructions.h`.
+"""
 
 import importlib.machinery
 import importlib.util
+import os
 
 import pytest
 
@@ -25,7 +29,7 @@ def build(name, folder):
 def emulated(request, tmp_path_factory):
     if "avx2" not in usable_kernel_sets():
         pytest.skip("the emulation needs AVX2")
-    if request.param in usable_kernel_sets():
+    if request.param in usable_kernel_sets() and not os.environ.get("POCKETGRAPH_TEST_EMULATED"):
         pytest.skip("this processor has the instructions themselves, and test_properties.py runs them")
     native = build(request.param, tmp_path_factory.mktemp(request.param))
     with pytest.MonkeyPatch.context() as patch:

@@ -5,6 +5,7 @@
 #include "arm_loads.h"
 
 #define PG_NARROWS 1
+#define PG_ROUNDS_ANY 1
 
 /* In assembly, as gcc copies a register between the two halves. */
 PG_INLINE vi narrowed_to_shorts(vi low, vi high) {

@@ -46,7 +46,11 @@ PG_INLINE char *vf_store_and_step(char *p, ptrdiff_t step, vf v) {
     return p;
 }
 
-PG_INLINE void vi_store_word(void *p, vi v, const int lane) { memcpy(p, &(int32_t){v[lane]}, 4); }
+PG_INLINE void vi_store_words(void *p, vi v, const int first, const int count) {
+    if (count == 4) vi_store(p, v);
+    else if (count == 2) memcpy(p, &(int64_t){((int64x2_t)v)[first / 2]}, 8);
+    else memcpy(p, &(int32_t){v[first]}, 4);
+}
 
 PG_INLINE char *vi_store_word_and_step(char *p, ptrdiff_t step, vi v, const int lane) {
 #define STORE(n) __asm__ __volatile__("st1 {%1.s}[" #n "], [%0], %2" : "+r"(p) : "w"(v), "r"(step) : "memory")
@@ -55,9 +59,9 @@ PG_INLINE char *vi_store_word_and_step(char *p, ptrdiff_t step, vi v, const int 
     return p;
 }
 
-PG_INLINE const char *vi_load_word_and_step(const char *p, ptrdiff_t step, vi *v, const int lane) {
+PG_INLINE const char *vi_load_words(vi *v, const char *p, ptrdiff_t step) {
 #define LOAD(n) __asm__ __volatile__("ld1 {%1.s}[" #n "], [%0], %2" : "+r"(p), "+w"(*v) : "r"(step) : "memory")
-    BY_LANE(lane, LOAD)
+    PG_UNROLL for (int lane = 0; lane < 4; lane++) BY_LANE(lane, LOAD)
 #undef LOAD
     return p;
 }

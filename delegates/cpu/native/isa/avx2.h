@@ -98,6 +98,7 @@ PG_INLINE vi vi_transpose_bytes(vi v) {
     return (vi)_mm256_shuffle_epi8(_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)words), bytes);
 }
 
+#include "x86_bytes.h"
 #include "x86_dot.h"
 
 #endif

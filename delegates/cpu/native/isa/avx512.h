@@ -88,6 +88,7 @@ PG_INLINE vi vi_transpose_bytes(vi v) {
     return (vi)_mm512_shuffle_epi8(_mm512_permutexvar_epi32((__m512i)words, (__m512i)v), bytes);
 }
 
+#include "x86_bytes.h"
 #include "x86_dot.h"
 
 #endif

@@ -108,15 +108,19 @@ PG_INLINE vs vs_dot_nibbles(vs sum, vi nibbles, vi bytes) {
  *   vi_dot_bytes(sum, a, b)   sum + the four products of a lane's activations in `a` and its weights in `b`;
  *   vi_transpose_bytes(v)     bytes as [4][lane] to [lane][4].
  *
- * A set of several lanes also offers `vi_max_bytes`, the larger of each two int8.
+ * A set of several lanes defines PG_NARROWS, and offers these on vectors of int8. Such a vector has four *words*, each
+ * of which stands for a vector of integers:
+ *   vi_narrow(a, b, c, d, z)  the four plus a zero point, saturated; `vi_widen` is the other way;
+ *   vi_max_bytes, vi_clamp_bytes, and vi_lookup_bytes, which gives table[byte + 128];
+ *   vi_load_words             four words that lie a step apart; `vi_store_word_and_step` stores one so;
+ *   vi_store_words            one, two or four words that lie together, from a multiple of that count on.
  *
  * A set may also offer:
- *   PG_NARROWS                that `vi_round` saturates, and these on vectors of int8, which hold four of integers:
- *                             vi_narrow, vi_widen, vi_add_words, vi_clamp_bytes, vi_lookup_bytes, and the loads and
- *                             stores of one word;
+ *   PG_ROUNDS_ANY             that `vi_round` saturates;
+ *   PG_MAY_BE_UNSIGNED        that it, or a set that borrows its loops, has a PG_DOT_OFFSET;
  *   PG_LOADED_AT_ONCE         4, with `vi_load_four`, which fills one of six banks of registers in one instruction;
  *   PG_STEPS                  `vf_store_and_step`, a store that gives its address moved on;
- *   PG_KEEPS_NAN              that every minimum and maximum lets any NaN through; PG_NARROWS needs it;
+ *   PG_KEEPS_NAN              that every minimum and maximum lets any NaN through;
  *   PG_FORGET(x)              hides an integer's value, so that the compiler works out nothing from it in advance. */
 
 #endif

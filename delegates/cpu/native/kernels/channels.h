@@ -14,6 +14,8 @@ PG_INLINE const char *channel_field(const char *channels, ptrdiff_t vector, int 
     return channels + (vector * PG_CHANNEL_FIELDS + field) * VECTOR_BYTES;
 }
 
+#define PANEL_CHANNEL_BYTES (PG_PANEL * PG_CHANNEL_FIELDS * VECTOR_BYTES)
+
 /* Integer sums of one vector of channels, in steps of the output, or real if the output is. */
 PG_INLINE vf scaled(vi sums, const char *channels) {
     return vf_from_int(sums) * vf_load(channel_field(channels, 0, SCALE));

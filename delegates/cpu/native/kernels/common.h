@@ -13,6 +13,12 @@
 #ifndef PG_NARROWS
 #define PG_NARROWS 0
 #endif
+#ifndef PG_ROUNDS_ANY
+#define PG_ROUNDS_ANY 0
+#endif
+#ifndef PG_MAY_BE_UNSIGNED
+#define PG_MAY_BE_UNSIGNED 0
+#endif
 #ifndef PG_LOADED_AT_ONCE
 #define PG_LOADED_AT_ONCE 1
 #endif
@@ -46,6 +52,11 @@ PG_INLINE const char *advanced(const char *pointer, ptrdiff_t bytes) {
     pointer = (const char *)((uintptr_t)pointer + (uintptr_t)bytes);
     PG_FORGET(pointer);
     return pointer;
+}
+
+/* Asks for bytes that will soon be read, and that no loop has read since the last run. They need not exist. */
+PG_INLINE void prefetch_bytes(const char *base, ptrdiff_t offset, ptrdiff_t bytes) {
+    for (ptrdiff_t i = 0; i < bytes; i += PG_CACHE_LINE) PG_PREFETCH((uintptr_t)base + (uintptr_t)(offset + i));
 }
 
 /* Loads `count` vectors that lie together, and gives the address after them. Vectors that are needed at the same time

@@ -67,7 +67,7 @@ static inline void pad_planes(const strip *s, const sink *inside, int vectors) {
 PG_INLINE void copy_pixels(char *to, const char *from, ptrdiff_t step, ptrdiff_t count) {
 #if PG_NARROWS
     for (vi four = vi_set(0); count >= 4; count -= 4, to += VECTOR_BYTES) {
-        PG_UNROLL for (int i = 0; i < 4; i++) from = vi_load_word_and_step(from, step, &four, i);
+        from = vi_load_words(&four, from, step);
         vi_store(to, four);
     }
 #endif
@@ -164,6 +164,7 @@ static inline void filter_strip(const strip *s, const engine *e, finish_function
     if (has_byte_planes(p)) run = byte_filter_for(w);
 #endif
 
+    const ptrdiff_t weight_bytes = (ptrdiff_t)pg_filter_words(&p->depthwise) * VECTOR_BYTES;
     left_matrix left = {0};
     const right_matrix right = right_matrix_of(&p->expand, constants[PG_WEIGHTS], constants[PG_EXTRA], s->space);
     if (p->has_expand && s->lines) {
@@ -174,6 +175,8 @@ static inline void filter_strip(const strip *s, const engine *e, finish_function
     for (int32_t panel = pg_part(panels, s->share.part, p->split.parts); panel < end; panel++) {
         const ptrdiff_t vector = (ptrdiff_t)panel * PG_PANEL;
         const int wide = (int)pg_min(PG_PANEL, vectors - vector);
+        prefetch_bytes(out->channels, panel * (ptrdiff_t)PANEL_CHANNEL_BYTES, PANEL_CHANNEL_BYTES);
+        prefetch_bytes(s->operands[PG_WEIGHTS], vector * weight_bytes, wide * weight_bytes);
         if (left.count) {
             planes.channels = channel_field(constants[PG_CHANNELS], vector, BIAS);
             multiply_of(e)(e, &left, &right, vector, wide, &planes);

@@ -54,7 +54,8 @@ PG_INLINE int clamps_of(float low, float high, float least, float greatest) {
 static inline register_epilogue register_epilogue_for(const sink *s) {
     const register_epilogue none = {.kind = KEEP_SUMS};
     const pg_epilogue *how = s->how;
-    const int looks_up = PG_NARROWS && s->table && s->form == PG_I8 && !s->offset && !how->has_rounding;
+    const int swishes_sooner = PG_LANES == 8 && how->has_swish; /* AVX2 takes sixteen shuffles to look in a table. */
+    const int looks_up = PG_NARROWS && s->table && s->form == PG_I8 && !how->has_rounding && !swishes_sooner;
     const int swishes = PG_LANES > 1 && how->has_swish && !looks_up;
     const int plain = !s->table && how->activation.op == PG_IDENTITY;
     if (!(plain || swishes || looks_up) || (PG_LANES == 1 && how->has_rounding)) return none;
@@ -70,11 +71,17 @@ static inline register_epilogue register_epilogue_for(const sink *s) {
     }
     if (s->form != PG_F32) {
         e.kind = s->form == PG_I8 ? STORE_BYTES : s->form == PG_I16 ? STORE_SHORTS : STORE_CENTERED;
-        e.zero_point = (swishes && !how->has_rounding ? how->swish.zero_point : how->zero_point) + s->offset;
-        const int saturates = PG_NARROWS && e.kind == STORE_BYTES;
-        if (how->has_rounding) e.stages |= saturates && !s->seen ? ROUNDS : ROUNDS | CLAMPS_STEPS;
-        else if (saturates && !swishes)
-            e.stages = clamps_of(e.low, e.high, (float)(INT8_MIN - e.zero_point), (float)(INT8_MAX - e.zero_point));
+        e.zero_point = swishes && !how->has_rounding ? how->swish.zero_point : how->zero_point;
+        const int narrows = PG_NARROWS && e.kind == STORE_BYTES;
+        if (narrows) e.flipped = (int32_t)((uint32_t)s->offset * 0x01010101u);
+        else e.zero_point += s->offset;
+        if (how->has_rounding) {
+            e.stages |= narrows && PG_ROUNDS_ANY && !s->seen ? ROUNDS : ROUNDS | CLAMPS_STEPS;
+        } else if (narrows && !swishes && (PG_ROUNDS_ANY || how->steps_fit)) {
+            e.low_byte = (int32_t)e.low + e.zero_point;
+            e.high_byte = (int32_t)e.high + e.zero_point;
+            e.stages = e.low_byte > INT8_MIN || e.high_byte < INT8_MAX ? CLAMPS_BYTES : 0;
+        }
     }
     e.stages |= (swishes ? SWISHES : 0) | (looks_up ? LOOKS_UP : 0);
     return e;
@@ -191,7 +198,7 @@ PG_INLINE void requantize_fours(const sink *s, const char *sums, int32_t count, 
         vi bytes = narrow_steps(steps, how.low, how.high, how.zero_point);
         if (table) vi_lookup_bytes(table, &bytes, 1);
         if (adds) {
-            PG_UNROLL for (int i = 0; i < 4; i++) residual = vi_load_word_and_step(residual, step, &others, i);
+            residual = vi_load_words(&others, residual, step);
             vi_widen(a, bytes, 0);
             vi_widen(b, others, 0);
             bytes = narrow_sum(&how.sum, a, b);

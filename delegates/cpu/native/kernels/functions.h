@@ -4,13 +4,24 @@
 
 #include "lending.h"
 
-PG_INLINE vf horner(vf x, const float *coefficients, const int count) {
-    vf y = vf_set(coefficients[0]);
-    PG_UNROLL for (int i = 1; i < count; i++) y = vf_fma(y, x, vf_set(coefficients[i]));
+/* A function is one long chain of steps, of which a core keeps only a few in flight. So those that networks spend most
+ * time in take `count` vectors, and do each step for all of them in turn. This many fit the registers. */
+#define AT_ONCE (PG_LANES == 1 ? 1 : PG_LANES == 8 ? 2 : 4)
+#define EACH_OF_COUNT PG_UNROLL for (int k = 0; k < count; k++)
+
+PG_INLINE void horner_of_each(vf *y, const vf *x, const int count, const float *coefficients, const int terms) {
+    EACH_OF_COUNT y[k] = vf_set(coefficients[0]);
+    PG_UNROLL for (int i = 1; i < terms; i++) EACH_OF_COUNT y[k] = vf_fma(y[k], x[k], vf_set(coefficients[i]));
+}
+
+PG_INLINE vf horner(vf x, const float *coefficients, const int terms) {
+    vf y;
+    horner_of_each(&y, &x, 1, coefficients, terms);
     return y;
 }
 
-#define POLYNOMIAL(x, ...) horner(x, (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
+#define TERMS(...) (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float)
+#define POLYNOMIAL(x, ...) horner(x, TERMS(__VA_ARGS__))
 
 /* 2^n, for a whole n in -126..127, and 0 for -127. */
 PG_INLINE vf two_to(vi n) { return vf_from_bits((vi)(((vu)n + 127) << 23)); }
@@ -20,9 +31,8 @@ PG_INLINE vf vf_copy_sign(vf size, vf sign) {
 }
 
 /* e^x - 1, for |x| up to ln(2) / 2. */
-PG_INLINE vf small_expm1(vf x) {
-    return x * POLYNOMIAL(x, 0.00829021f, 0.041898496f, 0.16667642f, 0.49999145f, 0.9999997f);
-}
+#define EXPM1_OVER_X 0.00829021f, 0.041898496f, 0.16667642f, 0.49999145f, 0.9999997f
+PG_INLINE vf small_expm1(vf x) { return x * POLYNOMIAL(x, EXPM1_OVER_X); }
 
 /* Results that would be subnormal are zero. */
 PG_INLINE vf vf_exp(vf x) {
@@ -34,13 +44,17 @@ PG_INLINE vf vf_exp(vf x) {
     return vf_if_less(x, least, vf_set(0), power);
 }
 
-/* The same for x <= 0, as after a softmax's largest is taken off. The power of two is 0 at the lower end. */
-PG_INLINE vf vf_exp_of_negative(vf x) {
-    const vf held = vf_max(vf_set(-88), x);
-    const vi n = vi_round(held * 1.442695f);
-    const vf whole = vf_from_int(n), power = two_to(n);
-    const vf rest = vf_fma(whole, vf_set(2.1219444e-4f), vf_fma(whole, vf_set(-0.693359375f), held));
-    return vf_fma(small_expm1(rest), power, power);
+/* The same in place, for x <= 0, as after a softmax's largest is taken off. The power of two is 0 at the lower end. */
+PG_INLINE void exp_of_negatives(vf *x, const int count) {
+    vi n[AT_ONCE];
+    vf whole[AT_ONCE], near[AT_ONCE];
+    EACH_OF_COUNT x[k] = vf_max(vf_set(-88), x[k]);
+    EACH_OF_COUNT n[k] = vi_round(x[k] * 1.442695f);
+    EACH_OF_COUNT whole[k] = vf_from_int(n[k]);
+    EACH_OF_COUNT x[k] = vf_fma(whole[k], vf_set(-0.693359375f), x[k]);
+    EACH_OF_COUNT x[k] = vf_fma(whole[k], vf_set(2.1219444e-4f), x[k]);
+    horner_of_each(near, x, count, TERMS(EXPM1_OVER_X, 1.0f));
+    EACH_OF_COUNT x[k] = near[k] * two_to(n[k]);
 }
 
 PG_INLINE vf vf_sigmoid(vf x) { return 1.0f / (1.0f + vf_exp(-x)); }
@@ -54,23 +68,35 @@ PG_INLINE vf vf_tanh(vf x) {
 }
 
 /* The chance that a standard normal number is above x, for x in 0..6: a power of two whose exponent is a polynomial. */
-PG_INLINE vf normal_tail(vf x) {
-    const vf exponent = POLYNOMIAL(x, 6.465233e-06f, -3.6165493e-05f, -0.00047952656f, 0.0074776416f, -0.05275301f,
-                                   -0.45913625f, -1.1511117f, -1.0f);
-    const vi n = vi_round(exponent);
-    const vf rest = exponent - vf_from_int(n);
-    return POLYNOMIAL(rest, 0.0013264727f, 0.009671513f, 0.055507336f, 0.24022242f, 0.693147f, 1.0f) * two_to(n);
+PG_INLINE void normal_tails(vf *tail, const vf *x, const int count) {
+    vi n[AT_ONCE];
+    vf exponent[AT_ONCE];
+    horner_of_each(exponent, x, count,
+                   TERMS(6.465233e-06f, -3.6165493e-05f, -0.00047952656f, 0.0074776416f, -0.05275301f, -0.45913625f,
+                         -1.1511117f, -1.0f));
+    EACH_OF_COUNT n[k] = vi_round(exponent[k]);
+    EACH_OF_COUNT exponent[k] -= vf_from_int(n[k]);
+    horner_of_each(tail, exponent, count,
+                   TERMS(0.0013264727f, 0.009671513f, 0.055507336f, 0.24022242f, 0.693147f, 1.0f));
+    EACH_OF_COUNT tail[k] *= two_to(n[k]);
 }
 
-PG_INLINE vf vf_gelu(vf x) {
-    const vf size = vf_min(vf_set(6), vf_abs(x));
-    return vf_fma(-size, normal_tail(size), vf_max(vf_set(0), x));
+/* Of `count` vectors that lie together. Gives the place of the next result. */
+PG_INLINE char *apply_gelu(char *out, ptrdiff_t step, const char *in, const int count) {
+    vf size[AT_ONCE], y[AT_ONCE];
+    EACH_OF_COUNT size[k] = vf_min(vf_set(6), vf_abs(vf_load(in + k * VECTOR_BYTES)));
+    normal_tails(y, size, count);
+    EACH_OF_COUNT y[k] = vf_fma(-size[k], y[k], vf_max(vf_set(0), vf_load(in + k * VECTOR_BYTES)));
+    EACH_OF_COUNT out = vf_store_and_step(out, step, y[k]);
+    return out;
 }
 
 PG_INLINE vf vf_erf(vf x) {
     const vf size = vf_abs(x), near = size * POLYNOMIAL(x * x, -0.024401197f, 0.11246076f, -0.37610775f, 1.128379f);
-    const vf far = 1.0f - 2.0f * normal_tail(vf_min(vf_set(6), size * 1.4142135f));
-    return vf_copy_sign(vf_if_less(size, vf_set(0.5f), near, far), x);
+    const vf deviations = vf_min(vf_set(6), size * 1.4142135f);
+    vf tail;
+    normal_tails(&tail, &deviations, 1);
+    return vf_copy_sign(vf_if_less(size, vf_set(0.5f), near, 1.0f - 2.0f * tail), x);
 }
 
 PG_INLINE vf vf_elu(vf x) {
@@ -113,8 +139,11 @@ LENT void activate_vectors(const pg_activation *function, char *out, ptrdiff_t s
         MAP(PG_HARD_SIGMOID, vf_hard_sigmoid(x));
         MAP(PG_HARD_SWISH, x * vf_hard_sigmoid(x));
         MAP(PG_SILU, x / (1.0f + vf_exp(-x)));
-        MAP(PG_GELU, vf_gelu(x));
         MAP(PG_GELU_TANH, x / (1.0f + vf_exp(x * vf_fma(x * x, vf_set(-0.071354816f), vf_set(-1.5957691f)))));
+    case PG_GELU:
+        for (; count >= AT_ONCE; count -= AT_ONCE, in += AT_ONCE * VECTOR_BYTES)
+            out = apply_gelu(out, step, in, AT_ONCE);
+        for (; in != end; in += VECTOR_BYTES) out = apply_gelu(out, step, in, 1);
     }
 #undef MAP
 }

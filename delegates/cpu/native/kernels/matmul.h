@@ -74,8 +74,8 @@ PG_KERNEL(matmul_integer) {
     return PG_OK;
 }
 
-/* Turns a row of products into unnormalized weights for the first `seen` keys; gives what to multiply the result by. */
-static inline float weigh_row(const pg_attention *p, float *row, const float *mask, int32_t seen) {
+/* Scales and masks the first `seen` products of a row, and gives what to take off them before their powers. */
+static inline float score_row(const pg_attention *p, float *row, const float *mask, int32_t seen) {
     const vf scale = vf_set(p->scale), repeated = vf_set(mask ? *mask : 0);
     const int moves = mask && p->mask.column;
     vf most[2] = {vf_set(-INFINITY), vf_set(-INFINITY)};
@@ -89,9 +89,26 @@ static inline float weigh_row(const pg_attention *p, float *row, const float *ma
     else EACH_SCORE(repeated);
 #undef EACH_SCORE
     const float largest = vf_largest(vf_max(most[0], most[1]));
-    const float sum = sum_of_powers(row, row, seen, largest == -INFINITY ? 0 : largest);
-    if (seen < p->keys) memset(row + seen, 0, 4 * (size_t)(p->keys - seen));
-    return sum == 0 ? 0 : 1 / sum;
+    return largest == -INFINITY ? 0 : largest;
+}
+
+/* Turns the products of `count` queries into unnormalized weights, and gives what to multiply each result by. A row's
+ * powers wait for its largest score, so those of all rows are found first. */
+static inline void weigh_rows(const pg_attention *p, char *scores, ptrdiff_t step, const float *mask, int32_t first,
+                              int32_t count, float *factors) {
+    float largest[PG_ATTENTION_ROWS];
+#define SEEN(r) (p->causal ? (int32_t)pg_min(p->keys, first + (r) + 1) : p->keys)
+    for (int32_t r = 0; r < count; r++) {
+        const float *own_mask = mask ? mask + (ptrdiff_t)r * p->mask.row : NULL;
+        largest[r] = score_row(p, (float *)(void *)(scores + r * step), own_mask, SEEN(r));
+    }
+    for (int32_t r = 0; r < count; r++) {
+        float *row = (float *)(void *)(scores + r * step);
+        const float sum = sum_of_powers(row, row, SEEN(r), largest[r]);
+        if (SEEN(r) < p->keys) memset(row + SEEN(r), 0, 4 * (size_t)(p->keys - SEEN(r)));
+        factors[r] = sum == 0 ? 0 : 1 / sum;
+    }
+#undef SEEN
 }
 
 /* A task is some queries of one head. Scores exist for a few of them at a time, and never leave the cache. */
@@ -122,12 +139,9 @@ PG_KERNEL(attention) {
         }
 
         float factors[PG_ATTENTION_ROWS];
-        for (int32_t r = 0; r < count; r++) {
-            const float *mask =
-                p->has_mask ? (const float *)operands[4] + matrix_row(&p->mask, head, p->heads, first + r) : NULL;
-            factors[r] = weigh_row(p, (float *)(void *)(space + at.scores + r * at.row), mask,
-                                   p->causal ? (int32_t)pg_min(p->keys, first + r + 1) : p->keys);
-        }
+        const float *mask = p->has_mask ? operands[4] : NULL;
+        if (mask) mask += matrix_row(&p->mask, head, p->heads, first);
+        weigh_rows(p, space + at.scores, at.row, mask, first, count, factors);
 
         float *out = (float *)operands[0] + matrix_row(&p->out, head, p->heads, first);
         s.left = plain_rows(space + at.scores, at.row, count, needed), s.out = space, s.out_pitch.step = 4 * panel;

@@ -35,7 +35,7 @@ PG_INLINE right_matrix right_matrix_of(const pg_layer *layer, const void *weight
     return (right_matrix){layer, weights, extra, space, space + pg_sums_bytes(layer, TILING)};
 }
 
-static const char no_bias[PG_PANEL * PG_CHANNEL_FIELDS * VECTOR_BYTES] = {0};
+static const char no_bias[PANEL_CHANNEL_BYTES] = {0};
 
 /* The epilogue that a tile of whole vectors can do by itself, if any. */
 PG_INLINE register_epilogue tile_epilogue(const pg_layer *layer, const sink *out) {
@@ -140,6 +140,7 @@ PG_SHARED void multiply_panel(const engine *e, const left_matrix *left, const ri
     const int at_once = depth <= layer->chunk;
     const int dequantizes = PG_LANES > 1 && at_once && out->ranges && out->how->range_for_each_pixel;
 
+    prefetch_bytes(out->channels, PANEL_CHANNEL_BYTES, PANEL_CHANNEL_BYTES);
     sweep s;
     s.left = *left;
     s.channels = out->channels;

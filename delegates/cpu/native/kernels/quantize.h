@@ -37,7 +37,8 @@ PG_INLINE int rescale_rows(const pg_rescale *p, void *const *operands, int32_t t
         for (; in_type == PG_F32 && out_type == PG_I8 && done + VECTOR_BYTES <= w.count; done += VECTOR_BYTES) {
             vf steps[4];
             PG_UNROLL for (int i = 0; i < 4; i++) steps[i] = vf_load(in + 4 * done + i * VECTOR_BYTES) * multiplier;
-            seen += vf_clamp(vf_max(vf_max(steps[0], steps[1]), vf_max(steps[2], steps[3])), low, high);
+            const vf most = vf_max_or_nan(vf_max_or_nan(steps[0], steps[1]), vf_max_or_nan(steps[2], steps[3]));
+            seen += vf_clamp(most, low, high);
             vi_store(out + done, narrow_steps(steps, p->low, p->high, p->zero_point));
         }
 #endif
@@ -86,10 +87,7 @@ PG_KERNEL(lookup) {
                 vi_store(out + done, bytes);
             }
 #endif
-            /* On x86 only the widest vectors hold the table in registers. Others would gather, which is slower. */
-            if (PG_LANES < 16)
-                for (ptrdiff_t i = done; i < w.count; i++) out[i] = ((const char *)table)[(int8_t)in[i] + 128];
-            else EACH_VECTOR(w.count, vi_write(out + i, vi_lookup_i8(table, vi_read(in + i, PG_I8, n)), PG_I8, n));
+            for (ptrdiff_t i = done; i < w.count; i++) out[i] = ((const char *)table)[(int8_t)in[i] + 128];
         }
     }
     return PG_OK;

@@ -61,9 +61,9 @@ PG_KERNEL(reduce_float) {
 /* Of `count` vectors of int8 that lie `step` bytes apart. */
 PG_INLINE vi sum_bytes(const char *in, ptrdiff_t step, ptrdiff_t count) {
     vi sum = vi_set(0);
-#if PG_NARROWS
+#if PG_NARROWS && PG_LANES == 4 /* Wider vectors are widened as they are loaded. */
     for (vi four = sum; count >= 4; count -= 4) {
-        PG_UNROLL for (int i = 0; i < 4; i++) in = vi_load_word_and_step(in, step, &four, i);
+        in = vi_load_words(&four, in, step);
         sum = vi_add_words(sum, four);
     }
 #endif

@@ -11,14 +11,16 @@
 typedef enum { KEEP_SUMS, STORE_FLOATS, STORE_BYTES, STORE_SHORTS, STORE_CENTERED } store_kind;
 
 /* What is done before the store, in this order. With ROUNDS, the numbers are real until then. A set with PG_NARROWS
- * saturates as it narrows, so it needs no clamp to int8's own bounds. Only such a set has LOOKS_UP. */
-enum { ADDS = 1, CLAMPS_LOW = 2, CLAMPS_HIGH = 4, SWISHES = 8, ROUNDS = 16, CLAMPS_STEPS = 32, LOOKS_UP = 64 };
+ * saturates as it narrows, so it needs no clamp to int8's own bounds. Only such a set has the stages on bytes. */
+enum { ADDS = 1, CLAMPS_LOW = 2, CLAMPS_HIGH = 4, SWISHES = 8, ROUNDS = 16, CLAMPS_STEPS = 32 };
+enum { CLAMPS_BYTES = 64, LOOKS_UP = 128, ON_BYTES = CLAMPS_BYTES | LOOKS_UP };
 
 typedef struct {
     store_kind kind;
     int stages;
     float low, high;
-    int32_t zero_point;
+    int32_t zero_point, low_byte, high_byte;
+    int32_t flipped; /* Bits of every four bytes: the top ones, if the next layer reads them unsigned. */
     uintptr_t to_residual; /* From a float result's address. */
     const pg_epilogue *how;
     const int8_t *table;
@@ -60,26 +62,41 @@ PG_INLINE void activate_sums(const register_epilogue *e, int stages, vf x[][PG_P
 PG_INLINE void narrow_sums(const register_epilogue *e, int stages, vi *bytes, const vf *x, const int count) {
     PG_UNROLL for (int i = 0; i < count; i++, x += 4)
         bytes[i] = vi_narrow(vi_round(x[0]), vi_round(x[1]), vi_round(x[2]), vi_round(x[3]), e->zero_point);
+    if (stages & CLAMPS_BYTES)
+        PG_UNROLL for (int i = 0; i < count; i++) bytes[i] = vi_clamp_bytes(bytes[i], e->low_byte, e->high_byte);
     if (stages & LOOKS_UP) vi_lookup_bytes(e->table, bytes, count);
+    if (PG_MAY_BE_UNSIGNED) PG_UNROLL for (int i = 0; i < count; i++) bytes[i] ^= e->flipped;
 }
 
-/* Narrows four vectors at a time: those of a row if they lie together, or else those of four rows. */
+/* Narrows a tile's vectors row by row, or else column by column. */
+PG_INLINE void narrow_tile(const register_epilogue *e, int stages, vi *bytes, vf x[][PG_PANEL], const int by_rows,
+                           const int rows, const int vectors) {
+    vf ordered[MOST_ROWS * PG_PANEL];
+    const int fours = (rows * vectors + 3) / 4;
+    PG_UNROLL for (int i = rows * vectors; i < 4 * fours; i++) ordered[i] = x[rows - 1][vectors - 1];
+    EACH_SUM ordered[by_rows ? r * vectors + v : v * rows + r] = x[r][v];
+    narrow_sums(e, stages, bytes, ordered, fours);
+}
+
+/* Those that lie together in memory are narrowed together, and take one store. */
 PG_INLINE void store_bytes(const register_epilogue *e, int stages, vf x[][PG_PANEL], char *const *out, ptrdiff_t next,
                            int adjacent, const int rows, const int vectors) {
-    vf ordered[MOST_ROWS * PG_PANEL];
     vi bytes[MOST_ROWS];
-    if (vectors == 4 && next == PG_LANES) {
-        EACH_SUM ordered[4 * r + v] = x[r][v];
-        narrow_sums(e, stages, bytes, ordered, rows);
-        PG_UNROLL for (int r = 0; r < rows; r++) vi_store(out[r], bytes[r]);
+    if (vectors == PG_PANEL && next == PG_LANES) {
+        narrow_tile(e, stages, bytes, x, 1, rows, vectors);
+        PG_UNROLL for (int r = 0; r < rows; r++)
+            vi_store_words(out[r], bytes[r * vectors / 4], r * vectors % 4, vectors);
         return;
     }
-    const int fours = (rows + 3) / 4;
-    PG_UNROLL for (int r = 0; r < 4 * fours; r++)
-        PG_UNROLL for (int v = 0; v < vectors; v++) ordered[4 * fours * v + r] = x[pg_min(r, rows - 1)][v];
-    narrow_sums(e, stages, bytes, ordered, fours * vectors);
-    if (rows == 4 && adjacent) PG_UNROLL for (int v = 0; v < vectors; v++) vi_store(out[0] + v * next, bytes[v]);
-    else EACH_SUM vi_store_word(out[r] + v * next, bytes[fours * v + r / 4], r % 4);
+    narrow_tile(e, stages, bytes, x, 0, rows, vectors);
+    const int together = rows % 4 ? 2 : 4;
+#define STORE(count) vi_store_words(out[r] + v * next, bytes[(v * rows + r) / 4], (v * rows + r) % 4, count)
+    if (adjacent) {
+        EACH_SUM if (r % together == 0) STORE(together);
+    } else {
+        EACH_SUM STORE(1);
+    }
+#undef STORE
 }
 #else
 PG_INLINE void store_bytes(const register_epilogue *e, int stages, vf x[][PG_PANEL], char *const *out, ptrdiff_t next,
@@ -109,7 +126,7 @@ PG_INLINE void end_floats(const register_epilogue *e, vf x[][PG_PANEL], char *co
 PG_INLINE void end_steps(const register_epilogue *e, vf x[][PG_PANEL], const char *channels, char *const *out,
                          ptrdiff_t next, int adjacent, const int rows, const int vectors) {
     const int stages = e->stages;
-    if (stages & ~LOOKS_UP) activate_sums(e, stages, x, channels, 0, rows, vectors);
+    if (stages & ~ON_BYTES) activate_sums(e, stages, x, channels, 0, rows, vectors);
     if (e->kind == STORE_BYTES) store_bytes(e, stages, x, out, next, adjacent, rows, vectors);
     else EACH_SUM vf_store(out[r] + v * next, vf_round(x[r][v]));
 }

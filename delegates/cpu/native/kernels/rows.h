@@ -25,16 +25,17 @@ PG_SHARED float sum_of_powers(float *out, const float *in, ptrdiff_t length, flo
         const ptrdiff_t end = (ptrdiff_t)pg_min(start + 256 * PG_LANES, length);
         ptrdiff_t done = start;
         vf sum = vf_set(0);
-        /* Four at a time, since each is one long chain of steps. */
         for (; PG_LANES > 1 && done + 4 * PG_LANES <= end; done += 4 * PG_LANES) {
             vf powers[4];
-            PG_UNROLL for (int v = 0; v < 4; v++)
-                powers[v] = vf_exp_of_negative(vf_load(in + done + v * PG_LANES) - most);
+            PG_UNROLL for (int v = 0; v < 4; v++) powers[v] = vf_load(in + done + v * PG_LANES) - most;
+            PG_UNROLL for (int v = 0; v < 4; v += AT_ONCE) exp_of_negatives(powers + v, AT_ONCE);
             PG_UNROLL for (int v = 0; v < 4; v++) vf_store(out + done + v * PG_LANES, powers[v]);
             sum += (powers[0] + powers[1]) + (powers[2] + powers[3]);
         }
         EACH_VECTOR_FROM(done, end, {
-            const vf power = first_or(vf_exp_of_negative(vf_read(in + i, n) - most), n, 0);
+            vf power = vf_read(in + i, n) - most;
+            exp_of_negatives(&power, 1);
+            power = first_or(power, n, 0);
             vf_write(out + i, power, n);
             sum += power;
         });

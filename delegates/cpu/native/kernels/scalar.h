@@ -113,10 +113,21 @@ PG_SHARED int64_t combine_integers(int op, int64_t a, int64_t b) {
     }
 }
 
+/* Attention masks are made so, and are large. */
+PG_INLINE void both_true(uint8_t *out, const uint8_t *a, ptrdiff_t a_step, const uint8_t *b, ptrdiff_t b_step,
+                         ptrdiff_t count) {
+    for (ptrdiff_t i = 0; i < count; i++) out[i] = (a[i * a_step] != 0) & (b[i * b_step] != 0);
+}
+
 PG_KERNEL(binary_scalar) {
     (void)space;
     const pg_binary p = *(const pg_binary *)params;
     EACH_ROW(w, &p) {
+        if (p.op == PG_AND && p.type == PG_BOOL && p.out_type == PG_BOOL) {
+            both_true((uint8_t *)operands[0] + w.out, (const uint8_t *)operands[1] + w.a, LAST_STRIDE(p.walk.a),
+                      (const uint8_t *)operands[2] + w.b, LAST_STRIDE(p.walk.b), w.count);
+            continue;
+        }
         for (ptrdiff_t i = 0; i < w.count; i++) {
             const ptrdiff_t a = w.a + i * LAST_STRIDE(p.walk.a), b = w.b + i * LAST_STRIDE(p.walk.b), out = w.out + i;
             if (p.type != PG_F32) {

@@ -25,7 +25,9 @@ PG_INLINE vi narrow_sum(const pg_sum *p, const vi *a, const vi *b) {
 
 /* Four vectors of steps as int8, clamped to `low` and `high` steps. */
 PG_INLINE vi narrow_steps(const vf *x, float low, float high, int32_t zero_point) {
-    const vi bytes = vi_narrow(vi_round(x[0]), vi_round(x[1]), vi_round(x[2]), vi_round(x[3]), zero_point);
+    vi steps[4];
+    PG_UNROLL for (int i = 0; i < 4; i++) steps[i] = vi_round(PG_ROUNDS_ANY ? x[i] : vf_min(vf_set(high), x[i]));
+    const vi bytes = vi_narrow(steps[0], steps[1], steps[2], steps[3], zero_point);
     return vi_clamp_bytes(bytes, (int32_t)low + zero_point, (int32_t)high + zero_point);
 }
 #endif

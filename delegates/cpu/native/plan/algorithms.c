@@ -23,6 +23,7 @@ struct pg_sums {
     const pg_weight_sums *weights;
     int64_t largest;      /* No sum, with its bias, is larger in size. */
     int64_t largest_half; /* Of one output's positive or negative weights. */
+    bool steps_fit;       /* See `pg_epilogue`. */
     int64_t biases[];
 };
 
@@ -65,13 +66,15 @@ static const struct pg_sums *find_sums(pg_planner *p, const pg_algorithm *a) {
         layer->mode == PG_DYNAMIC ? greatest - least : pg_max(greatest - a->zero_point, a->zero_point - least);
     const int64_t bytes = (int64_t)sizeof(struct pg_sums) + output_count(layer) * (int64_t)sizeof(int64_t);
     struct pg_sums *sums = pg_add_cached(&p->guard, layer->node->cache, &key, bytes)->data;
-    *sums = (struct pg_sums){.weights = weights};
+    *sums = (struct pg_sums){.weights = weights, .steps_fit = layer->mode == PG_INTEGERS};
     for (int32_t i = 0; i < output_count(layer); i++) {
         const pg_filter_sums filter = weights->outputs[i];
         const int64_t reach = largest_input * filter.absolute_sum;
         const int64_t bias = layer->bias && layer->mode == PG_INTEGERS ? pg_stored_integer(layer->bias, i) : 0;
         sums->biases[i] = eased_bias(layer, i, pg_clamp(bias, -(1LL << 60), 1LL << 60), reach);
-        sums->largest = pg_max(sums->largest, llabs(sums->biases[i]) + reach);
+        const int64_t largest = llabs(sums->biases[i]) + reach;
+        sums->largest = pg_max(sums->largest, largest);
+        sums->steps_fit = sums->steps_fit && (float)largest * pg_product_multiplier(layer->node, i) < 0x1p30f;
         sums->largest_half = pg_max(sums->largest_half, (filter.absolute_sum + llabs(filter.sum)) / 2);
     }
     return sums;
@@ -183,7 +186,7 @@ static bool allows_winograd(const pg_algorithm *a, int tile) {
 }
 
 /* By the shape alone, so that the emulation on another processor makes the same choice. The transforms cost twice as
- * much beside half-precision products, so it takes wide layers, whole tiles of rows, and few outputs that are wasted. */
+ * much beside half-precision products, so it takes wide layers, whole tiles of rows, and few wasted outputs. */
 static bool takes_half_winograd(pg_planner *p, const pg_algorithm *a) {
     const pg_window *w = &a->product.window;
     const int64_t tiles = pg_divide_up(w->out_height, 2) * pg_divide_up(w->out_width, 2);
@@ -354,6 +357,7 @@ pg_layer pg_apply_algorithm(pg_planner *p, const pg_algorithm *a, int64_t rows, 
         .has_zero_points = a->block && has_zero_points(layer->weight),
         .epilogue = pg_epilogue_of(p, layer, a->out_type),
     };
+    params.epilogue.steps_fit = a->sums && a->sums->steps_fit;
     if (layer->scaling.rounding) params.epilogue.rounding.scaling_at = pg_size(p, channel_bytes(a, p->tiling.lanes));
     pg_choose_chunks(&params, pg_product_depth(&a->product), rows, p->target);
     if (a->is_wide) { /* A chunk's own sums must fit in 32 bits. */

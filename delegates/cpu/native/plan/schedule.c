@@ -109,8 +109,9 @@ pg_split pg_split_product(const pg_product *p, const pg_target *target) {
 /* Rows of tiles in a strip. Small weights stay in the cache beside it; large ones stream, so it should be long. */
 static int64_t winograd_rows(const pg_product *p, int tile, const pg_target *target) {
     const int64_t points = (tile + 2) * (tile + 2), across = pg_divide_up(p->window.out_width, tile);
-    const int64_t row_bytes = across * points * (p->inputs * read_size(p) + 4 * pg_min(p->outputs, columns(target)));
-    const int64_t weights = points * p->inputs * p->outputs * read_size(p), cache = target->cache_bytes;
+    const int64_t size = p->arithmetic == PG_FLOAT ? 4 : 2; /* Integers are transformed as int16. */
+    const int64_t row_bytes = across * points * (p->inputs * size + 4 * pg_min(p->outputs, columns(target)));
+    const int64_t weights = points * p->inputs * p->outputs * size, cache = target->cache_bytes;
     if (weights <= cache * 6 / 10) return pg_max((cache * 8 / 10 - weights) / 2 / row_bytes, pg_divide_up(12, across));
     return pg_max(cache / row_bytes, pg_divide_up(PG_TILE_ROWS, across));
 }
@@ -152,7 +153,8 @@ double pg_winograd_cost(const pg_product *p, int tile, const pg_target *target) 
     const double weights = 4 * points * (double)steps * p->outputs;
     const bool streams = weights > 0.6 * (double)target->cache_bytes;
     const double passes = streams ? (double)pg_divide_up(rows, winograd_rows(p, tile, target)) : 1;
-    const double transforms = tiles * points * 6 * ((double)pg_divide_up(steps, lanes(target)) + vectors);
+    const double point_cycles = lanes(target) == 16 ? 3 : 6; /* AVX-512 holds most of a tile in its registers. */
+    const double transforms = tiles * points * point_cycles * ((double)pg_divide_up(steps, lanes(target)) + vectors);
     const double each = (double)steps * step_cycles(has_floats ? PG_FLOAT : PG_PAIRS, target) + 2;
     const double winograd = transforms + overlapped(1.1 * tiles * points * vectors * each, passes * weights);
 
@@ -171,12 +173,6 @@ bool pg_is_thin(const pg_product *p, const pg_target *target) {
 }
 
 /* ---- Blocks around a depthwise layer ---- */
-
-/* After a convolution, 3x3 with stride 2 has four inputs narrowed to int8 for each output. That saves nothing on x86,
- * whose vectors are wider than Arm's four lanes, and are narrowed one at a time. */
-bool pg_filters_bytes(const pg_window *w, bool is_expanded, const pg_target *target) {
-    return pg_has_byte_filter(w) && !(is_expanded && w->stride_x == 2 && w->kernel_x == 3 && lanes(target) > 4);
-}
 
 double pg_block_cycles(const pg_product *expand, const pg_product *middle, const pg_product *project,
                        const pg_target *target) {

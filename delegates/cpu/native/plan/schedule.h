@@ -45,9 +45,6 @@ pg_split pg_split_winograd(const pg_product *, int tile, const pg_target *);
 /* Whether vectors along the window beat one vector of outputs. */
 bool pg_is_thin(const pg_product *, const pg_target *);
 
-/* Whether a depthwise window has a filter of bytes, and that saves instructions. */
-bool pg_filters_bytes(const pg_window *, bool is_expanded, const pg_target *);
-
 /* `expand` and `project` may be NULL. */
 double pg_block_cycles(const pg_product *expand, const pg_product *middle, const pg_product *project,
                        const pg_target *);

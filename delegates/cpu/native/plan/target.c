@@ -31,8 +31,9 @@ static int64_t host_cache_bytes(void) {
 bool pg_foreign_target(const char *kernel_set, pg_target *target) {
     for (int i = 0; pg_known_set(i); i++) {
         if (strcmp(pg_known_set(i)->name, kernel_set)) continue;
-        *target = (pg_target){.set = *pg_known_set(i), .cache_bytes = USUAL_CACHE_BYTES, .shared_cycles = SHARED_CYCLES};
-        target->threads = target->shares = 1;
+        *target = (pg_target){.set = *pg_known_set(i), .threads = 1, .shares = 1};
+        target->cache_bytes = USUAL_CACHE_BYTES;
+        target->shared_cycles = SHARED_CYCLES;
         return true;
     }
     return false;

@@ -10,7 +10,7 @@ typedef union {
     __m512 ps;
     __m512i si;
     __m256i half, halves[2];
-    __m128i quarter;
+    __m128i quarter, quarters[4];
     float f[16];
     int32_t d[16];
     uint32_t u[16];
@@ -51,6 +51,12 @@ static inline __mmask16 signs(zmm r) {
     unsigned mask = 0;
     for (int i = 0; i < 16; i++) mask |= (r.u[i] >> 31) << i;
     return (__mmask16)mask;
+}
+
+static inline __mmask64 byte_signs(zmm r) {
+    uint64_t mask = 0;
+    for (int i = 0; i < 64; i++) mask |= (uint64_t)(r.b[i] < 0) << i;
+    return mask;
 }
 
 static inline float across_lanes(zmm r, int largest) {
@@ -96,6 +102,21 @@ INSTRUCTION(__m512i, broadcast_i32x4, (__m128i x), LANES(d, 16, x, a.d[i % 4]).s
 INSTRUCTION(__m512i, rorv_epi32, (__m512i x, __m512i y),
             LANES2(u, 16, x, y, a.u[i] >> (b.u[i] & 31) | a.u[i] << (-b.u[i] & 31)).si)
 INSTRUCTION(__m256i, cvtps_ph, (__m512 x, int mode), LANES(w, 16, x, mode ? 0 : (int16_t)float_to_half(a.f[i])).half)
+INSTRUCTION(__m512i, set1_epi16, (int16_t x), LANES(w, 32, (__m512){0}, x).si)
+INSTRUCTION(__m512i, set1_epi8, (int8_t x), LANES(b, 64, (__m512){0}, x).si)
+INSTRUCTION(__m512i, min_epi8, (__m512i x, __m512i y), LANES2(b, 64, x, y, a.b[i] < b.b[i] ? a.b[i] : b.b[i]).si)
+INSTRUCTION(__m512i, adds_epi16, (__m512i x, __m512i y),
+            LANES2(w, 32, x, y, (int16_t)pg_clamp(a.w[i] + b.w[i], INT16_MIN, INT16_MAX)).si)
+INSTRUCTION(__m512i, packs_epi32, (__m512i x, __m512i y),
+            LANES2(w, 32, x, y, (int16_t)pg_clamp((i & 4 ? b : a).d[i / 8 * 4 + i % 4], INT16_MIN, INT16_MAX)).si)
+INSTRUCTION(__m512i, packs_epi16, (__m512i x, __m512i y),
+            LANES2(b, 64, x, y, (int8_t)pg_clamp((i & 8 ? b : a).w[i / 16 * 8 + i % 8], INT8_MIN, INT8_MAX)).si)
+INSTRUCTION(__m512i, permutex2var_epi16, (__m512i x, __m512i index, __m512i y),
+            LANES3(w, 32, x, index, y, (b.w[i] & 32 ? c : a).w[b.w[i] & 31]).si)
+INSTRUCTION(__m512i, mask_blend_epi8, (__mmask64 k, __m512i x, __m512i y),
+            LANES2(b, 64, x, y, k >> i & 1 ? b.b[i] : a.b[i]).si)
+INSTRUCTION(__m512i, inserti32x4, (__m512i x, __m128i y, int quarter),
+            LANES2(d, 16, x, y, i / 4 == quarter ? b.d[i % 4] : a.d[i]).si)
 #define UNSIGNED_BYTE(k) (uint8_t)a.b[2 * i + k] * b.b[2 * i + k]
 INSTRUCTION(__m512i, maddubs_epi16, (__m512i x, __m512i y),
             LANES2(w, 32, x, y, (int16_t)pg_clamp(UNSIGNED_BYTE(0) + UNSIGNED_BYTE(1), INT16_MIN, INT16_MAX)).si)
@@ -113,6 +134,10 @@ INSTRUCTION(__m512i, dpbusd, (__m512i sum, __m512i x, __m512i y),
 #undef _mm512_cmp_ps_mask
 #undef _mm512_mask_blend_ps
 #undef _mm512_mask_blend_epi32
+#undef _mm512_mask_blend_epi8
+#undef _mm512_inserti32x4
+#undef _mm512_extracti32x4_epi32
+#undef _mm512_extracti64x4_epi64
 #define _mm512_set1_ps set1_ps
 #define _mm512_set1_epi32 set1_epi32
 #define _mm512_cvtepi8_epi32 cvtepi8_epi32
@@ -140,6 +165,21 @@ INSTRUCTION(__m512i, dpbusd, (__m512i sum, __m512i x, __m512i y),
 #define _mm512_shuffle_epi8 shuffle_epi8
 #define _mm512_broadcast_i32x4 broadcast_i32x4
 #define _mm512_rorv_epi32 rorv_epi32
+#define _mm512_set1_epi16 set1_epi16
+#define _mm512_set1_epi8 set1_epi8
+#define _mm512_min_epi8 min_epi8
+#define _mm512_adds_epi16 adds_epi16
+#define _mm512_packs_epi32 packs_epi32
+#define _mm512_packs_epi16 packs_epi16
+#define _mm512_permutex2var_epi16 permutex2var_epi16
+#define _mm512_mask_blend_epi8 mask_blend_epi8
+#define _mm512_inserti32x4 inserti32x4
+#define _mm512_castsi128_si512(x) from_quarter(x).si
+#define _mm512_castsi512_si128(x) from_si(x).quarter
+#define _mm512_castsi512_si256(x) from_si(x).half
+#define _mm512_extracti32x4_epi32(x, i) from_si(x).quarters[i]
+#define _mm512_extracti64x4_epi64(x, i) from_si(x).halves[i]
+#define _mm512_movepi8_mask(x) byte_signs(from_si(x))
 #define _mm512_loadu_ps(p) load(p, 0xffff, 4).ps
 #define _mm512_loadu_si512(p) load(p, 0xffff, 4).si
 #define _mm512_maskz_loadu_ps(k, p) load(p, k, 4).ps

@@ -263,8 +263,7 @@ void pg_lower_block(pg_planner *p, const pg_fused_layer *expand, const pg_fused_
         return;
     }
     const bool is_one_pixel = !expand && !project && !layer->sum && !changes_type(layer) && pg_covers_image(&w);
-    const pg_algorithm middle =
-        pg_choose_filter(p, layer, images, w, !is_one_pixel && pg_filters_bytes(&w, expand, p->target));
+    const pg_algorithm middle = pg_choose_filter(p, layer, images, w, !is_one_pixel && pg_has_byte_filter(&w));
     const pg_product *first = expand ? &before.product : NULL, *last = project ? &after.product : NULL;
     pg_block params = {
         .has_expand = expand != NULL, .has_project = project != NULL, .split_biases = middle.has_split_biases};
