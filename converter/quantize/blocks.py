@@ -113,6 +113,6 @@ def _importances(
         for value, total in channels.items():
             grad = np.broadcast_to(np.nan_to_num(grads[value]), arrays[value].shape)
             squares = np.square(grad).reshape(-1, len(total))
-            total += squares.mean(axis=0)
+            total += squares.sum(axis=0) / max(len(squares), 1)  # A selection may leave a sample no rows.
             found[-1][value] = squares.mean(axis=1, keepdims=True), total
     return found

@@ -155,7 +155,7 @@ def test_suppression_stops_where_its_result_is_cut(tmp_path):
         assert_gives(model, sample, run_onnx(proto, *sample))
 
 
-@pytest.mark.filterwarnings("error::pocketgraph.converter.check.findings.Damage")
+@pytest.mark.filterwarnings("error::pocketgraph.converter.check.findings.Damage", "error::RuntimeWarning")
 @pytest.mark.parametrize("options", [{}, {"device": "phone"}, {"min_sqnr": 20, "effort": "best"}], ids=str)
 def test_layers_on_both_sides_of_a_selection_are_quantized(options, tmp_path):
     body = """a = Conv(x, k) r = Relu(a) f = Flatten<axis=3>(r) m = Greater(score, zero) c = Compress<axis=0>(f, m)
