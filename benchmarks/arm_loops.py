@@ -17,6 +17,7 @@ from benchmarks.native_build import NATIVE, release_flags
 
 MCA = shutil.which("llvm-mca-19") or "llvm-mca"
 LEAST_SHARE = 0.85
+JUMP = re.compile(r"(?:b|b\.?\w\w|cbn?z|tbn?z)\s.*?(\.L\w+)")
 
 # What is multiplied, the set, its sweeps, the instruction, and the cores that would pick that set for it.
 TILES = [
@@ -42,9 +43,9 @@ def inner_loops(text, sweeps, instruction):
         lines = [code for line in body.splitlines() if (code := re.sub(r"//.*|^#.*", "", line).strip())]
         found = []
         for end, line in enumerate(lines):
-            if (jump := re.fullmatch(r"(?:b\.?\w\w|cbn?z|tbn?z)\s.*?(\.L\w+)", line)) and f"{jump[1]}:" in lines[:end]:
+            if (jump := JUMP.fullmatch(line)) and f"{jump[1]}:" in lines[:end]:
                 loop = [each for each in lines[lines.index(f"{jump[1]}:") : end + 1] if not each.startswith(".")]
-                found += [] if any(re.search(r"\.L\w+$", each) for each in loop[:-1]) else [loop]
+                found += [] if any(JUMP.fullmatch(each) for each in loop[:-1]) else [loop]
         loops[name] = max(found, key=lambda loop: len(multiplications(loop, instruction)))
     return loops
 

@@ -26,6 +26,21 @@ class Block(NamedTuple):
     def instructions(self):
         return self.runs * len(self.code) // 8
 
+    @property
+    def ends_in_branch(self):
+        return int(self.code[-2:], 16) >> 2 & 7 == 0b101
+
+
+def joined(blocks):
+    """qemu also ends a block with its page. A loop's stub of one multiplication would then seem to wait for itself."""
+    at = {block.address: block for block in blocks}
+    for address in sorted(at):
+        block = at[address]
+        while not block.ends_in_branch and (rest := at.get(address + len(block.code) // 2)):
+            at[rest.address] = rest._replace(runs=rest.runs - block.runs)
+            block = at[address] = block._replace(code=block.code + rest.code)
+    return [block for block in at.values() if block.runs > 0]
+
 
 def instructions_of(blocks):
     return sum(block.instructions for block in blocks)
@@ -41,7 +56,7 @@ def disassembled(blocks, core):
 
 def estimated_cycles(blocks, kernel_set):
     total, busiest = instructions_of(blocks), []
-    for block in sorted(blocks, key=lambda block: -block.instructions):
+    for block in sorted(joined(blocks), key=lambda block: -block.instructions):
         busiest.append(block)
         if instructions_of(busiest) >= ESTIMATED_SHARE * total:
             break

@@ -88,10 +88,11 @@ PG_INLINE void zip_words(vi *a, vi *b) {
     *a = vzip1q_s32(first, second), *b = vzip2q_s32(first, second);
 }
 
-/* `a` gets both low halves, and `b` both high ones. */
+/* `a` gets both low halves, and `b` both high ones. Of the intrinsic for the first, clang makes a copy and an insert. */
 PG_INLINE void swap_halves(vi *a, vi *b) {
     const int64x2_t first = (int64x2_t)*a, second = (int64x2_t)*b;
-    *a = (vi)vzip1q_s64(first, second), *b = (vi)vzip2q_s64(first, second);
+    __asm__("zip1 %0.2d, %1.2d, %2.2d" : "=w"(*a) : "w"(first), "w"(second));
+    *b = (vi)vzip2q_s64(first, second);
 }
 
 #endif

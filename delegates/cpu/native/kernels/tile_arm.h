@@ -81,11 +81,13 @@ PG_INLINE void multiply_runs(tile_walk *w, const char **row, vf float_sums[][PG_
     const char *right = w->right;
     for (int32_t runs = w->runs;;) {
         int32_t steps = w->steps;
+        size_t ahead_step = w->ahead_step;
         PG_FORGET(steps);
+        PG_FORGET(ahead_step);
         while ((steps -= 4) >= 0) {
             PG_FORGET(steps);
             PG_PREFETCH(w->ahead);
-            w->ahead += w->ahead_step;
+            w->ahead += ahead_step;
             PG_FORGET(w->ahead);
             multiply_steps(row, &right, float_sums, integer_sums, arithmetic, rows, vectors, 4);
         }
