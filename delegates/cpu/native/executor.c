@@ -7,7 +7,7 @@
 
 typedef struct {
     const pg_step *step;
-    void *operands[PG_MAX_OPERANDS];
+    void *const *operands;
     char *space;
 } job;
 
@@ -78,8 +78,10 @@ static pg_status report_bad_data(const pg_step *step, int outcome, pg_error *err
 }
 
 pg_status pg_run_call(const pg_step *step, char *const *memory, pg_pool *pool, pg_error *error) {
-    job j = {.step = step, .space = address(step->space, memory)};
-    for (int i = 0; i < step->operand_count; i++) j.operands[i] = address(step->operands[i], memory);
+    void *operands[PG_MAX_OPERANDS];
+    PG_UNROLL for (int i = 0; i < PG_MAX_OPERANDS; i++)
+        operands[i] = i < step->operand_count ? address(step->operands[i], memory) : NULL;
+    job j = {step, operands, address(step->space, memory)};
     const int outcome =
         pool && step->is_shared ? pg_pool_run(pool, do_task, &j, step->tasks) : do_tasks(&j, 0, step->tasks, 0);
     return outcome ? report_bad_data(step, outcome, error) : PG_STATUS_OK;

@@ -78,7 +78,9 @@ EXTENTS(pg_conv) {
     if (p->dynamic)
         e->operands[PG_RANGES] =
             (int64_t)sizeof(pg_range) * (l->epilogue.range_for_each_pixel ? w->out_height : p->split.images);
-    return e->multiplies = 1;
+    /* One pixel of integers meets so few floats that changing the thread's mode would cost more. */
+    e->multiplies = kernel != PG_KERNEL_conv_quantized || w->out_height > 1 || w->out_width > 1;
+    return 1;
 }
 
 EXTENTS(pg_block) {

@@ -59,18 +59,28 @@ static inline void finish_pixels(finish_function finish, const sink *out, char *
     }
 }
 
+/* Ends `vectors` whole vectors of the only pixel in registers, from vector `first` on. */
+PG_INLINE void end_row(const register_epilogue *end, const pg_layer *layer, const sink *out, const char *sums,
+                       int first, const int vectors) {
+    const char *channels = channel_field(out->channels, first, BIAS);
+    char *const to = out->data + first * out->vector;
+    vf x[1][PG_PANEL];
+    EACH_COLUMN {
+        const char *sum = sums + (first + v) * VECTOR_BYTES;
+        x[0][v] = layer->arithmetic == PG_FLOAT ? vf_load(sum) : scaled(vi_load(sum), channel_field(channels, v, BIAS));
+    }
+    if (end->kind == STORE_FLOATS) end_floats(end, x, &to, out->vector, 1, vectors);
+    else end_steps(end, x, channels, &to, out->vector, 0, 1, vectors);
+}
+
 /* Finishes the only pixel, whose sums lie together. */
 static inline void finish_row(const engine *e, const pg_layer *layer, const sink *out, char *sums, int vectors) {
     const register_epilogue end = tile_epilogue(layer, out);
     const int whole_vectors = end.kind == KEEP_SUMS ? 0 : (int)pg_min(vectors, out->columns / PG_LANES);
-    for (int v = 0; v < whole_vectors; v++) {
-        const char *channels = channel_field(out->channels, v, BIAS);
-        const char *sum = sums + v * VECTOR_BYTES;
-        char *const to = out->data + v * out->vector;
-        vf x[1][PG_PANEL] = {{layer->arithmetic == PG_FLOAT ? vf_load(sum) : scaled(vi_load(sum), channels)}};
-        if (end.kind == STORE_FLOATS) end_floats(&end, x, &to, 0, 1, 1);
-        else end_steps(&end, x, channels, &to, 0, 0, 1, 1);
-    }
+    int first = 0;
+    for (; PG_LANES > 1 && first + PG_PANEL <= whole_vectors; first += PG_PANEL)
+        end_row(&end, layer, out, sums, first, PG_PANEL);
+    for (; first < whole_vectors; first++) end_row(&end, layer, out, sums, first, 1);
     for (int v = whole_vectors; v < vectors; v++) {
         const sink column = sink_from(*out, v);
         e->finish(&column, sums + v * VECTOR_BYTES, 1, 0, 0);

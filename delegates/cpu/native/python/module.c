@@ -1,6 +1,8 @@
 /* The module itself, and models. */
 #include "binding.h"
 
+#include <time.h>
+
 #define MODEL "pocketgraph.model"
 #define CACHE "pocketgraph.cache"
 #define NANOSECONDS_BETWEEN_LOOKS 200000000
@@ -30,9 +32,20 @@ void pg_append_to(PyObject **list, PyObject *item) {
 void pg_release_gil(pg_signal_watch *watch) { *watch = (pg_signal_watch){PyEval_SaveThread(), 0}; }
 void pg_retake_gil(pg_signal_watch *watch) { PyEval_RestoreThread(watch->thread); }
 
+/* It is read before every call. The exact clock would take a twentieth of a tiny model's time. */
+static int64_t rough_nanoseconds(void) {
+#ifdef CLOCK_MONOTONIC_COARSE
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+#else
+    return pg_nanoseconds();
+#endif
+}
+
 bool pg_is_interrupted(void *context) {
     pg_signal_watch *watch = context;
-    const int64_t now = pg_nanoseconds();
+    const int64_t now = rough_nanoseconds();
     if (!watch->last_look) watch->last_look = now;
     if (now - watch->last_look < NANOSECONDS_BETWEEN_LOOKS) return false;
     pg_retake_gil(watch);
