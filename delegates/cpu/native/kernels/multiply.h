@@ -91,8 +91,9 @@ static inline void finish_row(const engine *e, const pg_layer *layer, const sink
 #define ROW_VECTORS 32
 
 /* Multiplies a left matrix of one row by any number of panels, from vector `first_vector` of the weights on. Says
- * whether it has, for some forms of weights need a tile. */
-PG_SHARED int multiply_one_row(const engine *e, const left_matrix *left, const right_matrix *right,
+ * whether it has, for some forms of weights need a tile. It is inlined because a small layer would wait for the copies
+ * of its arguments. */
+PG_INLINE int multiply_one_row(const engine *e, const left_matrix *left, const right_matrix *right,
                                ptrdiff_t first_vector, int32_t vectors, const sink *out) {
     const pg_layer *layer = right->layer;
     const row_function multiply = e->row_for ? e->row_for(layer) : NULL;

@@ -59,8 +59,8 @@ PG_SHARED void stage_strip(const pg_layer *layer, char *to, const char *image, i
 }
 
 /* The left matrix for output lines `first` to `first + count` of a layer, staged in `space` if it has to be. */
-static inline left_matrix left_of_lines(const pg_layer *layer, const char *image, int32_t zero_point, int32_t first,
-                                        int32_t count, char *space) {
+PG_INLINE left_matrix left_of_lines(const pg_layer *layer, const char *image, int32_t zero_point, int32_t first,
+                                    int32_t count, char *space) {
     const pg_window *w = &layer->window;
     const int64_t top = (int64_t)first * w->stride_y - w->pad_top;
     const ptrdiff_t step = (ptrdiff_t)layer->groups * layer->in_channels * pg_read_size(layer);
