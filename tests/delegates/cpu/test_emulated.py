@@ -1,6 +1,6 @@
 """The AVX-512 and VNNI sets on any machine with AVX2: their own headers and kernels, over emulated instructions.
 
-Where the processor has a set, POCKETGRAPH_TEST_EMULATED=1 runs its emulation too, as after a change to `instructions.h`.
+Where the processor has a set, POCKETGRAPH_TEST_EMULATED=1 runs its emulation too, for a change to that.
 """
 
 import importlib.machinery
