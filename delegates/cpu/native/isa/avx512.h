@@ -81,14 +81,14 @@ PG_INLINE vi vi_lookup_i8(const int8_t *table, vi index) {
 
 PG_INLINE vi vi_load_i8_pairs(const void *p) { return (vi)_mm512_cvtepi8_epi16(_mm256_loadu_si256(p)); }
 
+#include "x86_bytes.h"
+
 /* Each quarter gets its four lanes of the four rows, and then transposes them. */
 PG_INLINE vi vi_transpose_bytes(vi v) {
-    const vi words = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
     const __m512i bytes = _mm512_broadcast_i32x4(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
-    return (vi)_mm512_shuffle_epi8(_mm512_permutexvar_epi32((__m512i)words, (__m512i)v), bytes);
+    return (vi)_mm512_shuffle_epi8((__m512i)words_in_order((__m512i)v), bytes);
 }
 
-#include "x86_bytes.h"
 #include "x86_dot.h"
 
 #endif

@@ -5,14 +5,14 @@
 #ifndef PG_X86_DOT_H
 #define PG_X86_DOT_H
 
+#include "x86_bytes.h"
+
+#define X86_MULTIPLY(a, b) X86(madd_epi16)((x86_vector)a, (x86_vector)b)
+#define X86_MULTIPLY_BYTES(a, b) X86(maddubs_epi16)((x86_vector)a, (x86_vector)b)
 #if PG_LANES == 16
-#define X86_MULTIPLY(a, b) _mm512_madd_epi16((__m512i)a, (__m512i)b)
 #define X86_VNNI(name, sum, a, b) _mm512_##name##_epi32((__m512i)sum, (__m512i)a, (__m512i)b)
-#define X86_MULTIPLY_BYTES(a, b) _mm512_maddubs_epi16((__m512i)a, (__m512i)b)
 #else
-#define X86_MULTIPLY(a, b) _mm256_madd_epi16((__m256i)a, (__m256i)b)
 #define X86_VNNI(name, sum, a, b) _mm256_##name##_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b)
-#define X86_MULTIPLY_BYTES(a, b) _mm256_maddubs_epi16((__m256i)a, (__m256i)b)
 #endif
 
 PG_INLINE vi vi_low_halves(vi bytes) { return bytes & 0x0f0f0f0f; }

@@ -46,8 +46,8 @@ PG_INLINE sink tensor_sink(const pg_epilogue *how, void *data, int32_t width, in
                   .vector = PG_LANES * size, .columns = channels};
 }
 
-PG_INLINE int clamps_of(float low, float high, float least, float greatest) {
-    return (low > least ? CLAMPS_LOW : 0) | (high < greatest ? CLAMPS_HIGH : 0);
+PG_INLINE int clamps_of(float low, float high) {
+    return (low > -INFINITY ? CLAMPS_LOW : 0) | (high < INFINITY ? CLAMPS_HIGH : 0);
 }
 
 /* The sink's epilogue for whole vectors, if it can be done in registers. Otherwise its kind is KEEP_SUMS. */
@@ -61,12 +61,12 @@ static inline register_epilogue register_epilogue_for(const sink *s) {
     if (!(plain || swishes || looks_up) || (PG_LANES == 1 && how->has_rounding)) return none;
 
     register_epilogue e = {STORE_FLOATS, 0, how->low, how->high, .how = how, .table = s->table};
-    e.stages = clamps_of(e.low, e.high, -INFINITY, INFINITY);
+    e.stages = clamps_of(e.low, e.high);
     if (s->residual) {
         if (PG_LANES == 1 || s->form != PG_F32 || !plain || e.stages) return none;
         e.low = how->residual_low;
         e.high = how->residual_high;
-        e.stages = ADDS | clamps_of(e.low, e.high, -INFINITY, INFINITY);
+        e.stages = ADDS | clamps_of(e.low, e.high);
         e.to_residual = (uintptr_t)s->residual - (uintptr_t)s->data;
     }
     if (s->form != PG_F32) {
